@@ -1,0 +1,13 @@
+from .auditing import Audit as Audit
+from .auditing import audit as audit
+from .catalog import consistency as consistency
+from .catalog import sample_set as sample_set
+from .errors import InputError as InputError
+from .estimate import Estimate as Estimate
+from .io.tables import load_table as load_table
+from .precision import set_precision as set_precision
+from .search import Neighbors as Neighbors
+from .search import top_k_search as top_k_search
+from .topk import hard_mask as hard_mask
+from .topk import soft_mask as soft_mask
+from .topk import straight_through_mask as straight_through_mask

@@ -1,0 +1,66 @@
+"""The first pass of every search: walk the table in tiles, keep each block's best score.
+
+The k best rows lie in the k best blocks, so a second pass needs only those.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from .similarity import Geometry
+
+_TILE_ROWS = 4096
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def plan_tiles(items: int, k: int) -> tuple[int, int, int]:
+    """Tiles (one matmul each), blocks per tile and rows per block, padding included.
+
+    The block size balances choosing among items / block maxima against rescoring k blocks.
+    """
+    block_rows = 2 ** max(0, round(math.log2(items / (6 * max(k, 16))) / 2))
+    block_rows = min(block_rows, _TILE_ROWS)
+    tiles = ceil_div(items, _TILE_ROWS)
+    return tiles, ceil_div(ceil_div(items, block_rows), tiles), block_rows
+
+
+def tile_features(
+    table: Array, geometry: Geometry, rows: Int[Array, "blocks block_rows"]
+) -> Float[Array, "blocks block_rows features"]:
+    """One tile's features. Padding (rows past the table's end) repeats its block's first row."""
+    return geometry.features(take_rows(table, jnp.where(rows < len(table), rows, rows[:, :1])))
+
+
+def block_maxima(
+    queries: Float[Array, "q features"],
+    features: Float[Array, "blocks block_rows features"],
+    is_real: Bool[Array, " blocks"],
+) -> Float[Array, "q blocks"]:
+    """Each query's best score in each block of a tile; −∞ for a block of padding."""
+    rows = features.reshape(-1, features.shape[-1])
+    scores = jnp.matmul(queries, rows.T, precision=lax.Precision.HIGHEST)
+    return jnp.where(is_real, scores.reshape(len(queries), len(features), -1).max(-1), -jnp.inf)
+
+
+def take_rows(table: Array, rows: Array) -> Array:
+    """Rows of the table; numbers past its end read the last row."""
+    return jnp.take(table, rows, axis=0, mode="clip")
+
+
+def map_chunks(function: Callable[[Any], Any], arrays: Any, most: int) -> Any:
+    """Apply a batched function to equal chunks of at most `most` rows, compiling it once."""
+    size = len(jax.tree.leaves(arrays)[0])
+    if size <= most:
+        return function(arrays)
+    chunks = ceil_div(size, most)
+    rows = jnp.arange(chunks * ceil_div(size, chunks)).reshape(chunks, -1)
+    results = lax.map(lambda at: function(jax.tree.map(lambda x: take_rows(x, at), arrays)), rows)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:size], results)
