@@ -1,0 +1,1 @@
+"""Interactions, groups and splits, and where they come from."""

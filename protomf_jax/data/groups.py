@@ -1,0 +1,54 @@
+"""Groups of items, such as genres or countries."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from consistency_jax.errors import InputError, unknown_name
+
+from .splits import pair_matrix
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Which items belong to which groups. An item may belong to several, or to none."""
+
+    names: tuple[str, ...]
+    membership: sparse.csr_array
+    """Boolean, items × groups."""
+    under: tuple[str, ...] = ()
+    """The under-represented groups, which are also reported together."""
+    over: tuple[str, ...] = ()
+
+    @classmethod
+    def from_labels(cls, item_ids: Sequence[str], labels: Mapping[str, Iterable[str]]) -> "Groups":
+        """Build from each item's group names. Labels of items outside `item_ids` are ignored.
+
+        >>> Groups.from_labels(["a", "b"], {"a": ["War", "Drama"]}).names
+        ('Drama', 'War')
+        """
+        pairs = []
+        for row, item in enumerate(item_ids):
+            own = labels.get(item, ())
+            pairs += [(row, name) for name in ([own] if isinstance(own, str) else own)]
+        names = sorted({name for _, name in pairs})
+        column = {name: number for number, name in enumerate(names)}
+        places = np.array([(row, column[name]) for row, name in pairs], np.int64).reshape(-1, 2)
+        return cls(tuple(names), pair_matrix(*places.T, shape=(len(item_ids), len(names))))
+
+    def compared(self, *, under: Iterable[str] = (), over: Iterable[str] = ()) -> "Groups":
+        """The same groups, with some marked as under- and over-represented."""
+        under, over = (tuple(dict.fromkeys(map(self._find, names))) for names in (under, over))
+        if both := [name for name in under if name in over]:
+            raise InputError(f"Group {both[0]!r} cannot be both under- and over-represented.")
+        return dataclasses.replace(self, under=under, over=over)
+
+    def _find(self, name: str) -> str:
+        if name in self.names:
+            return name
+        matches = [known for known in self.names if known.casefold() == name.casefold()]
+        if len(matches) != 1:
+            raise unknown_name("group", name, self.names)
+        return matches[0]

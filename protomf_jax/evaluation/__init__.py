@@ -1,0 +1,1 @@
+"""Ranks, accuracy and fairness figures."""

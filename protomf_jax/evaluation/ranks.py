@@ -1,0 +1,54 @@
+"""Where a held-out item ranks. Ties and NaN count against it, so a broken model scores 0."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from consistency_jax.tiling import map_chunks, take_rows
+
+_USERS_AT_ONCE = 64
+
+
+def rank_of(
+    scores: Float[Array, "*batch n"],
+    target: Int[Array, " *batch"],
+    *,
+    where: Bool[Array, "*batch n"] | None = None,
+) -> Int[Array, " *batch"]:
+    """The 0-based rank of entry `target` among the entries that `where` keeps.
+
+    >>> rank_of(jnp.array([0.5, 0.9, 0.5, 0.1]), jnp.array(0)).item()
+    2
+    """
+    target = jnp.broadcast_to(target, scores.shape[:-1])[..., None]
+    own = jnp.take_along_axis(scores, target, -1)
+    is_rival = ~(scores < own) & (jnp.arange(scores.shape[-1]) != target)
+    return jnp.sum(is_rival, -1, where=where)
+
+
+def candidate_scores(
+    user_vectors: Float[Array, "users width"],
+    item_vectors: Float[Array, "items width"],
+    users: Int[Array, " n"],
+    items: Int[Array, "n candidates"],
+) -> Float[Array, "n candidates"]:
+    """Each user's scores for their own candidates."""
+
+    def score(chunk: tuple[Array, Array]) -> Array:
+        own, theirs = take_rows(user_vectors, chunk[0]), take_rows(item_vectors, chunk[1])
+        return jnp.einsum("nd,ncd->nc", own, theirs, precision=lax.Precision.HIGHEST)
+
+    return map_chunks(score, (users, items), _USERS_AT_ONCE)
+
+
+def rank_catalogue(
+    user_vectors: Float[Array, "n width"],
+    item_vectors: Float[Array, "items width"],
+    unseen: Bool[Array, "n items"],
+    target: Int[Array, " n"],
+    top: int,
+) -> tuple[Int[Array, " n"], Int[Array, "n top"]]:
+    """The target's rank among a user's unseen items, and the best of those, padded with −1."""
+    scores = jnp.matmul(user_vectors, item_vectors.T, precision=lax.Precision.HIGHEST)
+    best, items = lax.top_k(jnp.where(unseen, scores, -jnp.inf), min(top, len(item_vectors)))
+    return rank_of(scores, target, where=unseen), jnp.where(best > -jnp.inf, items, -1)

@@ -1,0 +1,38 @@
+"""The settings that leave shapes alone, as one traced pytree."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+from jaxtyping import ArrayLike
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    """Values to `vmap` or `grad` over; changing one never recompiles.
+
+    The defaults here switch every penalty off. `TrainConfig.hyperparameters` gives tuned ones.
+    """
+
+    learning_rate: ArrayLike = 0.03
+    l2: ArrayLike = 0.0
+    """l2 × parameter is added to every gradient before the optimiser."""
+    activity_power: ArrayLike = 1.0
+    """A user with n positives weighs n to this power in the recommendation loss."""
+    k_user: ArrayLike = -1.0
+    """Prototypes that K-filtering keeps; a negative k keeps all."""
+    k_item: ArrayLike = -1.0
+    temperature: ArrayLike = 0.1
+    """Of the soft and straight-through masks."""
+    grounding_user: ArrayLike = 0.0
+    """ProtoMF's λ₁: draws each prototype to its nearest user."""
+    grounding_item: ArrayLike = 0.0
+    coverage_user: ArrayLike = 0.0
+    """ProtoMF's λ₂: draws each user to its nearest prototype."""
+    coverage_item: ArrayLike = 0.0
+    spread_user: ArrayLike = 0.0
+    """The λ of the Prototype-Distributing Regularizer."""
+    spread_item: ArrayLike = 0.0
+    extra: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
+    """Values for loss terms of your own."""

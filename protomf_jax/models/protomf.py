@@ -1,0 +1,76 @@
+"""The user-and-item ProtoMF of Melchiorre et al. (2022), with Prototype K-filtering."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from consistency_jax.topk import Mask, hard_mask
+
+from ..hyperparameters import Hyperparameters
+from .towers import Encoding, TwoTowers, unit_rows
+
+
+class PrototypeSide(nn.Module):
+    """One side's prototypes, and its linear map onto the other side's prototypes."""
+
+    prototypes: int
+    other_prototypes: int
+    mask: Mask
+    prototype_std: float
+
+    @nn.compact
+    def __call__(
+        self, rows: Float[Array, "n d"], k: ArrayLike, temperature: ArrayLike
+    ) -> tuple[Array, Array, Array]:
+        dim = rows.shape[-1]
+        prototypes = self.param(
+            "prototypes", nn.initializers.normal(self.prototype_std), (self.prototypes, dim)
+        )
+        uniform = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
+        projection = self.param("projection", uniform, (self.other_prototypes, dim))
+
+        similarities = 1 + unit_rows(rows) @ unit_rows(prototypes).T
+        kept = lax.cond(
+            jnp.asarray(k) < 0,
+            jnp.ones_like,
+            lambda scores: self.mask(scores, k, temperature),
+            similarities,
+        )
+        return similarities * kept, rows @ projection.T, prototypes
+
+
+class ProtoMF(TwoTowers):
+    """Score = u*·(W_t t) + (W_u u)·t*, where u* and t* hold 1 + cosine to each prototype.
+
+    K-filtering multiplies u* and t* by `mask(similarities, k, temperature)`, with k and the
+    temperature taken from the hyperparameters.
+
+    >>> import jax
+    >>> model = ProtoMF(dim=8, user_prototypes=5, item_prototypes=3)
+    >>> rows, hyper = jax.random.normal(jax.random.key(0), (4, 8)), Hyperparameters(k_item=2)
+    >>> variables = model.init(jax.random.key(1), rows, rows, hyper)
+    >>> users, items = model.apply(variables, rows, rows, hyper)
+    >>> users.vectors.shape, (items.similarities > 0).sum(-1).tolist()
+    ((4, 8), [2, 2, 2, 2])
+    """
+
+    user_prototypes: int = 64
+    item_prototypes: int = 64
+    mask: Mask = hard_mask
+    prototype_std: float = 0.1
+
+    def setup(self) -> None:
+        sizes = self.user_prototypes, self.item_prototypes
+        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, self.prototype_std)
+        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, self.prototype_std)
+
+    def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
+        """[u*, W_u u]"""
+        similarities, projected, prototypes = self.user(rows, hyper.k_user, hyper.temperature)
+        return Encoding(jnp.concatenate([similarities, projected], -1), similarities, prototypes)
+
+    def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
+        """[W_t t, t*]"""
+        similarities, projected, prototypes = self.item(rows, hyper.k_item, hyper.temperature)
+        return Encoding(jnp.concatenate([projected, similarities], -1), similarities, prototypes)

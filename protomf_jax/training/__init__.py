@@ -1,0 +1,1 @@
+"""Batches, the pure step and epoch, and the loop around them."""

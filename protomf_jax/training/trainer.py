@@ -1,0 +1,197 @@
+"""Training as pure functions: `init`, `step`, `epoch` and `run`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from consistency_jax.tiling import take_rows
+
+from ..evaluation.metrics import ndcg
+from ..evaluation.ranks import candidate_scores, rank_of
+from ..hyperparameters import Hyperparameters
+from ..losses import Forward, Term, full_softmax
+from ..models.towers import Parameters, TwoTowers, encode
+from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
+from .batches import Batch, TrainingData, draw_negatives, pair_weights
+
+PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
+_ADAM = optax.scale_by_adam()
+
+# Adam's bounded steps can keep an exploded run finite, so its size gives it away.
+_EXPLODED_SCORE = 1e4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainState:
+    """All that a run carries, early stopping included, so that whole runs can be vmapped."""
+
+    params: Parameters
+    optimizer_state: Any
+    steps: Int[Array, ""]
+    epochs: Int[Array, ""]
+    best_params: Parameters
+    best_score: Float[Array, ""]
+    """The best validation NDCG@10; −∞ once the run has diverged."""
+    best_epoch: Int[Array, ""]
+    stale_epochs: Int[Array, ""]
+    diverged: Bool[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """The static side of training. It is hashable; its methods are pure, and yours to `jit`."""
+
+    model: TwoTowers
+    terms: tuple[Term, ...] = (full_softmax, *PROTOTYPE_TERMS)
+    """The loss is their sum. Each is reported under its function's name."""
+    epochs: int = 40
+    patience: int = 10
+    """Epochs without a better validation NDCG@10 after which training stops."""
+    optimizer: optax.GradientTransformation = _ADAM
+    """An Optax `scale_by_*`: the learning rate is traced, and applied after it."""
+    cosine_decay: bool = True
+    embedding_std: float = 0.1
+    negatives: int = 10
+    negative_power: float = 0.0
+
+    def init(self, key: PRNGKeyArray, data: TrainingData) -> TrainState:
+        """A fresh state."""
+        table_key, tower_key = jax.random.split(key)
+        shape = (data.users + data.items, self.model.dim)
+        rows = self.embedding_std * jax.random.normal(table_key, shape)
+        towers = self.model.init(tower_key, rows[:1], rows[:1], Hyperparameters())
+        params = Parameters(rows[: data.users], rows[data.users :], dict(towers.get("params", {})))
+        zero = jnp.zeros((), jnp.int32)
+        return TrainState(
+            params=params,
+            optimizer_state=self.optimizer.init(params),
+            steps=zero,
+            epochs=zero,
+            best_params=params,
+            best_score=jnp.full((), -jnp.inf, jnp.float32),
+            best_epoch=zero,
+            stale_epochs=zero,
+            diverged=jnp.zeros((), bool),
+        )
+
+    def loss(
+        self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
+    ) -> tuple[Array, dict[str, Array]]:
+        """The loss of one batch, and each of its terms by name."""
+        encodings: Any = self.model.apply(
+            {"params": params.towers}, take_rows(params.users, batch.users), params.items, hyper
+        )
+        users, items = encodings
+        scores = users.vectors @ items.vectors.T
+        negatives = draw_negatives(key, batch, self.negatives, self.negative_power)
+        negative_scores = scores[batch.pair_user[:, None], negatives]
+        forward = Forward(
+            users=users,
+            items=items,
+            user_mask=batch.user_mask,
+            scores=scores,
+            pair_user=batch.pair_user,
+            pair_weight=pair_weights(batch, jnp.asarray(hyper.activity_power)),
+            positive_scores=scores[batch.pair_user, batch.pair_item],
+            negative_scores=jnp.where(negatives < 0, -jnp.inf, negative_scores),
+        )
+        terms: dict[str, Array] = {}
+        for term in self.terms:
+            name = getattr(getattr(term, "func", term), "__name__", type(term).__name__)
+            terms[name] = terms.get(name, 0) + term(forward, hyper)
+        return jnp.asarray(sum(terms.values())), terms
+
+    def step(
+        self,
+        key: PRNGKeyArray,
+        state: TrainState,
+        data: TrainingData,
+        users: Int[Array, " batch"],
+        hyper: Hyperparameters,
+    ) -> tuple[TrainState, dict[str, Array]]:
+        """One update on `users`, a row of `data.shuffle`. Reports `loss` and each term."""
+        differentiate = jax.value_and_grad(self.loss, argnums=1, has_aux=True)
+        (loss, terms), gradients = differentiate(key, state.params, data.batch(users), hyper)
+        gradients = optax.tree.add_scale(gradients, hyper.l2, state.params)
+        directions, optimizer_state = self.optimizer.update(
+            gradients, state.optimizer_state, state.params
+        )
+        rate = hyper.learning_rate
+        if self.cosine_decay:
+            rate *= optax.cosine_decay_schedule(1.0, self.epochs * data.steps)(state.steps)
+        state = dataclasses.replace(
+            state,
+            params=optax.tree.add_scale(state.params, -rate, directions),
+            optimizer_state=optimizer_state,
+            steps=state.steps + 1,
+        )
+        return state, {"loss": loss, **terms}
+
+    def epoch(
+        self, key: PRNGKeyArray, state: TrainState, data: TrainingData, hyper: Hyperparameters
+    ) -> tuple[TrainState, dict[str, Array]]:
+        """One pass over the users, then validation. `key` is the run's: the epoch is folded in.
+
+        Reports the mean of what `step` reports, and `validation_ndcg`.
+        """
+        keys = jax.random.split(jax.random.fold_in(key, state.epochs), data.steps + 1)
+        state, reports = lax.scan(
+            lambda state, job: self.step(job[0], state, data, job[1], hyper),
+            state,
+            (keys[1:], data.shuffle(keys[0])),
+        )
+        report = jax.tree.map(jnp.mean, reports)
+        score, is_sound = self._validate(lax.stop_gradient(state.params), data, hyper)
+        diverged = state.diverged | ~(is_sound & jnp.isfinite(report["loss"]))
+        is_best = (score > state.best_score) & ~diverged
+        state = dataclasses.replace(
+            state,
+            epochs=state.epochs + 1,
+            best_params=optax.tree.where(is_best, state.params, state.best_params),
+            best_score=jnp.where(diverged, -jnp.inf, jnp.maximum(score, state.best_score)),
+            best_epoch=jnp.where(is_best, state.epochs + 1, state.best_epoch),
+            stale_epochs=jnp.where(is_best, 0, state.stale_epochs + 1),
+            diverged=diverged,
+        )
+        return state, {**report, "validation_ndcg": score}
+
+    def is_finished(self, state: TrainState) -> Bool[Array, ""]:
+        """Whether the run has diverged, or run out of patience or of epochs."""
+        return (
+            state.diverged | (state.stale_epochs >= self.patience) | (state.epochs >= self.epochs)
+        )
+
+    def run(
+        self, key: PRNGKeyArray, data: TrainingData, hyper: Hyperparameters
+    ) -> tuple[TrainState, dict[str, Array]]:
+        """A whole run, for `jit`, `vmap` and `grad`. Reports are NaN after the last epoch."""
+        init_key, key = jax.random.split(key)
+        state = self.init(init_key, data)
+
+        def advance(state: TrainState) -> tuple[TrainState, dict[str, Array]]:
+            return self.epoch(key, state, data, hyper)
+
+        shapes = jax.eval_shape(advance, state)[1]
+        blank = jax.tree.map(lambda shape: jnp.full((), jnp.nan, shape.dtype), shapes)
+
+        def body(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
+            return lax.cond(self.is_finished(state), lambda state: (state, blank), advance, state)
+
+        return lax.scan(body, state, length=self.epochs)
+
+    def _validate(
+        self, params: Parameters, data: TrainingData, hyper: Hyperparameters
+    ) -> tuple[Array, Array]:
+        """Sampled NDCG@10, and whether every score is of a sane size."""
+        users, items = encode(self.model, params, hyper)
+        candidates = data.validation_candidates
+        scores = candidate_scores(users.vectors, items.vectors, data.validation_users, candidates)
+        ranks = rank_of(scores, jnp.array(0), where=candidates >= 0)
+        is_finite = jnp.isfinite(users.vectors.sum() + items.vectors.sum())
+        return ndcg(ranks[:, None]).mean(), is_finite & (jnp.abs(scores) < _EXPLODED_SCORE).all()
