@@ -1,0 +1,83 @@
+"""Results on standard output; progress and remarks on standard error. Text is never markup."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+_SECONDS_BETWEEN_LINES = 5.0
+_UNWRAPPED_WIDTH = 200
+
+
+def show(text: str = "") -> None:
+    """A line of results."""
+    _write(_console(), text)
+
+
+def say(text: str) -> None:
+    """A remark that is not part of the results."""
+    _write(_console(stderr=True), text)
+
+
+def show_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 0) -> None:
+    """A table whose first `labels` columns are text and whose others are figures."""
+    console = _console()
+    is_unicode = console.encoding.startswith("utf")
+    table = Table(box=box.SIMPLE_HEAD if is_unicode else box.ASCII2, pad_edge=False)
+    for number, name in enumerate(header):
+        justify: Any = "left" if number < labels else "right"
+        table.add_column(_printable(name, console), justify=justify, overflow="fold")
+    for row in rows:
+        table.add_row(*(_printable(cell, console) for cell in row))
+    console.print(table)
+
+
+@contextlib.contextmanager
+def progress_bar(unit: str) -> Iterator[Callable[..., None]]:
+    """Yield `update(done, total, remark="")`: a bar on a terminal, and a few lines in a log."""
+    console = _console(stderr=True)
+    if console.is_terminal:
+        columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bar:
+            task = bar.add_task("compiling", total=None)
+            yield lambda done, total, remark="": bar.update(
+                task, completed=done, total=total, description=f"{unit} {remark}"
+            )
+        return
+    last_line = -math.inf
+
+    def log(done: int, total: int, remark: str = "") -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"{done:,} of {total:,} {unit} {remark}".strip())
+
+    yield log
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_WIDTH
+    return console
+
+
+def _write(console: Console, text: str) -> None:
+    console.print(_printable(text, console), soft_wrap=True)
+
+
+def _printable(text: str, console: Console) -> str:
+    """Escape what would steer the terminal, or what it cannot encode."""
+    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
