@@ -7,6 +7,7 @@ from .data.splits import leave_one_out as leave_one_out
 from .data.synthetic import synthetic_dataset as synthetic_dataset
 from .evaluation.metrics import hit_rate as hit_rate
 from .evaluation.metrics import ndcg as ndcg
+from .evaluation.protocol import Evaluation as Evaluation
 from .evaluation.protocol import evaluate as evaluate
 from .evaluation.ranks import rank_of as rank_of
 from .hyperparameters import Hyperparameters as Hyperparameters
@@ -24,8 +25,9 @@ from .regularizers import prototype_grounding as prototype_grounding
 from .regularizers import prototype_spread as prototype_spread
 from .run import Run as Run
 from .run import train as train
-from .storage import load_run as load_run
-from .storage import save_run as save_run
+from .io.export import export_run as export_run
+from .io.storage import load_run as load_run
+from .io.storage import save_run as save_run
 from .training.batches import TrainingData as TrainingData
 from .training.config import TrainConfig as TrainConfig
 from .training.loop import DivergedError as DivergedError

@@ -16,10 +16,10 @@ class Candidates(NamedTuple):
     users: np.ndarray
     items: np.ndarray
 
-    def complete(self) -> "Candidates":
-        """The rows of users who have enough untouched items to fill them."""
-        is_full = (self.items >= 0).all(-1)
-        return Candidates(self.users[is_full], self.items[is_full])
+    @property
+    def is_full(self) -> np.ndarray:
+        """Which rows' users have enough untouched items to fill them."""
+        return (self.items >= 0).all(-1)
 
 
 def draw_candidates(

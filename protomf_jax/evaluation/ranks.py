@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from consistency_jax.tiling import map_chunks, take_rows
 
@@ -11,7 +11,7 @@ _USERS_AT_ONCE = 64
 
 def rank_of(
     scores: Float[Array, "*batch n"],
-    target: Int[Array, " *batch"],
+    target: Int[ArrayLike, " *batch"],
     *,
     where: Bool[Array, "*batch n"] | None = None,
 ) -> Int[Array, " *batch"]:
@@ -39,16 +39,3 @@ def candidate_scores(
         return jnp.einsum("nd,ncd->nc", own, theirs, precision=lax.Precision.HIGHEST)
 
     return map_chunks(score, (users, items), _USERS_AT_ONCE)
-
-
-def rank_catalogue(
-    user_vectors: Float[Array, "n width"],
-    item_vectors: Float[Array, "items width"],
-    unseen: Bool[Array, "n items"],
-    target: Int[Array, " n"],
-    top: int,
-) -> tuple[Int[Array, " n"], Int[Array, "n top"]]:
-    """The target's rank among a user's unseen items, and the best of those, padded with −1."""
-    scores = jnp.matmul(user_vectors, item_vectors.T, precision=lax.Precision.HIGHEST)
-    best, items = lax.top_k(jnp.where(unseen, scores, -jnp.inf), min(top, len(item_vectors)))
-    return rank_of(scores, target, where=unseen), jnp.where(best > -jnp.inf, items, -1)

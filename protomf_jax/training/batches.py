@@ -19,7 +19,7 @@ from ..data.candidates import draw_candidates
 from ..data.interactions import item_counts
 from ..data.splits import Split
 
-_VALIDATION_STREAM = 2
+_VALIDATION_STREAM = 3  # Apart from the streams of `evaluate`.
 
 
 @jax.tree_util.register_dataclass

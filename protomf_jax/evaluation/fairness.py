@@ -1,0 +1,129 @@
+"""How each group of items fares: mean rank, exposure beside demand, and hit rate."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from consistency_jax.tiling import ceil_div
+
+from ..data.candidates import Candidates
+from ..data.groups import Groups
+from .accuracy import Rankings
+
+_TAIL_PARTS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupFigures:
+    """One group's figures. Standard errors are over users; a figure without data is NaN."""
+
+    group: str
+    role: str | None
+    """`under`, `over` or None."""
+    items: int
+    mean_rank: float
+    """Among each user's 100 candidates, from 0; 49.5 is neutral."""
+    mean_rank_stderr: float
+    exposure: float
+    """Share of the places in the full top-10 lists."""
+    exposure_stderr: float
+    demand: float
+    """Share of the training interactions."""
+    catalogue: float
+    """Share of the items."""
+    hit_rate: float
+    """Full HR@10 among the users whose held-out item is in the group."""
+    hit_rate_stderr: float
+    held_out: int
+
+
+class _Ratios(NamedTuple):
+    """Ratios of sums over users, with each user's pull on them (the delta method)."""
+
+    value: np.ndarray
+    pulls: sparse.csr_array
+    """Users × ratios."""
+
+    @classmethod
+    def of(cls, sums: sparse.csr_array, counts: sparse.csr_array) -> "_Ratios":
+        total = counts.sum(0)
+        scale = 1 / np.maximum(total, 1)
+        value = sums.sum(0) * scale
+        pulls = sums @ sparse.diags_array(scale) - counts @ sparse.diags_array(value * scale)
+        return cls(np.where(total > 0, value, np.nan), pulls)
+
+    def averaged(self, members: sparse.csr_array) -> "_Ratios":
+        """Equal-weight means of the known ratios that each column of `members` marks."""
+        members = sparse.diags_array(np.isfinite(self.value).astype(float)) @ members
+        sizes = members.sum(0)
+        weights = members @ sparse.diags_array(1 / np.maximum(sizes, 1))
+        value = np.where(sizes > 0, np.nan_to_num(self.value) @ weights, np.nan)
+        return _Ratios(value, self.pulls @ weights)
+
+    @property
+    def stderr(self) -> np.ndarray:
+        users = self.pulls.shape[0]
+        variance = self.pulls.power(2).sum(0) * (users / (users - 1) if users > 1 else np.nan)
+        return np.where(np.isnan(self.value), np.nan, np.sqrt(variance))
+
+
+def group_figures(
+    rankings: Rankings, candidates: Candidates, demand: np.ndarray, groups: Groups | None
+) -> tuple[list[GroupFigures], dict[str, GroupFigures]]:
+    """Figures for each group, and for the pools `under`, `over` and `long_tail`.
+
+    `demand` holds each item's training count. A pool's mean rank weighs its groups equally,
+    as the paper's does; its other figures count each of its items once.
+    """
+    items = len(demand)
+    groups = groups or Groups((), sparse.csr_array((items, 0), dtype=bool))
+    tail = np.zeros((items, 1))
+    tail[np.argsort(demand, kind="stable")[: ceil_div(items, _TAIL_PARTS)]] = 1
+    labels = sparse.hstack([groups.membership, sparse.csr_array(tail)], "csr", float)
+
+    # A report is on one label, or on a pool of them.
+    pools = {role: names for role in ("under", "over") if (names := getattr(groups, role))}
+    pooled = [[name in names for names in pools.values()] for name in groups.names]
+    pooled_labels = sparse.csr_array(np.array([*pooled, [False] * len(pools)], float))
+    reports = sparse.hstack([sparse.eye_array(labels.shape[1]), pooled_labels], "csr")
+    members = (labels @ reports > 0).astype(float)
+
+    is_full = candidates.is_full
+    listed, ranks = candidates.items[is_full], rankings.candidate_ranks[is_full]
+    mean_rank = _Ratios.of(*(_per_user(listed, v, items) @ labels for v in (ranks, 1)))
+    mean_rank = mean_rank.averaged(reports)
+    exposure, exposure_stderr = _shares(_per_user(rankings.top_items, 1, items), members)
+    held_out = _per_user(candidates.items[:, :1], 1, items) @ members
+    hits = _Ratios.of(sparse.diags_array(rankings.full[:, 0].astype(float)) @ held_out, held_out)
+
+    names = [*groups.names, "long_tail", *pools]
+    roles = [next((r for r in pools if name in pools[r]), None) for name in groups.names]
+    columns = (
+        members.sum(0).astype(int),
+        *(mean_rank.value, mean_rank.stderr, exposure, exposure_stderr),
+        *(demand @ members / demand.sum(), members.sum(0) / items),
+        *(hits.value, hits.stderr, held_out.sum(0).astype(int)),
+    )
+    rows = zip(names, [*roles, None, *pools], *(c.tolist() for c in columns), strict=True)
+    figures = [GroupFigures(*row) for row in rows]
+    tail_figures, *pool_figures = figures[len(roles) :]
+    return figures[: len(roles)], {pool.group: pool for pool in (*pool_figures, tail_figures)}
+
+
+def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """As `_Ratios.of`, when all ratios share a denominator, which would make its pulls dense."""
+    sums, lengths = lists @ members, lists.sum(1)
+    share, users = sums.sum(0) / lengths.sum(), len(lengths)
+    squares = sums.power(2).sum(0) - 2 * share * (lengths @ sums) + share**2 * (lengths @ lengths)
+    correction = users / (users - 1) if users > 1 else np.nan
+    return share, np.sqrt(np.maximum(squares, 0) * correction) / lengths.sum()
+
+
+def _per_user(lists: np.ndarray, values: np.ndarray | int, items: int) -> sparse.csr_array:
+    """Users × items, with `values` at the items of each user's list; −1 is padding."""
+    is_real = lists >= 0
+    starts = np.append(0, np.cumsum(is_real.sum(1)))
+    entries = np.broadcast_to(values, lists.shape)[is_real].astype(float)
+    return sparse.csr_array((entries, lists[is_real], starts), shape=(len(lists), items))

@@ -1,0 +1,96 @@
+"""The papers' evaluation, for any model whose score is an inner product."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.trials import Progress
+
+from ..data.candidates import draw_candidates
+from ..data.groups import Groups
+from ..data.interactions import item_counts
+from ..data.splits import PARTS, Split
+from .accuracy import Accuracy, rank_users
+from .fairness import GroupFigures, group_figures
+
+_JSON_NAMES = {
+    "hit_rate": "hr@10",
+    "hit_rate_stderr": "hr@10_stderr",
+    "ndcg": "ndcg@10",
+    "ndcg_stderr": "ndcg@10_stderr",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """Accuracy at 10 and group figures on one held-out part."""
+
+    sampled: Accuracy
+    """Among 99 untouched items, for the users who have that many."""
+    full: Accuracy
+    groups: list[GroupFigures]
+    pooled: dict[str, GroupFigures]
+    """`long_tail`, and `under` and `over` where such groups were named."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON, with None for NaN."""
+        return dataclasses.asdict(self, dict_factory=_json_fields)
+
+
+def evaluate(
+    user_vectors: Float[ArrayLike, "users width"],
+    item_vectors: Float[ArrayLike, "items width"],
+    split: Split,
+    *,
+    groups: Groups | None = None,
+    part: str = "test",
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Rank each user's item in `part` among 99 untouched items, and among all but earlier ones.
+
+    Ties count against the held-out item. `seed` draws the 99.
+    """
+    if part not in PARTS[1:]:
+        raise unknown_name("part", part, PARTS[1:])
+    users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
+    _check_vectors(users, items, split)
+    held_out = getattr(split, part)
+    if (most := np.diff(held_out.indptr).max()) != 1:
+        raise InputError(f"Evaluation needs one {part} item per user; the most here is {most}.")
+    if groups is not None and groups.membership.shape[0] != len(items):
+        raise InputError(f"The groups cover {groups.membership.shape[0]} items, not {len(items)}.")
+
+    rng = np.random.default_rng([seed, PARTS.index(part)])
+    candidates = draw_candidates(rng, held_out, split.train + split.validation + split.test)
+    seen = split.train if part == "validation" else split.train + split.validation
+    rankings = rank_users(users, items, seen, candidates, progress)
+    return Evaluation(
+        Accuracy.of(rankings.sampled[candidates.is_full]),
+        Accuracy.of(rankings.full),
+        *group_figures(rankings, candidates, item_counts(split.train), groups),
+    )
+
+
+def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:
+    if users.ndim != 2 or items.ndim != 2 or users.shape[1] != items.shape[1]:
+        raise InputError(f"Vectors of shapes {users.shape} and {items.shape} have no product.")
+    for kind, vectors, ids in (("user", users, split.user_ids), ("item", items, split.item_ids)):
+        if len(vectors) != len(ids):
+            raise InputError(f"There are {len(vectors):,} {kind} vectors for {len(ids):,} {kind}s.")
+        # Below this length no inner product overflows.
+        if not (is_sound := np.linalg.norm(vectors.astype(float), axis=1) < 1e19).all():
+            raise InputError(
+                f"The vector of {kind} {ids[is_sound.argmin()]!r} is not finite, or too long."
+            )
+
+
+def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {
+        _JSON_NAMES.get(name, name): None if isinstance(v, float) and math.isnan(v) else v
+        for name, v in fields
+    }

@@ -1,0 +1,5 @@
+"""Saved runs, exports and settings files."""
+
+# Here, so that a command can check --out before it imports JAX.
+MANIFEST = "run.json"
+EXPORTED = ("user_vectors.npy", "item_vectors.npy", "user_ids.txt", "item_ids.txt", "split.parquet")

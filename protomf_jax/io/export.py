@@ -1,0 +1,48 @@
+"""A run's vectors, ids and split, in files that other tools read."""
+
+from pathlib import Path
+
+import numpy as np
+
+from consistency_jax.errors import InputError
+from consistency_jax.io.files import staged
+
+from ..data.interactions import entry_rows
+from ..data.splits import PARTS, Split
+from ..run import Run
+from . import EXPORTED
+
+
+def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
+    """Write `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`."""
+    sides = {"user": run.split.user_ids, "item": run.split.item_ids}
+    for side, ids in sides.items():
+        if broken := [name for name in ids if "\n" in name or "\r" in name]:
+            raise InputError(f"The {side} id {broken[0]!r} does not fit on one line of a file.")
+    with staged(Path(folder), EXPORTED, overwrite=overwrite) as scratch:
+        for (side, ids), vectors in zip(sides.items(), run.vectors(), strict=True):
+            np.save(scratch / f"{side}_vectors.npy", vectors)
+            (scratch / f"{side}_ids.txt").write_bytes("".join(f"{n}\n" for n in ids).encode())
+        _write_split(run.split, scratch / "split.parquet")
+
+
+def _write_split(split: Split, path: Path) -> None:
+    import duckdb
+    import pandas as pd
+
+    matrices = [getattr(split, part) for part in PARTS]
+    columns = {
+        "user": ([entry_rows(matrix) for matrix in matrices], split.user_ids),
+        "item": ([matrix.indices for matrix in matrices], split.item_ids),
+        "part": ([np.full(m.nnz, number) for number, m in enumerate(matrices)], PARTS),
+    }
+    frame = pd.DataFrame(
+        {
+            name: pd.Categorical.from_codes(np.concatenate(codes), labels)
+            for name, (codes, labels) in columns.items()
+        }
+    )
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
+        as_text = ", ".join(f'"{name}"::VARCHAR AS "{name}"' for name in columns)
+        database.from_df(frame).project(as_text).write_parquet(str(path.resolve()))

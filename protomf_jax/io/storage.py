@@ -1,0 +1,138 @@
+"""Saved runs: `run.json` beside one safetensors file. docs/formats.md describes them."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+from scipy import sparse
+
+from consistency_jax.errors import InputError
+from consistency_jax.io.files import check_free, staged
+
+from ..data.groups import Groups
+from ..data.splits import PARTS, Split
+from ..models.towers import Parameters
+from ..run import Run
+from ..training.config import TrainConfig
+from . import MANIFEST
+
+FORMAT, VERSION = "protomf-run", 1
+
+
+def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
+    """Save a run. If this is interrupted, an earlier run in `folder` stays whole."""
+    folder = Path(folder)
+    check_free(folder, [MANIFEST], overwrite=overwrite)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.params)):
+        raise InputError("The parameters are not finite, so the run was not saved.")
+    # safetensors scrambles an array that is not contiguous.
+    arrays = {name: np.ascontiguousarray(array) for name, array in _arrays_of(run).items()}
+    content = safetensors.numpy.save(arrays)
+    digest = hashlib.sha256(content).hexdigest()
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "arrays_sha256": digest,
+        "config": dataclasses.asdict(run.config),
+        "seed": int(run.seed),
+        "split_seed": int(run.split_seed),
+        "best_epoch": run.best_epoch,
+        "dropped": dict(run.dropped),
+        "history": run.history,
+    }
+    earlier, name = _earlier_arrays(folder), _arrays_name(digest)
+    # The arrays are named after their content, so the manifest's move is the only switch.
+    with staged(folder, [name, MANIFEST], overwrite=True) as scratch:
+        (scratch / name).write_bytes(content)
+        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+    if earlier not in (None, name):
+        (folder / earlier).unlink(missing_ok=True)
+
+
+def load_run(folder: str | Path) -> Run:
+    """Open a run that this or any earlier release saved."""
+    folder = Path(folder)
+    try:
+        manifest = _read_manifest(folder)
+        path = folder / _arrays_name(manifest["arrays_sha256"])
+        if not path.is_file():
+            raise InputError(f"The run in {folder} lacks its file {path.name}.")
+        content = path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != manifest["arrays_sha256"]:
+            raise InputError(f"{path} is cut or damaged: its checksum differs from the saved one.")
+        return _run_of(manifest, safetensors.numpy.load(content))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder} is not a saved run: it holds no {MANIFEST}.")
+    manifest = json.loads(path.read_bytes())
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InputError(f"{path} does not describe a run of protomf.")
+    if manifest["version"] != VERSION:
+        raise InputError(
+            f"{path} has format version {manifest['version']}; this release reads up to "
+            f"{VERSION}. Upgrade the package."
+        )
+    return manifest
+
+
+def _arrays_name(digest: str) -> str:
+    return f"arrays-{bytes.fromhex(digest)[:8].hex()}.safetensors"
+
+
+def _earlier_arrays(folder: Path) -> str | None:
+    try:
+        return _arrays_name(_read_manifest(folder)["arrays_sha256"])
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _arrays_of(run: Run) -> dict[str, Any]:
+    split, groups = run.split, run.groups
+    labels: dict[str, Any] = {"users": split.user_ids, "items": split.item_ids, "titles": run.titles}
+    matrices = {part: getattr(split, part) for part in PARTS}
+    if groups is not None:
+        labels["groups"] = {"names": groups.names, "under": groups.under, "over": groups.over}
+        matrices["groups"] = groups.membership
+    tree = {
+        "params": dict(vars(run.params)),
+        "labels": np.frombuffer(json.dumps(labels).encode(), np.uint8),
+        **{name: {"indptr": m.indptr, "indices": m.indices} for name, m in matrices.items()},
+    }
+    return flatten_dict(tree, sep="/")
+
+
+def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
+    tree = unflatten_dict(arrays, sep="/")
+    labels = json.loads(tree["labels"].tobytes())
+
+    def matrix(name: str, columns: int) -> sparse.csr_array:
+        indices, indptr = tree[name]["indices"], tree[name]["indptr"]
+        shape = (len(indptr) - 1, columns)
+        return sparse.csr_array((np.ones(len(indices), bool), indices, indptr), shape=shape)
+
+    groups = None
+    if "groups" in labels:
+        names, under, over = (tuple(labels["groups"][key]) for key in ("names", "under", "over"))
+        groups = Groups(names, matrix("groups", len(names)), under, over)
+    parts = (matrix(part, len(labels["items"])) for part in PARTS)
+    return Run(
+        config=TrainConfig(**manifest["config"]),
+        params=jax.device_put(Parameters(**{"towers": {}, **tree["params"]})),
+        split=Split(tuple(labels["users"]), tuple(labels["items"]), *parts),
+        groups=groups,
+        titles=None if labels["titles"] is None else tuple(labels["titles"]),
+        **{n: manifest[n] for n in ("seed", "split_seed", "best_epoch", "history", "dropped")},
+    )

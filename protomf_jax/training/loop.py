@@ -1,0 +1,60 @@
+"""The loop around `Trainer.epoch`, with progress and a history."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from consistency_jax.errors import InputError
+
+from ..hyperparameters import Hyperparameters
+from .batches import TrainingData
+from .trainer import Trainer, TrainState
+
+History = list[dict[str, float]]
+
+_init = jax.jit(Trainer.init, static_argnums=0)
+_epoch = jax.jit(Trainer.epoch, static_argnums=0)
+_is_finished = jax.jit(Trainer.is_finished, static_argnums=0)
+
+
+class DivergedError(InputError):
+    """Training blew up, so there is no model."""
+
+
+def fit(
+    key: PRNGKeyArray,
+    trainer: Trainer,
+    data: TrainingData,
+    hyper: Hyperparameters,
+    *,
+    on_epoch: Callable[[dict[str, float]], None] | None = None,
+) -> tuple[TrainState, History]:
+    """Train as `Trainer.run` does, but return to Python after each epoch.
+
+    The model to keep is the state's `best_params`. Raises `DivergedError` rather than return
+    a run that diverged.
+    """
+    init_key, key = jax.random.split(key)
+    with ThreadPoolExecutor(1) as background:
+        # Tracing holds one core at most, so the two functions compile side by side.
+        start = _init.trace(trainer, init_key, data)
+        started = background.submit(lambda: start.lower().compile()(init_key, data))
+        epoch = _epoch.lower(trainer, key, start.out_info, data, hyper).compile()
+        state = started.result()
+
+    history: History = []
+    while not _is_finished(trainer, state):
+        state, report = epoch(key, state, data, hyper)
+        figures = {name: float(value) for name, value in report.items()}
+        history.append({"epoch": len(history) + 1, **figures})
+        if on_epoch:
+            on_epoch(history[-1])
+    if state.diverged:
+        raise DivergedError(
+            f"Training diverged in epoch {len(history)} (loss {history[-1]['loss']:.3g}), so "
+            f"there is no model. Lower the learning rate from {hyper.learning_rate:g}, or the "
+            "weights of the regularizers."
+        )
+    return state, history
