@@ -172,6 +172,8 @@ def _rescore(
         rivals = take_rows(table, rows.reshape(sets, -1))
         both = jnp.concatenate([take_rows(pool, contest.members), rivals], 1)
         scores = index.geometry.scores(contest.queries, both)
+        if index.geometry.similarity == "euclidean":
+            scores = _tie_pairs(scores, contest.places == 2)
         return _compare(scores[:, :k], jnp.where(is_real, scores[:, k:], -jnp.inf))
 
     def sweep(state: tuple[Array, Rivals, Array]) -> tuple[Array, Rivals, Array]:
@@ -198,6 +200,14 @@ def _rescore(
     nothing = jnp.zeros_like(contest.places)
     start = (ceilings.reshape(sets, -1), Rivals(nothing, nothing), jnp.array(True))
     return lax.while_loop(lambda state: state[2], sweep, start)[1]
+
+
+def _tie_pairs(scores: Float[Array, "sets n"], in_pair: Bool[Array, "sets k"]) -> Array:
+    """Two rows are exactly as far from their mean; undo the rounding that says otherwise."""
+    own = scores[:, : in_pair.shape[1]]
+    low = own.min(-1, where=in_pair, initial=jnp.inf, keepdims=True)
+    high = own.max(-1, where=in_pair, initial=-jnp.inf, keepdims=True)
+    return jnp.where((low <= scores) & (scores <= high), low, scores)
 
 
 def _count(flags: Bool[Array, "*batch n"]) -> Int[Array, " *batch"]:

@@ -107,4 +107,5 @@ class Geometry:
 
 
 def _row_dots(queries: Array, rows: Array) -> Array:
-    return jnp.einsum("qd,qnd->qn", queries, rows, precision=lax.Precision.HIGHEST)
+    # A matrix product rounds its last few rows differently, which would split equal rows.
+    return jnp.sum(queries[:, None] * rows, -1)

@@ -58,3 +58,13 @@ def test_memory_stays_far_below_queries_by_items():
 def test_bad_arguments_are_named(width, k, similarity, cause):
     with pytest.raises(InputError, match=cause):
         top_k_search(np.ones((5, 3)), np.ones(width), k, similarity=similarity)
+
+
+@pytest.mark.parametrize("similarity", SIMILARITIES)
+def test_repeated_rows_come_in_order(similarity):
+    rng = np.random.default_rng(3)
+    table = rng.normal(size=(300, 21)).astype(np.float32)[rng.integers(300, size=4999)]
+    queries = rng.normal(size=(101, 21)).astype(np.float32)
+    truth = np.array([oracles.scores(table, query, similarity) for query in queries])
+    found = top_k_search(table, queries, 7, similarity=similarity)
+    np.testing.assert_array_equal(found.indices, np.argsort(-truth, kind="stable")[:, :7])
