@@ -18,8 +18,8 @@ class Hyperparameters:
     learning_rate: ArrayLike = 0.03
     l2: ArrayLike = 0.0
     """l2 × parameter is added to every gradient before the optimiser."""
-    activity_power: ArrayLike = 1.0
-    """A user with n positives weighs n to this power in the recommendation loss."""
+    recency: ArrayLike = 0.0
+    """A positive with n later ones weighs (n + 1)^−recency against its user's others."""
     k_user: ArrayLike = -1.0
     """Prototypes that K-filtering keeps; a negative k keeps all."""
     k_item: ArrayLike = -1.0

@@ -22,6 +22,8 @@ class Split:
     train: sparse.csr_array
     validation: sparse.csr_array
     test: sparse.csr_array
+    train_age: np.ndarray | None = None
+    """For each stored entry of `train`, how many of its user's came later. None without times."""
 
     @property
     def interactions(self) -> int:
@@ -34,7 +36,7 @@ def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:
     Equal times keep their input order; with no times, the order is drawn from `seed`.
     A user with one or two items only trains.
     """
-    matrix = interactions.matrix
+    matrix = interactions.matrix.sorted_indices()
     users, sizes = entry_rows(matrix), np.diff(matrix.indptr)
     if sizes.max() < _MIN_TO_HOLD_OUT:
         raise InputError(
@@ -47,11 +49,19 @@ def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:
     from_last = np.empty(len(users), np.int64)
     from_last[np.lexsort((times, users))] = matrix.indptr[users + 1] - 1 - np.arange(len(users))
     part = np.where(sizes[users] >= _MIN_TO_HOLD_OUT, np.maximum(2 - from_last, 0), 0)
-    parts = (
+    train, validation, test = (
         pair_matrix(users[part == number], matrix.indices[part == number], matrix.shape)
         for number in range(len(PARTS))
     )
-    return Split(interactions.user_ids, interactions.item_ids, *parts)
+    age = (from_last - 2 * (sizes[users] >= _MIN_TO_HOLD_OUT))[part == 0]
+    return Split(
+        interactions.user_ids,
+        interactions.item_ids,
+        train,
+        validation,
+        test,
+        age.astype(np.int32) if interactions.has_times else None,
+    )
 
 
 def pair_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

@@ -106,11 +106,13 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     if groups is not None:
         labels["groups"] = {"names": groups.names, "under": groups.under, "over": groups.over}
         matrices["groups"] = groups.membership
-    tree = {
+    tree: dict[str, Any] = {
         "params": dict(vars(run.params)),
         "labels": np.frombuffer(json.dumps(labels).encode(), np.uint8),
         **{name: {"indptr": m.indptr, "indices": m.indices} for name, m in matrices.items()},
     }
+    if split.train_age is not None:
+        tree["train"]["age"] = split.train_age
     return flatten_dict(tree, sep="/")
 
 
@@ -127,11 +129,12 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     if "groups" in labels:
         names, under, over = (tuple(labels["groups"][key]) for key in ("names", "under", "over"))
         groups = Groups(names, matrix("groups", len(names)), under, over)
-    parts = (matrix(part, len(labels["items"])) for part in PARTS)
+    users, items = tuple(labels["users"]), tuple(labels["items"])
+    train, validation, test = (matrix(part, len(items)) for part in PARTS)
     return Run(
         config=TrainConfig(**manifest["config"]),
         params=jax.device_put(Parameters(**{"towers": {}, **tree["params"]})),
-        split=Split(tuple(labels["users"]), tuple(labels["items"]), *parts),
+        split=Split(users, items, train, validation, test, tree["train"].get("age")),
         groups=groups,
         titles=None if labels["titles"] is None else tuple(labels["titles"]),
         **{n: manifest[n] for n in ("seed", "split_seed", "best_epoch", "history", "dropped")},

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.errors import InputError
 from consistency_jax.tiling import ceil_div, take_rows
@@ -32,6 +32,7 @@ class Batch:
     pair_user: Int[Array, " pairs"]
     pair_item: Int[Array, " pairs"]
     pair_mask: Bool[Array, " pairs"]
+    pair_log_age: Float[Array, " pairs"]
     user_activity: Int[Array, " users"]
     item_counts: Int[Array, " items"]
 
@@ -49,13 +50,14 @@ class TrainingData:
     pair_offset: Int[Array, " pairs"]
     validation_users: Int[Array, " n"]
     validation_candidates: Int[Array, "n candidates"]
+    log_ages: Float[Array, " interactions"]
 
     @classmethod
     def of(cls, split: Split, *, batch_size: int = 256, seed: int = 0) -> "TrainingData":
         """Lay out batches of at most `batch_size` users; `seed` draws validation negatives."""
         if batch_size < 1:
             raise InputError(f"A batch needs at least one user, not {batch_size}.")
-        train = split.train.sorted_indices()
+        train = split.train
         activity = np.diff(train.indptr)
         steps = ceil_div(len(activity), batch_size)
         ranked = np.argsort(-activity, kind="stable")
@@ -66,7 +68,9 @@ class TrainingData:
         rng = np.random.default_rng([seed, _VALIDATION_STREAM])
         candidates = draw_candidates(rng, split.validation, train + split.validation)
         arrays = train.indptr, train.indices, item_counts(train), strata, slot, offset, *candidates
-        return cls(*(jax.device_put(array.astype(np.int32)) for array in arrays))
+        ages = np.zeros(train.nnz) if split.train_age is None else split.train_age
+        whole = [array.astype(np.int32) for array in arrays]
+        return cls(*jax.device_put([*whole, np.log1p(ages, dtype=np.float32)]))
 
     @property
     def users(self) -> int:
@@ -90,16 +94,25 @@ class TrainingData:
         is_real, users = users >= 0, jnp.maximum(users, 0)
         starts = take_rows(self.row_starts, users)
         activity = (take_rows(self.row_starts, users + 1) - starts) * is_real
-        items = take_rows(self.positives, take_rows(starts, self.pair_slot) + self.pair_offset)
-        pair_mask = self.pair_offset < take_rows(activity, self.pair_slot)
-        return Batch(users, is_real, self.pair_slot, items, pair_mask, activity, self.item_counts)
+        entries = take_rows(starts, self.pair_slot) + self.pair_offset
+        return Batch(
+            users=users,
+            user_mask=is_real,
+            pair_user=self.pair_slot,
+            pair_item=take_rows(self.positives, entries),
+            pair_mask=self.pair_offset < take_rows(activity, self.pair_slot),
+            pair_log_age=take_rows(self.log_ages, entries),
+            user_activity=activity,
+            item_counts=self.item_counts,
+        )
 
 
-def pair_weights(batch: Batch, activity_power: Array) -> Float[Array, " pairs"]:
-    """Weights that sum to 1 and give a user with n positives a total of about n^power."""
-    per_pair = jnp.maximum(batch.user_activity, 1) ** (activity_power - 1.0)
-    per_pair /= jnp.maximum(jnp.sum(per_pair * batch.user_activity), 1e-30)
-    return take_rows(per_pair, batch.pair_user) * batch.pair_mask
+def pair_weights(batch: Batch, recency: ArrayLike) -> Float[Array, " pairs"]:
+    """Weights that sum to 1, with each user's share in proportion to their positives."""
+    weights = jnp.exp(-recency * batch.pair_log_age) * batch.pair_mask
+    totals = jax.ops.segment_sum(weights, batch.pair_user, len(batch.users), True)
+    shares = batch.user_activity / jnp.maximum(batch.user_activity.sum(), 1)
+    return weights * take_rows(shares / jnp.where(totals > 0, totals, 1), batch.pair_user)
 
 
 def draw_negatives(

@@ -97,7 +97,7 @@ class Trainer:
             user_mask=batch.user_mask,
             scores=scores,
             pair_user=batch.pair_user,
-            pair_weight=pair_weights(batch, jnp.asarray(hyper.activity_power)),
+            pair_weight=pair_weights(batch, hyper.recency),
             positive_scores=scores[batch.pair_user, batch.pair_item],
             negative_scores=jnp.where(negatives < 0, -jnp.inf, negative_scores),
         )

@@ -1,0 +1,1 @@
+"""Speed and memory, each beside the matmul rate and a peer in the same run."""

@@ -1,0 +1,59 @@
+"""Clocks, and the yardstick that all benchmarks share."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+def seconds(function: Callable[[], Any], repeats: int = 1) -> float:
+    """The median time of a call, until its result is ready."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        jax.block_until_ready(function())
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def matmul_rate() -> float:
+    """Float32 operations per second of a large jitted matrix product."""
+    size = 3072 if jax.default_backend() == "cpu" else 16384
+    matrix = jax.random.normal(jax.random.key(0), (size, size))
+    product = jax.jit(lambda a, b: jnp.matmul(a, b, precision="highest"))
+    seconds(lambda: product(matrix, matrix))
+    return 2 * size**3 / seconds(lambda: product(matrix, matrix), 5)
+
+
+def describe_machine(rate: float) -> str:
+    device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, JAX {jax.__version__}"
+    return f"Matmul rate: {rate / 1e9:.0f} GFLOP/s ({device})"
+
+
+class Finished(NamedTuple):
+    result: dict[str, Any]
+    seconds: float
+    peak_bytes: int
+
+
+def run_command(name: str, *arguments: object) -> Finished:
+    """Run one of our commands in a new process that must compile everything anew."""
+    line = [str(Path(sys.executable).with_name(name)), *map(str, arguments), "--json"]
+    settings = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    start = time.perf_counter()
+    with subprocess.Popen(line, stdout=subprocess.PIPE, env=os.environ | settings) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(line)} failed.")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Finished(json.loads(output), time.perf_counter() - start, usage.ru_maxrss * unit)

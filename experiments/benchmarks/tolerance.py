@@ -1,0 +1,40 @@
+"""What a tolerance saves over equal trials, on a table of yours."""
+
+from pathlib import Path
+
+import faiss
+import jax
+import numpy as np
+import typer
+
+from consistency_jax import audit, load_table
+
+from .measuring import describe_machine, matmul_rate, seconds
+
+
+def main(table: Path, tolerance: float = 0.005) -> None:
+    """Audit TABLE at k = 2…50 to a tolerance, then with equal trials for the same worst error."""
+    rows = np.asarray(load_table(table), np.float32)
+    adaptive = audit(jax.random.key(0), rows, tolerance=tolerance)
+    worst, queries = float(adaptive.estimate.stderr.max()), int(adaptive.estimate.trials.sum())
+    variances = np.asarray(adaptive.estimate.stderr**2 * adaptive.estimate.trials)
+    equal = audit(jax.random.key(0), rows, trials=int(np.ceil(variances.max() / worst**2)))
+
+    index = faiss.IndexFlatIP(rows.shape[1])
+    index.add(rows)
+    peer = seconds(lambda: index.search(np.resize(rows, (queries, rows.shape[1])), 50))
+    rate = matmul_rate()
+    print(describe_machine(rate))
+    for name, result in (("tolerance", adaptive), ("equal trials", equal)):
+        count = int(result.estimate.trials.sum())
+        print(
+            f"{name:12} {count:9,} queries, worst error {result.estimate.stderr.max():.4f}, "
+            f"{result.seconds:.1f} s with compilation, "
+            f"{2 * count * rows.size / rate / result.seconds:.0%} of the matmul rate"
+        )
+    print(f"The tolerance needs {queries / equal.estimate.trials.sum():.1%} of the queries.")
+    print(f"faiss searches as many in {peer:.1f} s: {peer / adaptive.seconds:.2f} × our time.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

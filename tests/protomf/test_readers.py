@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+
+from consistency_jax import InputError
+from protomf_jax import load_dataset
+
+ROWS = [("007", "NA", "5", "30"), ("7", "NA", "4", "10"), ("7", "4294967301", "3.5", "20")]
+HEADER = ("user_id", "item_id", "rating", "timestamp")
+
+
+def text(separator=",", header=HEADER, rows=ROWS, end="\n"):
+    return "".join(separator.join(row) + end for row in (header, *rows))
+
+
+def events(dataset):
+    """The pairs, oldest first."""
+    found = dataset.interactions
+    pairs = found.matrix.tocoo()
+    return [(found.user_ids[pairs.row[n]], found.item_ids[pairs.col[n]]) for n in pairs.data.argsort()]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="log.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(text(separator) for separator in (",", "\t", ";", "::", "|", " ", ", ")),
+        text(end="\r\n"),
+        text(end="\n\n"),
+        text() + ",,,\n",
+        "\ufeff" + text(),
+        "user item pairs\n\n" + text(),
+        "Export of plays,,,\n" + text(),
+        text(header=("User ID", "MOVIE_ID", "Rating", "TimeStamp")),
+        text("\t", ("user_id:token", "item_id:token", "rating:float", "timestamp:float")),
+        text(";").replace("3.5", "3,5"),
+        text(rows=[(*row[:3], f"2024-01-{row[3]} 08:00:00") for row in ROWS]),
+        text(rows=[[f'"{field}"' for field in row] for row in ROWS]),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_events(save, content):
+    found = events(load_dataset(save(content), min_rating=3.5))
+    assert found == [("7", "NA"), ("7", "4294967301"), ("007", "NA")]
+
+
+def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
+    rows = [*ROWS, ("7", "NA", "5", "40"), ("8", "rare", "5", "50")]
+    dataset = load_dataset(save(text(rows=rows)), min_rating=4, min_item=2)
+    assert events(dataset) == [("7", "NA"), ("007", "NA")]
+    dropped = {"low rating": 1, "repeated pair": 1, "rare user or item": 1}
+    assert dataset.interactions.dropped == dropped
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ("", {}, "is empty"),
+        (text(rows=[]), {}, "no rows"),
+        (text()[:-8], {}, "Line: 4"),
+        (text().replace("item_id", "thing"), {}, "--item-column"),
+        (text(), {"time_column": "timestmp"}, "Did you mean 'timestamp'"),
+        (text().replace("3.5", "good"), {"min_rating": 1}, "line 4: column 'rating' holds 'good'"),
+        (text(end="\n\n").replace("007", ""), {}, "line 3: column 'user_id' holds ''"),
+        (text().replace("30\n", "01/02/2024\n"), {}, "line 2: .*'01/02/2024'"),
+        (text(), {"min_rating": 6}, "the highest is 5"),
+        (text(), {"min_user": 3}, "Lower --min-user"),
+        (text(), {"group_by": "country"}, "needs an --item-file"),
+    ],
+)
+def test_bad_input_is_named(save, content, options, cause):
+    with pytest.raises(InputError, match=cause):
+        load_dataset(save(content), **options)
+
+
+def test_a_movielens_folder_keeps_awkward_titles_whole(save):
+    titles = ["Amélie (2001)", "Alien: Resurrection", '"Great Performances" Cats, The']
+    save("".join(f"{u}::{i}::5::{i}\n" for u in range(5) for i in range(3)), "ratings.dat")
+    movies = "".join(f"{i}::{title}::War|Drama\n" for i, title in enumerate(titles))
+    dataset = load_dataset(save(movies, "movies.dat", "latin-1").parent, min_user=1)
+    assert dataset.titles == tuple(titles)
+    assert dataset.groups.names == ("Drama", "War")
+    assert dataset.groups.membership.toarray().all()
+
+
+def test_an_item_file_keeps_the_country_na_and_a_leading_quote(save):
+    items = save('item_id\ttitle\tcountry\nNA\t"Heroes\tNA\n4294967301\tb\tBR\n', "items.tsv")
+    dataset = load_dataset(save(text()), item_file=items, group_by="Country")
+    assert (dataset.titles, dataset.groups.names) == (('"Heroes', "b"), ("BR", "NA"))
+    np.testing.assert_array_equal(dataset.groups.membership.toarray(), [[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("ml-1m", (6034, 3125, 574_376)),
+        ("lfm-countries/listens.inter", (10_415, 10_000, 229_037)),
+        ("lastfm-2k/user_artists.dat", (1892, 17_632, 92_834)),
+    ],
+)
+def test_real_data_has_its_published_size(real_data, name, size):
+    matrix = load_dataset(real_data / name).interactions.matrix
+    assert (*matrix.shape, matrix.nnz) == size
