@@ -16,8 +16,11 @@ class Hyperparameters:
     """
 
     learning_rate: ArrayLike = 0.03
+    tower_rate_factor: ArrayLike = 1.0
+    """The learning rate of prototypes and projections, as a multiple of the embeddings'."""
     l2: ArrayLike = 0.0
     """l2 × parameter is added to every gradient before the optimiser."""
+    tower_l2_factor: ArrayLike = 1.0
     recency: ArrayLike = 0.0
     """A positive with n later ones weighs (n + 1)^−recency against its user's others."""
     k_user: ArrayLike = -1.0

@@ -73,6 +73,7 @@ def train(
     split = leave_one_out(dataset.interactions, seed=split_seed)
     config = (config or TrainConfig()).for_split(split)
     trainer = config.trainer()
+    assert config.batch_size is not None
     data = TrainingData.of(split, batch_size=config.batch_size, seed=split_seed)
 
     def report(figures: dict[str, float]) -> None:

@@ -1,13 +1,14 @@
 """Training as pure functions: `init`, `step`, `epoch` and `run`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.tiling import take_rows
 
@@ -24,6 +25,11 @@ _ADAM = optax.scale_by_adam()
 
 # Adam's bounded steps can keep an exploded run finite, so its size gives it away.
 _EXPLODED_SCORE = 1e4
+
+
+def warm_cosine(step: Array, steps: int) -> Array:
+    """Rise over the first twentieth of the run, and fall to 0 along a cosine."""
+    return jnp.minimum(1, 20 * (step + 1) / steps) * optax.cosine_decay_schedule(1.0, float(steps))(step)
 
 
 @jax.tree_util.register_dataclass
@@ -50,12 +56,13 @@ class Trainer:
     model: TwoTowers
     terms: tuple[Term, ...] = (full_softmax, *PROTOTYPE_TERMS)
     """The loss is their sum. Each is reported under its function's name."""
-    epochs: int = 40
+    epochs: int = 30
     patience: int = 10
     """Epochs without a better validation NDCG@10 after which training stops."""
     optimizer: optax.GradientTransformation = _ADAM
     """An Optax `scale_by_*`: the learning rate is traced, and applied after it."""
-    cosine_decay: bool = True
+    schedule: Callable[[Array, int], ArrayLike] = warm_cosine
+    """The learning rate's multiplier, given the steps taken and the steps planned."""
     embedding_std: float = 0.1
     negatives: int = 10
     negative_power: float = 0.0
@@ -118,16 +125,14 @@ class Trainer:
         """One update on `users`, a row of `data.shuffle`. Reports `loss` and each term."""
         differentiate = jax.value_and_grad(self.loss, argnums=1, has_aux=True)
         (loss, terms), gradients = differentiate(key, state.params, data.batch(users), hyper)
-        gradients = optax.tree.add_scale(gradients, hyper.l2, state.params)
+        gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, state.params)
         directions, optimizer_state = self.optimizer.update(
             gradients, state.optimizer_state, state.params
         )
-        rate = hyper.learning_rate
-        if self.cosine_decay:
-            rate *= optax.cosine_decay_schedule(1.0, self.epochs * data.steps)(state.steps)
+        rate = hyper.learning_rate * self.schedule(state.steps, self.epochs * data.steps)
         state = dataclasses.replace(
             state,
-            params=optax.tree.add_scale(state.params, -rate, directions),
+            params=_add_scaled(state.params, -rate, hyper.tower_rate_factor, directions),
             optimizer_state=optimizer_state,
             steps=state.steps + 1,
         )
@@ -195,3 +200,13 @@ class Trainer:
         ranks = rank_of(scores, jnp.array(0), where=candidates >= 0)
         is_finite = jnp.isfinite(users.vectors.sum() + items.vectors.sum())
         return ndcg(ranks[:, None]).mean(), is_finite & (jnp.abs(scores) < _EXPLODED_SCORE).all()
+
+
+def _add_scaled(
+    base: Parameters, scale: ArrayLike, tower_factor: ArrayLike, other: Parameters
+) -> Parameters:
+    return Parameters(
+        base.users + scale * other.users,
+        base.items + scale * other.items,
+        optax.tree.add_scale(base.towers, scale * tower_factor, other.towers),
+    )

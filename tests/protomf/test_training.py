@@ -1,0 +1,161 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import sparse
+
+from consistency_jax import InputError
+from protomf_jax import (
+    Dataset,
+    Hyperparameters,
+    Interactions,
+    TrainConfig,
+    TrainingData,
+    binary_cross_entropy,
+    bpr,
+    evaluate,
+    fit,
+    leave_one_out,
+    sampled_softmax,
+    synthetic_dataset,
+    train,
+)
+
+KEY = jax.random.key(0)
+DATASET = synthetic_dataset(users=400, items=300)
+SPLIT = leave_one_out(DATASET.interactions)
+CONFIG = TrainConfig(dim=16, user_prototypes=12, item_prototypes=8).for_split(SPLIT)
+DATA = TrainingData.of(SPLIT, batch_size=CONFIG.batch_size)
+TRAINER, HYPER = CONFIG.trainer(), CONFIG.hyperparameters()
+
+
+def leaves(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"loss": "sampled-softmax", "mask": "straight-through", "k_user": 8},
+        {"loss": "bpr", "mask": "soft", "k_item": 5.5},
+        {"loss": "bce", "negative_power": 0.25},
+    ],
+)
+def test_every_loss_and_mask_beats_popularity(settings):
+    run = train(DATASET, dataclasses.replace(CONFIG, l2=None, **settings))
+    popularity = np.ones((DATA.users, 1)), SPLIT.train.sum(0)[:, None]
+    floor = evaluate(*popularity, SPLIT, part="validation").sampled
+    assert run.evaluate("validation").sampled.ndcg > floor.ndcg + 2 * floor.ndcg_stderr
+
+
+def test_a_step_is_adam_on_the_gradient_plus_l2():
+    trainer = dataclasses.replace(TRAINER, schedule=lambda step, steps: 1.0)
+    hyper = Hyperparameters(learning_rate=0.01, l2=0.1)
+    state, users = jax.jit(trainer.init)(KEY, DATA), DATA.shuffle(KEY)[0]
+    optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.adam(0.01))
+
+    @jax.jit
+    def plain_step(params, moments):
+        gradients = jax.grad(lambda p: trainer.loss(KEY, p, DATA.batch(users), hyper)[0])(params)
+        updates, moments = optimizer.update(gradients, moments, params)
+        return optax.apply_updates(params, updates), moments
+
+    plain, step = (state.params, optimizer.init(state.params)), jax.jit(trainer.step)
+    for _ in range(3):
+        plain, (state, _) = plain_step(*plain), step(KEY, state, DATA, users, hyper)
+    np.testing.assert_allclose(leaves(state.params), leaves(plain[0]), atol=1e-4)
+
+
+def test_lanes_of_a_vmapped_run_equal_single_runs_beside_one_that_diverges():
+    def run(rate):
+        return TRAINER.run(KEY, DATA, dataclasses.replace(HYPER, learning_rate=rate))
+
+    states, reports = jax.jit(jax.vmap(run))(jnp.array([HYPER.learning_rate, 1e6]))
+    single, history = fit(KEY, TRAINER, DATA, HYPER)
+    assert states.diverged.tolist() == [False, True]
+    assert states.best_score[1] == -np.inf
+    assert states.best_score[0] == pytest.approx(single.best_score, abs=0.01)
+    np.testing.assert_allclose(reports["loss"][0, :5], [h["loss"] for h in history[:5]], rtol=1e-3)
+
+
+def test_a_whole_run_is_differentiable_in_its_hyperparameters():
+    trainer = dataclasses.replace(TRAINER, epochs=2)
+
+    @jax.jit
+    @jax.value_and_grad
+    def last_loss(rate):
+        hyper = Hyperparameters(learning_rate=rate, l2=1e-3)
+        return trainer.run(KEY, DATA, hyper)[1]["loss"][-1]
+
+    slope = (last_loss(0.00505)[0] - last_loss(0.00495)[0]) / 0.0001
+    assert last_loss(0.005)[1] == pytest.approx(slope, rel=0.02)
+
+
+def test_an_own_term_is_traced_once_and_early_stopping_keeps_the_best_epoch():
+    traces = []
+
+    def push_apart(forward, hyper):
+        traces.append(None)
+        return hyper.extra["push"] * forward.positive_scores.mean()
+
+    trainer = dataclasses.replace(TRAINER, terms=(*TRAINER.terms, push_apart), patience=2)
+    for push in (0.0, 2.0):
+        hyper = dataclasses.replace(HYPER, extra={"push": push})
+        state, history = fit(KEY, trainer, DATA, hyper)
+    scores = [epoch["validation_ndcg"] for epoch in history]
+    assert len(traces) == 1
+    assert history[-1]["push_apart"] < 0
+    assert state.best_epoch == np.argmax(scores) + 1 == len(history) - 2
+    assert not np.array_equal(state.best_params.items, state.params.items)
+
+
+def test_the_seed_decides_the_result_and_the_test_items_do_not():
+    users, items = SPLIT.train.nonzero()
+    held_users, validation = SPLIT.validation.nonzero()
+    free = ~(SPLIT.train + SPLIT.validation).toarray()[held_users]
+
+    def trained(test_items, seed):
+        columns = np.r_[users, held_users, held_users], np.r_[items, validation, test_items]
+        events = Interactions.from_codes(
+            SPLIT.user_ids, columns[0], SPLIT.item_ids, columns[1], np.arange(len(columns[0]))
+        )
+        return leaves(train(Dataset(events), CONFIG, seed=seed).params)
+
+    # Both choices leave the same catalogue: every item that only tests stays with its user.
+    own = SPLIT.test.indices
+    is_known = (SPLIT.train + SPLIT.validation).sum(0) > 0
+    other = np.where(is_known[own], (free & is_known).argmax(1), own)
+    np.testing.assert_array_equal(trained(own, 0), trained(other, 0))
+    assert not np.array_equal(trained(own, 0), trained(own, 1))
+
+
+def test_a_user_who_has_every_item_trains_without_negatives():
+    everything = sparse.csr_array(np.arange(DATA.users * DATA.items) < DATA.items)
+    train_part = SPLIT.train + everything.reshape(SPLIT.train.shape).tocsr()
+    data = TrainingData.of(dataclasses.replace(SPLIT, train=train_part), batch_size=DATA.users)
+    trainer = dataclasses.replace(TRAINER, terms=(sampled_softmax, bpr, binary_cross_entropy))
+    state = jax.jit(trainer.init)(KEY, data)
+    state, report = jax.jit(trainer.step)(KEY, state, data, data.shuffle(KEY)[0], HYPER)
+    assert np.isfinite(leaves((state.params, report))).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"k_item": 65}, "64 item prototypes"),
+        ({"k_user": 0}, "not 0"),
+        ({"k_user": 2.5}, "not whole"),
+        ({"epochs": 2.5}, "epochs must be a whole number"),
+        ({"dim": True}, "not True"),
+        ({"spread_user": float("nan")}, "not nan"),
+        ({"learning_rate": "fast"}, "not 'fast'"),
+        ({"loss": "softmx"}, "Did you mean 'softmax'"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        TrainConfig(**settings)
