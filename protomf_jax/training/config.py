@@ -48,7 +48,7 @@ class TrainConfig:
     """
 
     model: str = _choice("protomf")
-    dim: int = _setting(64, 1, 4096, whole=True)
+    dim: int = _setting(128, 1, 4096, whole=True)
     user_prototypes: int = _setting(64, 1, 4096, whole=True)
     item_prototypes: int = _setting(64, 1, 4096, whole=True)
 
@@ -68,13 +68,13 @@ class TrainConfig:
     spread_user: float = _setting(0.0, 0)
     spread_item: float = _setting(0.0, 0)
 
-    epochs: int = _setting(30, 1, 10**6, whole=True)
+    epochs: int = _setting(25, 1, 10**6, whole=True)
     patience: int = _setting(10, 1, 10**6, whole=True)
     batch_size: int | None = _setting(None, 1, 10**9, whole=True)
     learning_rate: float = _setting(0.04, 1e-30)
     tower_rate_factor: float = _setting(0.3, 0)
     l2: float | None = _setting(None, 0)
-    tower_l2_factor: float = _setting(1.0, 0)
+    tower_l2_factor: float = _setting(2.0, 0)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -56,7 +56,7 @@ class Trainer:
     model: TwoTowers
     terms: tuple[Term, ...] = (full_softmax, *PROTOTYPE_TERMS)
     """The loss is their sum. Each is reported under its function's name."""
-    epochs: int = 30
+    epochs: int = 25
     patience: int = 10
     """Epochs without a better validation NDCG@10 after which training stops."""
     optimizer: optax.GradientTransformation = _ADAM

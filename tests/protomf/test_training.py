@@ -78,7 +78,7 @@ def test_lanes_of_a_vmapped_run_equal_single_runs_beside_one_that_diverges():
     single, history = fit(KEY, TRAINER, DATA, HYPER)
     assert states.diverged.tolist() == [False, True]
     assert states.best_score[1] == -np.inf
-    assert states.best_score[0] == pytest.approx(single.best_score, abs=0.01)
+    assert states.best_score[0] == pytest.approx(float(single.best_score), abs=0.01)
     np.testing.assert_allclose(reports["loss"][0, :5], [h["loss"] for h in history[:5]], rtol=1e-3)
 
 
@@ -92,7 +92,7 @@ def test_a_whole_run_is_differentiable_in_its_hyperparameters():
         return trainer.run(KEY, DATA, hyper)[1]["loss"][-1]
 
     slope = (last_loss(0.00505)[0] - last_loss(0.00495)[0]) / 0.0001
-    assert last_loss(0.005)[1] == pytest.approx(slope, rel=0.02)
+    assert last_loss(0.005)[1] == pytest.approx(float(slope), rel=0.02)
 
 
 def test_an_own_term_is_traced_once_and_early_stopping_keeps_the_best_epoch():
