@@ -11,6 +11,9 @@ from .evaluation.protocol import Evaluation as Evaluation
 from .evaluation.protocol import evaluate as evaluate
 from .evaluation.ranks import rank_of as rank_of
 from .hyperparameters import Hyperparameters as Hyperparameters
+from .io.export import export_run as export_run
+from .io.storage import load_run as load_run
+from .io.storage import save_run as save_run
 from .losses import Forward as Forward
 from .losses import binary_cross_entropy as binary_cross_entropy
 from .losses import bpr as bpr
@@ -25,9 +28,6 @@ from .regularizers import prototype_grounding as prototype_grounding
 from .regularizers import prototype_spread as prototype_spread
 from .run import Run as Run
 from .run import train as train
-from .io.export import export_run as export_run
-from .io.storage import load_run as load_run
-from .io.storage import save_run as save_run
 from .training.batches import TrainingData as TrainingData
 from .training.config import TrainConfig as TrainConfig
 from .training.loop import DivergedError as DivergedError

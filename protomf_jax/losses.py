@@ -23,6 +23,8 @@ class Forward:
     items: Encoding
     user_mask: Bool[Array, " users"]
     """False for padding."""
+    user_weight: Float[Array, " users"]
+    """The sum of each user's `pair_weight`."""
     scores: Float[Array, "users items"]
     pair_user: Int[Array, " pairs"]
     """Each pair's row in `users` and `scores`."""
@@ -39,7 +41,7 @@ Term = Callable[[Forward, Hyperparameters], Array]
 def full_softmax(forward: Forward, hyper: Hyperparameters) -> Array:
     """Cross-entropy of each positive against the whole catalogue."""
     normalizers = jax.nn.logsumexp(forward.scores, -1)
-    return _pair_mean(forward, normalizers[forward.pair_user] - forward.positive_scores)
+    return forward.user_weight @ normalizers - _pair_mean(forward, forward.positive_scores)
 
 
 def sampled_softmax(forward: Forward, hyper: Hyperparameters) -> Array:

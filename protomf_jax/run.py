@@ -77,7 +77,9 @@ def train(
     data = TrainingData.of(split, batch_size=config.batch_size, seed=split_seed)
 
     def report(figures: dict[str, float]) -> None:
-        remark = f"(loss {figures['loss']:.4g}, validation NDCG@10 {figures['validation_ndcg']:.3f})"
+        remark = (
+            f"(loss {figures['loss']:.4g}, validation NDCG@10 {figures['validation_ndcg']:.3f})"
+        )
         if progress:
             progress(int(figures["epoch"]), trainer.epochs, remark)
 

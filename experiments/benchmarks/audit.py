@@ -17,7 +17,9 @@ def main(items: int = 1_000_000, dim: int = 128, trials: int = 200, max_k: int =
     """Audit a table of normal entries at k = 2…max_k."""
     rng, sizes = np.random.default_rng(0), range(2, max_k + 1)
     table = rng.standard_normal((items, dim), np.float32)
-    means = [table[rng.choice(items, k, replace=False)].mean(0) for k in sizes for _ in range(trials)]
+    means = [
+        table[rng.choice(items, k, replace=False)].mean(0) for k in sizes for _ in range(trials)
+    ]
     queries = np.array(means)
 
     rates = [matmul_rate()]

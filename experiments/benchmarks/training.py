@@ -43,7 +43,9 @@ def fit_als(split: Split) -> tuple[float, float]:
         als = AlternatingLeastSquares(96, regularization=60, alpha=5, iterations=12, random_state=0)
         matrix = sparse.csr_matrix(split.train, dtype="float32")
         taken = seconds(lambda: als.fit(matrix, show_progress=False))
-    return taken, evaluate(als.user_factors, als.item_factors, split, part="validation").sampled.ndcg
+    return taken, evaluate(
+        als.user_factors, als.item_factors, split, part="validation"
+    ).sampled.ndcg
 
 
 def main(data: Path, k: int = 25) -> None:

@@ -101,7 +101,11 @@ def _earlier_arrays(folder: Path) -> str | None:
 
 def _arrays_of(run: Run) -> dict[str, Any]:
     split, groups = run.split, run.groups
-    labels: dict[str, Any] = {"users": split.user_ids, "items": split.item_ids, "titles": run.titles}
+    labels: dict[str, Any] = {
+        "users": split.user_ids,
+        "items": split.item_ids,
+        "titles": run.titles,
+    }
     matrices = {part: getattr(split, part) for part in PARTS}
     if groups is not None:
         labels["groups"] = {"names": groups.names, "under": groups.under, "over": groups.over}

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 from consistency_jax.topk import Mask, hard_mask
 
 from ..hyperparameters import Hyperparameters
-from .towers import Encoding, TwoTowers, unit_rows
+from .towers import Encoding, TwoTowers, inverse_lengths, unit_rows
 
 
 class PrototypeSide(nn.Module):
@@ -30,14 +30,17 @@ class PrototypeSide(nn.Module):
         uniform = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
         projection = self.param("projection", uniform, (self.other_prototypes, dim))
 
-        similarities = 1 + unit_rows(rows) @ unit_rows(prototypes).T
+        # One product for both, and lengths divided out afterwards, is the cheapest order.
+        products = rows @ jnp.concatenate([unit_rows(prototypes), projection]).T
+        overlaps, projected = jnp.split(products, [self.prototypes], -1)
+        similarities = 1 + overlaps * inverse_lengths(rows)
         kept = lax.cond(
             jnp.asarray(k) < 0,
             jnp.ones_like,
             lambda scores: self.mask(scores, k, temperature),
             similarities,
         )
-        return similarities * kept, rows @ projection.T, prototypes
+        return similarities * kept, projected, prototypes
 
 
 class ProtoMF(TwoTowers):

@@ -60,6 +60,10 @@ def encode(
     return encodings
 
 
+def inverse_lengths(rows: Array) -> Array:
+    """With the epsilon inside the root, a zero row has a finite gradient."""
+    return jax.lax.rsqrt(jnp.sum(rows * rows, -1, keepdims=True) + 1e-12)
+
+
 def unit_rows(rows: Array) -> Array:
-    """Rows at length 1. With the epsilon inside the root, a zero row has a finite gradient."""
-    return rows * jax.lax.rsqrt(jnp.sum(rows * rows, -1, keepdims=True) + 1e-12)
+    return rows * inverse_lengths(rows)

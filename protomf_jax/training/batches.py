@@ -107,12 +107,17 @@ class TrainingData:
         )
 
 
+def user_weights(batch: Batch) -> Float[Array, " users"]:
+    """Each user's share of the batch's positives."""
+    return batch.user_activity / jnp.maximum(batch.user_activity.sum(), 1)
+
+
 def pair_weights(batch: Batch, recency: ArrayLike) -> Float[Array, " pairs"]:
-    """Weights that sum to 1, with each user's share in proportion to their positives."""
+    """Each user's weight, divided among their positives."""
     weights = jnp.exp(-recency * batch.pair_log_age) * batch.pair_mask
     totals = jax.ops.segment_sum(weights, batch.pair_user, len(batch.users), True)
-    shares = batch.user_activity / jnp.maximum(batch.user_activity.sum(), 1)
-    return weights * take_rows(shares / jnp.where(totals > 0, totals, 1), batch.pair_user)
+    scales = user_weights(batch) / jnp.where(totals > 0, totals, 1)
+    return weights * take_rows(scales, batch.pair_user)
 
 
 def draw_negatives(

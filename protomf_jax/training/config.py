@@ -103,7 +103,9 @@ class TrainConfig:
     def hyperparameters(self) -> Hyperparameters:
         """The traced settings. Before `for_split`, an open `l2` is 0."""
         names = {field.name for field in dataclasses.fields(Hyperparameters)}
-        return Hyperparameters(**{n: v for n, v in vars(self).items() if n in names and v is not None})
+        return Hyperparameters(
+            **{n: v for n, v in vars(self).items() if n in names and v is not None}
+        )
 
     def trainer(self) -> Trainer:
         """The static settings."""

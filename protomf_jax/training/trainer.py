@@ -18,7 +18,7 @@ from ..hyperparameters import Hyperparameters
 from ..losses import Forward, Term, full_softmax
 from ..models.towers import Parameters, TwoTowers, encode
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
-from .batches import Batch, TrainingData, draw_negatives, pair_weights
+from .batches import Batch, TrainingData, draw_negatives, pair_weights, user_weights
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
 _ADAM = optax.scale_by_adam()
@@ -29,7 +29,9 @@ _EXPLODED_SCORE = 1e4
 
 def warm_cosine(step: Array, steps: int) -> Array:
     """Rise over the first twentieth of the run, and fall to 0 along a cosine."""
-    return jnp.minimum(1, 20 * (step + 1) / steps) * optax.cosine_decay_schedule(1.0, float(steps))(step)
+    return jnp.minimum(1, 20 * (step + 1) / steps) * optax.cosine_decay_schedule(1.0, float(steps))(
+        step
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -102,6 +104,7 @@ class Trainer:
             users=users,
             items=items,
             user_mask=batch.user_mask,
+            user_weight=user_weights(batch),
             scores=scores,
             pair_user=batch.pair_user,
             pair_weight=pair_weights(batch, hyper.recency),

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from consistency_jax import Estimate, InputError, audit, consistency, load_table, sample_set, set_precision
+from consistency_jax import (
+    Estimate,
+    InputError,
+    audit,
+    consistency,
+    load_table,
+    sample_set,
+    set_precision,
+)
 from tests import oracles
 
 KEY = jax.random.key(0)

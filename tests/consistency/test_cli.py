@@ -111,7 +111,9 @@ def test_a_bad_option_is_named(path, options, cause):
     assert cause in refusal(app, "audit", path, *options.split())
 
 
-@pytest.mark.parametrize(("package", "name"), [("consistency_jax", "audit"), ("protomf_jax", "train")])
+@pytest.mark.parametrize(
+    ("package", "name"), [("consistency_jax", "audit"), ("protomf_jax", "train")]
+)
 def test_help_does_not_import_jax(package, name):
     code = f"import sys; sys.modules['jax'] = None; from {package}.cli import app; app()"
     shown = subprocess.run([sys.executable, "-c", code, name, "--help"], capture_output=True)

@@ -26,7 +26,9 @@ def folder(tmp_path_factory):
     items = [f"{item},{GROUPS[n % 4]}\n" for n, item in enumerate(ids)]
     (folder / "log.csv").write_text("user,item\n" + "".join(log), "utf-8")
     (folder / "items.csv").write_text("item,country\n" + "".join(items), "utf-8")
-    (folder / "small.toml").write_text("dim = 8\nuser_prototypes = 6\nitem-prototypes = 5\nepochs = 9")
+    (folder / "small.toml").write_text(
+        "dim = 8\nuser_prototypes = 6\nitem-prototypes = 5\nepochs = 9"
+    )
     return folder
 
 
@@ -52,7 +54,11 @@ def timeless(result):
 
 def test_evaluate_repeats_what_train_printed(trained, copy):
     assert timeless(run_json(app, "evaluate", copy)) == timeless(trained)
-    assert (trained["epochs"], trained["data"]["users"], trained["data"]["interactions"]) == (3, 150, 1200)
+    assert (trained["epochs"], trained["data"]["users"], trained["data"]["interactions"]) == (
+        3,
+        150,
+        1200,
+    )
     shown = run(app, "evaluate", copy).stdout
     assert all(name in shown for name in GROUPS)
     assert "fewer than 3 items: 20" in shown
@@ -64,7 +70,9 @@ def test_the_export_reproduces_the_input_and_the_figures(folder, trained, tmp_pa
     logged = (folder / "log.csv").read_text("utf-8").splitlines()[1:]
     assert sorted(f"{user},{item}" for user, item, _ in rows) == sorted(logged)
 
-    users, items = ((tmp_path / f"{s}_ids.txt").read_text("utf-8").split() for s in ("user", "item"))
+    users, items = (
+        (tmp_path / f"{s}_ids.txt").read_text("utf-8").split() for s in ("user", "item")
+    )
     item_vectors = np.load(tmp_path / "item_vectors.npy")
     assert ((item_vectors[:, 6:] != 0).sum(1) == 2).all()
     scores = np.load(tmp_path / "user_vectors.npy").astype(float) @ item_vectors.T
@@ -73,7 +81,9 @@ def test_the_export_reproduces_the_input_and_the_figures(folder, trained, tmp_pa
         if part != "test":
             scores[user, item] = -np.inf
     ranks = np.array([(scores[u] > scores[u, i]).sum() for u, i, part in places if part == "test"])
-    assert trained["test"]["full"]["ndcg@10"] == pytest.approx(np.mean((ranks < 10) / np.log2(ranks + 2)))
+    assert trained["test"]["full"]["ndcg@10"] == pytest.approx(
+        np.mean((ranks < 10) / np.log2(ranks + 2))
+    )
     assert "--overwrite" in refusal(app, "export", folder / "run", "--out", tmp_path)
 
 

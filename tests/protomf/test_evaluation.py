@@ -64,7 +64,10 @@ def test_group_figures_equal_brute_force_and_their_errors_a_bootstrap(case):
     ]
     for figures, parts in expected:
         inside = np.any(parts, 0)
-        ranked, exposure = np.mean([*map(mean_rank, parts)], 0), weights @ inside[top].mean(1) / USERS
+        ranked, exposure = (
+            np.mean([*map(mean_rank, parts)], 0),
+            weights @ inside[top].mean(1) / USERS,
+        )
         assert (figures.mean_rank, figures.exposure) == pytest.approx((ranked[0], exposure[0]))
         assert figures.mean_rank_stderr == pytest.approx(ranked.std(), rel=0.06)
         assert figures.exposure_stderr == pytest.approx(exposure.std(), rel=0.06)

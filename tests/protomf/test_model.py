@@ -77,7 +77,9 @@ def test_scores_follow_the_formula(k_user, k_item):
 def test_terms_follow_their_formulas_in_full_and_padded_batches(recency):
     hyper = Hyperparameters(k_user=3, k_item=2, recency=recency, **WEIGHTS)
     scores, u, t, *prototypes = formulas(PARAMS, 3, 2)
-    crowding = [np.sqrt(len(p) + ((unit(p) @ unit(p).T - np.eye(len(p))) ** 2).sum()) for p in prototypes]
+    crowding = [
+        np.sqrt(len(p) + ((unit(p) @ unit(p).T - np.eye(len(p))) ** 2).sum()) for p in prototypes
+    ]
     loss = jax.jit(Trainer(model=MODEL, terms=TERMS).loss)
     for row in DATA.shuffle(KEY):
         users, losses, weights = np.asarray(row[row >= 0]), [], []
@@ -119,7 +121,10 @@ def test_negatives_avoid_the_positives_and_follow_popularity(power):
     batch = DATA.batch(DATA.shuffle(KEY)[0])
     drawn = np.asarray(draw_negatives(KEY, batch, 20_000, power))[0]
     free = np.setdiff1d(np.arange(DATA.items), HISTORIES[batch.users[0]][:-2])
-    counts, weights = np.bincount(drawn)[free], np.maximum(np.array(DATA.item_counts, float), 1)[free] ** power
+    counts, weights = (
+        np.bincount(drawn)[free],
+        np.maximum(np.array(DATA.item_counts, float), 1)[free] ** power,
+    )
     assert counts.sum() == len(drawn)
     assert stats.chisquare(counts, weights / weights.sum() * len(drawn)).pvalue > 0.01
 

@@ -16,7 +16,9 @@ def events(dataset):
     """The pairs, oldest first."""
     found = dataset.interactions
     pairs = found.matrix.tocoo()
-    return [(found.user_ids[pairs.row[n]], found.item_ids[pairs.col[n]]) for n in pairs.data.argsort()]
+    return [
+        (found.user_ids[pairs.row[n]], found.item_ids[pairs.col[n]]) for n in pairs.data.argsort()
+    ]
 
 
 @pytest.fixture

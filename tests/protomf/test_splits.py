@@ -13,7 +13,9 @@ EVENTS = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7), st.integers(0,
 
 def pairs(split, part):
     users, items = getattr(split, part).nonzero()
-    return {(int(split.user_ids[u]), int(split.item_ids[i])) for u, i in zip(users, items, strict=True)}
+    return {
+        (int(split.user_ids[u]), int(split.item_ids[i])) for u, i in zip(users, items, strict=True)
+    }
 
 
 @given(EVENTS)
