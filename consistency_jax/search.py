@@ -69,7 +69,8 @@ def _best_rows(table: Array, queries: Array, k: int, similarity: Similarity, cen
     geometry = Geometry.of(table, similarity, center)
     tiles, tile_blocks, block_rows = plan_tiles(len(table), k)
     # Only a distance needs the queries on the table's scale, where they might overflow.
-    query_frame = geometry if similarity == "euclidean" else dataclasses.replace(geometry, scale=1)
+    unscaled = dataclasses.replace(geometry, scale=jnp.float32(1))
+    query_frame = geometry if similarity == "euclidean" else unscaled
     queries = geometry.query(query_frame.place(queries), jnp.ones(len(queries), jnp.float32))
     kept = min(k, tiles * tile_blocks)
 

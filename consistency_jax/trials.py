@@ -108,7 +108,7 @@ def run_trials(
     pool = ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
     try:
         while (missing := wanted - tally.count).any():
-            missing = np.minimum(missing, max(1, _MOST_PLANNED // np.count_nonzero(missing)))
+            missing = np.minimum(missing, max(1, _MOST_PLANNED // int(np.count_nonzero(missing))))
             figure = np.repeat(np.arange(len(step)), missing)
             trial = np.arange(len(figure)) - (np.cumsum(missing) - missing - tally.count)[figure]
             jobs, batches = np.stack([figure, trial]), math.ceil(len(figure) / batch)

@@ -23,7 +23,9 @@ def draw_curves(axes: Axes, curves: Mapping[str, pd.DataFrame]) -> None:
     for curve in curves.values():
         curve = curve.sort_values("k")
         (line,) = axes.plot(curve["k"], curve["consistency"], marker="o", markersize=2.5)
-        axes.fill_between(curve["k"], curve["low"], curve["high"], color=line.get_c(), alpha=0.25)
+        axes.fill_between(
+            curve["k"], curve["low"], curve["high"], color=line.get_color(), alpha=0.25
+        )
         lines.append(line)
     axes.set(xlabel="Set size k", ylabel="Consistency, with 95% band")
     axes.set_ylim(bottom=0)

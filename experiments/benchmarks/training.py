@@ -22,7 +22,6 @@ _ROUNDS = 9
 
 def epoch_operations(config: TrainConfig, data: TrainingData) -> float:
     """Matmul operations of an epoch's steps: one product forward and two backward for each."""
-    assert config.user_prototypes and config.item_prototypes and config.dim
     width = config.user_prototypes + config.item_prototypes
     scores = data.users * data.items * width
     towers = (data.users + data.steps * data.items) * config.dim * width
@@ -72,7 +71,8 @@ def main(data: Path, k: int = 25) -> None:
     print(f"With hard K-filtering at k = {k}: {masked:.3f} s, {masked / epoch - 1:+.0%}")
     print(
         f"The whole command: {whole.seconds:.1f} s, the time of {whole.seconds * rate / 1e12:.1f} "
-        f"TFLOP; peak memory {whole.peak_bytes / 1e9:.2f} GB; validation NDCG@10 {ndcg['ndcg@10']:.3f}"
+        f"TFLOP; peak memory {whole.peak_bytes / 1e9:.2f} GB; "
+        f"validation NDCG@10 {ndcg['ndcg@10']:.3f}"
     )
     print(
         f"implicit's ALS, fitting alone: {als_seconds:.1f} s, {als_seconds / whole.seconds:.2f} × "

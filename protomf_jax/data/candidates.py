@@ -19,7 +19,7 @@ class Candidates(NamedTuple):
     @property
     def is_full(self) -> np.ndarray:
         """Which rows' users have enough untouched items to fill them."""
-        return (self.items >= 0).all(-1)
+        return self.items.min(-1) >= 0
 
 
 def draw_candidates(

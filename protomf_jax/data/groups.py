@@ -36,7 +36,9 @@ class Groups:
         names = sorted({name for _, name in pairs})
         column = {name: number for number, name in enumerate(names)}
         places = np.array([(row, column[name]) for row, name in pairs], np.int64).reshape(-1, 2)
-        return cls(tuple(names), pair_matrix(*places.T, shape=(len(item_ids), len(names))))
+        return cls(
+            tuple(names), pair_matrix(places[:, 0], places[:, 1], (len(item_ids), len(names)))
+        )
 
     def compared(self, *, under: Iterable[str] = (), over: Iterable[str] = ()) -> "Groups":
         """The same groups, with some marked as under- and over-represented."""

@@ -114,7 +114,7 @@ def user_weights(batch: Batch) -> Float[Array, " users"]:
 
 def pair_weights(batch: Batch, recency: ArrayLike) -> Float[Array, " pairs"]:
     """Each user's weight, divided among their positives."""
-    weights = jnp.exp(-recency * batch.pair_log_age) * batch.pair_mask
+    weights = jnp.exp(-batch.pair_log_age * recency) * batch.pair_mask
     totals = jax.ops.segment_sum(weights, batch.pair_user, len(batch.users), True)
     scales = user_weights(batch) / jnp.where(totals > 0, totals, 1)
     return weights * take_rows(scales, batch.pair_user)

@@ -132,7 +132,9 @@ class Trainer:
         directions, optimizer_state = self.optimizer.update(
             gradients, state.optimizer_state, state.params
         )
-        rate = hyper.learning_rate * self.schedule(state.steps, self.epochs * data.steps)
+        rate = jnp.multiply(
+            hyper.learning_rate, self.schedule(state.steps, self.epochs * data.steps)
+        )
         state = dataclasses.replace(
             state,
             params=_add_scaled(state.params, -rate, hyper.tower_rate_factor, directions),

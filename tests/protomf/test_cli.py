@@ -108,6 +108,15 @@ def test_a_run_is_replaced_only_when_asked_and_never_by_a_diverged_one(folder, c
     assert sorted(path.suffix for path in copy.iterdir()) == [".json", ".safetensors", ".txt"]
 
 
+def test_a_run_of_format_version_1_opens_whole():
+    saved = load_run(Path(__file__).parent / "saved_runs/version-1")
+    users, items = saved.vectors()
+    np.testing.assert_allclose(items[:3] @ users[0], [-0.154726, -0.174481, -0.327954], atol=1e-5)
+    assert float((users @ items.T).sum()) == pytest.approx(-41.9064, abs=1e-3)
+    assert (saved.split.interactions, saved.split.train_age.sum()) == (170, 861)
+    assert (saved.titles[0], saved.groups.under[-1]) == ("Título item-0", "minor-3")
+
+
 def test_an_interrupted_save_leaves_the_earlier_run(copy, monkeypatch):
     earlier, move = load_run(copy), Path.replace
     changed = dataclasses.replace(earlier, titles=("t",) * 150, seed=5)
