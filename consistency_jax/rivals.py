@@ -38,15 +38,20 @@ class BlockIndex:
     geometry: Geometry
     rows: Int[Array, "tiles blocks block_rows"]
     longest: Float[Array, "tiles blocks"]
+    size: Int[Array, ""]
+    """How many rows count; any after them are padding."""
 
     @classmethod
-    def of(cls, table: Array, geometry: Geometry, max_k: int) -> "BlockIndex":
+    def of(
+        cls, table: Array, geometry: Geometry, max_k: int, size: Array | None = None
+    ) -> "BlockIndex":
+        size = jnp.asarray(len(table) if size is None else size, jnp.int32)
         tiles, blocks, block_rows = shape = plan_tiles(len(table), max_k)
         rows = jnp.arange(math.prod(shape), dtype=jnp.int32)
 
         def tile_norms(rows: Array) -> Array:
             norms = jnp.linalg.norm(geometry.features(take_rows(table, rows)), axis=-1)
-            return jnp.where(rows < len(table), norms, 0)
+            return jnp.where(rows < size, norms, 0)
 
         norms = lax.map(tile_norms, rows.reshape(tiles, -1)).ravel()
         if geometry.similarity == "dot":
@@ -54,7 +59,7 @@ class BlockIndex:
             rows = jnp.argsort(-lax.bitcast_convert_type(norms, jnp.int32)).astype(jnp.int32)
         # Neighbours in that order go to different blocks, where each counts as a rival.
         rows = rows.reshape(tiles, block_rows, blocks).transpose(0, 2, 1)
-        return cls(geometry, rows, norms[rows].max(-1))
+        return cls(geometry, rows, norms[rows].max(-1), size)
 
 
 class Rivals(NamedTuple):
@@ -124,7 +129,7 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, contest: Contest)
             found = _rescore(table, index, pool, *chunk)
             return jax.tree.map(lambda old, new: old.at[sets].set(new), counts, found)
 
-        tied = jnp.where(is_blind, len(table), 0 * contest.places)
+        tied = jnp.where(is_blind, index.size, 0 * contest.places)
         return _for_chunks_of(is_open, _RESCORE_SETS, settle, Rivals(contest.places, tied))
 
     return map_chunks(count, contest, sets_per_pass(len(table), contest.members.shape[1]))
@@ -138,14 +143,14 @@ def _screen(
 
     def scan_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         rows = index.rows[tile]
-        features = tile_features(table, index.geometry, rows)
+        features = tile_features(table, index.geometry, rows, index.size)
 
         def scan_sets(sets: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             ceilings, places = state
             queries, error, target, left = (
                 take_rows(part, sets) for part in (contest.queries, contest.error, best, places)
             )
-            maxima = block_maxima(queries, features, rows[:, 0] < len(table))
+            maxima = block_maxima(queries, features, rows[:, 0] < index.size)
             slack = error * index.longest[tile]
             left -= _count(maxima - slack > target)
             return ceilings.at[sets, tile].set(maxima + slack), places.at[sets].set(left)
@@ -168,12 +173,14 @@ def _rescore(
 
     def count_blocks(blocks: Array, matters: Array) -> Rivals:
         rows = take_rows(block_rows, blocks)
-        is_real = (matters[..., None] & (rows < len(table))).reshape(sets, -1)
+        is_real = (matters[..., None] & (rows < index.size)).reshape(sets, -1)
         rivals = take_rows(table, rows.reshape(sets, -1))
         both = jnp.concatenate([take_rows(pool, contest.members), rivals], 1)
-        scores = index.geometry.scores(contest.queries, both)
         if index.geometry.similarity == "euclidean":
-            scores = _tie_pairs(scores, contest.places == 2)
+            distances = index.geometry.squared_distances(contest.queries, both)
+            scores = _tie_pairs(-distances, contest.places == 2)
+        else:
+            scores = index.geometry.scores(contest.queries, both)
         return _compare(scores[:, :k], jnp.where(is_real, scores[:, k:], -jnp.inf))
 
     def sweep(state: tuple[Array, Rivals, Array]) -> tuple[Array, Rivals, Array]:

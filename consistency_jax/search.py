@@ -88,7 +88,7 @@ def _best_rows(table: Array, queries: Array, k: int, similarity: Similarity, cen
     def search(queries: Array) -> Array:
         def scan(blocks: Array) -> Array:
             rows = rows_of(blocks)
-            features = tile_features(table, geometry, rows)
+            features = tile_features(table, geometry, rows, len(table))
             return block_maxima(queries, features, rows[:, 0] < len(table))
 
         maxima = lax.map(scan, jnp.arange(tiles * tile_blocks).reshape(tiles, -1))

@@ -100,6 +100,11 @@ class Geometry:
             return _row_dots(queries, rows) * inverse_norms(rows)
         return _row_dots(queries, self.features(rows))
 
+    def squared_distances(self, queries: Array, rows: Float[Array, "q n d"]) -> Array:
+        """In the reverse order of Euclidean `scores`, which cancel for rows that nearly repeat."""
+        total, count = queries[:, None, :-1], queries[:, None, -1:] / self._lift
+        return jnp.sum(((count * self.place(rows) - total) * self._lift**-0.75) ** 2, -1)
+
     @property
     def _lift(self) -> float:
         """Keeps the extra Euclidean coordinate on the scale of the others."""

@@ -33,10 +33,10 @@ def plan_tiles(items: int, k: int) -> tuple[int, int, int]:
 
 
 def tile_features(
-    table: Array, geometry: Geometry, rows: Int[Array, "blocks block_rows"]
+    table: Array, geometry: Geometry, rows: Int[Array, "blocks block_rows"], size: Any
 ) -> Float[Array, "blocks block_rows features"]:
-    """One tile's features. Padding (rows past the table's end) repeats its block's first row."""
-    return geometry.features(take_rows(table, jnp.where(rows < len(table), rows, rows[:, :1])))
+    """One tile's features. Padding (rows from `size` on) repeats its block's first row."""
+    return geometry.features(take_rows(table, jnp.where(rows < size, rows, rows[:, :1])))
 
 
 def block_maxima(

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -21,7 +20,7 @@ MIN_TRIALS = 64
 MAX_TRIALS = 10**8
 
 # An outcome as likely as 3/n may be missing from n trials, so plan as if it had been seen.
-_UNSEEN_OUTCOMES = 3
+UNSEEN_OUTCOMES = 3
 # A second batch keeps the cores busy while the first is in one of its serial steps.
 _BATCHES_IN_FLIGHT = 2
 _MOST_PLANNED = 2**20
@@ -52,7 +51,7 @@ class Budget:
         """Total trials that each figure should have next; `step` is an unseen outcome's size."""
         if self.tolerance is None:
             return tally.count
-        variance = (tally.squares + _UNSEEN_OUTCOMES * step**2) / (tally.count - 1)
+        variance = (tally.squares + UNSEEN_OUTCOMES * step**2) / (tally.count - 1)
         needed = np.ceil(variance / self.tolerance**2)
         # A variance from few trials is rough: approach its demand in a few steps.
         grown = np.clip(needed, np.ceil(1.1 * tally.count), 3 * tally.count).astype(np.int64)
@@ -75,7 +74,7 @@ class Tally:
 
     def estimate(self) -> Estimate:
         stderr = np.sqrt(np.maximum(self.squares, 0) / (self.count - 1) / self.count)
-        return Estimate(*jax.device_put((self.mean, stderr, self.count)))
+        return Estimate(self.mean, stderr, self.count, self.count - 1)
 
 
 def batch_size(jobs: int, most: int) -> int:

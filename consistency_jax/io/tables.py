@@ -12,6 +12,8 @@ from ..inspection import check_layout
 def load_table(path: str | Path) -> np.ndarray:
     """Map a `.npy` file of shape (items, dimensions), read-only. Nothing is unpickled."""
     path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the path of one .npy file.")
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     if path.stat().st_size == 0:

@@ -66,7 +66,7 @@ def test_a_tolerance_does_not_stop_before_rare_outcomes_could_show():
 @pytest.mark.parametrize("heads", [0, 3, 100, 200])
 def test_the_interval_for_coin_flips_is_wilsons(heads):
     share = heads / 200
-    estimate = Estimate(*map(jnp.array, (share, (share * (1 - share) / 200) ** 0.5, 200)))
+    estimate = Estimate(*map(jnp.array, (share, (share * (1 - share) / 200) ** 0.5, 200, 1e9)))
     wilson = stats.binomtest(heads, 200).proportion_ci(method="wilson")
     np.testing.assert_allclose(estimate.interval(), wilson, atol=1e-6)
 

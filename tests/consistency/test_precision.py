@@ -70,6 +70,13 @@ def test_ties_are_shared_at_every_k(table, order, similarity):
     assert_brute_force(table, sets, where, similarity=similarity)
 
 
+def test_rows_that_nearly_repeat_are_told_apart_by_distance():
+    rng = np.random.default_rng(4)
+    table = (rng.normal(size=8) + 1e-5 * rng.normal(size=(23, 8))).astype(np.float32)
+    table[0] *= -1
+    assert (set_precision(table, np.arange(23)[:, None], similarity="euclidean") == 1).all()
+
+
 def test_a_table_of_equal_rows_scores_chance():
     assert set_precision(np.ones((10, 3)), np.array([1, 4, 7])) == pytest.approx(0.3)
 

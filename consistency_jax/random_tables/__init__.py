@@ -1,0 +1,1 @@
+"""Consistency of tables whose entries are drawn independently from one law."""
