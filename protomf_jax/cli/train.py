@@ -46,7 +46,7 @@ def train(
     min_rating: Annotated[float | None, _text("R", "[default: none; MovieLens: 4]")] = None,
     user_column: Annotated[str | None, _text("COLUMN", "If its name is unusual.")] = None,
     item_column: Annotated[str | None, _text("COLUMN", "Likewise.")] = None,
-    time_column: Annotated[str | None, _text("COLUMN", "Likewise.")] = None,
+    time_column: Annotated[str | None, _text("COLUMN", "Likewise; none ignores times.")] = None,
     rating_column: Annotated[str | None, _text("COLUMN", "Likewise.")] = None,
     item_file_id: Annotated[str | None, _text("COLUMN", "The item file's column of ids.")] = None,
     seed: Seed = 0,

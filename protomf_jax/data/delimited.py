@@ -15,12 +15,17 @@ from consistency_jax.errors import InputError
 _SEPARATORS = (",", "\t", ";", "::", "|", " ")
 _UNQUOTED = "::"
 _HEADER_SEARCH_LINES = 100
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+def untyped(name: str) -> str:
+    """A column name without RecBole's type."""
+    return re.sub(r":(token|float)(_seq)?\s*$", "", name)
 
 
 def simplify(name: str) -> str:
     """A column name without case, punctuation or RecBole's type: `User ID:token` is `userid`."""
-    name = re.sub(r":(token|float)(_seq)?\s*$", "", name)
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, untyped(name).casefold()))
 
 
 class TextTable:
@@ -43,7 +48,7 @@ class TextTable:
         self._database.execute("SET enable_progress_bar = false")
         self._is_quoted = separator != _UNQUOTED
         problem = self._load()
-        if separator == "\t" and (problem or self._spans_lines()):
+        if separator == "\t" and (problem or self._rows_that_span_lines()):
             # Many tab-separated files never quote, and hold titles that start with a quote.
             self._is_quoted = False
             problem = self._load()
@@ -51,6 +56,7 @@ class TextTable:
             raise InputError(f"{path}: {problem}")
         if not self._query("SELECT count(*) AS n FROM fields")["n"][0]:
             raise InputError(f"{path} has no rows of data.")
+        self._check_quotes()
 
     @classmethod
     def open(cls, path: Path, is_header: Callable[[list[str]], bool], needs: str) -> "TextTable":
@@ -65,7 +71,10 @@ class TextTable:
                 names = [name.strip() for name in next(_split([line], separator), [])]
                 if len(names) > 1 and is_header(names):
                     return cls(path, names, separator=separator, skip=number)
-        raise InputError(f"{path} has no header with {needs}. It begins: {filled[0][:200]!r}")
+        raise InputError(
+            f"{path} has no header with {needs}. It begins: {filled[0][:200]!r}. "
+            "If that is data, add a header line above it that names every column."
+        )
 
     def text(self, column: int) -> list[str]:
         """Every value of a column; a missing one is empty."""
@@ -110,6 +119,8 @@ class TextTable:
 
         names = [f"c{number}" for number in range(len(self.columns))]
         trimmed = ", ".join(f"coalesce(trim({name}), '') AS {name}" for name in names)
+        # Files joined end to end repeat their header, with its byte order mark.
+        is_header = " AND ".join(f"{name} IN (${name}, $mark || ${name})" for name in names)
         try:
             self._database.execute(
                 f"""CREATE OR REPLACE TABLE fields AS SELECT * FROM (
@@ -117,8 +128,10 @@ class TextTable:
                         quote = $quote, escape = $quote, skip = $skip, encoding = $encoding,
                         header = false, auto_detect = false, hive_partitioning = false,
                         compression = 'none')
-                ) WHERE {" OR ".join(f"{name} <> ''" for name in names)}""",
+                ) WHERE ({" OR ".join(f"{name} <> ''" for name in names)}) AND NOT ({is_header})""",
                 {
+                    **dict(zip(names, self.columns, strict=True)),
+                    "mark": _BYTE_ORDER_MARK,
                     "path": glob.escape(str(self.path.resolve())),
                     "columns": dict.fromkeys(names, "VARCHAR"),
                     "separator": self._separator,
@@ -128,14 +141,52 @@ class TextTable:
                 },
             )
         except duckdb.Error as error:
-            # DuckDB goes on to suggest options of its own, which our users cannot set.
-            summary = re.split(r"\n\s*(?:Possible|LINE|file =)", str(error))[0]
-            return "; ".join(summary.split(": ", 1)[-1].strip().splitlines())[:400]
+            return self._explain(str(error))
         return None
 
-    def _spans_lines(self) -> bool:
-        row = ", ".join(f"c{number}" for number in range(len(self.columns)))
-        return self._first_row(f"contains(concat({row}), chr(10))") is not None
+    def _explain(self, error: str) -> str:
+        if blank := re.search(r"Line: (\d+)\nOriginal Line: [ \t]+\r?\n", error):
+            return f"line {blank[1]} holds only spaces. Delete it."
+        # DuckDB takes mixed endings only in a mode that also cuts overlong rows short.
+        if "invalid state" in error and (line := _first_odd_ending(self.path)):
+            return f"line {line} ends unlike line 1. Use one line ending, LF or CRLF, throughout."
+        # DuckDB goes on to suggest options of its own, which our users cannot set.
+        summary = re.split(r"\n\s*(?:Possible|LINE|file =)", error)[0]
+        return "; ".join(summary.split(": ", 1)[-1].strip().splitlines())[:400]
+
+    def _rows_that_span_lines(self) -> list[tuple[int, str]]:
+        """Each such row's number, and its text without quotes."""
+        names = [f"c{number}" for number in range(len(self.columns))]
+        spans = " OR ".join(f"contains({name}, chr(10))" for name in names)
+        return self._database.execute(
+            f"SELECT rowid, concat_ws(?, {', '.join(names)}) FROM fields WHERE {spans} ORDER BY 1",
+            [self._separator],
+        ).fetchall()
+
+    def _check_quotes(self) -> None:
+        """Refuse a stray quote, which swallows the rows up to the next one."""
+        if not self._is_quoted or not (rows := self._rows_that_span_lines()):
+            return
+        separator, gaps = self._separator, len(self.columns) - 1
+        header = "".join(itertools.islice(_lines(self.path), max(self._skip - 1, 0), self._skip))
+
+        def is_row(line: str) -> bool:
+            # Prose may hold as many commas as a row does, but puts a space after them.
+            is_prose = f"{separator} " in line and f"{separator} " not in header
+            return line.count(separator) == gaps and not is_prose
+
+        for row, text in rows:
+            first, *rest = text.split("\n")
+            rest = [line for line in rest if line.strip()]
+            if first.count(separator) >= gaps and 2 * sum(map(is_row, rest)) > len(rest):
+                passed = self._line_of(row - 1) if row else self._skip
+                later = itertools.islice(enumerate(_lines(self.path), 1), passed, None)
+                number, line = next((number, line) for number, line in later if '"' in line)
+                raise InputError(
+                    f"{self.path}, line {number}: the quote in {line.strip()[:100]!r} is not "
+                    f"closed on that line, and takes in rows such as {rest[0].strip()[:100]!r}. "
+                    'Close it, or write a quote inside a quoted field as "".'
+                )
 
     def _query(self, sql: str) -> dict[str, Any]:
         return self._database.execute(sql).fetchnumpy()
@@ -165,7 +216,10 @@ class TextTable:
         counter = itertools.count(self._skip + 1)
         counted = (line for line, _ in zip(lines, counter, strict=False))
         rows = _split(counted, self._separator, self._is_quoted)
-        next(itertools.islice((f for f in rows if "".join(f).strip()), row, None), None)
+        trimmed = ([field.lstrip(_BYTE_ORDER_MARK).strip() for field in f] for f in rows)
+        next(
+            itertools.islice((f for f in trimmed if any(f) and f != self.columns), row, None), None
+        )
         return next(counter) - 1
 
 
@@ -180,6 +234,13 @@ def _split(lines: Any, separator: str, is_quoted: bool = True) -> Iterator[list[
     if separator == _UNQUOTED or not is_quoted:
         return (line.split(separator) for line in lines)
     return csv.reader(lines, delimiter=separator)
+
+
+def _first_odd_ending(path: Path) -> int | None:
+    with path.open("rb") as file:
+        endings = (line.endswith(b"\r\n") for line in file if line.endswith(b"\n"))
+        first = next(endings, None)
+        return next((number for number, ending in enumerate(endings, 2) if ending != first), None)
 
 
 def _lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:

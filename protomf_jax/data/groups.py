@@ -40,6 +40,10 @@ class Groups:
             tuple(names), pair_matrix(places[:, 0], places[:, 1], (len(item_ids), len(names)))
         )
 
+    @property
+    def items_without_group(self) -> int:
+        return int((self.membership.sum(1) == 0).sum())
+
     def compared(self, *, under: Iterable[str] = (), over: Iterable[str] = ()) -> "Groups":
         """The same groups, with some marked as under- and over-represented."""
         under, over = (tuple(dict.fromkeys(map(self._find, names))) for names in (under, over))

@@ -9,6 +9,13 @@ from consistency_jax.errors import InputError, unknown_name
 
 from ..training.config import TrainConfig
 
+# These choose the data or the draw, so they are not settings of the model.
+_FLAGS_ONLY = (
+    *("min_user", "min_item", "min_rating", "seed", "split_seed", "item_file", "group_by"),
+    *("under", "over", "user_column", "item_column", "time_column", "rating_column"),
+    "item_file_id",
+)
+
 
 def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
     """The settings in a file of `name = value` lines, less those that `overrides` replaces."""
@@ -24,6 +31,9 @@ def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
     settings: dict[str, Any] = {}
     for name, value in written.items():
         setting = name.lower().replace("-", "_")
+        if setting in _FLAGS_ONLY:
+            flag = setting.replace("_", "-")
+            raise InputError(f"{path}: {name} is not read from this file. Give it as --{flag}.")
         if setting not in valid:
             raise InputError(f"{path}: {unknown_name('setting', name, valid)}")
         if setting in settings:

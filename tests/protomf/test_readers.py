@@ -37,6 +37,8 @@ def save(tmp_path):
         text(end="\r\n"),
         text(end="\n\n"),
         text() + ",,,\n",
+        text(rows=ROWS[:1]) + text(rows=ROWS[1:]),
+        "\ufeff" + text(rows=ROWS[:1]) + "\ufeff" + text(rows=ROWS[1:]),
         "\ufeff" + text(),
         "user item pairs\n\n" + text(),
         "Export of plays,,,\n" + text(),
@@ -71,6 +73,19 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
         (text().replace("3.5", "good"), {"min_rating": 1}, "line 4: column 'rating' holds 'good'"),
         (text(end="\n\n").replace("007", ""), {}, "line 3: column 'user_id' holds ''"),
         (text().replace("30\n", "01/02/2024\n"), {}, "line 2: .*'01/02/2024'"),
+        (text().replace("30\n", "May\n"), {}, "--time-column none"),
+        ("user,item,rated_at,order_date\na,1,2,3\n", {}, "could each be the time"),
+        ("user_id,song,artist_id\na,1,2\n", {}, "'song' and 'artist_id' .* --item-column"),
+        (text(), {"user_column": "item_id"}, "'item_id' cannot be both"),
+        (text(), {"rating_column": "plays"}, "Unknown column 'plays'"),
+        (text(), {"min_user": -3}, "--min-user must be 0 or more, not -3"),
+        (text(), {"min_item": -1}, "--min-item must be"),
+        ('user,item,title\na,1,"Weird Al\nb,2,foo\nc,3,12"\nd,4,x\n', {}, "line 2: .*Weird Al"),
+        ('user;item;x\r\na;1;x\r\n\r\nb;2;"Al\r\nc;3;12"\r\n', {}, "line 4: the quote"),
+        (text() + text().replace("007", ""), {}, "line 6: column 'user_id' holds ''"),
+        (text() + "  \n" + text(), {}, "line 5 holds only spaces"),
+        (text(end="\r\n") + text(), {}, "line 5 ends unlike line 1"),
+        ("1,2,5,978300760\n", {}, "add a header line"),
         (text(), {"min_rating": 6}, "the highest is 5"),
         (text(), {"min_user": 3}, "Lower --min-user"),
         (text(), {"group_by": "country"}, "needs an --item-file"),
@@ -79,6 +94,74 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
 def test_bad_input_is_named(save, content, options, cause):
     with pytest.raises(InputError, match=cause):
         load_dataset(save(content), **options)
+
+
+@pytest.mark.parametrize("suffix", [".csv.gz", ".zip", ".bz2", ".parquet", ".XLSX"])
+def test_a_packed_file_is_not_blamed_on_its_encoding(save, suffix):
+    with pytest.raises(InputError, match="only plain delimited text"):
+        load_dataset(save("\x8b", f"log{suffix}", "latin-1"))
+
+
+@pytest.mark.parametrize(
+    ("names", "has_times"),
+    [
+        ("unix_timestamp rated_at event_timestamp timestamp_ms order_date unixReviewTime", True),
+        ("watched_at play_date CLICK_TIME:float", True),
+        ("play_time watchTime birth_date release_date time_zone runtime update format at", False),
+    ],
+)
+def test_only_the_time_of_an_event_orders_the_events(save, names, has_times):
+    for name in names.split():
+        found = load_dataset(save(f"user,item,{name}\na,1,3\n")).interactions
+        assert found.has_times == has_times, name
+
+
+def test_times_can_be_ignored(save):
+    log = save(text().replace("30\n", "May\n"))
+    assert not load_dataset(log, time_column="none").interactions.has_times
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'user,item,review\na,1,"Good\n\nbut long"\nb,2,x\n',
+        'user,item,review\na,1,"Good\nfast, funny, short"\nb,2,x\n',
+        'review,user,item\n"Good\nbut long",a,1\nx,b,2\n',
+    ],
+)
+def test_a_quoted_field_may_span_lines(save, content):
+    assert events(load_dataset(save(content))) == [("a", "1"), ("b", "2")]
+
+
+@pytest.mark.parametrize(
+    ("log_header", "item_header"),
+    [
+        ("item_id,x", "id,artist_id"),
+        ("track,x", "track_id,id"),
+        ("track_id,track", "track_id,artist"),
+    ],
+)
+def test_an_item_file_joins_on_the_items_own_id(save, log_header, item_header):
+    items = save(f"{item_header},group\n1,2,US\n2,1,GB\n", "items.csv")
+    groups = load_dataset(save(f"user,{log_header}\na,1,x\n"), item_file=items).groups
+    assert groups.names == ("US",)
+
+
+def test_items_without_a_group_are_counted_and_some_must_have_one(save):
+    log = save("user,item\na,1\na,2\na,3\n")
+    items = save("item,group,country\n1,A|B,\n2,,\n9,C,BR\n", "items.csv")
+    assert load_dataset(log, item_file=items).groups.items_without_group == 2
+    with pytest.raises(InputError, match="'country' gives none of the 3 items a group"):
+        load_dataset(log, item_file=items, group_by="country")
+
+
+def test_a_movielens_folder_needs_genres_only_if_asked_for_them(save):
+    save("userId,movieId,rating,timestamp\n1,1,5,1\n", "ratings.csv")
+    folder = save("movieId,title\n1,Heat\n", "movies.csv").parent
+    dataset = load_dataset(folder, min_user=1, min_item=1)
+    assert (dataset.groups, dataset.titles) == (None, ("Heat",))
+    with pytest.raises(InputError, match="Unknown column 'genres'"):
+        load_dataset(folder, min_user=1, min_item=1, group_by="genres")
 
 
 def test_a_movielens_folder_keeps_awkward_titles_whole(save):
