@@ -25,6 +25,8 @@ _ADAM = optax.scale_by_adam()
 
 # Adam's bounded steps can keep an exploded run finite, so its size gives it away.
 _EXPLODED_SCORE = 1e4
+# Runs whose loss rises 30-fold under a high learning rate can still end as good models.
+_EXPLODED_LOSS_RISE = 50
 
 
 def warm_cosine(step: Array, steps: int) -> Array:
@@ -48,6 +50,8 @@ class TrainState:
     """The best validation NDCG@10; −∞ once the run has diverged."""
     best_epoch: Int[Array, ""]
     stale_epochs: Int[Array, ""]
+    loss_ceiling: Float[Array, ""]
+    """Set by the first step. An epoch whose mean loss passes it has diverged."""
     diverged: Bool[Array, ""]
 
 
@@ -86,6 +90,7 @@ class Trainer:
             best_score=jnp.full((), -jnp.inf, jnp.float32),
             best_epoch=zero,
             stale_epochs=zero,
+            loss_ceiling=jnp.full((), jnp.inf, jnp.float32),
             diverged=jnp.zeros((), bool),
         )
 
@@ -140,6 +145,7 @@ class Trainer:
             params=_add_scaled(state.params, -rate, hyper.tower_rate_factor, directions),
             optimizer_state=optimizer_state,
             steps=state.steps + 1,
+            loss_ceiling=jnp.where(state.steps == 0, _loss_ceiling(terms), state.loss_ceiling),
         )
         return state, {"loss": loss, **terms}
 
@@ -158,7 +164,8 @@ class Trainer:
         )
         report = jax.tree.map(jnp.mean, reports)
         score, is_sound = self._validate(lax.stop_gradient(state.params), data, hyper)
-        diverged = state.diverged | ~(is_sound & jnp.isfinite(report["loss"]))
+        is_sound &= jnp.isfinite(report["loss"]) & (report["loss"] <= state.loss_ceiling)
+        diverged = state.diverged | ~is_sound
         is_best = (score > state.best_score) & ~diverged
         state = dataclasses.replace(
             state,
@@ -205,6 +212,12 @@ class Trainer:
         ranks = rank_of(scores, jnp.array(0), where=candidates >= 0)
         is_finite = jnp.isfinite(users.vectors.sum() + items.vectors.sum())
         return ndcg(ranks[:, None]).mean(), is_finite & (jnp.abs(scores) < _EXPLODED_SCORE).all()
+
+
+def _loss_ceiling(terms: dict[str, Array]) -> Array:
+    """Terms can cancel or start at 0, so a rise is measured by their sizes, and by at least 1."""
+    values = lax.stop_gradient(jnp.array(list(terms.values()), jnp.float32))
+    return values.sum() + _EXPLODED_LOSS_RISE * jnp.maximum(jnp.abs(values).sum(), 1)
 
 
 def _add_scaled(

@@ -71,12 +71,18 @@ def test_a_step_is_adam_on_the_gradient_plus_l2():
 
 
 def test_lanes_of_a_vmapped_run_equal_single_runs_beside_one_that_diverges():
-    def run(rate):
-        return TRAINER.run(KEY, DATA, dataclasses.replace(HYPER, learning_rate=rate))
+    def run(rate, spread, grounding):
+        changes = {"learning_rate": rate, "spread_item": spread, "grounding_item": grounding}
+        return TRAINER.run(KEY, DATA, dataclasses.replace(HYPER, **changes))
 
-    states, reports = jax.jit(jax.vmap(run))(jnp.array([HYPER.learning_rate, 1e6]))
+    rate, grounding = HYPER.learning_rate, HYPER.grounding_item
+    lanes = [(rate, 0, grounding), (1e6, 0, grounding), (8, 0, grounding)]
+    # A huge loss, one that starts near 0 and a negative one are all healthy.
+    lanes += [(rate, 1e4, grounding), (rate, 0, 3.7), (rate, 0, 100)]
+    states, reports = jax.jit(jax.vmap(run))(*jnp.array(lanes).T)
     single, history = fit(KEY, TRAINER, DATA, HYPER)
-    assert states.diverged.tolist() == [False, True]
+    assert states.diverged.tolist() == [False, True, True, False, False, False]
+    assert np.nanmax(reports["loss"][2]) > states.loss_ceiling[2]
     assert states.best_score[1] == -np.inf
     assert states.best_score[0] == pytest.approx(float(single.best_score), abs=0.01)
     np.testing.assert_allclose(reports["loss"][0, :5], [h["loss"] for h in history[:5]], rtol=1e-3)
