@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 
 _MOST_GROUPS_SHOWN = 25
 _POOLS = {"under": "All under", "over": "All over", "long_tail": "Long tail"}
+_SPLITS = {
+    "by time": "each user's last two items are held out",
+    "random": "no times were read; --time-column names their column",
+}
 
 
 def report(run: "Run", start: float, *, as_json: bool) -> None:
@@ -25,6 +29,8 @@ def report(run: "Run", start: float, *, as_json: bool) -> None:
             "users": len(split.user_ids),
             "items": len(split.item_ids),
             "interactions": split.interactions,
+            "items_without_group": run.groups.items_without_group if run.groups else None,
+            "split": "random" if split.train_age is None else "by time",
             "parts": {p: int(getattr(split, p).nnz) for p in ("train", "validation", "test")},
             "dropped": dict(run.dropped),
         },
@@ -52,6 +58,9 @@ def _show_data(result: dict[str, Any]) -> None:
     show(f"{data['users']:,} users, {data['items']:,} items, {data['interactions']:,} interactions")
     if dropped := [f"{count:,} ({why})" for why, count in data["dropped"].items() if count]:
         show(f"Rows left out: {', '.join(dropped)}")
+    show(f"Split: {data['split']} ({_SPLITS[data['split']]})")
+    if ungrouped := data["items_without_group"]:
+        show(f"Items without a group: {ungrouped:,} of {data['items']:,}")
     if only_train := data["users"] - data["parts"]["test"]:
         show(f"Users who only train, having fewer than 3 items: {only_train:,}")
     show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")
@@ -80,10 +89,11 @@ def _show_groups(groups: list[dict[str, Any]], pooled: dict[str, dict[str, Any]]
             f"{100 * group['demand']:.1f}",
             f"{100 * group['catalogue']:.1f}",
             _figure(group, "hr@10", 3),
+            f"{group['held_out']:,}",
         )
         for name, group in [*named, *((_POOLS[name], pool) for name, pool in pooled.items())]
     )
-    header = "Group", "Mean rank", "Exposure %", "Demand %", "Items %", "Full HR@10"
+    header = "Group", "Mean rank", "Exposure %", "Demand %", "Items %", "Full HR@10", "Held out"
     show_table(header, rows, labels=1)
     if hidden := len(groups) - len(shown):
         show(f"{hidden:,} smaller groups are listed by --json.")

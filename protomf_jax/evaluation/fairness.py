@@ -36,6 +36,7 @@ class GroupFigures:
     hit_rate: float
     """Full HR@10 among the users whose held-out item is in the group."""
     hit_rate_stderr: float
+    """NaN below two such users."""
     held_out: int
 
 
@@ -97,6 +98,7 @@ def group_figures(
     exposure, exposure_stderr = _shares(_per_user(rankings.top_items, 1, items), members)
     held_out = _per_user(candidates.items[:, :1], 1, items) @ members
     hits = _Ratios.of(sparse.diags_array(rankings.full[:, 0].astype(float)) @ held_out, held_out)
+    judged = held_out.sum(0).astype(int)
 
     names = [*groups.names, "long_tail", *pools]
     roles = [next((r for r in pools if name in pools[r]), None) for name in groups.names]
@@ -104,7 +106,7 @@ def group_figures(
         members.sum(0).astype(int),
         *(mean_rank.value, mean_rank.stderr, exposure, exposure_stderr),
         *(demand @ members / demand.sum(), members.sum(0) / items),
-        *(hits.value, hits.stderr, held_out.sum(0).astype(int)),
+        *(hits.value, np.where(judged > 1, hits.stderr, np.nan), judged),
     )
     rows = zip(names, [*roles, None, *pools], *(c.tolist() for c in columns), strict=True)
     figures = [GroupFigures(*row) for row in rows]

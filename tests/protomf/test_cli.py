@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pytest
 
-from protomf_jax import load_run, save_run
+from protomf_jax import Groups, load_run, save_run
 from protomf_jax.cli import app
 from tests.commands import refusal, run, run_json
 
@@ -62,6 +62,19 @@ def test_evaluate_repeats_what_train_printed(trained, copy):
     shown = run(app, "evaluate", copy).stdout
     assert all(name in shown for name in GROUPS)
     assert "fewer than 3 items: 20" in shown
+    assert (trained["data"]["split"], trained["data"]["items_without_group"]) == ("random", 0)
+    assert "Split: random" in shown
+    assert "Held out" in shown
+
+
+def test_the_report_names_a_split_by_time_and_counts_items_without_a_group(copy):
+    saved = load_run(copy)
+    split = dataclasses.replace(saved.split, train_age=np.zeros(saved.split.train.nnz, np.int32))
+    groups = Groups.from_labels(split.item_ids, {"007": "spy"})
+    save_run(dataclasses.replace(saved, split=split, groups=groups), copy, overwrite=True)
+    shown = run(app, "evaluate", copy).stdout
+    assert "Split: by time" in shown
+    assert "Items without a group: 149 of 150" in shown
 
 
 def test_the_export_reproduces_the_input_and_the_figures(folder, trained, tmp_path):
@@ -166,7 +179,13 @@ def test_bad_input_is_named_and_nothing_is_saved(folder, tmp_path, options, caus
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("epocs = 3", "mean 'epochs'"), ("\ndim = ", "bad.toml is not TOML")]
+    ("content", "cause"),
+    [
+        ("epocs = 3", "mean 'epochs'"),
+        ("\ndim = ", "bad.toml is not TOML"),
+        ("min_user = 5", "as --min-user"),
+        ("seed = 1", "as --seed"),
+    ],
 )
 def test_a_bad_config_is_named(folder, tmp_path, content, cause):
     (folder / "bad.toml").write_text(content)

@@ -83,6 +83,15 @@ def test_a_constant_model_scores_nothing_and_favours_no_group(case):
     assert [group.mean_rank for group in found.groups] == pytest.approx([49.5] * 3)
 
 
+def test_a_hit_rate_from_one_user_has_no_standard_error(case):
+    split, _, vectors = case
+    counts = split.test.sum(0)
+    labels = {split.item_ids[np.argmax(counts == n)]: str(n) for n in (1, 2)}
+    one, two = evaluate(*vectors, split, groups=Groups.from_labels(split.item_ids, labels)).groups
+    assert (one.held_out, two.held_out) == (1, 2)
+    assert np.isnan([one.hit_rate, one.hit_rate_stderr, two.hit_rate_stderr]).tolist() == [0, 1, 0]
+
+
 def test_nan_is_refused_or_ranks_last(case):
     split, _, (users, items) = case
     with pytest.raises(InputError, match="item '0' is not finite"):
