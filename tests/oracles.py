@@ -26,3 +26,16 @@ def precision(table, members, similarity="dot", center=False):
     cut = np.sort(found)[-k]
     above, tied = found > cut, found == cut
     return (above[members].sum() + (k - above.sum()) * tied[members].sum() / tied.sum()) / k
+
+
+def random_table_consistency(sample, items, dim, sizes, trials=20_000):
+    """Mean and standard error over fresh tables, whose first k rows are the set."""
+    tables = np.asarray(sample(np.random.default_rng(0), (trials, items, dim)), float)
+    shares = []
+    for k in sizes:
+        found = np.einsum("tnd,td->tn", tables, tables[:, :k].sum(1))
+        cut = np.sort(found)[:, [-k]]
+        above, tied = found > cut, found == cut
+        left = k - above.sum(1)
+        shares.append((above[:, :k].sum(1) + left * tied[:, :k].sum(1) / tied.sum(1)) / k)
+    return np.mean(shares, 1), np.std(shares, 1) / np.sqrt(trials)

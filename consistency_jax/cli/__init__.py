@@ -2,6 +2,9 @@
 
 from .audit import audit
 from .running import command, new_app
+from .simulate import plan, simulate
 
 app = new_app("Does the average of k item embeddings still retrieve those k items?")
 command(app, audit)
+command(app, simulate)
+command(app, plan)

@@ -1,6 +1,8 @@
 """`consistency audit`"""
 
+import dataclasses
 import enum
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -59,6 +61,7 @@ def audit(
 
     from .. import auditing
     from ..io.tables import load_table
+    from ..reference import normal_reference
 
     rows = load_table(table)
     try:
@@ -76,38 +79,59 @@ def audit(
     except InputError as error:
         raise InputError(f"Cannot audit {table}. {error}") from None
 
-    frame = result.to_frame()
+    start = time.perf_counter()
+    with progress_bar("trials on normal entries") as progress:
+        reference = normal_reference(
+            jax.random.key(seed),
+            rows.shape,
+            result.k,
+            similarity=similarity.value,
+            center=center,
+            progress=progress,
+        )
+    times = {"seconds": result.seconds, "reference_seconds": time.perf_counter() - start}
+    normal = dataclasses.replace(result, estimate=reference).to_frame()
+    frame = result.to_frame().assign(normal=normal["consistency"], normal_stderr=normal["stderr"])
     title = f"{table.name}: {len(rows):,} × {rows.shape[1]}, {similarity}" + ", centred" * center
     odd_rows = {
         kind: {"count": len(numbers), "rows": numbers[:_ROWS_IN_JSON].tolist()}
         for kind, numbers in vars(result.odd_rows).items()
     }
     if out is not None:
-        _save(frame, title, out, overwrite)
+        _save(frame, normal, title, out, overwrite)
     if as_json:
         shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
         settings = {"similarity": similarity.value, "center": center, "seed": seed}
         figures = {"rows": frame.to_dict("records"), "odd_rows": odd_rows}
-        show_json({**shape, **settings, **figures, "seconds": result.seconds})
+        show_json({**shape, **settings, **figures, **times})
     else:
         _show(frame, title, odd_rows, result.seconds)
 
 
-def _save(frame: "pd.DataFrame", title: str, out: Path, overwrite: bool) -> None:
+def _save(
+    frame: "pd.DataFrame", normal: "pd.DataFrame", title: str, out: Path, overwrite: bool
+) -> None:
     from ..io.plots import curve_figure
 
     with staged(out, _FILES, overwrite=overwrite) as scratch:
         frame.to_csv(scratch / _FILES[0], index=False, float_format="%.7g")
-        curve_figure({"this table": frame}, title=title).savefig(scratch / _FILES[1])
+        curves = {"this table": frame, "normal entries, same shape": normal}
+        curve_figure(curves, title=title).savefig(scratch / _FILES[1])
     say(f"Wrote {' and '.join(_FILES)} to {out}")
 
 
 def _show(frame: "pd.DataFrame", title: str, odd_rows: dict[str, Any], seconds: float) -> None:
     show(title)
     show_table(
-        ("k", "Consistency", "Standard error", "Trials"),
+        ("k", "Consistency", "Standard error", "Trials", "Normal table"),
         (
-            (f"{row.k}", f"{row.consistency:.4f}", f"{row.stderr:.4f}", f"{row.trials:,}")
+            (
+                f"{row.k}",
+                f"{row.consistency:.4f}",
+                f"{row.stderr:.4f}",
+                f"{row.trials:,}",
+                f"{row.normal:.3f}",
+            )
             for row in frame.itertuples()
         ),
     )

@@ -118,3 +118,11 @@ def test_help_does_not_import_jax(package, name):
     code = f"import sys; sys.modules['jax'] = None; from {package}.cli import app; app()"
     shown = subprocess.run([sys.executable, "-c", code, name, "--help"], capture_output=True)
     assert b"--json" in shown.stdout
+
+
+@pytest.mark.parametrize("options", [(), ("--similarity", "cosine")])
+def test_a_normal_table_scores_what_its_reference_says(path, options):
+    for row in run_json(app, "audit", path, *QUICK, *options)["rows"]:
+        # Two tables of 60 rows differ by about 0.02 themselves.
+        error = np.linalg.norm([row["stderr"], row["normal_stderr"], 0.02])
+        assert abs(row["consistency"] - row["normal"]) < 3 * error

@@ -1,5 +1,6 @@
 """Any continuous law with a CGF, by the saddlepoint approximation to an outsider's tail."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ from jaxtyping import Array, Float
 from ..laws.distribution import Distribution, standardized
 from .members import Trials
 
-_NEAR_MEAN = 0.2  # In standard deviations. Closer in, the saddlepoint cancels in float32.
+_NEAR_MEAN = 0.15  # In standard deviations. Closer in, the saddlepoint cancels in float32.
 _CLOSE_ENOUGH = 0.03  # The same; one more Newton step follows.
+_NARROW = 64  # Up to this width the first-order formula's error, about 1 / 12d, is worth mending.
+_CUMULANT_STEP = 0.05
 _MOST_STEPS = 40
 _MOST_TILT = 1e5
 
@@ -34,20 +37,32 @@ def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trial
     mean = (members * trials.is_member[..., None]).sum(0) / trials.k[:, None]
     query = (offset + mean) * (jnp.arange(trials.max_dim) < trials.dim)
     query *= lax.rsqrt(jnp.sum(query**2, -1, keepdims=True) + 1e-30)
-    skewness = law.moments().skewness * jnp.sum(query**3, -1)
+    _, _, skewness, kurtosis = law.moments()
+    third, fourth = skewness * jnp.sum(query**3, -1), (kurtosis - 3) * jnp.sum(query**4, -1)
+    is_narrow = trials.max_dim <= _NARROW
 
     def tail(slot: Array) -> Array:
         score = jnp.sum(query * members[slot], -1)
         side = jnp.where(score < 0, -1, 1)
-        far = _normal_level(law, side[:, None] * query, jnp.maximum(side * score, _NEAR_MEAN))
-        near = score - skewness * (score**2 - 1) / 6
-        return log_ndtr(-jnp.where(side * score < _NEAR_MEAN, near, side * far))
+        distance = jnp.maximum(side * score, _NEAR_MEAN)
+        far = _log_upper_tail(law, side[:, None] * query, distance, is_narrow)
+        far = jnp.where(score < 0, jnp.log1p(-jnp.exp(far)), far)
+        near = log_ndtr(-_cornish_fisher(jnp.clip(score, -1, 1), third, fourth))
+        # A gradual handover keeps the estimate continuous in the law's parameters.
+        share = jnp.clip(side * score / _NEAR_MEAN - 1, 0, 1)
+        return near + share * (far - near)
 
     return trials.each_member(tail, jnp.zeros(len(query)))
 
 
-def _normal_level(law: Distribution, query: Array, score: Array) -> Array:
-    """Barndorff-Nielsen's r*: where a standard normal has the tail that lies beyond `score`."""
+def _cornish_fisher(x: Array, third: Array, fourth: Array) -> Array:
+    """Where a standard normal has the same tail, from the third and fourth cumulants."""
+    skew = -third * (x**2 - 1) / 6 + third**2 * (4 * x**3 - 7 * x) / 36
+    return x + skew - fourth * (x**3 - 3 * x) / 24
+
+
+def _log_upper_tail(law: Distribution, query: Array, score: Array, second_order: bool) -> Array:
+    """Lugannani and Rice's formula, with Daniels's next term if asked."""
     fixed_law, fixed_query, fixed_score = lax.stop_gradient((law, query, score))
     limit = _largest_tilt(fixed_law, fixed_query)
     tilt = _solve(lambda t: _tilted(fixed_law, fixed_query, t), fixed_score, limit)
@@ -57,7 +72,20 @@ def _normal_level(law: Distribution, query: Array, score: Array) -> Array:
     tilt = jnp.where((refined > tilt / 2) & (refined < jnp.minimum(2 * tilt, limit)), refined, tilt)
     there = _tilted(law, query, tilt)
     w = jnp.sqrt(2 * jnp.maximum(tilt * score - there.cgf, 1e-6))
-    return w + jnp.log(tilt * jnp.sqrt(there.variance) / w) / w
+    u = jnp.maximum(tilt * jnp.sqrt(there.variance), 1e-3)
+    log_density = -(w**2) / 2 - math.log(2 * math.pi) / 2
+    near = jnp.minimum(w, 12)  # Beyond it Mills's ratio is 1 / w for our purpose.
+    ratio = jnp.exp(log_ndtr(-near) + near**2 / 2) * math.sqrt(2 * math.pi) - 1 / near + 1 / u
+    if second_order:
+        # Differences of the variance give the next two cumulants at little cost in compilation.
+        step = lax.stop_gradient(_CUMULANT_STEP * tilt / jnp.maximum(u, 1))
+        varied = jax.vmap(lambda t: _tilted(law, query, t).variance / there.variance)
+        below, above = varied(jnp.stack([tilt - step, jnp.minimum(tilt + step, limit * 0.9999)]))
+        width = step * u / tilt
+        third, fourth = (above - below) / (2 * width), (above + below - 2) / width**2
+        term = (fourth / 8 - 5 * third**2 / 24) / u - third / (2 * u**2) - 1 / u**3 + 1 / near**3
+        ratio += jnp.clip(term, -ratio / 2, ratio / 2)
+    return jnp.minimum(log_density + jnp.log(jnp.maximum(ratio, 1e-6)), -1e-3)
 
 
 def _tilted(law: Distribution, query: Array, tilt: Array) -> _Tilted:

@@ -35,8 +35,8 @@ def cgf(t: Array, a: Array, b: Array) -> Array:
     """By Gauss–Jacobi quadrature, which is exact for the first 31 moments."""
     nodes, weights = _gauss_jacobi(a, b)
     edge = lax.stop_gradient(jnp.where(t > 0, nodes[-1], nodes[0]))
-    total = sum(weights[n] * jnp.exp(t * (nodes[n] - edge)) for n in range(_GAUSS_NODES))
-    return t * edge + jnp.log(total)
+    nodes, weights = (part.reshape(-1, *[1] * t.ndim) for part in (nodes, weights))
+    return t * edge + jnp.log(jnp.sum(weights * jnp.exp(t * (nodes - edge)), 0))
 
 
 def moments(a: Array, b: Array) -> tuple[Array, Array, Array, Array]:

@@ -1,0 +1,167 @@
+"""`consistency simulate` and `consistency plan`"""
+
+import enum
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import InputError
+from ..io.files import check_free, staged
+from .options import Json, Overwrite, Seed, parse_counts, parse_names, parse_optional_count
+from .terminal import progress_bar, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FILES = ("simulate.csv", "simulate.png")
+_MOST_POINTS, _MOST_WIDTHS = 100_000, 256
+_LAW_HELP = (
+    "normal:mean:sd, uniform:low:high, rademacher:shift:scale, bernoulli:p:shift:scale, "
+    "beta:a:b:shift:scale, laplace:mean:scale or exponential:scale:shift. Numbers are optional."
+)
+_ANSWERS = {"dim": "The smallest d", "k": "The largest k", "items": "The largest N"}
+
+
+class MethodName(enum.StrEnum):
+    conditional = "conditional"
+    catalog = "catalog"
+    formula = "formula"
+
+
+class PlanningMethodName(enum.StrEnum):
+    conditional = "conditional"
+    formula = "formula"
+
+
+def simulate(
+    distribution: Annotated[str, typer.Option(metavar="LAWS", help=_LAW_HELP)] = "normal",
+    items: Annotated[str, typer.Option(metavar="LIST", help="Catalogue sizes N.")] = "1e6",
+    dim: Annotated[str, typer.Option(metavar="LIST", help="Widths d.")] = "128",
+    k: Annotated[
+        str | None, typer.Option("--k", metavar="LIST", help="Set sizes. [default: 2:50]")
+    ] = None,
+    method: Annotated[MethodName, typer.Option(case_sensitive=False)] = MethodName.conditional,
+    trials: Annotated[
+        str | None, typer.Option(metavar="N", help="Random sets for each point. [default: 1000]")
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="Instead, give each the trials for this standard error.")
+    ] = None,
+    allow_long: Annotated[
+        bool, typer.Option("--allow-long", help="Start a catalog run of over an hour.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(help="Folder for a CSV and a plot.")] = None,
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Estimate the consistency of tables whose entries are drawn from a law."""
+    names = list(dict.fromkeys(parse_names(distribution))) or [distribution]
+    counts, widths = parse_counts(items, "--items"), parse_counts(dim, "--dim")
+    sizes = parse_counts(f"2:{min(max(min(counts), 2), 50)}" if k is None else k, "--k")
+    count = parse_optional_count(trials, "--trials")
+    if (
+        len(widths) > _MOST_WIDTHS
+        or len(names) * len(counts) * len(widths) * len(sizes) > _MOST_POINTS
+    ):
+        raise InputError(
+            f"One run takes at most {_MOST_WIDTHS} widths and {_MOST_POINTS:,} points."
+        )
+    if out is not None:
+        check_free(out, _FILES, overwrite=overwrite)
+
+    import jax
+
+    from ..random_tables import simulating
+    from ..random_tables.laws.builtin import parse_distribution
+
+    laws, start = [parse_distribution(name) for name in names], time.perf_counter()
+    with progress_bar("trials") as progress:
+        result = simulating.simulate(
+            jax.random.key(seed),
+            laws,
+            items=counts,
+            dim=widths,
+            k=sizes,
+            method=method.value,
+            trials=count,
+            tolerance=tolerance,
+            allow_long=allow_long,
+            progress=progress,
+        )
+    seconds, frame = time.perf_counter() - start, result.to_frame(names)
+    if out is not None:
+        _save(frame, method, out, overwrite)
+    if as_json:
+        rows = frame.to_dict("records")
+        show_json({"method": method.value, "seed": seed, "rows": rows, "seconds": seconds})
+        return
+    cells = (
+        (law, f"{n:,}", f"{d}", f"{size}", f"{value:.4f}", f"{stderr:.4f}", f"{done:,}")
+        for law, n, d, size, value, stderr, _, _, done in frame.itertuples(index=False)
+    )
+    show_table(("Law", "N", "d", "k", "Consistency", "Standard error", "Trials"), cells, labels=1)
+    if method is MethodName.formula:
+        show("Eq. 4 is an approximation: at small k it can be off by 0.1 or more.")
+    show(f"The {method} method took {seconds:.1f} s, compilation included")
+
+
+def plan(
+    target: Annotated[float, typer.Option(help="The consistency to keep, such as 0.9.")],
+    distribution: Annotated[str, typer.Option(metavar="LAW", help=_LAW_HELP)] = "normal",
+    items: Annotated[str | None, typer.Option(metavar="N", help="Catalogue size.")] = None,
+    dim: Annotated[str | None, typer.Option(metavar="D", help="Width.")] = None,
+    k: Annotated[str | None, typer.Option("--k", metavar="K", help="Set size.")] = None,
+    method: Annotated[
+        PlanningMethodName, typer.Option(case_sensitive=False)
+    ] = PlanningMethodName.conditional,
+    tolerance: Annotated[float, typer.Option(help="The standard error of each try.")] = 0.002,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Find the smallest --dim, the largest --k or the largest --items: leave out one."""
+    written = {"items": items, "dim": dim, "k": k}
+    shape = {name: parse_optional_count(text, f"--{name}") for name, text in written.items()}
+
+    import jax
+
+    from ..random_tables import planning
+    from ..random_tables.laws.builtin import parse_distribution
+
+    law, start = parse_distribution(distribution), time.perf_counter()
+    with progress_bar("tries") as progress:
+        found = planning.plan(
+            jax.random.key(seed),
+            law,
+            target,
+            **shape,
+            method=method.value,
+            tolerance=tolerance,
+            progress=progress,
+        )
+    figures = {name: x.item() for name, x in found.estimate.columns("consistency").items()}
+    if as_json:
+        answer = {name: value for name, value in vars(found).items() if name != "estimate"}
+        point = {"distribution": distribution, **shape, found.unknown: found.value, **figures}
+        show_json({"target": target, **answer, **point, "seconds": time.perf_counter() - start})
+        return
+    show(
+        f"{_ANSWERS[found.unknown]} that keeps consistency at {target:g} or more is "
+        f"{found.value:,}, with {figures['consistency']:.4f} ± {figures['stderr']:.4f}."
+    )
+    if found.at_limit:
+        show("The search ends there; the target held for every value tried.")
+    for verdict, value in (("meets", found.surely_meets), ("misses", found.surely_misses)):
+        if value is not None and method is PlanningMethodName.conditional:
+            show(f"Nearest try that {verdict} it beyond sampling error: {value:,}")
+
+
+def _save(frame: "pd.DataFrame", method: str, out: Path, overwrite: bool) -> None:
+    from ..io.plots import sweep_figure
+
+    with staged(out, _FILES, overwrite=overwrite) as scratch:
+        frame.to_csv(scratch / _FILES[0], index=False, float_format="%.7g")
+        sweep_figure(frame, title=f"Random tables, {method} method").savefig(scratch / _FILES[1])
+    say(f"Wrote {' and '.join(_FILES)} to {out}")

@@ -1,0 +1,21 @@
+import numpy as np
+
+from experiments import consistency_figure_1, consistency_figure_2, consistency_figure_3
+
+
+def test_inner_products_approach_the_normal_law(tmp_path):
+    distances = consistency_figure_1.main(tmp_path / "1.png", quick=True)
+    assert distances["Beta(2, 2), d = 64"] < 0.02 < distances["Beta(2, 2), d = 2"]
+    assert (tmp_path / "1.png").is_file()
+
+
+def test_the_three_methods_agree_at_a_thousand_items(tmp_path):
+    frame = consistency_figure_2.main(tmp_path / "2.png", quick=True)
+    assert (np.ptp(frame.xs("consistency", axis=1, level=1).to_numpy(), axis=1) < 0.02).all()
+
+
+def test_uneven_lengths_fall_short_of_normal_entries(tmp_path):
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "$x.npy", rng.normal(size=(300, 32)) * rng.lognormal(0, 1, (300, 1)))
+    (curves,) = consistency_figure_3.main([tmp_path / "$x.npy"], tmp_path / "3.png", quick=True)
+    assert (curves["the table, centred"].high < curves["normal entries"].low).all()
