@@ -32,6 +32,8 @@ class Budget:
 
     trials: int | None = None
     tolerance: float | None = None
+    least_members: int = 0
+    """A tolerance is not trusted until the sets drawn hold this many members in all."""
 
     def __post_init__(self) -> None:
         if self.trials is not None and self.tolerance is not None:
@@ -52,7 +54,7 @@ class Budget:
         if self.tolerance is None:
             return tally.count
         variance = (tally.squares + UNSEEN_OUTCOMES * step**2) / (tally.count - 1)
-        needed = np.ceil(variance / self.tolerance**2)
+        needed = np.ceil(np.maximum(variance / self.tolerance**2, self.least_members * step))
         # A variance from few trials is rough: approach its demand in a few steps.
         grown = np.clip(needed, np.ceil(1.1 * tally.count), 3 * tally.count).astype(np.int64)
         return np.where(needed > tally.count, grown, tally.count)

@@ -1,5 +1,6 @@
 """A sweep run from the host, with adaptive trials, progress and a guard against long runs."""
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ from .sweeps import Method, Sweep, axis_of, check_sweep, stacked, sweep
 _LONG_SECONDS = 3600
 _OPERATIONS_PER_DRAW = 3000  # Drawing an entry takes about as long as this much matmul.
 _FIRST_CATALOG_TRIALS = 256
+# Near 0 and 1 a small set's expected precision is so skewed that a short run misjudges its error.
+_LEAST_MEMBERS = 1000
 
 Part = Callable[[Progress], Estimate]
 
@@ -93,6 +96,7 @@ def conditional_part(
     compiler: ThreadPoolExecutor,
 ) -> Part:
     """One law at one width. It compiles in the background, while earlier parts run."""
+    budget = dataclasses.replace(budget, least_members=_LEAST_MEMBERS)
     # Figures go by rising k, so that a chunk of trials holds little padding.
     order = np.argsort(np.tile(k, len(items)), kind="stable")
     sizes = np.append(np.tile(k, len(items))[order], 0).astype(np.int32)

@@ -88,12 +88,12 @@ def test_one_jit_sweeps_families_sizes_and_traced_k_with_the_hosts_draws():
 @pytest.mark.parametrize("items", [3, 30, 30_000])
 @pytest.mark.parametrize("budget", [{"trials": 300}, {"tolerance": 0.01}], ids=str)
 def test_intervals_cover_the_truth_also_near_0_and_1(items, budget):
-    """One member's consistency is an integral. Here it is near 0.98, 0.8 and 0.02."""
+    """One member's consistency is an integral. Here it is 0.98, 0.80 and 0.04."""
     length = stats.chi(8)
     truth = integrate.quad(lambda r: length.pdf(r) * stats.norm.cdf(r) ** (items - 1), 0, 10)[0]
     covered = 0
-    for seed in range(300):
+    for seed in range(600):
         found = cj.simulate(jax.random.key(seed), cj.normal(), items=items, dim=8, k=1, **budget)
         low, high = found.estimate.interval()
         covered += (low <= truth <= high).item()
-    assert 0.91 <= covered / 300 <= 0.985
+    assert 0.92 <= covered / 600 <= 0.98

@@ -5,7 +5,8 @@ from experiments import consistency_figure_1, consistency_figure_2, consistency_
 
 def test_inner_products_approach_the_normal_law(tmp_path):
     distances = consistency_figure_1.main(tmp_path / "1.png", quick=True)
-    assert distances["Beta(2, 2), d = 64"] < 0.02 < distances["Beta(2, 2), d = 2"]
+    for law in consistency_figure_1.LAWS:
+        assert distances[f"{law}, d = 64"] < distances[f"{law}, d = 2"] < 0.1
     assert (tmp_path / "1.png").is_file()
 
 

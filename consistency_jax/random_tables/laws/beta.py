@@ -35,8 +35,11 @@ def cgf(t: Array, a: Array, b: Array) -> Array:
     """By Gauss–Jacobi quadrature, which is exact for the first 31 moments."""
     nodes, weights = _gauss_jacobi(a, b)
     edge = lax.stop_gradient(jnp.where(t > 0, nodes[-1], nodes[0]))
-    nodes, weights = (part.reshape(-1, *[1] * t.ndim) for part in (nodes, weights))
-    return t * edge + jnp.log(jnp.sum(weights * jnp.exp(t * (nodes - edge)), 0))
+
+    def add_node(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + node[1] * jnp.exp(t * (node[0] - edge)), None
+
+    return t * edge + jnp.log(lax.scan(add_node, jnp.zeros_like(edge), (nodes, weights))[0])
 
 
 def moments(a: Array, b: Array) -> tuple[Array, Array, Array, Array]:
