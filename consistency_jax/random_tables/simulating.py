@@ -152,7 +152,8 @@ def _catalog_part(
 
 
 def _run(parts: list[Part], shape: tuple[int, ...], progress: Progress | None) -> Estimate:
-    estimates, finished = [], 0
+    estimates: list[Estimate] = []
+    finished = 0
 
     def report(done: int, planned: int) -> None:
         # Parts still to come are taken to be as long as this one.

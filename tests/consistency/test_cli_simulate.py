@@ -10,8 +10,19 @@ from tests.commands import refusal, run, run_json
 
 
 def test_rows_are_labelled_as_asked_and_saved(tmp_path):
-    grid = "--distribution", "normal,normal:0.5", "--items", "1e3,1e12", "--dim", "32,64", "--k", "9,2"
-    rows = pd.DataFrame(run_json(app, "simulate", *grid, "--tolerance", 0.01, "--out", tmp_path)["rows"])
+    grid = (
+        "--distribution",
+        "normal,normal:0.5",
+        "--items",
+        "1e3,1e12",
+        "--dim",
+        "32,64",
+        "--k",
+        "9,2",
+    )
+    rows = pd.DataFrame(
+        run_json(app, "simulate", *grid, "--tolerance", 0.01, "--out", tmp_path)["rows"]
+    )
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "simulate.csv"), rows)
     assert (rows.stderr <= 0.01).all()
     row = rows.query("distribution == 'normal' and items == 1000 and dim == 32 and k == 9").iloc[0]

@@ -13,7 +13,9 @@ DIE = cj.Family("die", sample=lambda key, shape: jax.random.randint(key, shape, 
 def test_a_law_with_only_a_sampler_equals_brute_force_over_uneven_pieces(monkeypatch):
     monkeypatch.setattr(generated, "_PIECE_ENTRIES", 48)
     sizes = [1, 2, 4]
-    truth, stderr = oracles.random_table_consistency(lambda r, s: r.integers(-1, 2, s), 37, 3, sizes)
+    truth, stderr = oracles.random_table_consistency(
+        lambda r, s: r.integers(-1, 2, s), 37, 3, sizes
+    )
     found = cj.simulate(KEY, DIE(), items=37, dim=3, k=sizes, method="catalog", tolerance=0.001)
     found = found.to_frame()
     assert (found.stderr <= 0.001).all()

@@ -118,5 +118,6 @@ def _solve(tilted: Callable[[Array], _Tilted], score: Array, limit: Array) -> Ar
         tilt = jnp.where(is_inside, newton, jnp.where(is_close, tilt, (low + high) / 2))
         return tilt, low, high, is_close.all(), count + 1
 
+    start: tuple[Array, ...]
     start = jnp.minimum(score, limit / 2), 0 * score, limit, jnp.array(False), jnp.array(0)
     return lax.while_loop(lambda state: ~state[3] & (state[4] < _MOST_STEPS), step, start)[0]
