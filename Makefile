@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite
@@ -11,6 +11,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --optimized -m 'long or exact'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,28 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--optimized", action="store_true", help="Compile as users do, and run the long tests."
+    )
+
+
+def pytest_configure(config):
+    """Most of the tests' time is compilation, which these flags cut to a third."""
+    if config.getoption("--optimized"):
+        return
+    flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
+    # XLA aborts on a flag that it does not know.
+    if version("jaxlib").startswith("0.10."):
+        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("--optimized"):
+        pytest.skip("make test-long runs it")
 
 
 @pytest.fixture(scope="session", autouse=True)

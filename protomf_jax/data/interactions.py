@@ -27,7 +27,7 @@ class Interactions:
     ) -> "Interactions":
         """Build from one entry per event. Ids become text; a repeated pair keeps its first time.
 
-        >>> Interactions.from_events(["ann", "ann", "bo"], [7, 7, 10]).matrix.toarray().tolist()
+        >>> Interactions.from_events(["ann", "ann", "bob"], [7, 7, 10]).matrix.toarray().tolist()
         [[1, 0], [0, 1]]
         """
         if len(users) != len(items) or (times is not None and len(times) != len(users)):

@@ -89,6 +89,7 @@ def test_a_bad_k_is_named(function, k, cause):
 @pytest.mark.parametrize(
     ("center", "reference"), [(False, [0.045, 0.047, 0.041]), (True, [0.052, 0.058, 0.055])]
 )
+@pytest.mark.long
 def test_gowalla_matches_its_reference(real_data, center, reference):
     table = load_table(real_data / "embeddings/gowalla_als.npy")
     result = audit(KEY, table, [2, 5, 10], tolerance=0.001, center=center)

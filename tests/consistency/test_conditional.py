@@ -29,7 +29,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.long] * (n == "far shifted")) for n in CASES]
+)
 def test_equals_brute_force_at_an_odd_width_up_to_k_near_n(name):
     (law, sample), sizes = CASES[name], [1, 2, 5, 18, 20]
     truth, stderr = oracles.random_table_consistency(sample, 20, 7, sizes, 50_000)
@@ -57,7 +59,9 @@ def test_a_single_member_among_a_trillion_follows_its_integral():
     ("shape", "at"),
     [
         (lambda n, d, mean: (cj.normal(mean), n, d), [1e12, 200, 0.05]),
-        (lambda n, a, b: (cj.beta(a, b, -0.4), n, 9), [100, 2, 3]),
+        pytest.param(
+            lambda n, a, b: (cj.beta(a, b, -0.4), n, 9), [100, 2, 3], marks=pytest.mark.long
+        ),
         (lambda n: (cj.rademacher(), n, 9), [100]),
     ],
     ids=["normal", "beta", "rademacher"],
@@ -70,7 +74,8 @@ def test_gradients_match_finite_differences(shape, at):
         return cj.conditional_consistency(KEY, law, items=items, dim=dim, k=3, trials=300).value
 
     at = np.log(at)
-    slopes = [(value(at + h)[0] - value(at - h)[0]) / 0.02 for h in 0.01 * np.eye(len(at))]
+    # A trial has a kink where two members swap places, so the step must be short.
+    slopes = [(value(at + h)[0] - value(at - h)[0]) / 0.004 for h in 0.002 * np.eye(len(at))]
     assert np.abs(slopes).min() > 1e-3
     np.testing.assert_allclose(value(at)[1], slopes, rtol=0.01, atol=2e-4)
 
@@ -85,6 +90,7 @@ def test_one_jit_sweeps_families_sizes_and_traced_k_with_the_hosts_draws():
     np.testing.assert_allclose(frame.consistency, expected.consistency, atol=1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("items", [3, 30, 30_000])
 @pytest.mark.parametrize("budget", [{"trials": 300}, {"tolerance": 0.01}], ids=str)
 def test_intervals_cover_the_truth_also_near_0_and_1(items, budget):

@@ -8,6 +8,8 @@ from hypothesis.extra.numpy import arrays
 from consistency_jax import set_precision
 from tests import oracles
 
+pytestmark = pytest.mark.exact
+
 ITEMS, WIDTH, LARGEST = 9001, 24, 30
 
 
@@ -44,6 +46,14 @@ def test_equals_brute_force_on_every_kind_of_table(similarity, subtests):
         table, sets = make_table(kind, rng), random_sets(rng, ITEMS, [1, 2, 3, 5, 11, LARGEST] * 50)
         with subtests.test(kind):
             assert_brute_force(table, *sets, similarity=similarity)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("width", [3, 50, 128, 384])
+def test_repeated_rows_tie_at_any_width(width):
+    rng = np.random.default_rng(width)
+    table = rng.normal(size=(700, width)).astype(np.float32)[rng.integers(700, size=5003)]
+    assert_brute_force(table, *random_sets(rng, len(table), [1, 2, 5, 11] * 25))
 
 
 @pytest.mark.parametrize("similarity", ["dot", "cosine"])

@@ -8,6 +8,7 @@ import pytest
 import consistency_jax as cj
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["normal", "uniform", "rademacher"])
 def test_formula_and_conditional_estimate_match_every_row(real_data, name):
     path = real_data.parent / "reference/consistency.csv"

@@ -5,6 +5,8 @@ import pytest
 from consistency_jax import InputError, top_k_search
 from tests import oracles
 
+pytestmark = pytest.mark.exact
+
 SIMILARITIES = ["dot", "cosine", "euclidean"]
 
 
