@@ -23,6 +23,8 @@ class Hyperparameters:
     tower_l2_factor: ArrayLike = 1.0
     recency: ArrayLike = 0.0
     """A positive with n later ones weighs (n + 1)^−recency against its user's others."""
+    activity_discount: ArrayLike = 0.0
+    """Each positive of a user with n weighs n^−discount; at 1 all users weigh the same."""
     k_user: ArrayLike = -1.0
     """Prototypes that K-filtering keeps; a negative k keeps all."""
     k_item: ArrayLike = -1.0
@@ -37,5 +39,11 @@ class Hyperparameters:
     spread_user: ArrayLike = 0.0
     """The λ of the Prototype-Distributing Regularizer."""
     spread_item: ArrayLike = 0.0
+    exclusiveness: ArrayLike = 0.0
+    """ACF's δ_exc."""
+    inclusiveness: ArrayLike = 0.0
+    """ACF's δ_inc."""
+    zero_sum: ArrayLike = 0.0
+    """The weight of the ZeroSum term."""
     extra: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     """Values for loss terms of your own."""

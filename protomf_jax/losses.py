@@ -1,6 +1,7 @@
 """Recommendation losses. Every loss term is a plain function `(forward, hyper) -> scalar`."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -25,6 +26,8 @@ class Forward:
     """False for padding."""
     user_weight: Float[Array, " users"]
     """The sum of each user's `pair_weight`."""
+    item_share: Float[Array, " items"]
+    """Sums to 1. Even in a batch of users; in one of interactions, by how often it holds each."""
     scores: Float[Array, "users items"]
     pair_user: Int[Array, " pairs"]
     """Each pair's row in `users` and `scores`."""
@@ -60,9 +63,16 @@ def binary_cross_entropy(forward: Forward, hyper: Hyperparameters) -> Array:
     """Mean over a positive and its n negatives, with the positive weighted n times."""
     n = forward.negative_scores.shape[-1]
     positive = n * jax.nn.softplus(-forward.positive_scores)
-    return _pair_mean(forward, positive + jax.nn.softplus(forward.negative_scores).sum(-1)) / (
-        n + 1
-    )
+    negative = jax.nn.softplus(forward.negative_scores).sum(-1)
+    return _pair_mean(forward, positive + negative) / (n + 1)
+
+
+def zero_sum(forward: Forward, hyper: Hyperparameters) -> Array:
+    """ZeroSum (Rhee et al., 2022): the mean of −ln(1 − tanh|positive + negative|), weighted."""
+    negatives = forward.negative_scores
+    sums = jnp.where(negatives == -jnp.inf, 0, forward.positive_scores[:, None] + negatives)
+    penalties = jax.nn.softplus(2 * jnp.abs(sums)) - math.log(2)
+    return hyper.zero_sum * _pair_mean(forward, penalties.mean(-1))
 
 
 def _pair_mean(forward: Forward, values: Float[Array, " pairs"]) -> Array:

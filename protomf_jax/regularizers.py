@@ -1,27 +1,29 @@
-"""Loss terms on the prototypes, each with its own weight for users and for items."""
+"""Loss terms on prototypes and anchors. A side without any adds nothing."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .hyperparameters import Hyperparameters
 from .losses import Forward
-from .models.towers import unit_rows
+from .models.towers import Encoding, unit_rows
 
 
 def prototype_grounding(forward: Forward, hyper: Hyperparameters) -> Array:
     """−λ₁ × the mean over prototypes of the similarity to the nearest user, or item."""
-    users = jnp.where(forward.user_mask[:, None], forward.users.similarities, 0)
-    return -(
-        hyper.grounding_user * users.max(0).mean()
-        + hyper.grounding_item * forward.items.similarities.max(0).mean()
+    return -_total(
+        weight * jnp.where(shares[:, None] > 0, side.similarities, 0).max(0).mean()
+        for weight, side, shares in _sides(forward, hyper.grounding_user, hyper.grounding_item)
     )
 
 
 def prototype_coverage(forward: Forward, hyper: Hyperparameters) -> Array:
     """−λ₂ × the mean over users, or items, of the similarity to the nearest prototype."""
-    return -(
-        hyper.coverage_user * forward.users.similarities.max(1).mean(where=forward.user_mask)
-        + hyper.coverage_item * forward.items.similarities.max(1).mean()
+    return -_total(
+        weight * jnp.sum(shares * side.similarities.max(1))
+        for weight, side, shares in _sides(forward, hyper.coverage_user, hyper.coverage_item)
     )
 
 
@@ -30,12 +32,39 @@ def prototype_spread(forward: Forward, hyper: Hyperparameters) -> Array:
 
     Q holds the L prototypes at unit length. The floor √L is reachable only if L ≤ d.
     """
-    return hyper.spread_user * _crowding(forward.users.prototypes) + (
-        hyper.spread_item * _crowding(forward.items.prototypes)
+    return _total(
+        weight * _crowding(side.prototypes)
+        for weight, side, _ in _sides(forward, hyper.spread_user, hyper.spread_item)
     )
+
+
+def anchor_exclusiveness(forward: Forward, hyper: Hyperparameters) -> Array:
+    """ACF's δ_exc × the mean entropy of an item's coefficients: each item takes few anchors."""
+    return hyper.exclusiveness * jnp.sum(forward.item_share * _entropy(forward.items.similarities))
+
+
+def anchor_inclusiveness(forward: Forward, hyper: Hyperparameters) -> Array:
+    """ACF's −δ_inc × the entropy of the items' mean coefficients: every anchor is used."""
+    return -_entropy(forward.item_share @ forward.items.similarities) * hyper.inclusiveness
+
+
+def _sides(
+    forward: Forward, user_weight: ArrayLike, item_weight: ArrayLike
+) -> list[tuple[Any, Encoding, Array]]:
+    users = user_weight, forward.users, forward.user_mask / forward.user_mask.sum()
+    items = item_weight, forward.items, forward.item_share
+    return [side for side in (users, items) if len(side[1].prototypes)]
+
+
+def _total(parts: Iterator[Array]) -> Array:
+    return sum(parts, jnp.array(0.0))
 
 
 def _crowding(prototypes: Float[Array, "prototypes d"]) -> Array:
     directions = unit_rows(prototypes)
     excess = directions @ directions.T - jnp.eye(len(prototypes), dtype=prototypes.dtype)
     return jnp.sqrt(len(prototypes) + jnp.sum(excess**2))
+
+
+def _entropy(shares: Array) -> Array:
+    return -jnp.sum(shares * jnp.log(shares + 1e-12), -1)

@@ -1,4 +1,4 @@
-"""The user-and-item ProtoMF of Melchiorre et al. (2022), with Prototype K-filtering."""
+"""The three prototype models of Melchiorre et al. (2022), with Prototype K-filtering."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -27,8 +27,10 @@ class PrototypeSide(nn.Module):
         prototypes = self.param(
             "prototypes", nn.initializers.normal(self.prototype_std), (self.prototypes, dim)
         )
-        uniform = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
-        projection = self.param("projection", uniform, (self.other_prototypes, dim))
+        projection = prototypes[:0]
+        if self.other_prototypes:
+            uniform = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
+            projection = self.param("projection", uniform, (self.other_prototypes, dim))
 
         # One product for both, and lengths divided out afterwards, is the cheapest order.
         products = rows @ jnp.concatenate([unit_rows(prototypes), projection]).T
@@ -77,3 +79,47 @@ class ProtoMF(TwoTowers):
         """[W_t t, t*]"""
         similarities, projected, prototypes = self.item(rows, hyper.k_item, hyper.temperature)
         return Encoding(jnp.concatenate([projected, similarities], -1), similarities, prototypes)
+
+
+class UProtoMF(TwoTowers):
+    """Score = u*·t. Only users have prototypes, and an item's embedding has one entry for each."""
+
+    prototypes: int = 64
+    mask: Mask = hard_mask
+    prototype_std: float = 0.1
+
+    def setup(self) -> None:
+        self.user = PrototypeSide(self.prototypes, 0, self.mask, self.prototype_std)
+
+    @property
+    def row_widths(self) -> tuple[int, int]:
+        return self.dim, self.prototypes
+
+    def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
+        similarities, _, prototypes = self.user(rows, hyper.k_user, hyper.temperature)
+        return Encoding(similarities, similarities, prototypes)
+
+    def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
+        return Encoding.plain(rows)
+
+
+class IProtoMF(TwoTowers):
+    """Score = u·t*. Only items have prototypes, and a user's embedding has one entry for each."""
+
+    prototypes: int = 64
+    mask: Mask = hard_mask
+    prototype_std: float = 0.1
+
+    def setup(self) -> None:
+        self.item = PrototypeSide(self.prototypes, 0, self.mask, self.prototype_std)
+
+    @property
+    def row_widths(self) -> tuple[int, int]:
+        return self.prototypes, self.dim
+
+    def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
+        return Encoding.plain(rows)
+
+    def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
+        similarities, _, prototypes = self.item(rows, hyper.k_item, hyper.temperature)
+        return Encoding(similarities, similarities, prototypes)

@@ -19,8 +19,13 @@ class Encoding:
     vectors: Float[Array, "n width"]
     """A score is the inner product of a user's vector and an item's."""
     similarities: Float[Array, "n prototypes"]
-    """1 + cosine to each prototype of this side, after K-filtering."""
+    """1 + cosine to each prototype of this side, after K-filtering; in ACF, the coefficients."""
     prototypes: Float[Array, "prototypes d"]
+
+    @classmethod
+    def plain(cls, vectors: Float[Array, "n width"]) -> "Encoding":
+        """Of a side without prototypes."""
+        return cls(vectors, vectors[:, :0], vectors[:0])
 
 
 @jax.tree_util.register_dataclass
@@ -28,8 +33,8 @@ class Encoding:
 class Parameters:
     """The embedding tables, and the Flax parameters of the towers that read their rows."""
 
-    users: Float[Array, "users d"]
-    items: Float[Array, "items d"]
+    users: Float[Array, "users user_width"]
+    items: Float[Array, "items item_width"]
     towers: dict[str, Any]
 
 
@@ -37,6 +42,11 @@ class TwoTowers(nn.Module):
     """A model whose towers take embedding rows, not ids."""
 
     dim: int = 64
+
+    @property
+    def row_widths(self) -> tuple[int, int]:
+        """Of the user table and the item table."""
+        return self.dim, self.dim
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         raise NotImplementedError

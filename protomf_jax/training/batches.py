@@ -1,23 +1,21 @@
-"""Training data on the device, and batches of users with all their positives.
-
-Users are sorted by activity and cut into strata, one per slot of a batch. Every batch takes one
-user from each stratum, so all batches hold about as many positives and need little padding.
-"""
+"""Training data on the device, in batches of whole users or of single interactions."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from scipy import sparse
 
-from consistency_jax.errors import InputError
+from consistency_jax.errors import InputError, unknown_name
 from consistency_jax.tiling import ceil_div, take_rows
 
 from ..data.candidates import draw_candidates
-from ..data.interactions import item_counts
+from ..data.interactions import entry_rows
 from ..data.splits import Split
+from ..hyperparameters import Hyperparameters
+from .negatives import NegativeSampler
 
 _VALIDATION_STREAM = 3  # Apart from the streams of `evaluate`.
 
@@ -25,124 +23,172 @@ _VALIDATION_STREAM = 3  # Apart from the streams of `evaluate`.
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Users, and their positives as a flat, padded list of pairs."""
+    """Users, and positives of theirs as a flat, padded list of pairs."""
 
     users: Int[Array, " users"]
     user_mask: Bool[Array, " users"]
+    user_activity: Int[Array, " users"]
     pair_user: Int[Array, " pairs"]
     pair_item: Int[Array, " pairs"]
     pair_mask: Bool[Array, " pairs"]
     pair_log_age: Float[Array, " pairs"]
-    user_activity: Int[Array, " users"]
-    item_counts: Int[Array, " items"]
+    log_age_ladder: Float[Array, " most_activity"]
+    """The first n are the log ages of a user with n positives."""
+    negatives: NegativeSampler
+    has_whole_users: bool = dataclasses.field(metadata={"static": True})
+
+    def weights(self, hyper: Hyperparameters) -> tuple[Array, Array]:
+        """Each user's and each pair's share of the loss."""
+        activity = jnp.maximum(self.user_activity, 1)
+        totals = take_rows(jnp.cumsum(jnp.exp(-self.log_age_ladder * hyper.recency)), activity - 1)
+        users = self.user_mask * jnp.exp(jnp.log(activity) * (1 - hyper.activity_discount))
+        pairs = jnp.exp(-self.pair_log_age * hyper.recency) * self.pair_mask
+        pairs *= take_rows(users / totals, self.pair_user)
+        users = users if self.has_whole_users else pairs
+        total = jnp.maximum(users.sum(), 1e-12)
+        return users / total, pairs / total
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
+class _ByUser:
+    """Users are sorted by activity and cut into strata, one per slot of a batch. Every batch takes
+    one user from each stratum, so all hold about as many positives and need little padding."""
+
+    slots: Int[Array, "batch steps"]
+    pair_slot: Int[Array, " pairs"]
+    pair_offset: Int[Array, " pairs"]
+
+    @classmethod
+    def of(cls, train: sparse.csr_array, batch_size: int) -> "_ByUser":
+        activity = np.diff(train.indptr)
+        strata = _padded(np.argsort(-activity, kind="stable"), batch_size)
+        room = activity[strata[:, 0]]
+        slot = np.repeat(np.arange(len(strata)), room)
+        offset = np.arange(len(slot)) - (np.cumsum(room) - room)[slot]
+        return cls(*(array.astype(np.int32) for array in (strata, slot, offset)))
+
+    def shuffle(self, key: PRNGKeyArray) -> Array:
+        return jax.random.permutation(key, self.slots, axis=1, independent=True).T
+
+    def pairs(self, row_starts: Array, row: Array) -> tuple[Array, Array, Array, Array]:
+        """The users, and each pair's slot, entry and mask."""
+        users = jnp.maximum(row, 0)
+        entries = take_rows(take_rows(row_starts, users), self.pair_slot) + self.pair_offset
+        stops = take_rows(row_starts, row + 1)
+        return users, self.pair_slot, entries, entries < take_rows(stops, self.pair_slot)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _ByInteraction:
+    """Each slot of a batch is one pair, so a user may fill several."""
+
+    slots: Int[Array, "batch steps"]
+    owners: Int[Array, " interactions"]
+
+    @classmethod
+    def of(cls, train: sparse.csr_array, batch_size: int) -> "_ByInteraction":
+        arrays = _padded(np.arange(train.nnz), batch_size), entry_rows(train)
+        return cls(*(array.astype(np.int32) for array in arrays))
+
+    def shuffle(self, key: PRNGKeyArray) -> Array:
+        # Padding stays in the last slot, so that no batch is empty.
+        order = jnp.append(jax.random.permutation(key, len(self.owners)), -1)
+        return order[self.slots].T
+
+    def pairs(self, row_starts: Array, row: Array) -> tuple[Array, Array, Array, Array]:
+        entries = jnp.maximum(row, 0)
+        return take_rows(self.owners, entries), jnp.arange(len(row)), entries, row >= 0
+
+
+LAYOUTS: dict[str, type[_ByUser | _ByInteraction]] = {
+    "users": _ByUser,
+    "interactions": _ByInteraction,
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingData:
     """What training may know of a split. Nothing in it depends on the test part."""
 
     row_starts: Int[Array, " users_plus_1"]
     positives: Int[Array, " interactions"]
-    item_counts: Int[Array, " items"]
-    strata: Int[Array, "batch steps"]
-    pair_slot: Int[Array, " pairs"]
-    pair_offset: Int[Array, " pairs"]
+    log_ages: Float[Array, " interactions"]
+    log_age_ladder: Float[Array, " most_activity"]
+    layout: _ByUser | _ByInteraction
+    negatives: NegativeSampler
     validation_users: Int[Array, " n"]
     validation_candidates: Int[Array, "n candidates"]
-    log_ages: Float[Array, " interactions"]
+    items: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, split: Split, *, batch_size: int = 256, seed: int = 0) -> "TrainingData":
-        """Lay out batches of at most `batch_size` users; `seed` draws validation negatives."""
+    def of(
+        cls,
+        split: Split,
+        *,
+        batch_size: int = 256,
+        batch: str = "users",
+        negative_power: float = 0.0,
+        seed: int = 0,
+    ) -> "TrainingData":
+        """Lay out batches of at most `batch_size` users, or interactions.
+
+        Training negatives go by count^`negative_power`. `seed` draws validation negatives.
+        """
+        if batch not in LAYOUTS:
+            raise unknown_name("batch", batch, LAYOUTS)
         if batch_size < 1:
-            raise InputError(f"A batch needs at least one user, not {batch_size}.")
-        train = split.train
-        activity = np.diff(train.indptr)
-        steps = ceil_div(len(activity), batch_size)
-        ranked = np.argsort(-activity, kind="stable")
-        strata = np.pad(ranked, (0, -len(ranked) % steps), constant_values=-1).reshape(-1, steps)
-        room = activity[strata[:, 0]]
-        slot = np.repeat(np.arange(len(strata)), room)
-        offset = np.arange(len(slot)) - (np.cumsum(room) - room)[slot]
-        rng = np.random.default_rng([seed, _VALIDATION_STREAM])
+            raise InputError(f"A batch needs a size of at least 1, not {batch_size}.")
+        train, rng = split.train, np.random.default_rng([seed, _VALIDATION_STREAM])
         candidates = draw_candidates(rng, split.validation, train + split.validation)
-        arrays = train.indptr, train.indices, item_counts(train), strata, slot, offset, *candidates
         ages = np.zeros(train.nnz) if split.train_age is None else split.train_age
-        whole = [array.astype(np.int32) for array in arrays]
-        return cls(*jax.device_put([*whole, np.log1p(ages, dtype=np.float32)]))
+        ladder = np.arange(np.diff(train.indptr).max()) * (split.train_age is not None)
+        on_host = cls(
+            row_starts=train.indptr.astype(np.int32),
+            positives=train.indices.astype(np.int32),
+            log_ages=np.log1p(ages, dtype=np.float32),
+            log_age_ladder=np.log1p(ladder, dtype=np.float32),
+            layout=LAYOUTS[batch].of(train, batch_size),
+            negatives=NegativeSampler.of(train, negative_power),
+            validation_users=jnp.asarray(candidates.users),
+            validation_candidates=jnp.asarray(candidates.items),
+            items=train.shape[1],
+        )
+        return jax.device_put(on_host)
 
     @property
     def users(self) -> int:
         return len(self.row_starts) - 1
 
     @property
-    def items(self) -> int:
-        return len(self.item_counts)
-
-    @property
     def steps(self) -> int:
         """Batches in an epoch."""
-        return self.strata.shape[1]
+        return self.layout.slots.shape[1]
 
     def shuffle(self, key: PRNGKeyArray) -> Int[Array, "steps batch"]:
-        """An epoch's batches of users, padded with −1. Each user appears once."""
-        return jax.random.permutation(key, self.strata, axis=1, independent=True).T
+        """An epoch's batches, padded with −1. Each user, or interaction, appears once."""
+        return self.layout.shuffle(key)
 
-    def batch(self, users: Int[Array, " batch"]) -> Batch:
+    def batch(self, row: Int[Array, " batch"]) -> Batch:
         """The batch for one row of `shuffle`."""
-        is_real, users = users >= 0, jnp.maximum(users, 0)
-        starts = take_rows(self.row_starts, users)
-        activity = (take_rows(self.row_starts, users + 1) - starts) * is_real
-        entries = take_rows(starts, self.pair_slot) + self.pair_offset
+        users, pair_user, entries, pair_mask = self.layout.pairs(self.row_starts, row)
         return Batch(
             users=users,
-            user_mask=is_real,
-            pair_user=self.pair_slot,
+            user_mask=row >= 0,
+            user_activity=take_rows(self.row_starts, users + 1) - take_rows(self.row_starts, users),
+            pair_user=pair_user,
             pair_item=take_rows(self.positives, entries),
-            pair_mask=self.pair_offset < take_rows(activity, self.pair_slot),
+            pair_mask=pair_mask,
             pair_log_age=take_rows(self.log_ages, entries),
-            user_activity=activity,
-            item_counts=self.item_counts,
+            log_age_ladder=self.log_age_ladder,
+            negatives=self.negatives,
+            has_whole_users=isinstance(self.layout, _ByUser),
         )
 
 
-def user_weights(batch: Batch) -> Float[Array, " users"]:
-    """Each user's share of the batch's positives."""
-    return batch.user_activity / jnp.maximum(batch.user_activity.sum(), 1)
-
-
-def pair_weights(batch: Batch, recency: ArrayLike) -> Float[Array, " pairs"]:
-    """Each user's weight, divided among their positives."""
-    weights = jnp.exp(-batch.pair_log_age * recency) * batch.pair_mask
-    totals = jax.ops.segment_sum(weights, batch.pair_user, len(batch.users), True)
-    scales = user_weights(batch) / jnp.where(totals > 0, totals, 1)
-    return weights * take_rows(scales, batch.pair_user)
-
-
-def draw_negatives(
-    key: PRNGKeyArray, batch: Batch, count: int, power: float
-) -> Int[Array, "pairs count"]:
-    """Items outside each pair's user's positives, in proportion to their count^power.
-
-    They are drawn with replacement by inverting each user's cumulative weights, so nothing is
-    rejected. A user with no such item gets −1.
-    """
-    items = len(batch.item_counts)
-    weights = jnp.maximum(batch.item_counts, 1) ** float(power)
-    # Whole weights make the cumulative sum exact, so that a positive is never drawn.
-    weights = jnp.ceil(weights / weights.sum() * 2**29).astype(jnp.int32)
-    positives = jnp.where(batch.pair_mask, batch.pair_item, items)
-    weights = jnp.broadcast_to(weights, (len(batch.users), items))
-    cumulative = jnp.cumsum(weights.at[batch.pair_user, positives].set(0, mode="drop"), -1)
-    totals = cumulative[batch.pair_user, -1:]
-    uniform = jax.random.uniform(key, (len(totals), count), jnp.float32)
-    draws = jnp.minimum((uniform * totals).astype(jnp.int32), totals - 1)
-    row_starts, levels = batch.pair_user[:, None] * items, items.bit_length()
-
-    def descend(level: Array, passed: Array) -> Array:
-        further = passed + (1 << (levels - 1 - level))
-        reached = take_rows(cumulative.ravel(), row_starts + jnp.minimum(further, items) - 1)
-        return jnp.where(reached <= draws, further, passed)
-
-    return jnp.where(totals > 0, lax.fori_loop(0, levels, descend, jnp.zeros_like(draws)), -1)
+def _padded(numbers: np.ndarray, batch_size: int) -> np.ndarray:
+    """Slots × steps."""
+    steps = ceil_div(len(numbers), batch_size)
+    return np.pad(numbers, (0, -len(numbers) % steps), constant_values=-1).reshape(-1, steps)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +10,19 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from consistency_jax.tiling import take_rows
-
-from ..evaluation.metrics import ndcg
+from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
-from ..losses import Forward, Term, full_softmax
+from ..losses import Term, full_softmax
 from ..models.towers import Parameters, TwoTowers, encode
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
-from .batches import Batch, TrainingData, draw_negatives, pair_weights, user_weights
+from .batches import Batch, TrainingData
+from .forward import forward_pass
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
-_ADAM = optax.scale_by_adam()
+# The epsilon inside the root keeps gradients through a run finite.
+ADAM = optax.scale_by_adam(eps_root=1e-20)
+ADAGRAD = optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-20)
 
 # Adam's bounded steps can keep an exploded run finite, so its size gives it away.
 _EXPLODED_SCORE = 1e4
@@ -31,9 +32,12 @@ _EXPLODED_LOSS_RISE = 50
 
 def warm_cosine(step: Array, steps: int) -> Array:
     """Rise over the first twentieth of the run, and fall to 0 along a cosine."""
-    return jnp.minimum(1, 20 * (step + 1) / steps) * optax.cosine_decay_schedule(1.0, float(steps))(
-        step
-    )
+    decay = optax.cosine_decay_schedule(1.0, float(steps))
+    return jnp.minimum(1, 20 * (step + 1) / steps) * decay(step)
+
+
+def constant(step: Array, steps: int) -> float:
+    return 1.0
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +51,7 @@ class TrainState:
     epochs: Int[Array, ""]
     best_params: Parameters
     best_score: Float[Array, ""]
-    """The best validation NDCG@10; −∞ once the run has diverged."""
+    """The best validation figure; −∞ once the run has diverged."""
     best_epoch: Int[Array, ""]
     stale_epochs: Int[Array, ""]
     loss_ceiling: Float[Array, ""]
@@ -64,22 +68,25 @@ class Trainer:
     """The loss is their sum. Each is reported under its function's name."""
     epochs: int = 25
     patience: int = 10
-    """Epochs without a better validation NDCG@10 after which training stops."""
-    optimizer: optax.GradientTransformation = _ADAM
+    """Epochs without a better validation figure after which training stops."""
+    stop_on: Literal["ndcg", "hr"] = "ndcg"
+    optimizer: optax.GradientTransformation = ADAM
     """An Optax `scale_by_*`: the learning rate is traced, and applied after it."""
     schedule: Callable[[Array, int], ArrayLike] = warm_cosine
     """The learning rate's multiplier, given the steps taken and the steps planned."""
     embedding_std: float = 0.1
     negatives: int = 10
-    negative_power: float = 0.0
+    scoring: str = "matrix"
 
     def init(self, key: PRNGKeyArray, data: TrainingData) -> TrainState:
         """A fresh state."""
         table_key, tower_key = jax.random.split(key)
-        shape = (data.users + data.items, self.model.dim)
+        widths = self.model.row_widths
+        shape = (data.users + data.items, max(widths))
         rows = self.embedding_std * jax.random.normal(table_key, shape)
-        towers = self.model.init(tower_key, rows[:1], rows[:1], Hyperparameters())
-        params = Parameters(rows[: data.users], rows[data.users :], dict(towers.get("params", {})))
+        users, items = rows[: data.users, : widths[0]], rows[data.users :, : widths[1]]
+        towers = self.model.init(tower_key, users[:1], items[:1], Hyperparameters())
+        params = Parameters(users, items, dict(towers.get("params", {})))
         zero = jnp.zeros((), jnp.int32)
         return TrainState(
             params=params,
@@ -98,23 +105,8 @@ class Trainer:
         self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss of one batch, and each of its terms by name."""
-        encodings: Any = self.model.apply(
-            {"params": params.towers}, take_rows(params.users, batch.users), params.items, hyper
-        )
-        users, items = encodings
-        scores = users.vectors @ items.vectors.T
-        negatives = draw_negatives(key, batch, self.negatives, self.negative_power)
-        negative_scores = scores[batch.pair_user[:, None], negatives]
-        forward = Forward(
-            users=users,
-            items=items,
-            user_mask=batch.user_mask,
-            user_weight=user_weights(batch),
-            scores=scores,
-            pair_user=batch.pair_user,
-            pair_weight=pair_weights(batch, hyper.recency),
-            positive_scores=scores[batch.pair_user, batch.pair_item],
-            negative_scores=jnp.where(negatives < 0, -jnp.inf, negative_scores),
+        forward = forward_pass(
+            key, self.model, params, batch, hyper, negatives=self.negatives, scoring=self.scoring
         )
         terms: dict[str, Array] = {}
         for term in self.terms:
@@ -127,12 +119,12 @@ class Trainer:
         key: PRNGKeyArray,
         state: TrainState,
         data: TrainingData,
-        users: Int[Array, " batch"],
+        row: Int[Array, " batch"],
         hyper: Hyperparameters,
     ) -> tuple[TrainState, dict[str, Array]]:
-        """One update on `users`, a row of `data.shuffle`. Reports `loss` and each term."""
+        """One update on a row of `data.shuffle`. Reports `loss` and each term."""
         differentiate = jax.value_and_grad(self.loss, argnums=1, has_aux=True)
-        (loss, terms), gradients = differentiate(key, state.params, data.batch(users), hyper)
+        (loss, terms), gradients = differentiate(key, state.params, data.batch(row), hyper)
         gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, state.params)
         directions, optimizer_state = self.optimizer.update(
             gradients, state.optimizer_state, state.params
@@ -152,9 +144,9 @@ class Trainer:
     def epoch(
         self, key: PRNGKeyArray, state: TrainState, data: TrainingData, hyper: Hyperparameters
     ) -> tuple[TrainState, dict[str, Array]]:
-        """One pass over the users, then validation. `key` is the run's: the epoch is folded in.
+        """One pass over the data, then validation. `key` is the run's: the epoch is folded in.
 
-        Reports the mean of what `step` reports, and `validation_ndcg`.
+        Reports the mean of what `step` reports, `validation_ndcg` and `validation_hr`.
         """
         keys = jax.random.split(jax.random.fold_in(key, state.epochs), data.steps + 1)
         state, reports = lax.scan(
@@ -163,7 +155,10 @@ class Trainer:
             (keys[1:], data.shuffle(keys[0])),
         )
         report = jax.tree.map(jnp.mean, reports)
-        score, is_sound = self._validate(lax.stop_gradient(state.params), data, hyper)
+        scores, is_sound = self._validation_scores(lax.stop_gradient(state.params), data, hyper)
+        ranks = rank_of(scores, jnp.array(0), where=data.validation_candidates >= 0)[:, None]
+        report |= {"validation_ndcg": ndcg(ranks).mean(), "validation_hr": hit_rate(ranks).mean()}
+        score = report[f"validation_{self.stop_on}"]
         is_sound &= jnp.isfinite(report["loss"]) & (report["loss"] <= state.loss_ceiling)
         diverged = state.diverged | ~is_sound
         is_best = (score > state.best_score) & ~diverged
@@ -176,7 +171,7 @@ class Trainer:
             stale_epochs=jnp.where(is_best, 0, state.stale_epochs + 1),
             diverged=diverged,
         )
-        return state, {**report, "validation_ndcg": score}
+        return state, report
 
     def is_finished(self, state: TrainState) -> Bool[Array, ""]:
         """Whether the run has diverged, or run out of patience or of epochs."""
@@ -202,16 +197,22 @@ class Trainer:
 
         return lax.scan(body, state, length=self.epochs)
 
-    def _validate(
+    def validation_loss(
+        self, params: Parameters, data: TrainingData, hyper: Hyperparameters
+    ) -> Float[Array, ""]:
+        """Cross-entropy of each validation item among its candidates. It is differentiable."""
+        scores = self._validation_scores(params, data, hyper)[0]
+        return -jax.nn.log_softmax(scores, where=data.validation_candidates >= 0)[:, 0].mean()
+
+    def _validation_scores(
         self, params: Parameters, data: TrainingData, hyper: Hyperparameters
     ) -> tuple[Array, Array]:
-        """Sampled NDCG@10, and whether every score is of a sane size."""
+        """The candidates' scores, and whether the model is of a sane size."""
         users, items = encode(self.model, params, hyper)
         candidates = data.validation_candidates
         scores = candidate_scores(users.vectors, items.vectors, data.validation_users, candidates)
-        ranks = rank_of(scores, jnp.array(0), where=candidates >= 0)
         is_finite = jnp.isfinite(users.vectors.sum() + items.vectors.sum())
-        return ndcg(ranks[:, None]).mean(), is_finite & (jnp.abs(scores) < _EXPLODED_SCORE).all()
+        return scores, is_finite & (jnp.abs(scores) < _EXPLODED_SCORE).all()
 
 
 def _loss_ceiling(terms: dict[str, Array]) -> Array:

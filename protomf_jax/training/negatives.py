@@ -1,0 +1,61 @@
+"""Negatives drawn on the device, outside each user's positives, with nothing rejected."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray
+from scipy import sparse
+
+from consistency_jax.tiling import take_rows
+
+from ..data.interactions import entry_rows, item_counts
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class NegativeSampler:
+    """Items lie along a line, each as long as its weight. A draw is a point on what a user has
+    left free, moved past their positives. Whole weights keep it exact."""
+
+    row_starts: Int[Array, " users_plus_1"]
+    free: Int[Array, " users"]
+    free_before: Int[Array, " interactions"]
+    taken_through: Int[Array, " interactions"]
+    item_ends: Int[Array, " items"] | None
+    """None if every weight is 1."""
+    levels: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, train: sparse.csr_array, power: float) -> "NegativeSampler":
+        """Draws in proportion to an item's count^power, on the host until `device_put`."""
+        train = train.sorted_indices()
+        weights = np.maximum(item_counts(train), 1) ** float(power)
+        weights = np.ceil(weights / weights.sum() * 2**29 if power else weights).astype(np.int64)
+        ends, taken = np.cumsum(weights), np.append(0, np.cumsum(weights[train.indices]))
+        through = taken[1:] - taken[train.indptr[entry_rows(train)]]
+        free = ends[-1] - np.diff(taken[train.indptr])
+        arrays = train.indptr, free, ends[train.indices] - through, through, ends
+        starts, free, before, through, ends = (array.astype(np.int32) for array in arrays)
+        levels = int(np.diff(train.indptr).max()).bit_length()
+        return cls(starts, free, before, through, ends if power else None, levels)
+
+    def draw(self, key: PRNGKeyArray, users: Int[Array, " n"], count: int) -> Int[Array, "n count"]:
+        """With replacement. A user who has every item gets −1."""
+        users = users[:, None]
+        start, stop = take_rows(self.row_starts, users), take_rows(self.row_starts, users + 1)
+        free = take_rows(self.free, users)
+        points = jax.random.randint(key, (len(users), count), 0, free, jnp.int32)
+
+        def descend(level: Array, passed: Array) -> Array:
+            further = passed + (1 << (self.levels - 1 - level))
+            is_passed = (further <= stop) & (take_rows(self.free_before, further - 1) <= points)
+            return jnp.where(is_passed, further, passed)
+
+        passed = lax.fori_loop(0, self.levels, descend, jnp.broadcast_to(start, points.shape))
+        points += jnp.where(passed > start, take_rows(self.taken_through, passed - 1), 0)
+        if self.item_ends is not None:
+            points = jnp.searchsorted(self.item_ends, points, "right")
+        return jnp.where(free > 0, points, -1)
