@@ -13,7 +13,6 @@ from .data.groups import Groups
 from .data.splits import Split, leave_one_out
 from .evaluation.protocol import Evaluation, evaluate
 from .models.towers import Parameters, encode
-from .training.batches import TrainingData
 from .training.config import TrainConfig
 from .training.loop import History, fit
 
@@ -64,7 +63,7 @@ def train(
     split_seed: int = 0,
     progress: Callable[[int, int, str], None] | None = None,
 ) -> Run:
-    """Split, train and keep the epoch with the best validation NDCG@10.
+    """Split, train and keep the epoch with the best validation figure.
 
     `seed` draws the first parameters and the batches. `split_seed` draws the candidates of
     evaluation, and the split of data without times, so that all seeds face the same test.
@@ -73,8 +72,7 @@ def train(
     split = leave_one_out(dataset.interactions, seed=split_seed)
     config = (config or TrainConfig()).for_split(split)
     trainer = config.trainer()
-    assert config.batch_size is not None
-    data = TrainingData.of(split, batch_size=config.batch_size, seed=split_seed)
+    data = config.training_data(split, seed=split_seed)
 
     def report(figures: dict[str, float]) -> None:
         remark = (

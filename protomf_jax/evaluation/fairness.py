@@ -63,6 +63,10 @@ class _Ratios(NamedTuple):
         value = np.where(sizes > 0, np.nan_to_num(self.value) @ weights, np.nan)
         return _Ratios(value, self.pulls @ weights)
 
+    def by_user(self, column: int) -> np.ndarray:
+        """A value for each user, whose mean and standard error are those of one ratio."""
+        return self.value[column] + self.pulls.shape[0] * self.pulls[:, [column]].toarray()[:, 0]
+
     @property
     def stderr(self) -> np.ndarray:
         users = self.pulls.shape[0]
@@ -72,8 +76,8 @@ class _Ratios(NamedTuple):
 
 def group_figures(
     rankings: Rankings, candidates: Candidates, demand: np.ndarray, groups: Groups | None
-) -> tuple[list[GroupFigures], dict[str, GroupFigures]]:
-    """Figures for each group, and for the pools `under`, `over` and `long_tail`.
+) -> tuple[list[GroupFigures], dict[str, GroupFigures], dict[str, np.ndarray]]:
+    """Figures for each group; for the pools `under`, `over` and `long_tail`; and those by user.
 
     `demand` holds each item's training count. A pool's mean rank weighs its groups equally,
     as the paper's does; its other figures count each of its items once.
@@ -95,7 +99,8 @@ def group_figures(
     listed, ranks = candidates.items[is_full], rankings.candidate_ranks[is_full]
     mean_rank = _Ratios.of(*(_per_user(listed, v, items) @ labels for v in (ranks, 1)))
     mean_rank = mean_rank.averaged(reports)
-    exposure, exposure_stderr = _shares(_per_user(rankings.top_items, 1, items), members)
+    lists = _per_user(rankings.top_items, 1, items)
+    exposure, exposure_stderr = _shares(lists, members)
     held_out = _per_user(candidates.items[:, :1], 1, items) @ members
     hits = _Ratios.of(sparse.diags_array(rankings.full[:, 0].astype(float)) @ held_out, held_out)
     judged = held_out.sum(0).astype(int)
@@ -111,7 +116,16 @@ def group_figures(
     rows = zip(names, [*roles, None, *pools], *(c.tolist() for c in columns), strict=True)
     figures = [GroupFigures(*row) for row in rows]
     tail_figures, *pool_figures = figures[len(roles) :]
-    return figures[: len(roles)], {pool.group: pool for pool in (*pool_figures, tail_figures)}
+    pooled_figures = {pool.group: pool for pool in (*pool_figures, tail_figures)}
+
+    by_user, lengths = {}, sparse.csr_array(lists.sum(1)[:, None])
+    for pool in pooled_figures:
+        column = names.index(pool, len(roles))
+        by_user[f"{pool}_mean_rank"] = mean_rank.by_user(column)
+        by_user[f"{pool}_exposure"] = _Ratios.of(lists @ members[:, [column]], lengths).by_user(0)
+    if len(pools) == 2:
+        by_user["mean_rank_gap"] = by_user["under_mean_rank"] - by_user["over_mean_rank"]
+    return figures[: len(roles)], pooled_figures, by_user
 
 
 def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

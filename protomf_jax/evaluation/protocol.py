@@ -35,10 +35,17 @@ class Evaluation:
     groups: list[GroupFigures]
     pooled: dict[str, GroupFigures]
     """`long_tail`, and `under` and `over` where such groups were named."""
+    by_user: dict[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
+    """For accuracy and the pools, a value per user whose mean is the figure; `compare` pairs them."""
+
+    def figures(self) -> dict[str, float]:
+        """The figures of `by_user`, as one flat row."""
+        return {n: float(v.mean()) if len(v) else math.nan for n, v in self.by_user.items()}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for NaN."""
-        return dataclasses.asdict(self, dict_factory=_json_fields)
+        fields = dataclasses.asdict(self, dict_factory=_json_fields)
+        return {name: value for name, value in fields.items() if name != "by_user"}
 
 
 def evaluate(
@@ -69,11 +76,14 @@ def evaluate(
     candidates = draw_candidates(rng, held_out, split.train + split.validation + split.test)
     seen = split.train if part == "validation" else split.train + split.validation
     rankings = rank_users(users, items, seen, candidates, progress)
-    return Evaluation(
-        Accuracy.of(rankings.sampled[candidates.is_full]),
-        Accuracy.of(rankings.full),
-        *group_figures(rankings, candidates, item_counts(split.train), groups),
-    )
+    sampled, full = rankings.sampled[candidates.is_full], rankings.full
+    each, pooled, fairness = group_figures(rankings, candidates, item_counts(split.train), groups)
+    accuracy = {
+        f"{ranking}_{name}": column.astype(float)
+        for ranking, columns in (("sampled", sampled), ("full", full))
+        for name, column in zip(("hr@10", "ndcg@10"), columns.T, strict=True)
+    }
+    return Evaluation(Accuracy.of(sampled), Accuracy.of(full), each, pooled, accuracy | fairness)
 
 
 def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:

@@ -1,8 +1,9 @@
-"""Every setting of a run, checked once, with defaults that scale with the data."""
+"""Every setting of a run, checked once, with defaults that suit the model and the data."""
 
 import dataclasses
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 from consistency_jax.errors import InputError, unknown_name
@@ -11,9 +12,15 @@ from consistency_jax.topk import Mask, hard_mask, soft_mask, straight_through_ma
 
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
-from ..losses import Term, binary_cross_entropy, bpr, full_softmax, sampled_softmax
-from ..models.protomf import ProtoMF
-from .trainer import PROTOTYPE_TERMS, Trainer
+from ..losses import Term, binary_cross_entropy, bpr, full_softmax, sampled_softmax, zero_sum
+from ..models.acf import ACF
+from ..models.mf import MF
+from ..models.protomf import IProtoMF, ProtoMF, UProtoMF
+from ..models.towers import TwoTowers
+from ..regularizers import anchor_exclusiveness, anchor_inclusiveness
+from .batches import LAYOUTS, TrainingData
+from .defaults import COMMON, MODELS, PRESETS
+from .trainer import ADAGRAD, ADAM, PROTOTYPE_TERMS, Trainer, constant, warm_cosine
 
 _MASKS: dict[str, Mask] = {
     "hard": hard_mask,
@@ -26,78 +33,112 @@ _LOSSES: dict[str, Term] = {
     "bpr": bpr,
     "bce": binary_cross_entropy,
 }
+_OPTIMIZERS = {"adam": ADAM, "adagrad": ADAGRAD}
+_SCHEDULES: dict[str, Callable[..., Any]] = {"cosine": warm_cosine, "constant": constant}
+_PROTOTYPE_SIDES = {"protomf": ("user", "item"), "u-protomf": ("user",), "i-protomf": ("item",)}
 
-_STEPS_PER_EPOCH, _LEAST_BATCH, _MOST_BATCH = 12, 16, 512
-_L2_PER_MEAN_LOSS = 30.0
-
-
-def _setting(default: Any, low: float, high: float = 1e30, *, whole: bool = False) -> Any:
-    return dataclasses.field(default=default, metadata={"range": (low, high), "whole": whole})
+_STEPS_PER_EPOCH, _LEAST_USERS, _MOST_USERS, _INTERACTIONS = 12, 16, 512, 1024
 
 
-def _choice(*names: str) -> Any:
-    return dataclasses.field(default=names[0], metadata={"choices": names})
+def _number(low: float, high: float = 1e30, *, default: float | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"range": (low, high), "whole": False})
+
+
+def _count(high: int, *, default: int | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"range": (1, high), "whole": True})
+
+
+def _choice(*names: str, default: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"choices": names})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """Settings by name; docs/protomf.md explains each. None is filled in by `for_split`.
+    """Settings by name; docs/protomf.md explains each.
+
+    Those left open take the preset's or the model's value at once, so `dataclasses.replace` keeps
+    them when it changes the model. `for_split` fills in the few that depend on the data.
 
     >>> TrainConfig(k_item=12).hyperparameters().k_item
     12.0
+    >>> TrainConfig(preset="published-ml-1m").negatives
+    38
     """
 
-    model: str = _choice("protomf")
-    dim: int = _setting(128, 1, 4096, whole=True)
-    user_prototypes: int = _setting(64, 1, 4096, whole=True)
-    item_prototypes: int = _setting(64, 1, 4096, whole=True)
+    model: str = _choice(*MODELS, default="protomf")
+    preset: str = _choice(*PRESETS, default="tuned")
+    dim: int = _count(4096)
+    user_prototypes: int = _count(4096)
+    item_prototypes: int = _count(4096)
+    anchors: int = _count(4096)
 
-    mask: str = _choice(*_MASKS)
-    k_user: float = _setting(-1.0, -1)
-    k_item: float = _setting(-1.0, -1)
-    temperature: float = _setting(0.1, 1e-12)
+    mask: str = _choice(*_MASKS, default="hard")
+    k_user: float = _number(-1, default=-1.0)
+    k_item: float = _number(-1, default=-1.0)
+    temperature: float = _number(1e-12, default=0.1)
 
     loss: str = _choice(*_LOSSES)
-    negatives: int = _setting(10, 1, 1000, whole=True)
-    negative_power: float = _setting(0.0, 0, 2)
-    recency: float = _setting(0.5, 0, 10)
-    grounding_user: float = _setting(0.01, 0)
-    grounding_item: float = _setting(0.2, 0)
-    coverage_user: float = _setting(0.005, 0)
-    coverage_item: float = _setting(0.01, 0)
-    spread_user: float = _setting(0.0, 0)
-    spread_item: float = _setting(0.0, 0)
+    negatives: int = _count(1000)
+    negative_power: float = _number(0, 2, default=0.0)
+    recency: float = _number(0, 10)
+    activity_discount: float = _number(0, 2)
+    grounding_user: float = _number(0)
+    grounding_item: float = _number(0)
+    coverage_user: float = _number(0)
+    coverage_item: float = _number(0)
+    spread_user: float = _number(0, default=0.0)
+    spread_item: float = _number(0, default=0.0)
+    exclusiveness: float = _number(0)
+    inclusiveness: float = _number(0)
+    zero_sum: float = _number(0, default=0.0)
 
-    epochs: int = _setting(25, 1, 10**6, whole=True)
-    patience: int = _setting(10, 1, 10**6, whole=True)
-    batch_size: int | None = _setting(None, 1, 10**9, whole=True)
-    learning_rate: float = _setting(0.04, 1e-30)
-    tower_rate_factor: float = _setting(0.3, 0)
-    l2: float | None = _setting(None, 0)
-    tower_l2_factor: float = _setting(2.0, 0)
+    epochs: int = _count(10**6)
+    patience: int = _count(10**6, default=10)
+    stop_on: str = _choice("ndcg", "hr")
+    batch: str = _choice(*LAYOUTS)
+    batch_size: int | None = _count(10**9)
+    optimizer: str = _choice(*_OPTIMIZERS)
+    schedule: str = _choice(*_SCHEDULES)
+    learning_rate: float = _number(1e-30)
+    tower_rate_factor: float = _number(0)
+    l2: float | None = _number(0)
+    l2_total: float = _number(0)
+    tower_l2_factor: float = _number(0)
+    embedding_std: float = _number(1e-12)
+    prototype_std: float = _number(1e-12)
 
     def __post_init__(self) -> None:
+        # The model and the preset come first, so they are checked before they are looked up.
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if value is None and field.default is None:
+                value = {**COMMON, **MODELS[self.model], **PRESETS[self.preset]}.get(field.name)
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _checked(field, value))
         for side in ("user", "item"):
-            k, most = getattr(self, f"k_{side}"), getattr(self, f"{side}_prototypes")
-            if k != -1 and not 0 < k <= most:
-                raise InputError(
-                    f"k_{side} must be above 0 and at most the {most} {side} prototypes, "
-                    f"or -1 to keep all, not {k:g}."
-                )
-            if self.mask != "soft" and k != int(k):
-                raise InputError(f'k_{side} = {k:g} is not whole, which needs mask = "soft".')
+            self._check_extensions(side)
+
+    def _check_extensions(self, side: str) -> None:
+        k, most = getattr(self, f"k_{side}"), getattr(self, f"{side}_prototypes")
+        if side not in _PROTOTYPE_SIDES.get(self.model, ()):
+            for name, off in ((f"k_{side}", -1), (f"spread_{side}", 0)):
+                if getattr(self, name) != off:
+                    raise InputError(f"{name} needs {side} prototypes, and {self.model} has none.")
+        if k != -1 and not 0 < k <= most:
+            raise InputError(
+                f"k_{side} must be above 0 and at most the {most} {side} prototypes, "
+                f"or -1 to keep all, not {k:g}."
+            )
+        if self.mask != "soft" and k != int(k):
+            raise InputError(f'k_{side} = {k:g} is not whole, which needs mask = "soft".')
 
     def for_split(self, split: Split) -> "TrainConfig":
         """These settings, with those left open scaled to the training part."""
-        batch = ceil_div(len(split.user_ids), _STEPS_PER_EPOCH)
+        users = min(max(ceil_div(len(split.user_ids), _STEPS_PER_EPOCH), _LEAST_USERS), _MOST_USERS)
         return dataclasses.replace(
             self,
-            batch_size=self.batch_size or min(max(batch, _LEAST_BATCH), _MOST_BATCH),
-            l2=_L2_PER_MEAN_LOSS / split.train.nnz if self.l2 is None else self.l2,
+            batch_size=self.batch_size or (users if self.batch == "users" else _INTERACTIONS),
+            l2=self.l2_total / split.train.nnz if self.l2 is None else self.l2,
         )
 
     def hyperparameters(self) -> Hyperparameters:
@@ -109,15 +150,43 @@ class TrainConfig:
 
     def trainer(self) -> Trainer:
         """The static settings."""
-        model = ProtoMF(self.dim, self.user_prototypes, self.item_prototypes, _MASKS[self.mask])
+        terms: list[Term] = [_LOSSES[self.loss]]
+        if self.model in _PROTOTYPE_SIDES:
+            terms += PROTOTYPE_TERMS
+        if self.model == "acf":
+            terms += anchor_exclusiveness, anchor_inclusiveness
+        if self.zero_sum:
+            terms.append(zero_sum)
         return Trainer(
-            model=model,
-            terms=(_LOSSES[self.loss], *PROTOTYPE_TERMS),
+            model=self._towers(),
+            terms=tuple(terms),
             epochs=self.epochs,
             patience=self.patience,
-            negatives=self.negatives,
-            negative_power=self.negative_power,
+            stop_on=self.stop_on,
+            optimizer=_OPTIMIZERS[self.optimizer],
+            schedule=_SCHEDULES[self.schedule],
+            embedding_std=self.embedding_std,
+            negatives=1 if self.loss == "softmax" else self.negatives,
         )
+
+    def training_data(self, split: Split, *, seed: int = 0) -> TrainingData:
+        """The split in this recipe's batches. `seed` draws the validation negatives."""
+        size = self.for_split(split).batch_size
+        assert size is not None
+        return TrainingData.of(
+            split, batch_size=size, batch=self.batch, negative_power=self.negative_power, seed=seed
+        )
+
+    def _towers(self) -> TwoTowers:
+        users, items = self.user_prototypes, self.item_prototypes
+        shared = _MASKS[self.mask], self.prototype_std
+        return {
+            "protomf": ProtoMF(self.dim, users, items, *shared),
+            "u-protomf": UProtoMF(self.dim, users, *shared),
+            "i-protomf": IProtoMF(self.dim, items, *shared),
+            "mf": MF(self.dim),
+            "acf": ACF(self.dim, self.anchors, self.prototype_std),
+        }[self.model]
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:

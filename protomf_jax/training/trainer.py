@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,8 @@ class Trainer:
     epochs: int = 25
     patience: int = 10
     """Epochs without a better validation figure after which training stops."""
-    stop_on: Literal["ndcg", "hr"] = "ndcg"
+    stop_on: str = "ndcg"
+    """That figure: sampled `ndcg` or `hr`, at 10."""
     optimizer: optax.GradientTransformation = ADAM
     """An Optax `scale_by_*`: the learning rate is traced, and applied after it."""
     schedule: Callable[[Array, int], ArrayLike] = warm_cosine

@@ -1,0 +1,86 @@
+"""The values that open settings take: a preset's, then the model's, then the common ones."""
+
+from typing import Any
+
+COMMON: dict[str, Any] = {
+    "dim": 128,
+    "user_prototypes": 64,
+    "item_prototypes": 64,
+    "anchors": 64,
+    "loss": "softmax",
+    "negatives": 10,
+    "recency": 0.5,
+    "activity_discount": 0.0,
+    "grounding_user": 0.01,
+    "grounding_item": 0.2,
+    "coverage_user": 0.005,
+    "coverage_item": 0.01,
+    "exclusiveness": 0.0,
+    "inclusiveness": 0.0,
+    "epochs": 25,
+    "stop_on": "ndcg",
+    "batch": "users",
+    "optimizer": "adam",
+    "schedule": "cosine",
+    "learning_rate": 0.04,
+    "tower_rate_factor": 0.3,
+    "l2_total": 30.0,
+    "tower_l2_factor": 2.0,
+    "embedding_std": 0.1,
+    "prototype_std": 0.1,
+}
+
+MODELS: dict[str, dict[str, Any]] = {
+    "protomf": {},
+    "u-protomf": {},
+    "i-protomf": {},
+    "mf": {},
+    "acf": {},
+}
+
+_PUBLISHED = {
+    "loss": "sampled-softmax",
+    "recency": 0.0,
+    "activity_discount": 0.0,
+    "epochs": 100,
+    "stop_on": "hr",
+    "batch": "interactions",
+    "schedule": "constant",
+    "tower_rate_factor": 1.0,
+    "tower_l2_factor": 1.0,
+    "embedding_std": 1.0,
+    "prototype_std": 1.0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "tuned": {},
+    "published-ml-1m": {
+        **_PUBLISHED,
+        "dim": 81,
+        "user_prototypes": 71,
+        "item_prototypes": 43,
+        "negatives": 38,
+        "batch_size": 326,
+        "optimizer": "adam",
+        "learning_rate": 3.0358e-3,
+        "l2": 1.6743e-4,
+        "grounding_user": 0.086085,
+        "coverage_user": 0.049638,
+        "grounding_item": 1.803667,
+        "coverage_item": 0.105054,
+    },
+    "published-lastfm": {
+        **_PUBLISHED,
+        "dim": 93,
+        "user_prototypes": 89,
+        "item_prototypes": 89,
+        "negatives": 12,
+        "batch_size": 313,
+        "optimizer": "adagrad",
+        "learning_rate": 0.04,
+        "l2": 8e-4,
+        "grounding_user": 0.004,
+        "coverage_user": 0.04,
+        "grounding_item": 1.22,
+        "coverage_item": 0.002,
+    },
+}
