@@ -37,6 +37,32 @@ class Run:
     dropped: Mapping[str, int]
     """Input rows that are in no part of the split, by reason."""
 
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        split: Split,
+        config: TrainConfig,
+        seed: int,
+        split_seed: int,
+        params: Parameters,
+        best_epoch: int,
+        history: History,
+    ) -> "Run":
+        """A run that takes its groups, titles and dropped rows from `dataset`."""
+        return cls(
+            config=config,
+            seed=seed,
+            split_seed=split_seed,
+            params=params,
+            best_epoch=best_epoch,
+            history=history,
+            split=split,
+            groups=dataset.groups,
+            titles=dataset.titles,
+            dropped=dataset.interactions.dropped,
+        )
+
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served."""
         model, hyper = self.config.trainer().model, self.config.hyperparameters()
@@ -83,15 +109,5 @@ def train(
 
     hyper = config.hyperparameters()
     state, history = fit(jax.random.key(seed), trainer, data, hyper, on_epoch=report)
-    return Run(
-        config=config,
-        seed=seed,
-        split_seed=split_seed,
-        params=state.best_params,
-        best_epoch=int(state.best_epoch),
-        history=history,
-        split=split,
-        groups=dataset.groups,
-        titles=dataset.titles,
-        dropped=dataset.interactions.dropped,
-    )
+    kept = state.best_params, int(state.best_epoch), history
+    return Run.of(dataset, split, config, seed, split_seed, *kept)

@@ -1,24 +1,18 @@
 """`protomf train`"""
 
-import dataclasses
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from consistency_jax.cli.options import Json, Overwrite, Seed, parse_names, parse_optional_count
 from consistency_jax.cli.terminal import progress_bar, say
-from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free
 
 from ..io import MANIFEST
+from .datasets import read_dataset
 from .report import report
-
-if TYPE_CHECKING:
-    from ..data.dataset import Dataset
-
-_SYNTHETIC = "synthetic"
 
 
 def _text(metavar: str, description: str) -> Any:
@@ -30,13 +24,19 @@ def train(
         Path, typer.Argument(help="A MovieLens folder, a delimited file, or the word synthetic.")
     ],
     out: Annotated[Path, typer.Option(help="Folder for the run.")],
-    model: Annotated[str | None, _text("NAME", "[default: protomf]")] = None,
+    model: Annotated[
+        str | None, _text("NAME", "mf, acf, u-protomf, i-protomf or protomf (the default).")
+    ] = None,
+    preset: Annotated[
+        str | None, _text("NAME", "published-ml-1m, published-lastfm or tuned (the default).")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="TOML settings; flags override them.")] = None,
     epochs: Annotated[str | None, _text("N", "The most epochs.")] = None,
     k_user: Annotated[float | None, _text("K", "Prototypes kept per user; -1 keeps all.")] = None,
     k_item: Annotated[float | None, _text("K", "Prototypes kept per item; -1 keeps all.")] = None,
     spread_user: Annotated[float | None, _text("L", "Distribute the user prototypes.")] = None,
     spread_item: Annotated[float | None, _text("L", "Distribute the item prototypes.")] = None,
+    zero_sum: Annotated[float | None, _text("W", "Weight of the ZeroSum term.")] = None,
     item_file: Annotated[Path | None, typer.Option(help="A delimited file of items.")] = None,
     group_by: Annotated[str | None, _text("COLUMN", "The item file's column of groups.")] = None,
     under: Annotated[str | None, _text("A,B", "Under-represented groups.")] = None,
@@ -61,6 +61,8 @@ def train(
     check_free(out, [MANIFEST], overwrite=overwrite)
     overrides = _given(
         model=model,
+        preset=preset,
+        zero_sum=zero_sum,
         epochs=parse_optional_count(epochs, "--epochs"),
         k_user=k_user,
         k_item=k_item,
@@ -85,7 +87,7 @@ def train(
     from ..io.storage import save_run
 
     settings = load_config(config, **overrides)
-    dataset = _compared(_read(data, reading), parse_names(under), parse_names(over))
+    dataset = read_dataset(data, reading, parse_names(under), parse_names(over))
     with progress_bar("epochs") as progress:
         run = runs.train(dataset, settings, seed=seed, split_seed=split_seed, progress=progress)
     save_run(run, out, overwrite=overwrite)
@@ -95,23 +97,3 @@ def train(
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _read(data: Path, options: dict[str, Any]) -> "Dataset":
-    from ..data.readers import load_dataset
-    from ..data.synthetic import synthetic_dataset
-
-    if str(data) != _SYNTHETIC or data.exists():
-        return load_dataset(data, **options)
-    if options:
-        flag = next(iter(options)).replace("_", "-")
-        raise InputError(f"--{flag} applies to files, not to the synthetic catalogue.")
-    return synthetic_dataset()
-
-
-def _compared(dataset: "Dataset", under: list[str], over: list[str]) -> "Dataset":
-    if not under and not over:
-        return dataset
-    if dataset.groups is None:
-        raise InputError("--under and --over need groups: give --item-file and --group-by.")
-    return dataclasses.replace(dataset, groups=dataset.groups.compared(under=under, over=over))

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from consistency_jax.errors import InputError, unknown_name
 
+from .fingerprints import fingerprint
 from .splits import pair_matrix
 
 
@@ -43,6 +44,10 @@ class Groups:
     @property
     def items_without_group(self) -> int:
         return int((self.membership.sum(1) == 0).sum())
+
+    def fingerprint(self) -> str:
+        """Equal for equal groups and roles."""
+        return fingerprint([self.names, sorted(self.under), sorted(self.over)], [self.membership])
 
     def compared(self, *, under: Iterable[str] = (), over: Iterable[str] = ()) -> "Groups":
         """The same groups, with some marked as under- and over-represented."""

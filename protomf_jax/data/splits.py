@@ -7,6 +7,7 @@ from scipy import sparse
 
 from consistency_jax.errors import InputError
 
+from .fingerprints import fingerprint
 from .interactions import Interactions, entry_rows
 
 PARTS = ("train", "validation", "test")
@@ -28,6 +29,12 @@ class Split:
     @property
     def interactions(self) -> int:
         return int(self.train.nnz + self.validation.nnz + self.test.nnz)
+
+    def fingerprint(self) -> str:
+        """Equal for equal ids, parts and order in time."""
+        ages = [] if self.train_age is None else [self.train_age]
+        parts = self.train, self.validation, self.test
+        return fingerprint([self.user_ids, self.item_ids], parts, *ages)
 
 
 def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:

@@ -17,6 +17,7 @@ from ..data.splits import PARTS, Split
 from .accuracy import Accuracy, rank_users
 from .fairness import GroupFigures, group_figures
 
+_NOT_JSON = ("by_user", "fingerprint")
 _JSON_NAMES = {
     "hit_rate": "hr@10",
     "hit_rate_stderr": "hr@10_stderr",
@@ -37,6 +38,8 @@ class Evaluation:
     """`long_tail`, and `under` and `over` where such groups were named."""
     by_user: dict[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
     """For accuracy and the pools, a value per user whose mean is the figure; `compare` pairs them."""
+    fingerprint: tuple = dataclasses.field(repr=False)
+    """Equal for evaluations that faced the same test."""
 
     def figures(self) -> dict[str, float]:
         """The figures of `by_user`, as one flat row."""
@@ -45,7 +48,7 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for NaN."""
         fields = dataclasses.asdict(self, dict_factory=_json_fields)
-        return {name: value for name, value in fields.items() if name != "by_user"}
+        return {name: value for name, value in fields.items() if name not in _NOT_JSON}
 
 
 def evaluate(
@@ -83,7 +86,9 @@ def evaluate(
         for ranking, columns in (("sampled", sampled), ("full", full))
         for name, column in zip(("hr@10", "ndcg@10"), columns.T, strict=True)
     }
-    return Evaluation(Accuracy.of(sampled), Accuracy.of(full), each, pooled, accuracy | fairness)
+    faced = split.fingerprint(), part, seed, groups.fingerprint() if groups else None
+    summaries = Accuracy.of(sampled), Accuracy.of(full)
+    return Evaluation(*summaries, each, pooled, accuracy | fairness, faced)
 
 
 def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:

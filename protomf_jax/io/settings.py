@@ -2,6 +2,7 @@
 
 import dataclasses
 import tomllib
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +10,56 @@ from consistency_jax.errors import InputError, unknown_name
 
 from ..training.config import TrainConfig
 
+SETTINGS = tuple(field.name for field in dataclasses.fields(TrainConfig))
+READING: dict[str, type] = {
+    **dict.fromkeys(("min_user", "min_item"), int),
+    "min_rating": float,
+    **dict.fromkeys(("item_file", "group_by", "item_file_id"), str),
+    **dict.fromkeys(("user_column", "item_column", "time_column", "rating_column"), str),
+}
 # These choose the data or the draw, so they are not settings of the model.
-_FLAGS_ONLY = (
-    *("min_user", "min_item", "min_rating", "seed", "split_seed", "item_file", "group_by"),
-    *("under", "over", "user_column", "item_column", "time_column", "rating_column"),
-    "item_file_id",
-)
+_FLAGS_ONLY = (*READING, "under", "over", "seed", "split_seed")
 
 
 def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
     """The settings in a file of `name = value` lines, less those that `overrides` replaces."""
     if path is None:
         return TrainConfig(**overrides)
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {path}.")
-    try:
-        written = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    valid = [field.name for field in dataclasses.fields(TrainConfig)]
-    settings: dict[str, Any] = {}
-    for name, value in written.items():
-        setting = name.lower().replace("-", "_")
-        if setting in _FLAGS_ONLY:
-            flag = setting.replace("_", "-")
+    written = read_toml(Path(path))
+    for name in written:
+        if _plain(name) in _FLAGS_ONLY:
+            flag = _plain(name).replace("_", "-")
             raise InputError(f"{path}: {name} is not read from this file. Give it as --{flag}.")
-        if setting not in valid:
-            raise InputError(f"{path}: {unknown_name('setting', name, valid)}")
-        if setting in settings:
-            raise InputError(f"{path} sets {setting} twice.")
-        settings[setting] = value
+    settings = with_known_names(written, SETTINGS, str(path))
     try:
         return TrainConfig(**{**settings, **overrides})
     except InputError as error:
         source = f"{path} and the command line" if overrides else path
         raise InputError(f"In {source}: {error}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def with_known_names(
+    written: Mapping[str, Any], valid: Collection[str], source: str
+) -> dict[str, Any]:
+    """The same values under their valid names, whatever the case and the dashes."""
+    values: dict[str, Any] = {}
+    for name, value in written.items():
+        if _plain(name) not in valid:
+            raise InputError(f"{source}: {unknown_name('setting', name, valid)}")
+        if _plain(name) in values:
+            raise InputError(f"{source} sets {_plain(name)} twice.")
+        values[_plain(name)] = value
+    return values
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")

@@ -22,7 +22,23 @@ from ..run import Run
 from ..training.config import TrainConfig
 from . import MANIFEST
 
-FORMAT, VERSION = "protomf-run", 1
+FORMAT, VERSION = "protomf-run", 2
+# What training did before each of these was a setting. A stored run never takes a new default.
+_BEFORE_THEY_WERE_SETTINGS = {
+    "preset": "tuned",
+    "anchors": 64,
+    "activity_discount": 0.0,
+    "exclusiveness": 0.0,
+    "inclusiveness": 0.0,
+    "zero_sum": 0.0,
+    "stop_on": "ndcg",
+    "batch": "users",
+    "optimizer": "adam",
+    "schedule": "cosine",
+    "l2_total": 30.0,
+    "embedding_std": 0.1,
+    "prototype_std": 0.1,
+}
 
 
 def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -73,6 +89,11 @@ def load_run(folder: str | Path) -> Run:
         raise InputError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
 
 
+def config_of(stored: dict[str, Any]) -> TrainConfig:
+    """Settings as any release stored them."""
+    return TrainConfig(**{**_BEFORE_THEY_WERE_SETTINGS, **stored})
+
+
 def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
@@ -80,7 +101,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     manifest = json.loads(path.read_bytes())
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise InputError(f"{path} does not describe a run of protomf.")
-    if manifest["version"] != VERSION:
+    if manifest["version"] not in range(1, VERSION + 1):
         raise InputError(
             f"{path} has format version {manifest['version']}; this release reads up to "
             f"{VERSION}. Upgrade the package."
@@ -136,7 +157,7 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     users, items = tuple(labels["users"]), tuple(labels["items"])
     train, validation, test = (matrix(part, len(items)) for part in PARTS)
     return Run(
-        config=TrainConfig(**manifest["config"]),
+        config=config_of(manifest["config"]),
         params=jax.device_put(Parameters(**{"towers": {}, **tree["params"]})),
         split=Split(users, items, train, validation, test, tree["train"].get("age")),
         groups=groups,

@@ -114,7 +114,7 @@ class TrainConfig:
             if value is None and field.default is None:
                 value = {**COMMON, **MODELS[self.model], **PRESETS[self.preset]}.get(field.name)
             if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _checked(field, value))
+                object.__setattr__(self, field.name, checked(field, value))
         for side in ("user", "item"):
             self._check_extensions(side)
 
@@ -189,7 +189,7 @@ class TrainConfig:
         }[self.model]
 
 
-def _checked(field: dataclasses.Field, value: Any) -> Any:
+def checked(field: dataclasses.Field, value: Any) -> Any:
     """The value in its one stored form."""
     if choices := field.metadata.get("choices"):
         name = str(value).lower().replace("_", "-")

@@ -39,7 +39,9 @@ def forward_pass(
         negative = scores[batch.pair_user[:, None], drawn]
     else:
         vectors = items.vectors if scoring == "rows" else take_rows(items.vectors, own)
-        asking = take_rows(users.vectors, batch.pair_user) if batch.has_whole_users else users.vectors
+        asking = (
+            take_rows(users.vectors, batch.pair_user) if batch.has_whole_users else users.vectors
+        )
         if os.environ.get("SUM"):
             both = (asking[:, None] * vectors.reshape(*own.shape, -1)).sum(-1)
         else:

@@ -1,0 +1,134 @@
+"""`protomf compare`"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from consistency_jax.cli.options import Json, parse_names
+from consistency_jax.cli.terminal import progress_bar, show, show_json, show_table
+from consistency_jax.errors import InputError, unknown_name
+
+from ..io import MANIFEST
+
+if TYPE_CHECKING:
+    from ..evaluation.protocol import Evaluation
+    from ..run import Run
+
+_FORMATS = ("table", "markdown", "latex")
+
+
+def compare(
+    runs: Annotated[
+        list[Path], typer.Argument(help="Runs, or folders of runs. The first is the baseline.")
+    ],
+    part: Annotated[str, typer.Option(metavar="NAME", help="test or validation.")] = "test",
+    figures: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Fewer figures give narrower intervals.")
+    ] = None,
+    level: Annotated[float, typer.Option(help="The chance that all intervals hold.")] = 0.95,
+    style: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="table, markdown or latex.")
+    ] = "table",
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, help="Seed of the 99 negatives. [default: the first run's]"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare models in accuracy and fairness. Runs of equal settings are one model's seeds."""
+    if (style := style.lower()) not in _FORMATS:
+        raise unknown_name("format", style, _FORMATS)
+
+    from ..evaluation import comparison
+    from ..io import comparisons
+
+    arms = _evaluated([_runs_in(path) for path in runs], runs, part, seed)
+    table = comparison.compare(arms, figures=parse_names(figures), level=level)
+    if as_json:
+        rows = json.loads(table.to_json(orient="records", double_precision=15))
+        seeds = {name: sorted(arm) for name, arm in arms.items()}
+        show_json({"part": part, "level": level, "seeds": seeds, "rows": rows})
+        return
+    counts = ", ".join(f"{name}: {len(arm)}" for name, arm in arms.items())
+    notes = [
+        f"Each model minus {next(iter(arms))}, on the {part} part. The {len(table)} intervals hold "
+        f"together at {100 * level:g}%. Seeds of {counts}."
+    ]
+    if table["differs"].isna().any():
+        notes.append(
+            "With one seed on both sides, an interval covers only the choice of users and there "
+            "is no verdict. Train more seeds."
+        )
+    rows = comparisons.text_rows(table)
+    if style == "table":
+        show_table(comparisons.HEADER, rows, labels=comparisons.LABELS)
+    for line in notes if style == "table" else getattr(comparisons, style)(rows, notes).split("\n"):
+        show(line)
+
+
+def _runs_in(path: Path) -> list[Path]:
+    if (path / MANIFEST).is_file():
+        return [path]
+    found = sorted(manifest.parent for manifest in path.glob(f"[!.]*/{MANIFEST}"))
+    if not found:
+        raise InputError(f"{path} is neither a saved run nor a folder of runs: no {MANIFEST}.")
+    if diverged := [r.parent for r in path.glob("*/result.json") if r.parent not in found]:
+        raise InputError(f"{diverged[0]} has no model, and leaving it out would flatter the rest.")
+    return found
+
+
+def _evaluated(
+    folders: list[list[Path]], arguments: list[Path], part: str, seed: int | None
+) -> dict[str, dict[int, "Evaluation"]]:
+    """Evaluations by model and seed. Only the first run stays in memory."""
+    from ..io.storage import load_run
+
+    jobs = [(a, path) for a, paths in zip(arguments, folders, strict=True) for path in paths]
+    first = load_run(jobs[0][1])
+    shared: dict[str, Any] = {
+        "groups": first.groups,
+        "split_seed": first.split_seed if seed is None else seed,
+    }
+    arms: dict[tuple, dict[int, Evaluation]] = {}
+    sources: dict[tuple, list[tuple[Path, Path]]] = {}
+    # Two single runs of one setting can only mean a comparison with each other.
+    is_pair = len(arguments) == 2 == len(jobs)
+    with progress_bar("runs evaluated") as progress:
+        for number, (argument, path) in enumerate(jobs):
+            run = load_run(path) if number else first
+            _check_split(run, path, first, jobs[0][1])
+            model = (number if is_pair else argument if argument != path else None), run.config
+            if run.seed in arms.setdefault(model, {}):
+                raise InputError(
+                    f"{path} repeats seed {run.seed} of {sources[model][0][1]}'s model."
+                )
+            arms[model][run.seed] = dataclasses.replace(run, **shared).evaluate(part)
+            sources.setdefault(model, []).append((argument, path))
+            progress(number + 1, len(jobs))
+    if len(arms) < 2:
+        raise InputError(
+            "These runs are all seeds of one model. Add another model's runs, or give two "
+            "folders of runs."
+        )
+    owners = [sources[model][0][0] for model in arms]
+    named: dict[str, dict[int, Evaluation]] = {}
+    for model, arm in arms.items():
+        argument, path = sources[model][0]
+        name = str(argument if owners.count(argument) == 1 else path)
+        named[f"{name} again" if name in named else name] = arm
+    return named
+
+
+def _check_split(run: "Run", path: Path, first: "Run", first_path: Path) -> None:
+    if run.split.fingerprint() != first.split.fingerprint():
+        shapes = (
+            f"{len(r.split.user_ids):,} users, {r.split.interactions:,} interactions, split seed {r.split_seed}"
+            for r in (first, run)
+        )
+        raise InputError(
+            f"{first_path} and {path} were trained on different splits ({' against '.join(shapes)}), so "
+            "they cannot be compared. Train both on the same data, filters and --split-seed."
+        )

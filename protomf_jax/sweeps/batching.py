@@ -1,0 +1,99 @@
+"""Train many settings: one compilation for each shape, in chunks that fit in memory."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import psutil
+from jaxtyping import Array
+
+from consistency_jax.tiling import ceil_div
+
+from ..data.splits import Split
+from ..hyperparameters import Hyperparameters
+from ..models.towers import Parameters
+from ..training.batches import TrainingData
+from ..training.config import TrainConfig
+from ..training.loop import History
+from ..training.trainer import Trainer
+from .lanes import TRACED, lane_bytes, sweep
+
+_MOST_AT_ONCE = 64
+
+
+class Lane(NamedTuple):
+    config: TrainConfig
+    """After `for_split`."""
+    seed: int
+
+
+class Outcome(NamedTuple):
+    params: Parameters
+    best_epoch: int
+    diverged: bool
+    history: History
+
+
+def train_lanes(
+    split: Split,
+    lanes: Sequence[Lane],
+    *,
+    split_seed: int,
+    at_once: int | None,
+    skip: Container[Lane] = (),
+) -> Iterator[tuple[Lane, Outcome]]:
+    """Yield each lane as its chunk finishes. `skip` changes no other lane's compiled program."""
+    shapes = defaultdict(list)
+    for lane in lanes:
+        config = lane.config
+        shapes[config.trainer(), config.batch, config.batch_size, config.negative_power].append(
+            lane
+        )
+    for (trainer, *_), group in shapes.items():
+        if not (waiting := [lane for lane in group if lane not in skip]):
+            continue
+        first = group[0].config
+        data, hyper = first.training_data(split, seed=split_seed), first.hyperparameters()
+        size = _chunk_size(len(group), at_once, lane_bytes(trainer, data))
+        names = [n for n in TRACED if len({getattr(lane.config, n) for lane in group}) > 1]
+        for start in range(0, len(waiting), size):
+            chunk = waiting[start : start + size]
+            padded = chunk + chunk[-1:] * (size - len(chunk))
+            seeds = np.array([lane.seed for lane in padded], np.uint32)
+            varied = {n: np.array([getattr(lane.config, n) for lane in padded]) for n in names}
+            results = jax.device_get(_train(trainer, seeds, data, hyper, varied))
+            for number, lane in enumerate(chunk):
+                yield lane, _outcome(results, number)
+
+
+def _chunk_size(lanes: int, asked: int | None, bytes_each: int) -> int:
+    """A CPU is full with one lane, and there vmap only adds memory traffic."""
+    wanted = asked or (1 if jax.default_backend() == "cpu" else _MOST_AT_ONCE)
+    most = max(1, min(wanted, _device_bytes() // 2 // bytes_each))
+    return ceil_div(lanes, ceil_div(lanes, most))
+
+
+def _device_bytes() -> int:
+    if stats := jax.devices()[0].memory_stats():
+        return stats["bytes_limit"]
+    return psutil.virtual_memory().total
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _train(
+    trainer: Trainer, seeds: Array, data: TrainingData, hyper: Hyperparameters, varied: dict
+) -> tuple:
+    states, reports = sweep(trainer, jax.vmap(jax.random.key)(seeds), data, hyper, varied)
+    return states.best_params, states.best_epoch, states.diverged, states.epochs, reports
+
+
+def _outcome(results: tuple, lane: int) -> Outcome:
+    params, best_epoch, diverged, epochs, reports = jax.tree.map(lambda x: x[lane], results)
+    history = [
+        {"epoch": epoch + 1, **{name: float(values[epoch]) for name, values in reports.items()}}
+        for epoch in range(epochs)
+    ]
+    return Outcome(params, int(best_epoch), bool(diverged), history)

@@ -1,0 +1,226 @@
+"""A sweep's folder: every finished run is a file, so a killed sweep resumes. See docs/formats.md."""
+
+import dataclasses
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from consistency_jax.errors import InputError
+from consistency_jax.io.files import check_free, staged
+
+from ..data.dataset import Dataset
+from ..data.splits import leave_one_out
+from ..io.storage import config_of, save_run
+from ..run import Run
+from ..training.config import TrainConfig
+from .batching import Lane, train_lanes
+from .grid import SELECTABLE, Grid
+
+FORMAT, VERSION = "protomf-sweep", 1
+MANIFEST, RESULTS, BEST, _RUNS, _RESULT = (
+    "sweep.json",
+    "results.csv",
+    "best.toml",
+    "runs",
+    "result.json",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepResult:
+    """Validation figures only: a sweep never reads the test part."""
+
+    table: pd.DataFrame
+    """One row per run. A diverged run has no figures."""
+    ranking: pd.DataFrame
+    """One row per setting, best first: `mean` and `stderr` over seeds of the selected figure."""
+    best: TrainConfig | None
+    """The winner. None if no setting has that figure for all its seeds."""
+    resumed: int
+    """Runs that were already finished."""
+
+
+def run_sweep(
+    dataset: Dataset,
+    grid: Grid,
+    folder: str | Path,
+    *,
+    split_seed: int = 0,
+    at_once: int | None = None,
+    keep_runs: bool = True,
+    extend: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[int, int, str], None] | None = None,
+) -> SweepResult:
+    """Train what `folder` still lacks of the grid, and write the results and the winner.
+
+    A changed grid needs `extend`, which keeps finished runs, or `overwrite`, which deletes them.
+    `at_once` is the most runs to vmap together; memory may lower it.
+    """
+    if at_once is not None and at_once < 1:
+        raise InputError(f"The number of runs at once must be at least 1, not {at_once}.")
+    folder, split = Path(folder), leave_one_out(dataset.interactions, seed=split_seed)
+    configs = list(dict.fromkeys(config.for_split(split) for config in grid.configs))
+    data = {
+        "interactions": split.fingerprint(),
+        "groups": dataset.groups.fingerprint() if dataset.groups else None,
+        "split_seed": int(split_seed),
+    }
+    names = _open(folder, data, configs, grid.seeds, extend=extend, overwrite=overwrite)
+    places = {
+        Lane(config, seed): folder / _RUNS / names[config] / f"seed-{seed}"
+        for config in configs
+        for seed in grid.seeds
+    }
+    results = {lane: _read(p / _RESULT) for lane, p in places.items() if (p / _RESULT).exists()}
+    resumed, update = len(results), progress or (lambda *_: None)
+    update(resumed, len(places), "")
+    trained = train_lanes(split, list(places), split_seed=split_seed, at_once=at_once, skip=results)
+    for lane, outcome in trained:
+        result: dict[str, Any] = {"status": "diverged", "epochs_run": len(outcome.history)}
+        if not outcome.diverged:
+            kept = outcome.params, outcome.best_epoch, outcome.history
+            run = Run.of(dataset, split, lane.config, lane.seed, split_seed, *kept)
+            result |= {"status": "finished", "best_epoch": run.best_epoch}
+            result |= {n: v for n, v in run.evaluate("validation").figures().items() if v == v}
+            if keep_runs:
+                save_run(run, places[lane], overwrite=True)
+        _write(places[lane] / _RESULT, json.dumps(result, indent=2) + "\n")
+        results[lane] = result
+        update(len(results), len(places), f"({names[lane.config]}: {result['status']})")
+
+    table = pd.DataFrame(
+        {"setting": names[lane.config], **{n: getattr(lane.config, n) for n in grid.columns}}
+        | {"seed": lane.seed, "status": None, "epochs_run": None, "best_epoch": None}
+        | dict.fromkeys(SELECTABLE, float("nan"))
+        | results[lane]
+        for lane in places
+    ).astype({"best_epoch": "Int64"})
+    ranking = _ranking(table, grid)
+    winners = ranking.dropna(subset="mean")["setting"]
+    best = next(c for c in configs if names[c] == winners.iloc[0]) if len(winners) else None
+    _write(folder / RESULTS, table.to_csv(index=False, lineterminator="\n"))
+    if best is not None:
+        _write(folder / BEST, "".join(f"{n} = {json.dumps(v)}\n" for n, v in vars(best).items()))
+    return SweepResult(table, ranking, best, resumed)
+
+
+def _ranking(table: pd.DataFrame, grid: Grid) -> pd.DataFrame:
+    settings = table.groupby("setting", sort=False)
+    figures = settings[grid.select]
+    # One diverged seed rules a setting out.
+    is_whole = figures.count() == len(grid.seeds)
+    ranking = settings[list(grid.columns)].first().reindex(is_whole.index)
+    ranking["mean"], ranking["stderr"] = (
+        v.where(is_whole) for v in (figures.mean(), figures.sem())
+    )
+    ranking["diverged"] = settings["status"].agg(lambda status: (status == "diverged").sum())
+    return ranking.sort_values("mean", ascending=False, kind="stable").reset_index()
+
+
+def _open(
+    folder: Path,
+    data: dict[str, Any],
+    configs: list[TrainConfig],
+    seeds: tuple[int, ...],
+    *,
+    extend: bool,
+    overwrite: bool,
+) -> dict[TrainConfig, str]:
+    """Check the folder against its manifest, and name each setting for good."""
+    path, names = folder / MANIFEST, {}
+    check_free(folder, [MANIFEST, RESULTS, BEST], overwrite=overwrite or path.exists())
+    if path.exists():
+        earlier = _read(path)
+        if earlier.get("format") != FORMAT:
+            raise InputError(f"{path} does not describe a sweep of protomf.")
+        if overwrite:
+            if (folder / _RUNS).exists():
+                shutil.rmtree(folder / _RUNS)
+        else:
+            names = _resumed(path, earlier, data, configs, seeds, extend)
+    elif (folder / _RUNS).exists():
+        raise InputError(f"{folder / _RUNS} exists, and no sweep wrote it. Choose another --out.")
+    for config in configs:
+        names.setdefault(config, f"setting-{len(names) + 1}")
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "data": data,
+        "seeds": seeds,
+        "grid": [names[config] for config in configs],
+        "settings": {name: vars(config) for config, name in names.items()},
+    }
+    for stale in (RESULTS, BEST):
+        (folder / stale).unlink(missing_ok=True)
+    _write(path, json.dumps(manifest, indent=2) + "\n")
+    return names
+
+
+def _resumed(
+    path: Path,
+    earlier: dict[str, Any],
+    data: dict[str, Any],
+    configs: list[TrainConfig],
+    seeds: tuple[int, ...],
+    extend: bool,
+) -> dict[TrainConfig, str]:
+    if earlier.get("version") != VERSION:
+        raise InputError(
+            f"{path} has format version {earlier.get('version')}; this release reads up to "
+            f"{VERSION}. Upgrade the package."
+        )
+    try:
+        names = {config_of(settings): name for name, settings in earlier["settings"].items()}
+        before = {config for config, name in names.items() if name in earlier["grid"]}
+        changed = [name for name in data if data[name] != earlier["data"][name]]
+        old_seeds = sorted(earlier["seeds"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error!r}).") from None
+    if list(names.values()) != [f"setting-{number + 1}" for number in range(len(names))]:
+        raise InputError(f"{path} is damaged: its settings are not numbered in order.")
+    anew = "--overwrite to start anew, or choose another --out."
+    if changed:
+        raise InputError(
+            f"The data has changed ({', '.join(changed)}) since the sweep in {path.parent} began. "
+            f"Pass {anew}"
+        )
+    changes = _changes(before, set(configs))
+    changes += [f"seeds were {old_seeds}"] if old_seeds != sorted(seeds) else []
+    if changes and not extend:
+        raise InputError(
+            f"The grid has changed since the sweep in {path.parent} began: {'; '.join(changes)}. "
+            f"Pass --extend to keep the finished runs, {anew}"
+        )
+    return names
+
+
+def _changes(before: set[TrainConfig], now: set[TrainConfig]) -> list[str]:
+    if before == now:
+        return []
+    names = [
+        name
+        for name in vars(next(iter(now)))
+        if {getattr(c, name) for c in before} != {getattr(c, name) for c in now}
+    ]
+    counts = f"{len(now - before)} settings are new and {len(before - now)} are gone"
+    return [counts + (f", with other values of {', '.join(names)}" if names else "")]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}).") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged: it holds no JSON object.")
+    return content
+
+
+def _write(path: Path, text: str) -> None:
+    with staged(path.parent, [path.name], overwrite=True) as scratch:
+        (scratch / path.name).write_bytes(text.encode())
