@@ -125,10 +125,11 @@ def _evaluated(
 def _check_split(run: "Run", path: Path, first: "Run", first_path: Path) -> None:
     if run.split.fingerprint() != first.split.fingerprint():
         shapes = (
-            f"{len(r.split.user_ids):,} users, {r.split.interactions:,} interactions, split seed {r.split_seed}"
+            f"{r.split.interactions:,} interactions and split seed {r.split_seed}"
             for r in (first, run)
         )
         raise InputError(
-            f"{first_path} and {path} were trained on different splits ({' against '.join(shapes)}), so "
-            "they cannot be compared. Train both on the same data, filters and --split-seed."
+            f"{first_path} and {path} were trained on different splits "
+            f"({', against '.join(shapes)}), so they cannot be compared. "
+            "Train both on the same data, filters and --split-seed."
         )

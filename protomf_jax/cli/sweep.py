@@ -74,7 +74,8 @@ def sweep(
         return
     _show_ranking(found, plan.grid.columns, plan.grid.select)
     show(
-        f"{len(found.table):,} runs, {found.resumed:,} of them resumed and {diverged:,} diverged; {seconds:.1f} s"
+        f"{len(found.table):,} runs, {found.resumed:,} of them resumed and "
+        f"{diverged:,} diverged; {seconds:.1f} s"
     )
     show(f"All runs: {out / RESULTS}. The winner, for --config: {out / BEST}")
 

@@ -37,7 +37,7 @@ class Evaluation:
     pooled: dict[str, GroupFigures]
     """`long_tail`, and `under` and `over` where such groups were named."""
     by_user: dict[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
-    """For accuracy and the pools, a value per user whose mean is the figure; `compare` pairs them."""
+    """For accuracy and the pools, a value per user whose mean is the figure."""
     fingerprint: tuple = dataclasses.field(repr=False)
     """Equal for evaluations that faced the same test."""
 

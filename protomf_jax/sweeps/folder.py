@@ -1,4 +1,4 @@
-"""A sweep's folder: every finished run is a file, so a killed sweep resumes. See docs/formats.md."""
+"""A sweep's folder: every finished run is a file, so a killed sweep resumes."""
 
 import dataclasses
 import json

@@ -1,6 +1,5 @@
 """From parameters and a batch to what the loss terms see."""
 
-import os
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,39 +19,27 @@ def forward_pass(
     params: Parameters,
     batch: Batch,
     hyper: Hyperparameters,
-    *,
     negatives: int,
-    scoring: str,
 ) -> Forward:
-    """Encode the batch's users, and all items or only its own."""
+    """Encode the batch's users and all items, and score each pair and its negatives."""
     drawn = batch.negatives.draw(key, take_rows(batch.users, batch.pair_user), negatives)
-    own = jnp.column_stack([batch.pair_item, drawn])
-    counts = (batch.pair_mask[:, None] & (own >= 0)).astype(params.items.dtype)
-    rows = take_rows(params.items, own.ravel()) if scoring == "rows" else params.items
     encodings: Any = model.apply(
-        {"params": params.towers}, take_rows(params.users, batch.users), rows, hyper
+        {"params": params.towers}, take_rows(params.users, batch.users), params.items, hyper
     )
     users, items = encodings
     scores = users.vectors @ items.vectors.T
-    if scoring == "matrix":
+    if batch.has_whole_users:
         positive = scores[batch.pair_user, batch.pair_item]
         negative = scores[batch.pair_user[:, None], drawn]
+        share = jnp.ones(len(params.items), scores.dtype)
     else:
-        vectors = items.vectors if scoring == "rows" else take_rows(items.vectors, own)
-        asking = (
-            take_rows(users.vectors, batch.pair_user) if batch.has_whole_users else users.vectors
-        )
-        if os.environ.get("SUM"):
-            both = (asking[:, None] * vectors.reshape(*own.shape, -1)).sum(-1)
-        else:
-            both = jnp.einsum("pw,pnw->pn", asking, vectors.reshape(*own.shape, -1))
+        # With one pair a user, gathering vectors beats both the full product and encoding each
+        # gathered row, since a batch holds most items more than once.
+        own = jnp.column_stack([batch.pair_item, drawn])
+        both = jnp.einsum("pw,pnw->pn", users.vectors, take_rows(items.vectors, own))
         positive, negative = both[:, 0], both[:, 1:]
-    if scoring == "rows":
-        share = counts.ravel()
-    elif batch.has_whole_users:
-        share = jnp.ones(len(rows), rows.dtype)
-    else:
-        share = jnp.zeros(len(rows), rows.dtype).at[own].add(counts)
+        is_real = batch.pair_mask[:, None] & (own >= 0)
+        share = jnp.zeros(len(params.items), scores.dtype).at[own].add(is_real.astype(scores.dtype))
     user_weight, pair_weight = batch.weights(hyper)
     return Forward(
         users=users,

@@ -77,7 +77,6 @@ class Trainer:
     """The learning rate's multiplier, given the steps taken and the steps planned."""
     embedding_std: float = 0.1
     negatives: int = 10
-    scoring: str = "matrix"
 
     def init(self, key: PRNGKeyArray, data: TrainingData) -> TrainState:
         """A fresh state."""
@@ -106,9 +105,7 @@ class Trainer:
         self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss of one batch, and each of its terms by name."""
-        forward = forward_pass(
-            key, self.model, params, batch, hyper, negatives=self.negatives, scoring=self.scoring
-        )
+        forward = forward_pass(key, self.model, params, batch, hyper, self.negatives)
         terms: dict[str, Array] = {}
         for term in self.terms:
             name = getattr(getattr(term, "func", term), "__name__", type(term).__name__)
