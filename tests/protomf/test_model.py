@@ -8,11 +8,17 @@ from scipy import special, stats
 
 from consistency_jax import soft_mask
 from protomf_jax import (
+    ACF,
+    MF,
     Hyperparameters,
     Interactions,
+    IProtoMF,
     ProtoMF,
     Trainer,
     TrainingData,
+    UProtoMF,
+    anchor_exclusiveness,
+    anchor_inclusiveness,
     binary_cross_entropy,
     bpr,
     encode,
@@ -22,8 +28,8 @@ from protomf_jax import (
     prototype_grounding,
     prototype_spread,
     sampled_softmax,
+    zero_sum,
 )
-from protomf_jax.training.batches import draw_negatives
 
 KEY = jax.random.key(0)
 MODEL = ProtoMF(dim=6, user_prototypes=5, item_prototypes=4)
@@ -44,7 +50,9 @@ def split_of(histories):
 
 
 HISTORIES = [[4, 0, 7, 2, 1, 3], [5], [8, 6, 2, 0], [1, 7, 3], [2, 8, 5, 4, 6]]
-DATA = TrainingData.of(split_of(HISTORIES), batch_size=3)
+SPLIT = split_of(HISTORIES)
+DATA = TrainingData.of(SPLIT, batch_size=3)
+BY_LAYOUT = {"users": DATA, "interactions": TrainingData.of(SPLIT, batch_size=4, batch="interactions")}
 PARAMS = jax.jit(Trainer(model=MODEL).init)(KEY, DATA).params
 
 
@@ -52,15 +60,31 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+def in_float64(params):
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), params)
+
+
+def star(rows, side, k):
+    found = 1 + unit(rows) @ unit(side["prototypes"]).T
+    return found if k < 0 else found * (found >= np.sort(found)[:, [-k]])
+
+
+def anchor_shares(rows, params):
+    return special.softmax(rows @ params.towers["anchors"].T, 1)
+
+
+def real_pairs(batch, negatives):
+    """Each pair's user as a column, and its item before its negatives."""
+    users = batch.users[batch.pair_user]
+    items = np.column_stack([batch.pair_item, batch.negatives.draw(KEY, users, negatives)])
+    real = np.asarray(batch.pair_mask)
+    return np.asarray(users)[real, None], items[real]
+
+
 def formulas(params, k_user=-1, k_item=-1):
     """Scores, both sides' similarities and both sides' prototypes."""
-    params = jax.tree.map(lambda leaf: np.asarray(leaf, float), params)
+    params = in_float64(params)
     user, item = params.towers["user"], params.towers["item"]
-
-    def star(rows, side, k):
-        found = 1 + unit(rows) @ unit(side["prototypes"]).T
-        return found if k < 0 else found * (found >= np.sort(found)[:, [-k]])
-
     u, t = star(params.users, user, k_user), star(params.items, item, k_item)
     scores = u @ item["projection"] @ params.items.T + params.users @ user["projection"].T @ t.T
     return scores, u, t, user["prototypes"], item["prototypes"]
@@ -73,9 +97,65 @@ def test_scores_follow_the_formula(k_user, k_item):
     np.testing.assert_allclose(users.vectors @ items.vectors.T, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("recency", [0.0, 0.5])
-def test_terms_follow_their_formulas_in_full_and_padded_batches(recency):
-    hyper = Hyperparameters(k_user=3, k_item=2, recency=recency, **WEIGHTS)
+def acf_scores(params):
+    users, items = (
+        anchor_shares(rows, params) @ params.towers["anchors"] for rows in (params.users, params.items)
+    )
+    return users @ items.T
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [
+        (MF(6), lambda p: p.users @ p.items.T),
+        (ACF(6, 4, 1.0), acf_scores),
+        (UProtoMF(6, 5), lambda p: star(p.users, p.towers["user"], 3) @ p.items.T),
+        (IProtoMF(6, 4), lambda p: p.users @ star(p.items, p.towers["item"], 2).T),
+    ],
+)
+def test_the_baselines_follow_their_formulas(model, formula):
+    params = jax.jit(Trainer(model=model, embedding_std=1.0).init)(KEY, DATA).params
+    users, items = encode(model, params, Hyperparameters(k_user=3, k_item=2))
+    np.testing.assert_allclose(users.vectors @ items.vectors.T, formula(in_float64(params)), atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", BY_LAYOUT)
+def test_the_anchor_terms_follow_their_formulas(layout):
+    terms, data = (anchor_exclusiveness, anchor_inclusiveness), BY_LAYOUT[layout]
+    trainer = Trainer(model=ACF(6, 4, 1.0), terms=terms, negatives=2, embedding_std=1.0)
+    params, batch = jax.jit(trainer.init)(KEY, data).params, data.batch(data.shuffle(KEY)[-1])
+    shares = anchor_shares(in_float64(params).items, in_float64(params))
+    if layout == "interactions":
+        shares = shares[real_pairs(batch, 2)[1].ravel()]
+    expected = {
+        "anchor_exclusiveness": 0.3 * stats.entropy(shares, axis=1).mean(),
+        "anchor_inclusiveness": -0.7 * stats.entropy(shares.mean(0)),
+    }
+    hyper = Hyperparameters(exclusiveness=0.3, inclusiveness=0.7)
+    found = jax.jit(trainer.loss)(KEY, params, batch, hyper)[1]
+    assert jax.tree.map(float, found) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_batch_of_interactions_regularizes_its_own_users_items_and_negatives():
+    data, (scores, u, t, *_) = BY_LAYOUT["interactions"], formulas(PARAMS)
+    loss = jax.jit(Trainer(model=MODEL, terms=TERMS[:3], negatives=1).loss)
+    for batch in map(data.batch, data.shuffle(KEY)):
+        users, items = real_pairs(batch, 1)
+        own, theirs = u[users[:, 0]], t[items.ravel()]
+        expected = {
+            "full_softmax": -special.log_softmax(scores, 1)[users, items[:, :1]].mean(),
+            "prototype_grounding": -0.3 * own.max(0).mean() - 0.5 * theirs.max(0).mean(),
+            "prototype_coverage": -0.7 * own.max(1).mean() - 1.1 * theirs.max(1).mean(),
+        }
+        terms = loss(KEY, PARAMS, batch, Hyperparameters(**WEIGHTS))[1]
+        assert jax.tree.map(float, terms) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("recency", "discount"), [(0.0, 0.0), (0.5, 0.3)])
+def test_terms_follow_their_formulas_in_full_and_padded_batches(recency, discount):
+    hyper = Hyperparameters(
+        k_user=3, k_item=2, recency=recency, activity_discount=discount, **WEIGHTS
+    )
     scores, u, t, *prototypes = formulas(PARAMS, 3, 2)
     crowding = [
         np.sqrt(len(p) + ((unit(p) @ unit(p).T - np.eye(len(p))) ** 2).sum()) for p in prototypes
@@ -87,7 +167,7 @@ def test_terms_follow_their_formulas_in_full_and_padded_batches(recency):
             positives = HISTORIES[user][:-2] or HISTORIES[user]
             own = np.arange(len(positives), 0, -1.0) ** -recency
             losses += list(-special.log_softmax(scores[user])[positives])
-            weights += list(own / own.mean())
+            weights += list(own / own.mean() * len(own) ** -discount)
         expected = {
             "full_softmax": np.average(losses, weights=weights),
             "prototype_grounding": -0.3 * u[users].max(0).mean() - 0.5 * t.max(0).mean(),
@@ -99,34 +179,33 @@ def test_terms_follow_their_formulas_in_full_and_padded_batches(recency):
         assert total == pytest.approx(sum(expected.values()), rel=1e-5)
 
 
-def test_sampled_losses_follow_their_formulas():
-    trainer = Trainer(model=MODEL, terms=(sampled_softmax, bpr, binary_cross_entropy), negatives=3)
-    batch, scores = DATA.batch(DATA.shuffle(KEY)[0]), formulas(PARAMS)[0]
-    real = np.asarray(batch.pair_mask)
-    users = np.asarray(batch.users[batch.pair_user])[real, None]
-    positive = scores[users, np.asarray(batch.pair_item)[real, None]]
-    negative = scores[users, np.asarray(draw_negatives(KEY, batch, 3, 0.0))[real]]
-    both = np.hstack([positive, negative])
+@pytest.mark.parametrize("layout", BY_LAYOUT)
+def test_sampled_losses_follow_their_formulas(layout):
+    terms, data = (sampled_softmax, bpr, binary_cross_entropy, zero_sum), BY_LAYOUT[layout]
+    trainer = Trainer(model=MODEL, terms=terms, negatives=3)
+    batch = data.batch(data.shuffle(KEY)[-1])
+    both = formulas(PARAMS)[0][real_pairs(batch, 3)]
+    positive, negative = both[:, :1], both[:, 1:]
     expected = {
+        "zero_sum": -0.4 * np.log(1 - np.tanh(np.abs(positive + negative))).mean(),
         "sampled_softmax": -special.log_softmax(both, 1)[:, 0].mean(),
         "bpr": -special.log_expit(positive - negative).mean(),
         "binary_cross_entropy": -([3, 1, 1, 1] * special.log_expit([1, -1, -1, -1] * both)).mean(),
     }
-    terms = jax.jit(trainer.loss)(KEY, PARAMS, batch, Hyperparameters())[1]
+    terms = jax.jit(trainer.loss)(KEY, PARAMS, batch, Hyperparameters(zero_sum=0.4))[1]
     assert jax.tree.map(float, terms) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("power", [0.0, 0.75])
 def test_negatives_avoid_the_positives_and_follow_popularity(power):
-    batch = DATA.batch(DATA.shuffle(KEY)[0])
-    drawn = np.asarray(draw_negatives(KEY, batch, 20_000, power))[0]
-    free = np.setdiff1d(np.arange(DATA.items), HISTORIES[batch.users[0]][:-2])
-    counts, weights = (
-        np.bincount(drawn)[free],
-        np.maximum(np.array(DATA.item_counts, float), 1)[free] ** power,
-    )
-    assert counts.sum() == len(drawn)
-    assert stats.chisquare(counts, weights / weights.sum() * len(drawn)).pvalue > 0.01
+    sampler = TrainingData.of(SPLIT, negative_power=power).negatives
+    weights = np.maximum(SPLIT.train.sum(0), 1) ** power
+    drawn = np.asarray(sampler.draw(KEY, np.arange(len(HISTORIES)), 20_000))
+    for own, is_free in zip(drawn, ~SPLIT.train.toarray(), strict=True):
+        counts = np.bincount(own, minlength=DATA.items)[is_free]
+        assert counts.sum() == len(own)
+        expected = weights[is_free] / weights[is_free].sum() * len(own)
+        assert stats.chisquare(counts, expected).pvalue > 0.002
 
 
 def test_gradients_in_parameters_k_and_temperature_pass_finite_differences():
@@ -139,8 +218,7 @@ def test_gradients_in_parameters_k_and_temperature_pass_finite_differences():
         return trainer.loss(KEY, params, batch, hyper)[0]
 
     with jax.enable_x64():
-        params = jax.tree.map(lambda leaf: np.asarray(leaf, float), PARAMS)
-        check_grads(loss, (params, 2.5, 0.3), order=1, modes=["rev"], eps=1e-6)
+        check_grads(loss, (in_float64(PARAMS), 2.5, 0.3), order=1, modes=["rev"], eps=1e-6)
 
 
 def test_a_zero_embedding_has_a_finite_gradient():
@@ -152,9 +230,10 @@ def test_a_zero_embedding_has_a_finite_gradient():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
 
-def test_an_epoch_visits_every_training_pair_once():
-    seen = []
-    for batch in map(DATA.batch, DATA.shuffle(KEY)):
+@pytest.mark.parametrize("layout", BY_LAYOUT)
+def test_an_epoch_visits_every_training_pair_once(layout):
+    seen, data = [], BY_LAYOUT[layout]
+    for batch in map(data.batch, data.shuffle(KEY)):
         pairs = np.column_stack([batch.users[batch.pair_user], batch.pair_item])
         seen += pairs[np.asarray(batch.pair_mask)].tolist()
     expected = [[user, item] for user, own in enumerate(HISTORIES) for item in own[:-2] or own]
