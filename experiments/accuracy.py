@@ -1,27 +1,82 @@
-"""ProtoMF's accuracy with the default settings, over several seeds."""
+"""Every model at its defaults, beside the tuned reference points."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import pandas as pd
 import typer
 
-from protomf_jax import TrainConfig, load_dataset, train
+from protomf_jax import Dataset, Evaluation, TrainConfig, compare, leave_one_out, train
+
+from . import datasets
+from .intervals import summarize
+from .records import RESULTS, write_table
+from .references import evaluations
+from .tune_models import STARTS
+from .tune_references import FIGURES, tuned
+
+PARTS = ("validation", "test")
+_SEEDS = (0, 1, 2)
+_SHOWN = ["sampled_hr@10", "sampled_ndcg@10", "full_hr@10", "full_ndcg@10"]
+
+ByPart = dict[str, dict[int, Evaluation]]
 
 
 def main(
-    data: Path, seeds: int = 3, min_count: int | None = None, recency: float = TrainConfig.recency
+    data: Path,
+    name: str = "ml-1m",
+    model: Annotated[list[str] | None, typer.Option(help="[default: all]")] = None,
+    out: Path = RESULTS,
+    quick: bool = False,
 ) -> None:
-    """Print each figure's mean over seeds, and the standard error of that mean."""
-    dataset, rows = load_dataset(data, min_user=min_count, min_item=min_count), []
-    for seed in range(seeds):
-        typer.echo(f"Seed {seed + 1} of {seeds}", err=True)
-        run = train(dataset, TrainConfig(recency=recency), seed=seed)
-        for part in ("validation", "test"):
-            found = run.evaluate(part)
-            for ranking, figures in (("sampled", found.sampled), ("full", found.full)):
-                rows.append((part, ranking, figures.hit_rate, figures.ndcg))
-    frame = pd.DataFrame(rows, columns=["part", "ranking", "HR@10", "NDCG@10"])
-    print(frame.groupby(["part", "ranking"], sort=False).agg(["mean", "sem"]).round(4))
+    """Write and print means over three seeds, and ProtoMF's validation lead on each reference."""
+    name = datasets.QUICK if quick else name
+    dataset = datasets.load(name, data)
+    ours = dict(_models(dataset, model or list(STARTS), quick))
+    references = dict(_references(dataset, "ml-1m" if quick else name, quick))
+    summaries = {
+        (label, part): summarize(arm).loc[_SHOWN]
+        for label, parts in (ours | references).items()
+        for part, arm in parts.items()
+    }
+    table = pd.concat(summaries, names=["model", "part"]).reset_index()
+    write_table(out / f"accuracy-{name}.csv", table)
+    print(table.pivot_table("value", ["part", "model"], "figure", sort=False).round(4).to_string())
+    if "protomf" in ours:
+        own = {"protomf": ours["protomf"]["validation"]}
+        leads = pd.concat(
+            compare({label: parts["validation"]} | own, figures=FIGURES)
+            for label, parts in references.items()
+        )
+        write_table(out / f"leads-{name}.csv", leads)
+        print(leads[["baseline", "figure", "difference", "low", "high"]].round(4).to_string())
+
+
+def _models(dataset: Dataset, names: list[str], quick: bool) -> Iterator[tuple[str, ByPart]]:
+    configs = {name: {"model": name} for name in names}
+    if dataset.interactions.has_times:
+        configs |= {f"{n}, recency 0": {"model": n, "recency": 0} for n in names}  # type: ignore[dict-item]
+    for label, settings in configs.items():
+        typer.echo(label, err=True)
+        config = TrainConfig(**settings, **({"epochs": 2, "dim": 8} if quick else {}))  # type: ignore[arg-type]
+        runs = [train(dataset, config, seed=seed) for seed in _SEEDS]
+        yield label, {part: {run.seed: run.evaluate(part) for run in runs} for part in PARTS}
+
+
+def _references(dataset: Dataset, name: str, quick: bool) -> Iterator[tuple[str, ByPart]]:
+    """Each at its best for each figure, and also with our recency weighting if there are times."""
+    split = leave_one_out(dataset.interactions)
+    chosen = {"popularity": ("popularity", {})}
+    for recency in (False, True)[: 1 + dataset.interactions.has_times]:
+        for model in ("ease", "als"):
+            for figure in FIGURES:
+                label = f"{model}{' with recency' * recency}, best {figure.split('_')[0]}"
+                chosen[label] = model, tuned(RESULTS, name, model, figure, recency=recency)
+    for label, (model, settings) in chosen.items():
+        settings |= {"factors": 8} if quick and model == "als" else {}
+        typer.echo(f"{label}: {settings}", err=True)
+        yield label, evaluations(model, settings, split, dataset.groups, _SEEDS, PARTS)
 
 
 if __name__ == "__main__":

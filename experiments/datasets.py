@@ -12,8 +12,8 @@ from protomf_jax import Dataset, load_dataset, synthetic_dataset
 class _Source(NamedTuple):
     files: tuple[str, ...]
     origin: str
-    under: tuple[str, ...]
-    over: tuple[str, ...]
+    under: tuple[str, ...] = ()
+    over: tuple[str, ...] = ()
 
 
 _SOURCES = {
@@ -30,23 +30,35 @@ _SOURCES = {
         ("BR", "NL", "PL"),
         ("US", "GB"),
     ),
+    "lastfm-2k": _Source(
+        ("user_artists.dat",),
+        "Unpack hetrec2011-lastfm-2k from https://grouplens.org/datasets/hetrec-2011/.",
+    ),
+    "ml-latest-small": _Source(
+        ("ratings.csv", "movies.csv"),
+        "Unpack it from https://grouplens.org/datasets/movielens/latest/.",
+    ),
 }
-NAMES = tuple(_SOURCES)
+NAMES = ("ml-1m", "lfm-countries")
 QUICK = "synthetic"
+_BUILT_IN = {QUICK: {"users": 200, "items": 200}, "demo": {}}
 
 
 def load(name: str, root: Path) -> Dataset:
-    """`root` holds a folder for each name. The quick data set needs no file."""
-    if name == QUICK:
-        return synthetic_dataset(users=200, items=200)
+    """`root` holds a folder for each name. The synthetic data sets need no file."""
+    if name in _BUILT_IN:
+        return synthetic_dataset(**_BUILT_IN[name])
     require([name], root)
     source, folder = _SOURCES[name], root / name
     options: dict[str, Any] = {"path": folder}
+    if name == "lastfm-2k":
+        options = {"path": folder / source.files[0]}
     if name == "lfm-countries":
         log, items = (folder / file for file in source.files)
         options = {"path": log, "item_file": items, "group_by": "country"}
     dataset = load_dataset(**options, min_user=5, min_item=5)
-    assert dataset.groups is not None
+    if dataset.groups is None:
+        return dataset
     groups = dataset.groups.compared(under=source.under, over=source.over)
     return dataclasses.replace(dataset, groups=groups)
 
@@ -55,10 +67,10 @@ def require(names: list[str] | tuple[str, ...], root: Path) -> None:
     """Stop before any long work if a file is missing."""
     problems = []
     for name in names:
-        if name == QUICK:
+        if name in _BUILT_IN:
             continue
         if name not in _SOURCES:
-            problems.append(f"Unknown data set {name!r}. Valid: {', '.join(NAMES)}.")
+            problems.append(f"Unknown data set {name!r}. Valid: {', '.join(_SOURCES)}.")
         elif not all((root / name / file).is_file() for file in _SOURCES[name].files):
             files = " and ".join(_SOURCES[name].files)
             problems.append(f"{root / name} must hold {files}. {_SOURCES[name].origin}")

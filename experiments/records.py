@@ -18,11 +18,15 @@ class Records:
 
     def add(self, row: dict[str, Any]) -> dict[str, Any]:
         self.rows.append(row)
-        write_text(self.path, self.frame().to_csv(index=False, float_format="%.6g"))
+        write_table(self.path, self.frame())
         return row
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, table.to_csv(index=False, float_format="%.6g"))
 
 
 def write_text(path: Path, text: str) -> None:

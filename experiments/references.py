@@ -3,12 +3,13 @@
 Each returns user and item vectors, so that `protomf_jax.evaluate` scores it like any model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from protomf_jax import Split
+from protomf_jax import Evaluation, Groups, Split, evaluate
 
 Vectors = tuple[np.ndarray, np.ndarray]
 
@@ -53,3 +54,24 @@ def als(
 
 
 REFERENCES: dict[str, Callable[..., Vectors]] = {"popularity": popularity, "ease": ease, "als": als}
+
+
+def evaluations(
+    model: str,
+    settings: dict[str, Any],
+    split: Split,
+    groups: Groups | None,
+    seeds: Sequence[int],
+    parts: Sequence[str],
+) -> dict[str, dict[int, Evaluation]]:
+    """By part and seed. The models that draw nothing are fitted once, and count for each seed."""
+    found: dict[str, dict[int, Evaluation]] = {part: {} for part in parts}
+    for seed in seeds:
+        if model == "als" or seed == seeds[0]:
+            vectors = REFERENCES[model](
+                split, **settings, **({"seed": seed} if model == "als" else {})
+            )
+            latest = {part: evaluate(*vectors, split, groups=groups, part=part) for part in parts}
+        for part in parts:
+            found[part][seed] = latest[part]
+    return found

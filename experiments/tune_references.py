@@ -61,8 +61,12 @@ def climb(score: Callable[[Settings], float], ladders: dict[str, list], at: Sett
 
 def tuned(folder: Path, name: str, model: str, figure: str, *, recency: bool = False) -> Settings:
     """The settings with the best validation figure."""
+    if model not in LADDERS:
+        return {}
     rows = pd.read_csv(folder / FILE)
-    rows = rows[(rows["data"] == name) & (rows["model"] == model) & ((rows["recency"] > 0) == recency)]
+    rows = rows[
+        (rows["data"] == name) & (rows["model"] == model) & ((rows["recency"] > 0) == recency)
+    ]
     best = rows.loc[rows[figure].idxmax()]
     return {n: (int if n == "factors" else float)(best[n]) for n in (*LADDERS[model], "recency")}
 

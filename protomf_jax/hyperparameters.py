@@ -25,6 +25,10 @@ class Hyperparameters:
     """A positive with n later ones weighs (n + 1)^−recency against its user's others."""
     activity_discount: ArrayLike = 0.0
     """Each positive of a user with n weighs n^−discount; at 1 all users weigh the same."""
+    score_scale: ArrayLike = 1.0
+    """Multiplies every score."""
+    centering: ArrayLike = 0.0
+    """The share of its mean that is taken from each vector that meets u* or t*."""
     k_user: ArrayLike = -1.0
     """Prototypes that K-filtering keeps; a negative k keeps all."""
     k_item: ArrayLike = -1.0

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import jax
 import typer
-from implicit.cpu.als import AlternatingLeastSquares
-from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from protomf_jax import Split, TrainConfig, TrainingData, evaluate, leave_one_out, load_dataset
 
+from ..references import als
 from .measuring import describe_machine, matmul_rate, run_command, seconds
 
 _ROUNDS = 9
@@ -22,6 +20,7 @@ _ROUNDS = 9
 
 def epoch_operations(config: TrainConfig, data: TrainingData) -> float:
     """Matmul operations of an epoch's steps: one product forward and two backward for each."""
+    assert config.dim and config.user_prototypes and config.item_prototypes
     width = config.user_prototypes + config.item_prototypes
     scores = data.users * data.items * width
     towers = (data.users + data.steps * data.items) * config.dim * width
@@ -38,21 +37,16 @@ def warm_epoch(config: TrainConfig, data: TrainingData) -> tuple[Callable[[], ob
 
 def fit_als(split: Split) -> tuple[float, float]:
     """Seconds and validation NDCG@10 of an ALS whose settings were tuned for MovieLens-1M."""
-    with threadpool_limits(1, "blas"):
-        als = AlternatingLeastSquares(96, regularization=60, alpha=5, iterations=12, random_state=0)
-        matrix = sparse.csr_matrix(split.train, dtype="float32")
-        taken = seconds(lambda: als.fit(matrix, show_progress=False))
-    return taken, evaluate(
-        als.user_factors, als.item_factors, split, part="validation"
-    ).sampled.ndcg
+    fit = functools.partial(als, split, factors=128, l2=60, alpha=10)
+    found = evaluate(*fit(), split, part="validation")
+    return seconds(fit), found.sampled.ndcg
 
 
 def main(data: Path, k: int = 25) -> None:
-    """Time the default training on DATA, also with hard K-filtering on both sides."""
+    """Time the default training on DATA, also with hard K-filtering, and the published recipe."""
     split = leave_one_out(load_dataset(data).interactions)
     config = TrainConfig().for_split(split)
-    assert config.batch_size
-    batches = TrainingData.of(split, batch_size=config.batch_size)
+    batches = config.training_data(split)
     plain, compilation = warm_epoch(config, batches)
     filtered, _ = warm_epoch(dataclasses.replace(config, k_user=k, k_item=k), batches)
     # Taking turns lets all three see the same machine.
@@ -61,6 +55,8 @@ def main(data: Path, k: int = 25) -> None:
     with tempfile.TemporaryDirectory() as folder:
         whole = run_command("protomf", "train", data, "--out", folder)
     als_seconds, als_ndcg = fit_als(split)
+    recipe = TrainConfig(preset="published-ml-1m").for_split(split)
+    published = seconds(warm_epoch(recipe, recipe.training_data(split))[0])
 
     operations, ndcg = epoch_operations(config, batches), whole.result["validation"]["sampled"]
     print(describe_machine(rate))
@@ -73,6 +69,10 @@ def main(data: Path, k: int = 25) -> None:
         f"The whole command: {whole.seconds:.1f} s, the time of {whole.seconds * rate / 1e12:.1f} "
         f"TFLOP; peak memory {whole.peak_bytes / 1e9:.2f} GB; "
         f"validation NDCG@10 {ndcg['ndcg@10']:.3f}"
+    )
+    print(
+        f"An epoch of the published recipe: {published:.1f} s, "
+        f"the time of {published * rate / 1e12:.2f} TFLOP"
     )
     print(
         f"implicit's ALS, fitting alone: {als_seconds:.1f} s, {als_seconds / whole.seconds:.2f} × "

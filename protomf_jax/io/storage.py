@@ -27,6 +27,9 @@ FORMAT, VERSION = "protomf-run", 2
 _BEFORE_THEY_WERE_SETTINGS = {
     "preset": "tuned",
     "anchors": 64,
+    "score_scale": 1.0,
+    "centering": 0.0,
+    "prototype_init": "normal",
     "activity_discount": 0.0,
     "exclusiveness": 0.0,
     "inclusiveness": 0.0,
@@ -36,6 +39,7 @@ _BEFORE_THEY_WERE_SETTINGS = {
     "optimizer": "adam",
     "schedule": "cosine",
     "l2_total": 30.0,
+    "l2_growth": 0.0,
     "embedding_std": 0.1,
     "prototype_std": 0.1,
 }

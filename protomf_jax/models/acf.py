@@ -1,7 +1,7 @@
 """Anchor-based collaborative filtering (Barkan et al., 2021)."""
 
 import flax.linen as nn
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from ..hyperparameters import Hyperparameters
 from .towers import Encoding, TwoTowers
@@ -18,8 +18,11 @@ class ACF(TwoTowers):
         self.matrix = self.param("anchors", draw, (self.anchors, self.dim))
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        coefficients = nn.softmax(rows @ self.matrix.T)
-        return Encoding(coefficients @ self.matrix, coefficients, self.matrix)
+        return self._mixtures(rows, hyper.score_scale)
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        return self.user_tower(rows, hyper)
+        return self._mixtures(rows, 1.0)
+
+    def _mixtures(self, rows: Float[Array, "n d"], scale: ArrayLike) -> Encoding:
+        coefficients = nn.softmax(rows @ self.matrix.T)
+        return Encoding(coefficients @ (self.matrix * scale), coefficients, self.matrix)

@@ -10,7 +10,7 @@ class MF(TwoTowers):
     """Score = u·t."""
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        return Encoding.plain(rows)
+        return Encoding.plain(rows * hyper.score_scale)
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         return Encoding.plain(rows)

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import lax
+from jax.nn.initializers import Initializer
 from jaxtyping import Array, ArrayLike, Float
 
 from consistency_jax.topk import Mask, hard_mask
@@ -17,20 +18,19 @@ class PrototypeSide(nn.Module):
     prototypes: int
     other_prototypes: int
     mask: Mask
-    prototype_std: float
+    prototype_init: Initializer
+    projection_init: Initializer = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
 
     @nn.compact
     def __call__(
-        self, rows: Float[Array, "n d"], k: ArrayLike, temperature: ArrayLike
+        self, rows: Float[Array, "n d"], k: ArrayLike, hyper: Hyperparameters
     ) -> tuple[Array, Array, Array]:
         dim = rows.shape[-1]
-        prototypes = self.param(
-            "prototypes", nn.initializers.normal(self.prototype_std), (self.prototypes, dim)
-        )
+        prototypes = self.param("prototypes", self.prototype_init, (self.prototypes, dim))
         projection = prototypes[:0]
         if self.other_prototypes:
-            uniform = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
-            projection = self.param("projection", uniform, (self.other_prototypes, dim))
+            stored = self.param("projection", self.projection_init, (self.other_prototypes, dim))
+            projection = _conditioned(stored.T, hyper).T
 
         # One product for both, and lengths divided out afterwards, is the cheapest order.
         products = rows @ jnp.concatenate([unit_rows(prototypes), projection]).T
@@ -39,10 +39,20 @@ class PrototypeSide(nn.Module):
         kept = lax.cond(
             jnp.asarray(k) < 0,
             jnp.ones_like,
-            lambda scores: self.mask(scores, k, temperature),
+            lambda scores: self.mask(scores, k, hyper.temperature),
             similarities,
         )
         return similarities * kept, projected, prototypes
+
+
+def _conditioned(weights: Float[Array, "n prototypes"], hyper: Hyperparameters) -> Array:
+    """A change of variables for what multiplies 1 + cosine. The 1 makes the score far more
+    sensitive to the weights' mean than to the rest, which stalls training unless it is damped."""
+    return (weights - weights.mean(-1, keepdims=True) * hyper.centering) * hyper.score_scale
+
+
+def _prototype_init(orthogonal: bool, std: float) -> Initializer:
+    return nn.initializers.orthogonal() if orthogonal else nn.initializers.normal(std)
 
 
 class ProtoMF(TwoTowers):
@@ -64,20 +74,28 @@ class ProtoMF(TwoTowers):
     item_prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1
+    orthogonal: bool = False
+    """Start all prototypes orthonormal, with W_t = P_u and W_u = P_t, so that the first scores
+    have full rank. Otherwise prototypes are normal and W is uniform, as in the paper."""
 
     def setup(self) -> None:
         sizes = self.user_prototypes, self.item_prototypes
-        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, self.prototype_std)
-        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, self.prototype_std)
+        user_inits = item_inits = [nn.initializers.normal(self.prototype_std)]
+        if self.orthogonal and self.is_initializing():
+            frame = nn.initializers.orthogonal()(self.make_rng("params"), (sum(sizes), self.dim))
+            user_inits = [nn.initializers.constant(part) for part in jnp.split(frame, sizes[:1])]
+            item_inits = user_inits[::-1]
+        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, *user_inits)
+        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, *item_inits)
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[u*, W_u u]"""
-        similarities, projected, prototypes = self.user(rows, hyper.k_user, hyper.temperature)
+        similarities, projected, prototypes = self.user(rows, hyper.k_user, hyper)
         return Encoding(jnp.concatenate([similarities, projected], -1), similarities, prototypes)
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[W_t t, t*]"""
-        similarities, projected, prototypes = self.item(rows, hyper.k_item, hyper.temperature)
+        similarities, projected, prototypes = self.item(rows, hyper.k_item, hyper)
         return Encoding(jnp.concatenate([projected, similarities], -1), similarities, prototypes)
 
 
@@ -87,20 +105,22 @@ class UProtoMF(TwoTowers):
     prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1
+    orthogonal: bool = False
 
     def setup(self) -> None:
-        self.user = PrototypeSide(self.prototypes, 0, self.mask, self.prototype_std)
+        init = _prototype_init(self.orthogonal, self.prototype_std)
+        self.user = PrototypeSide(self.prototypes, 0, self.mask, init)
 
     @property
     def row_widths(self) -> tuple[int, int]:
         return self.dim, self.prototypes
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        similarities, _, prototypes = self.user(rows, hyper.k_user, hyper.temperature)
+        similarities, _, prototypes = self.user(rows, hyper.k_user, hyper)
         return Encoding(similarities, similarities, prototypes)
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        return Encoding.plain(rows)
+        return Encoding.plain(_conditioned(rows, hyper))
 
 
 class IProtoMF(TwoTowers):
@@ -109,17 +129,19 @@ class IProtoMF(TwoTowers):
     prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1
+    orthogonal: bool = False
 
     def setup(self) -> None:
-        self.item = PrototypeSide(self.prototypes, 0, self.mask, self.prototype_std)
+        init = _prototype_init(self.orthogonal, self.prototype_std)
+        self.item = PrototypeSide(self.prototypes, 0, self.mask, init)
 
     @property
     def row_widths(self) -> tuple[int, int]:
         return self.prototypes, self.dim
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        return Encoding.plain(rows)
+        return Encoding.plain(_conditioned(rows, hyper))
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        similarities, _, prototypes = self.item(rows, hyper.k_item, hyper.temperature)
+        similarities, _, prototypes = self.item(rows, hyper.k_item, hyper)
         return Encoding(similarities, similarities, prototypes)

@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from consistency_jax.errors import InputError, unknown_name
 from consistency_jax.tiling import ceil_div
 from consistency_jax.topk import Mask, hard_mask, soft_mask, straight_through_mask
@@ -38,6 +40,10 @@ _SCHEDULES: dict[str, Callable[..., Any]] = {"cosine": warm_cosine, "constant": 
 _PROTOTYPE_SIDES = {"protomf": ("user", "item"), "u-protomf": ("user",), "i-protomf": ("item",)}
 
 _STEPS_PER_EPOCH, _LEAST_USERS, _MOST_USERS, _INTERACTIONS = 12, 16, 512, 1024
+# Doubling the width pays once there are thousands of both users and items.
+_NARROW, _WIDE, _WIDE_FROM = 128, 256, 5000
+# The mean training interactions of an item at which `l2_growth` changes nothing.
+_USUAL_COUNT = 25
 
 
 def _number(low: float, high: float = 1e30, *, default: float | None = None) -> Any:
@@ -67,10 +73,12 @@ class TrainConfig:
 
     model: str = _choice(*MODELS, default="protomf")
     preset: str = _choice(*PRESETS, default="tuned")
-    dim: int = _count(4096)
-    user_prototypes: int = _count(4096)
-    item_prototypes: int = _count(4096)
-    anchors: int = _count(4096)
+    dim: int | None = _count(4096)
+    user_prototypes: int | None = _count(4096)
+    item_prototypes: int | None = _count(4096)
+    anchors: int | None = _count(4096)
+    score_scale: float = _number(1e-12)
+    centering: float = _number(0, 1)
 
     mask: str = _choice(*_MASKS, default="hard")
     k_user: float = _number(-1, default=-1.0)
@@ -103,8 +111,10 @@ class TrainConfig:
     tower_rate_factor: float = _number(0)
     l2: float | None = _number(0)
     l2_total: float = _number(0)
+    l2_growth: float = _number(0, 1)
     tower_l2_factor: float = _number(0)
     embedding_std: float = _number(1e-12)
+    prototype_init: str = _choice("orthogonal", "normal")
     prototype_std: float = _number(1e-12)
 
     def __post_init__(self) -> None:
@@ -124,10 +134,10 @@ class TrainConfig:
             for name, off in ((f"k_{side}", -1), (f"spread_{side}", 0)):
                 if getattr(self, name) != off:
                     raise InputError(f"{name} needs {side} prototypes, and {self.model} has none.")
-        if k != -1 and not 0 < k <= most:
+        if k != -1 and not 0 < k <= (most or k):
             raise InputError(
-                f"k_{side} must be above 0 and at most the {most} {side} prototypes, "
-                f"or -1 to keep all, not {k:g}."
+                f"k_{side} must be above 0 and at most the {most or 'number of'} {side} "
+                f"prototypes, or -1 to keep all, not {k:g}."
             )
         if self.mask != "soft" and k != int(k):
             raise InputError(f'k_{side} = {k:g} is not whole, which needs mask = "soft".')
@@ -135,11 +145,21 @@ class TrainConfig:
     def for_split(self, split: Split) -> "TrainConfig":
         """These settings, with those left open scaled to the training part."""
         users = min(max(ceil_div(len(split.user_ids), _STEPS_PER_EPOCH), _LEAST_USERS), _MOST_USERS)
+        growth = (
+            split.train.nnz / len(np.unique(split.train.indices)) / _USUAL_COUNT
+        ) ** self.l2_growth
         return dataclasses.replace(
-            self,
+            self._at_width(_WIDE if min(split.train.shape) >= _WIDE_FROM else _NARROW),
             batch_size=self.batch_size or (users if self.batch == "users" else _INTERACTIONS),
-            l2=self.l2_total / split.train.nnz if self.l2 is None else self.l2,
+            l2=self.l2_total * growth / split.train.nnz if self.l2 is None else self.l2,
         )
+
+    def _at_width(self, width: int) -> Any:
+        """Every model's tower vectors get the same width."""
+        each = width // 2 if self.model == "protomf" else width
+        sizes = {"dim": width, "user_prototypes": each, "item_prototypes": each, "anchors": width}
+        filled: dict[str, Any] = {name: getattr(self, name) or size for name, size in sizes.items()}
+        return dataclasses.replace(self, **filled)
 
     def hyperparameters(self) -> Hyperparameters:
         """The traced settings. Before `for_split`, an open `l2` is 0."""
@@ -149,7 +169,7 @@ class TrainConfig:
         )
 
     def trainer(self) -> Trainer:
-        """The static settings."""
+        """The static settings. Before `for_split`, open sizes are those for small data."""
         terms: list[Term] = [_LOSSES[self.loss]]
         if self.model in _PROTOTYPE_SIDES:
             terms += PROTOTYPE_TERMS
@@ -178,14 +198,15 @@ class TrainConfig:
         )
 
     def _towers(self) -> TwoTowers:
-        users, items = self.user_prototypes, self.item_prototypes
-        shared = _MASKS[self.mask], self.prototype_std
+        sized = self._at_width(_NARROW)
+        dim, users, items = sized.dim, sized.user_prototypes, sized.item_prototypes
+        shared = _MASKS[self.mask], self.prototype_std, self.prototype_init == "orthogonal"
         return {
-            "protomf": ProtoMF(self.dim, users, items, *shared),
-            "u-protomf": UProtoMF(self.dim, users, *shared),
-            "i-protomf": IProtoMF(self.dim, items, *shared),
-            "mf": MF(self.dim),
-            "acf": ACF(self.dim, self.anchors, self.prototype_std),
+            "protomf": ProtoMF(dim, users, items, *shared),
+            "u-protomf": UProtoMF(dim, users, *shared),
+            "i-protomf": IProtoMF(dim, items, *shared),
+            "mf": MF(dim),
+            "acf": ACF(dim, sized.anchors, self.prototype_std),
         }[self.model]
 
 

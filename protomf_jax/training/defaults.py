@@ -3,42 +3,42 @@
 from typing import Any
 
 COMMON: dict[str, Any] = {
-    "dim": 128,
-    "user_prototypes": 64,
-    "item_prototypes": 64,
-    "anchors": 64,
+    "score_scale": 8.0,
+    "centering": 0.9,
+    "prototype_init": "orthogonal",
     "loss": "softmax",
     "negatives": 10,
-    "recency": 0.5,
+    "recency": 0.75,
     "activity_discount": 0.0,
     "grounding_user": 0.01,
     "grounding_item": 0.2,
     "coverage_user": 0.005,
     "coverage_item": 0.01,
-    "exclusiveness": 0.0,
-    "inclusiveness": 0.0,
-    "epochs": 25,
+    "exclusiveness": 0.01,
+    "inclusiveness": 0.1,
+    "epochs": 20,
     "stop_on": "ndcg",
     "batch": "users",
     "optimizer": "adam",
     "schedule": "cosine",
     "learning_rate": 0.04,
-    "tower_rate_factor": 0.3,
-    "l2_total": 30.0,
-    "tower_l2_factor": 2.0,
-    "embedding_std": 0.1,
+    "tower_rate_factor": 0.03,
+    "tower_l2_factor": 0.3,
+    "embedding_std": 0.03,
     "prototype_std": 0.1,
 }
 
 MODELS: dict[str, dict[str, Any]] = {
-    "protomf": {},
-    "u-protomf": {},
-    "i-protomf": {},
-    "mf": {},
-    "acf": {},
+    "protomf": {"l2_total": 130.0, "l2_growth": 0.4},
+    "u-protomf": {"l2_total": 210.0, "l2_growth": 0.27},
+    "i-protomf": {"l2_total": 100.0, "l2_growth": 0.27},
+    "mf": {"l2_total": 6.5, "l2_growth": 0.6, "score_scale": 1.0},
+    "acf": {"l2_total": 20.0, "l2_growth": 0.4, "score_scale": 4000.0},
 }
 
+_AS_IN_THE_PAPER = {"score_scale": 1.0, "centering": 0.0, "prototype_init": "normal"}
 _PUBLISHED = {
+    **_AS_IN_THE_PAPER,
     "loss": "sampled-softmax",
     "recency": 0.0,
     "activity_discount": 0.0,
@@ -53,6 +53,19 @@ _PUBLISHED = {
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "tuned": {},
+    "plain": {
+        **_AS_IN_THE_PAPER,
+        "dim": 128,
+        "user_prototypes": 64,
+        "item_prototypes": 64,
+        "epochs": 25,
+        "learning_rate": 0.04,
+        "tower_rate_factor": 0.3,
+        "l2_total": 30.0,
+        "l2_growth": 0.0,
+        "tower_l2_factor": 2.0,
+        "embedding_std": 0.1,
+    },
     "published-ml-1m": {
         **_PUBLISHED,
         "dim": 81,

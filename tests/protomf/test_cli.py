@@ -169,7 +169,7 @@ def test_a_damaged_run_is_named(copy, pattern, change, cause):
         ("--min-user 99", "Lower --min-user"),
         ("--min-rating 4", "no rating column"),
         ("--k-user 7", "6 user prototypes"),
-        ("--model svd", "Valid: protomf"),
+        ("--model svd", "Valid: protomf, u-protomf"),
         ("--config nowhere.toml", "no file nowhere.toml"),
     ],
 )

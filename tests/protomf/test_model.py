@@ -52,7 +52,10 @@ def split_of(histories):
 HISTORIES = [[4, 0, 7, 2, 1, 3], [5], [8, 6, 2, 0], [1, 7, 3], [2, 8, 5, 4, 6]]
 SPLIT = split_of(HISTORIES)
 DATA = TrainingData.of(SPLIT, batch_size=3)
-BY_LAYOUT = {"users": DATA, "interactions": TrainingData.of(SPLIT, batch_size=4, batch="interactions")}
+BY_LAYOUT = {
+    "users": DATA,
+    "interactions": TrainingData.of(SPLIT, batch_size=4, batch="interactions"),
+}
 PARAMS = jax.jit(Trainer(model=MODEL).init)(KEY, DATA).params
 
 
@@ -97,9 +100,36 @@ def test_scores_follow_the_formula(k_user, k_item):
     np.testing.assert_allclose(users.vectors @ items.vectors.T, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("model", [MODEL, UProtoMF(6, 5), IProtoMF(6, 4)])
+def test_scale_and_centering_are_a_change_of_variables_in_the_papers_formula(model):
+    params = in_float64(jax.jit(Trainer(model=model).init)(KEY, DATA).params)
+    changed = in_float64(params)
+    if model is MODEL:
+        weights = [side["projection"].T for side in changed.towers.values()]
+    else:
+        weights = [changed.items if isinstance(model, UProtoMF) else changed.users]
+    for matrix in weights:
+        matrix[:] = 3 * (matrix - 0.9 * matrix.mean(1, keepdims=True))
+    found = encode(model, params, Hyperparameters(k_item=2, score_scale=3.0, centering=0.9))
+    expected = encode(model, changed, Hyperparameters(k_item=2))
+    for own, plain in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own.vectors, plain.vectors, atol=1e-5)
+
+
+def test_the_orthogonal_start_is_orthonormal_and_tied():
+    model = ProtoMF(dim=9, user_prototypes=5, item_prototypes=4, orthogonal=True)
+    towers = jax.jit(Trainer(model=model).init)(KEY, DATA).params.towers
+    frame = np.vstack([towers[side]["prototypes"] for side in ("user", "item")])
+    np.testing.assert_allclose(frame @ frame.T, np.eye(9), atol=1e-5)
+    np.testing.assert_array_equal(
+        np.vstack([towers[s]["projection"] for s in ("item", "user")]), frame
+    )
+
+
 def acf_scores(params):
     users, items = (
-        anchor_shares(rows, params) @ params.towers["anchors"] for rows in (params.users, params.items)
+        anchor_shares(rows, params) @ params.towers["anchors"]
+        for rows in (params.users, params.items)
     )
     return users @ items.T
 
@@ -116,7 +146,9 @@ def acf_scores(params):
 def test_the_baselines_follow_their_formulas(model, formula):
     params = jax.jit(Trainer(model=model, embedding_std=1.0).init)(KEY, DATA).params
     users, items = encode(model, params, Hyperparameters(k_user=3, k_item=2))
-    np.testing.assert_allclose(users.vectors @ items.vectors.T, formula(in_float64(params)), atol=1e-5)
+    np.testing.assert_allclose(
+        users.vectors @ items.vectors.T, formula(in_float64(params)), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("layout", BY_LAYOUT)

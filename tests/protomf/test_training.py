@@ -70,6 +70,37 @@ def test_a_step_is_adam_on_the_gradient_plus_l2():
     np.testing.assert_allclose(leaves(state.params), leaves(plain[0]), atol=1e-4)
 
 
+def test_the_published_recipe_starts_and_steps_as_its_authors_describe():
+    config = TrainConfig(preset="published-lastfm").for_split(SPLIT)
+    trainer, data, hyper = config.trainer(), config.training_data(SPLIT), config.hyperparameters()
+    state, rows = jax.jit(trainer.init)(KEY, data), data.shuffle(KEY)
+    towers = state.params.towers["item"]
+    assert rows.shape[0] == -(-SPLIT.train.nnz // 313)
+    assert (state.params.users.std(), towers["prototypes"].std()) == pytest.approx((1, 1), abs=0.03)
+    assert np.abs(towers["projection"]).max() == pytest.approx(np.sqrt(6 / 93), rel=0.01)
+
+    gradient = jax.jit(jax.grad(lambda p, row: trainer.loss(KEY, p, data.batch(row), hyper)[0]))
+    squares, step = 0.0, jax.jit(trainer.step)
+    for row in rows[:3]:
+        before = leaves(state.params).astype(float)
+        slope = leaves(gradient(state.params, row)) + 8e-4 * before
+        squares += slope**2
+        state = step(KEY, state, data, row, hyper)[0]
+        np.testing.assert_allclose(
+            leaves(state.params), before - 0.04 * slope / squares**0.5, atol=1e-3
+        )
+
+
+def test_the_width_doubles_with_thousands_of_both_users_and_items():
+    def sizes(shape, **settings):
+        split = dataclasses.replace(SPLIT, train=sparse.eye_array(*shape, format="csr"))
+        config = TrainConfig(**settings).for_split(split)
+        return config.dim, config.user_prototypes, config.item_prototypes
+
+    assert sizes((9000, 4999)) == sizes((4999, 9000)) == (128, 64, 64)
+    assert sizes((5000, 5000), item_prototypes=7) == (256, 128, 7)
+
+
 def test_lanes_of_a_vmapped_run_equal_single_runs_beside_one_that_diverges():
     def run(rate, spread, grounding):
         changes = {"learning_rate": rate, "spread_item": spread, "grounding_item": grounding}
@@ -164,4 +195,4 @@ def test_a_user_who_has_every_item_trains_without_negatives():
 )
 def test_a_bad_setting_is_named(settings, cause):
     with pytest.raises(InputError, match=cause):
-        TrainConfig(**settings)
+        TrainConfig(**settings).for_split(SPLIT)

@@ -1,0 +1,79 @@
+"""From the results files to a verdict on each claim."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from ..intervals import margin
+from . import plan
+from .plan import ACCURACY, BASELINE, GAP, SPREAD
+
+CONFIRMED, OPEN, CONTRADICTED, NOT_COMPARABLE = (
+    "confirmed",
+    "not confirmed",
+    "contradicted",
+    "not comparable",
+)
+CLAIMS = {
+    "nearer": "Popular items lie nearer the prototypes",
+    "cluster": "Prototypes cluster",
+    "spread": "The regularizer spreads them",
+    "gap": "Each extension narrows the gap between groups",
+    "together": "Together they narrow it most",
+    "tail": "The long tail gains",
+    "accuracy": "Accuracy does not fall",
+    "zero-sum": "The extensions beat ZeroSum",
+}
+# The direction in which the paper says that each figure moves.
+_CLAIMED = {GAP: -1, ACCURACY: 1, "long_tail_mean_rank": -1, "long_tail_exposure": 1}
+
+
+class Evidence(NamedTuple):
+    claim: str
+    subject: str
+    figure: str
+    value: float
+    low: float
+    high: float
+    verdict: str
+
+
+def judge(low: float, high: float, direction: int, threshold: float = 0.0) -> str:
+    """Whether the whole interval lies on the claimed side of the threshold, or on the other."""
+    if low <= threshold <= high:
+        return OPEN
+    return CONFIRMED if (low - threshold) * direction > 0 else CONTRADICTED
+
+
+def overall(parts: list[str]) -> str:
+    """A claim stands only if all its parts do. Parts that cannot be compared are left out."""
+    judged = set(parts) - {NOT_COMPARABLE}
+    order = (CONTRADICTED, OPEN, CONFIRMED)
+    return next((verdict for verdict in order if verdict in judged), NOT_COMPARABLE)
+
+
+def evidence(folder: Path) -> Iterator[Evidence]:
+    """Every interval that bears on a claim, for one data set."""
+    geometry = pd.read_csv(folder / "geometry.csv", index_col=["model", "seed"])
+    base, spread = geometry.loc[BASELINE], geometry.loc[SPREAD]
+    for claim, subject, values, direction, level in (
+        ("nearer", BASELINE, base["nearest_rho"], 1, 0.975),
+        ("nearer", BASELINE, base["mean_cosine_rho"], 1, 0.975),
+        ("cluster", BASELINE, base["pair_cosine"], 1, 0.95),
+        ("spread", f"{SPREAD} − {BASELINE}", (spread - base)["pair_cosine"], -1, 0.95),
+    ):
+        low, high = (values.mean() + side * margin(values, level) for side in (-1, 1))
+        verdict = judge(low, high, direction)
+        yield Evidence(claim, subject, values.name, values.mean(), low, high, verdict)
+
+    table = pd.read_csv(folder / "table-1.csv", index_col=["model", "figure"])
+    has_gap = table.loc[(BASELINE, GAP), "value"] > 0
+    for row in pd.read_csv(folder / "differences.csv").itertuples():
+        threshold = -plan.ALLOWED_FALL if row.claim == "accuracy" else 0.0
+        verdict = judge(row.low, row.high, _CLAIMED[row.figure], threshold)
+        if row.figure == GAP and not has_gap:
+            verdict = NOT_COMPARABLE
+        subject = f"{row.model} − {row.baseline}"
+        yield Evidence(row.claim, subject, row.figure, row.difference, row.low, row.high, verdict)
