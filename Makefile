@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DATA ?= data
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long lint study
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite
@@ -14,6 +15,11 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --optimized -m 'long or exact'
+
+# DATA holds the folders ml-1m and lfm-countries.
+study: .venv/installed-dev
+	$(BIN)/python -m experiments.study "$(DATA)"
+	$(BIN)/python -m experiments.study.page
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -54,12 +54,12 @@ def main(
 
 
 def _models(dataset: Dataset, names: list[str], quick: bool) -> Iterator[tuple[str, ByPart]]:
-    configs = {name: {"model": name} for name in names}
+    configs: dict[str, dict] = {name: {"model": name} for name in names}
     if dataset.interactions.has_times:
-        configs |= {f"{n}, recency 0": {"model": n, "recency": 0} for n in names}  # type: ignore[dict-item]
+        configs |= {f"{n}, recency 0": {"model": n, "recency": 0} for n in names}
     for label, settings in configs.items():
         typer.echo(label, err=True)
-        config = TrainConfig(**settings, **({"epochs": 2, "dim": 8} if quick else {}))  # type: ignore[arg-type]
+        config = TrainConfig(**settings | ({"epochs": 2, "dim": 8} if quick else {}))
         runs = [train(dataset, config, seed=seed) for seed in _SEEDS]
         yield label, {part: {run.seed: run.evaluate(part) for run in runs} for part in PARTS}
 
@@ -67,7 +67,7 @@ def _models(dataset: Dataset, names: list[str], quick: bool) -> Iterator[tuple[s
 def _references(dataset: Dataset, name: str, quick: bool) -> Iterator[tuple[str, ByPart]]:
     """Each at its best for each figure, and also with our recency weighting if there are times."""
     split = leave_one_out(dataset.interactions)
-    chosen = {"popularity": ("popularity", {})}
+    chosen: dict[str, tuple[str, dict]] = {"popularity": ("popularity", {})}
     for recency in (False, True)[: 1 + dataset.interactions.has_times]:
         for model in ("ease", "als"):
             for figure in FIGURES:

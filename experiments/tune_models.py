@@ -16,7 +16,7 @@ Settings = dict[str, float]
 FILE = "models.csv"
 DATA = ("ml-1m", "lastfm-2k", "ml-latest-small", "demo")
 FIGURES = ("sampled_ndcg@10", "full_ndcg@10")
-_BUDGET, _LEAST_GAIN = 12, 0.0005
+BUDGET, _LEAST_GAIN = 12, 0.0005
 _FACTORS = {
     "l2_total": 1.5,
     "l2_growth": 1.5,
@@ -64,7 +64,7 @@ def main(
         return total / (len(loaded) * len(FIGURES))
 
     for name in model or STARTS:
-        best = search(lambda s, name=name: score(name, s), STARTS[name], 2 if quick else _BUDGET)  # type: ignore[misc]
+        best = search(lambda s, name=name: score(name, s), STARTS[name], 2 if quick else BUDGET)  # type: ignore[misc]
         print(name, best)
 
 

@@ -72,7 +72,7 @@ def zero_sum(forward: Forward, hyper: Hyperparameters) -> Array:
     negatives = forward.negative_scores
     sums = jnp.where(negatives == -jnp.inf, 0, forward.positive_scores[:, None] + negatives)
     penalties = jax.nn.softplus(2 * jnp.abs(sums)) - math.log(2)
-    return hyper.zero_sum * _pair_mean(forward, penalties.mean(-1))
+    return _pair_mean(forward, penalties.mean(-1)) * hyper.zero_sum
 
 
 def _pair_mean(forward: Forward, values: Float[Array, " pairs"]) -> Array:

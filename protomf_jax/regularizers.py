@@ -40,7 +40,7 @@ def prototype_spread(forward: Forward, hyper: Hyperparameters) -> Array:
 
 def anchor_exclusiveness(forward: Forward, hyper: Hyperparameters) -> Array:
     """ACF's δ_exc × the mean entropy of an item's coefficients: each item takes few anchors."""
-    return hyper.exclusiveness * jnp.sum(forward.item_share * _entropy(forward.items.similarities))
+    return jnp.sum(forward.item_share * _entropy(forward.items.similarities)) * hyper.exclusiveness
 
 
 def anchor_inclusiveness(forward: Forward, hyper: Hyperparameters) -> Array:

@@ -154,5 +154,7 @@ def across_tables(sums: TableSums) -> Estimate:
     value = sums.total.sum(0) / trials
     between = (((sums.total - value * sums.sets) / trials) ** 2).sum(0) * tables / (tables - 1)
     independent = xp.maximum(sums.squares.sum(0) / trials - value**2, 0) / (trials - 1)
+    # Trials that all hit, or all miss, prove no certainty: count as if one had differed.
+    independent = xp.where(value * (1 - value) == 0, (1 / trials) ** 2, independent)
     freedom = xp.where(between > independent, tables, trials) - 1
     return Estimate(value, xp.sqrt(xp.maximum(between, independent)), trials, freedom)

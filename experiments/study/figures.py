@@ -23,7 +23,8 @@ _STYLES = {
 
 
 def run(bench: Bench) -> None:
-    summaries, curves, first = [], [], {}
+    summaries, curves = [], []
+    first: dict[str, Run] = {}
     for name in _STYLES:
         for trained in bench.runs(bench.chosen()[name], plan.FINAL_SEEDS):
             summary, curve = measure(trained)

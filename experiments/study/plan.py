@@ -13,7 +13,8 @@ ACCURACY, GAP = "sampled_ndcg@10", "mean_rank_gap"
 
 GRID_SEEDS, FINAL_SEEDS = (0, 1, 2), (0, 1, 2, 3, 4)
 # An orthonormal start would do the regularizer's work for it, and the paper's models ignore order.
-PROTOMF = {"preset": "plain", "recency": 0.0}
+PROTOMF: Settings = {"preset": "plain", "recency": 0.0}
+OTHER_MODELS = {"dim": 128, "anchors": 128, "recency": 0.0}
 _FILTERS = {"k_user": [-1, 25], "k_item": [-1, 12, 40]}
 _SPREADS = ((0, 0), (0, 0.1), (1, 1))
 _ZERO_SUMS = [0.03, 0.3]
@@ -29,9 +30,11 @@ RULE = (
 
 def grid(quick: bool) -> list[Settings]:
     """The cases of Table 2, and ZeroSum's weights."""
-    filters = {"k_user": [-1], "k_item": [-1, 2]} if quick else _FILTERS
+    filters: Settings = {"k_user": [-1], "k_item": [-1, 2]} if quick else _FILTERS
     spreads = _SPREADS[::2] if quick else _SPREADS
-    cases = [filters | {"spread_user": user, "spread_item": item} for user, item in spreads]
+    cases: list[Settings] = [
+        filters | {"spread_user": user, "spread_item": item} for user, item in spreads
+    ]
     return [PROTOMF | case for case in (*cases, {"zero_sum": _ZERO_SUMS})]
 
 

@@ -26,7 +26,7 @@ def run(bench: Bench) -> None:
     split, groups = leave_one_out(bench.dataset.interactions), bench.dataset.groups
     tuning = (RESULTS, "ml-1m" if bench.quick else bench.name)
     arms: dict[str, dict[int, Evaluation]] = {}
-    baselines = {name: {"model": name, "recency": 0.0} for name in ("MF", "ACF")}
+    baselines = {name: plan.OTHER_MODELS | {"model": name} for name in ("MF", "ACF")}
     for name, settings in (baselines | bench.chosen()).items():
         arms[name] = {run.seed: run.evaluate() for run in bench.runs(settings, plan.FINAL_SEEDS)}
     for name in ("Popularity", "EASE", "ALS"):

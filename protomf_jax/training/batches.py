@@ -66,7 +66,7 @@ class _ByUser:
         room = activity[strata[:, 0]]
         slot = np.repeat(np.arange(len(strata)), room)
         offset = np.arange(len(slot)) - (np.cumsum(room) - room)[slot]
-        return cls(*(array.astype(np.int32) for array in (strata, slot, offset)))
+        return cls(*(jnp.asarray(array.astype(np.int32)) for array in (strata, slot, offset)))
 
     def shuffle(self, key: PRNGKeyArray) -> Array:
         return jax.random.permutation(key, self.slots, axis=1, independent=True).T
@@ -90,7 +90,7 @@ class _ByInteraction:
     @classmethod
     def of(cls, train: sparse.csr_array, batch_size: int) -> "_ByInteraction":
         arrays = _padded(np.arange(train.nnz), batch_size), entry_rows(train)
-        return cls(*(array.astype(np.int32) for array in arrays))
+        return cls(*(jnp.asarray(array.astype(np.int32)) for array in arrays))
 
     def shuffle(self, key: PRNGKeyArray) -> Array:
         # Padding stays in the last slot, so that no batch is empty.
@@ -148,7 +148,7 @@ class TrainingData:
         on_host = cls(
             row_starts=train.indptr.astype(np.int32),
             positives=train.indices.astype(np.int32),
-            log_ages=np.log1p(ages, dtype=np.float32),
+            log_ages=jnp.asarray(np.log1p(ages, dtype=np.float32)),
             log_age_ladder=np.log1p(ladder, dtype=np.float32),
             layout=LAYOUTS[batch].of(train, batch_size),
             negatives=NegativeSampler.of(train, negative_power),

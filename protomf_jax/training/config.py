@@ -21,7 +21,7 @@ from ..models.protomf import IProtoMF, ProtoMF, UProtoMF
 from ..models.towers import TwoTowers
 from ..regularizers import anchor_exclusiveness, anchor_inclusiveness
 from .batches import LAYOUTS, TrainingData
-from .defaults import COMMON, MODELS, PRESETS
+from .defaults import LARGE_FROM, MODELS, PRESETS, defaults
 from .trainer import ADAGRAD, ADAM, PROTOTYPE_TERMS, Trainer, constant, warm_cosine
 
 _MASKS: dict[str, Mask] = {
@@ -40,8 +40,6 @@ _SCHEDULES: dict[str, Callable[..., Any]] = {"cosine": warm_cosine, "constant": 
 _PROTOTYPE_SIDES = {"protomf": ("user", "item"), "u-protomf": ("user",), "i-protomf": ("item",)}
 
 _STEPS_PER_EPOCH, _LEAST_USERS, _MOST_USERS, _INTERACTIONS = 12, 16, 512, 1024
-# Doubling the width pays once there are thousands of both users and items.
-_NARROW, _WIDE, _WIDE_FROM = 128, 256, 5000
 # The mean training interactions of an item at which `l2_growth` changes nothing.
 _USUAL_COUNT = 25
 
@@ -108,9 +106,9 @@ class TrainConfig:
     optimizer: str = _choice(*_OPTIMIZERS)
     schedule: str = _choice(*_SCHEDULES)
     learning_rate: float = _number(1e-30)
-    tower_rate_factor: float = _number(0)
+    tower_rate_factor: float | None = _number(0)
     l2: float | None = _number(0)
-    l2_total: float = _number(0)
+    l2_total: float | None = _number(0)
     l2_growth: float = _number(0, 1)
     tower_l2_factor: float = _number(0)
     embedding_std: float = _number(1e-12)
@@ -122,7 +120,11 @@ class TrainConfig:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if value is None and field.default is None:
-                value = {**COMMON, **MODELS[self.model], **PRESETS[self.preset]}.get(field.name)
+                small, large = (
+                    defaults(self.model, self.preset, large=large).get(field.name)
+                    for large in (False, True)
+                )
+                value = small if small == large else None
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, checked(field, value))
         for side in ("user", "item"):
@@ -145,28 +147,26 @@ class TrainConfig:
     def for_split(self, split: Split) -> "TrainConfig":
         """These settings, with those left open scaled to the training part."""
         users = min(max(ceil_div(len(split.user_ids), _STEPS_PER_EPOCH), _LEAST_USERS), _MOST_USERS)
-        growth = (
-            split.train.nnz / len(np.unique(split.train.indices)) / _USUAL_COUNT
-        ) ** self.l2_growth
+        filled = self._filled(large=min(split.train.shape) >= LARGE_FROM)
+        count = split.train.nnz / len(np.unique(split.train.indices))
+        total = filled.l2_total * (count / _USUAL_COUNT) ** self.l2_growth
         return dataclasses.replace(
-            self._at_width(_WIDE if min(split.train.shape) >= _WIDE_FROM else _NARROW),
+            filled,
             batch_size=self.batch_size or (users if self.batch == "users" else _INTERACTIONS),
-            l2=self.l2_total * growth / split.train.nnz if self.l2 is None else self.l2,
+            l2=total / split.train.nnz if self.l2 is None else self.l2,
         )
 
-    def _at_width(self, width: int) -> Any:
-        """Every model's tower vectors get the same width."""
-        each = width // 2 if self.model == "protomf" else width
-        sizes = {"dim": width, "user_prototypes": each, "item_prototypes": each, "anchors": width}
-        filled: dict[str, Any] = {name: getattr(self, name) or size for name, size in sizes.items()}
-        return dataclasses.replace(self, **filled)
+    def _filled(self, *, large: bool) -> Any:
+        values = defaults(self.model, self.preset, large=large)
+        return dataclasses.replace(
+            self, **{n: v for n, v in values.items() if vars(self)[n] is None}
+        )
 
     def hyperparameters(self) -> Hyperparameters:
-        """The traced settings. Before `for_split`, an open `l2` is 0."""
+        """The traced settings. Before `for_split`, they suit small data and an open `l2` is 0."""
+        values = vars(self._filled(large=False))
         names = {field.name for field in dataclasses.fields(Hyperparameters)}
-        return Hyperparameters(
-            **{n: v for n, v in vars(self).items() if n in names and v is not None}
-        )
+        return Hyperparameters(**{n: v for n, v in values.items() if n in names and v is not None})
 
     def trainer(self) -> Trainer:
         """The static settings. Before `for_split`, open sizes are those for small data."""
@@ -198,7 +198,7 @@ class TrainConfig:
         )
 
     def _towers(self) -> TwoTowers:
-        sized = self._at_width(_NARROW)
+        sized = self._filled(large=False)
         dim, users, items = sized.dim, sized.user_prototypes, sized.item_prototypes
         shared = _MASKS[self.mask], self.prototype_std, self.prototype_init == "orthogonal"
         return {

@@ -1,8 +1,13 @@
-"""The values that open settings take: a preset's, then the model's, then the common ones."""
+"""The values that open settings take: a preset's, those for large data, the model's, the rest."""
 
 from typing import Any
 
-COMMON: dict[str, Any] = {
+LARGE_FROM = 5000
+"""Data is large with this many users and this many items."""
+
+_SIZES = ("dim", "user_prototypes", "item_prototypes", "anchors")
+_COMMON: dict[str, Any] = {
+    **dict.fromkeys(_SIZES, 128),
     "score_scale": 8.0,
     "centering": 0.9,
     "prototype_init": "orthogonal",
@@ -29,12 +34,17 @@ COMMON: dict[str, Any] = {
 }
 
 MODELS: dict[str, dict[str, Any]] = {
-    "protomf": {"l2_total": 130.0, "l2_growth": 0.4},
+    "protomf": {"user_prototypes": 64, "item_prototypes": 64, "l2_total": 200.0, "l2_growth": 0.4},
     "u-protomf": {"l2_total": 210.0, "l2_growth": 0.27},
     "i-protomf": {"l2_total": 100.0, "l2_growth": 0.27},
     "mf": {"l2_total": 6.5, "l2_growth": 0.6, "score_scale": 1.0},
-    "acf": {"l2_total": 20.0, "l2_growth": 0.4, "score_scale": 4000.0},
+    "acf": {"l2_total": 20.0, "l2_growth": 0.4, "score_scale": 4000.0, "tower_rate_factor": 0.01},
 }
+
+_LARGE: dict[str, dict[str, Any]] = {
+    "protomf": {"user_prototypes": 128, "item_prototypes": 128, "l2_total": 80.0},
+}
+_LARGE_COMMON = {**dict.fromkeys(_SIZES, 256), "tower_rate_factor": 0.01}
 
 _AS_IN_THE_PAPER = {"score_scale": 1.0, "centering": 0.0, "prototype_init": "normal"}
 _PUBLISHED = {
@@ -97,3 +107,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "coverage_item": 0.002,
     },
 }
+
+
+def defaults(model: str, preset: str, *, large: bool) -> dict[str, Any]:
+    by_size = _LARGE_COMMON | _LARGE.get(model, {}) if large else {}
+    return _COMMON | MODELS[model] | by_size | PRESETS[preset]

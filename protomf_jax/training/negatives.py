@@ -30,7 +30,7 @@ class NegativeSampler:
 
     @classmethod
     def of(cls, train: sparse.csr_array, power: float) -> "NegativeSampler":
-        """Draws in proportion to an item's count^power, on the host until `device_put`."""
+        """Draws in proportion to an item's count^power."""
         train = train.sorted_indices()
         weights = np.maximum(item_counts(train), 1) ** float(power)
         weights = np.ceil(weights / weights.sum() * 2**29 if power else weights).astype(np.int64)
@@ -38,7 +38,9 @@ class NegativeSampler:
         through = taken[1:] - taken[train.indptr[entry_rows(train)]]
         free = ends[-1] - np.diff(taken[train.indptr])
         arrays = train.indptr, free, ends[train.indices] - through, through, ends
-        starts, free, before, through, ends = (array.astype(np.int32) for array in arrays)
+        starts, free, before, through, ends = (
+            jnp.asarray(array.astype(np.int32)) for array in arrays
+        )
         levels = int(np.diff(train.indptr).max()).bit_length()
         return cls(starts, free, before, through, ends if power else None, levels)
 

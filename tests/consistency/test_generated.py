@@ -43,3 +43,8 @@ def test_memory_does_not_grow_with_the_catalogue():
         return run.lower().compile().memory_analysis().temp_size_in_bytes
 
     assert memory(2**30) < 1.01 * memory(2**20) < 1e9
+
+
+def test_unanimous_trials_still_have_a_standard_error():
+    found = cj.catalog_consistency(KEY, cj.normal(), items=20, dim=256, k=2, trials=100)
+    assert (found.value, found.stderr) == pytest.approx((1, 0.01))

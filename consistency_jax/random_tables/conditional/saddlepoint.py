@@ -108,7 +108,7 @@ def _largest_tilt(law: Distribution, query: Array) -> Array:
 def _solve(tilted: Callable[[Array], _Tilted], score: Array, limit: Array) -> Array:
     """The tilt that moves the mean to `score`, by Newton's steps within a shrinking bracket."""
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: tuple) -> tuple:
         tilt, low, high, _, count = state
         _, mean, variance = tilted(tilt)
         low, high = jnp.where(mean < score, tilt, low), jnp.where(mean < score, high, tilt)
@@ -118,6 +118,5 @@ def _solve(tilted: Callable[[Array], _Tilted], score: Array, limit: Array) -> Ar
         tilt = jnp.where(is_inside, newton, jnp.where(is_close, tilt, (low + high) / 2))
         return tilt, low, high, is_close.all(), count + 1
 
-    start: tuple[Array, ...]
     start = jnp.minimum(score, limit / 2), 0 * score, limit, jnp.array(False), jnp.array(0)
     return lax.while_loop(lambda state: ~state[3] & (state[4] < _MOST_STEPS), step, start)[0]
