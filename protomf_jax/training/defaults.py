@@ -43,6 +43,8 @@ MODELS: dict[str, dict[str, Any]] = {
 
 _LARGE: dict[str, dict[str, Any]] = {
     "protomf": {"user_prototypes": 128, "item_prototypes": 128, "l2_total": 80.0},
+    "u-protomf": {"l2_total": 100.0},
+    "i-protomf": {"l2_total": 60.0},
 }
 _LARGE_COMMON = {**dict.fromkeys(_SIZES, 256), "tower_rate_factor": 0.01}
 

@@ -18,7 +18,7 @@ from ..data.interactions import entry_rows, item_counts
 @dataclasses.dataclass(frozen=True)
 class NegativeSampler:
     """Items lie along a line, each as long as its weight. A draw is a point on what a user has
-    left free, moved past their positives. Whole weights keep it exact."""
+    left free, moved past their positives. Whole weights keep it off them."""
 
     row_starts: Int[Array, " users_plus_1"]
     free: Int[Array, " users"]
@@ -49,7 +49,12 @@ class NegativeSampler:
         users = users[:, None]
         start, stop = take_rows(self.row_starts, users), take_rows(self.row_starts, users + 1)
         free = take_rows(self.free, users)
-        points = jax.random.randint(key, (len(users), count), 0, free, jnp.int32)
+        shape = len(users), count
+        if self.item_ends is None:
+            points = jax.random.randint(key, shape, 0, free, jnp.int32)
+        else:
+            # On a span this long, randint favours the start by up to an eighth.
+            points = jnp.minimum((jax.random.uniform(key, shape) * free).astype(jnp.int32), free - 1)
 
         def descend(level: Array, passed: Array) -> Array:
             further = passed + (1 << (self.levels - 1 - level))

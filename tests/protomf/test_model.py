@@ -103,7 +103,7 @@ def test_scores_follow_the_formula(k_user, k_item):
 @pytest.mark.parametrize("model", [MODEL, UProtoMF(6, 5), IProtoMF(6, 4)])
 def test_scale_and_centering_are_a_change_of_variables_in_the_papers_formula(model):
     params = in_float64(jax.jit(Trainer(model=model).init)(KEY, DATA).params)
-    changed = in_float64(params)
+    changed = jax.tree.map(np.copy, params)
     if model is MODEL:
         weights = [side["projection"].T for side in changed.towers.values()]
     else:

@@ -87,7 +87,8 @@ def test_a_diverged_lane_is_marked_and_the_best_mean_on_validation_wins(swept):
     alone = train(DATASET, GRID.configs[1], seed=1).evaluate("validation").figures()
     saved = load_run(folder / "runs/setting-2/seed-1").evaluate("validation").figures()
     row = pd.read_csv(folder / "results.csv").iloc[3]
-    assert row[list(saved)].to_dict() == pytest.approx(saved) == pytest.approx(alone, abs=0.02)
+    assert row[list(saved)].to_dict() == pytest.approx(saved)
+    assert saved == pytest.approx(alone, abs=0.02)
 
 
 def test_vmapped_chunks_give_the_same_table(swept, tmp_path):

@@ -27,7 +27,8 @@ from protomf_jax import (
 KEY = jax.random.key(0)
 DATASET = synthetic_dataset(users=400, items=300)
 SPLIT = leave_one_out(DATASET.interactions)
-CONFIG = TrainConfig(dim=16, user_prototypes=12, item_prototypes=8).for_split(SPLIT)
+SIZES = {"dim": 16, "user_prototypes": 12, "item_prototypes": 8}
+CONFIG = TrainConfig(preset="plain", **SIZES).for_split(SPLIT)
 DATA = TrainingData.of(SPLIT, batch_size=CONFIG.batch_size)
 TRAINER, HYPER = CONFIG.trainer(), CONFIG.hyperparameters()
 
@@ -46,7 +47,7 @@ def leaves(tree):
     ],
 )
 def test_every_loss_and_mask_beats_popularity(settings):
-    run = train(DATASET, dataclasses.replace(CONFIG, l2=None, **settings))
+    run = train(DATASET, TrainConfig(**SIZES, **settings))
     popularity = np.ones((DATA.users, 1)), SPLIT.train.sum(0)[:, None]
     floor = evaluate(*popularity, SPLIT, part="validation").sampled
     assert run.evaluate("validation").sampled.ndcg > floor.ndcg + 2 * floor.ndcg_stderr
