@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-_MOST_LISTED = 30
+_MOST_LISTED = 70
 
 
 class InputError(ValueError):

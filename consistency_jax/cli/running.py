@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,9 @@ def command(app: typer.Typer, function: Callable[..., None]) -> None:
     @functools.wraps(function)
     def guarded(*args: Any, **options: Any) -> None:
         try:
-            function(*args, **options)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                function(*args, **options)
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:

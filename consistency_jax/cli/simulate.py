@@ -60,7 +60,8 @@ def simulate(
     """Estimate the consistency of tables whose entries are drawn from a law."""
     names = list(dict.fromkeys(parse_names(distribution))) or [distribution]
     counts, widths = parse_counts(items, "--items"), parse_counts(dim, "--dim")
-    sizes = parse_counts(f"2:{min(max(min(counts), 2), 50)}" if k is None else k, "--k")
+    fewest = max(min(counts), 1)
+    sizes = parse_counts(f"{min(fewest, 2)}:{min(fewest, 50)}" if k is None else k, "--k")
     count = parse_optional_count(trials, "--trials")
     if (
         len(widths) > _MOST_WIDTHS

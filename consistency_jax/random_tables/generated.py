@@ -19,7 +19,7 @@ from ..similarity import Geometry
 from ..tiling import ceil_div
 from ..trials import DEFAULT_TRIALS, Budget
 from .laws.distribution import Distribution
-from .shapes import check_shapes, whole_number
+from .shapes import check_point, check_shapes, whole_number
 
 _PIECE_ENTRIES = 2**24
 _FEWEST_LARGE_TABLES, _FEWEST_SMALL_TABLES = 16, 50
@@ -80,6 +80,8 @@ def catalog_consistency(
     `items`. The law and k may be traced; a traced k needs `max_k`.
     """
     Budget(trials)
+    check_point(distribution, dim)
+    trials = int(trials)
     max_k, k = check_shapes(items, dim, k, max_k), jnp.asarray(k, jnp.int32)
     return _estimate(key, distribution, k, Layout.of(items, dim, max_k, k.size, trials), trials)
 

@@ -1,6 +1,8 @@
 """The smallest d, the largest k or the largest N that keeps consistency at a target."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ from jaxtyping import PRNGKeyArray
 from ..errors import InputError, unknown_name
 from ..estimate import Estimate
 from ..trials import Budget
+from .conditional.estimator import warn_if_biased
 from .laws.builtin import NORMAL
 from .laws.distribution import Distribution
 from .shapes import MOST_DIM, MOST_ITEMS, check_shapes, whole_number
@@ -75,6 +78,7 @@ def plan(
     whole_number("dim", given["dim"], "a plan is for one table")
     tried: dict[int, Estimate] = {}
 
+    @functools.cache
     def meets(value: int) -> bool:
         if progress:
             progress(len(tried), len(tried) + 1, f"({unknown} = {value:,})")
@@ -102,17 +106,36 @@ def plan(
             else (given["k"], int(MOST_ITEMS), 100)
         )
         value = _last_holding(meets, first, limit, growth, _ITEMS_RESOLUTION * (unknown == "items"))
+        if unknown == "k" and value == limit and (short := _dip(meets, tried)):
+            last_good = max(size for size in tried if size < short)
+            value = _last_holding(meets, last_good, short, growth=short)
         is_found, at_limit = value >= first, value == limit
+    if not is_found and unknown == "k":
+        raise InputError(f"Even k = 1 falls short of {target:g}, with {tried[1].value:.4f}.")
     if not is_found:
         best = max(tried, key=lambda value: float(tried[value].value))
         raise InputError(
             f"No {unknown} up to {limit:,} reaches {target:g}: the best tried was "
             f"{tried[best].value:.4f}, at {unknown} = {best:,}."
         )
+    if method == "conditional":
+        warn_if_biased(distribution, value if unknown == "dim" else given["dim"])
     nearest = sorted(tried, key=lambda other: abs(math.log(other / value)))
     surely_meets = next((n for n in nearest if tried[n].interval()[0] >= target), None)
     surely_misses = next((n for n in nearest if tried[n].interval()[1] < target), None)
     return Plan(unknown, value, tried[value], surely_meets, surely_misses, at_limit)
+
+
+def _dip(meets: Callable[[int], bool], tried: dict[int, Estimate]) -> int | None:
+    """A k that misses the target between the tries, found by closing in on the curve's lowest."""
+    while True:
+        sizes = sorted(tried)
+        place = min(range(len(sizes)), key=lambda n: float(tried[sizes[n]].value))
+        around = sizes[max(place - 1, 0) : place + 2]
+        middles = [(a + b) // 2 for a, b in itertools.pairwise(around) if b - a > 1]
+        short = next((middle for middle in middles if not meets(middle)), None)
+        if short or not middles:
+            return short
 
 
 def _bound(value: int) -> int:

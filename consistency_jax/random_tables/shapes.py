@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from ..catalog import largest_k
 from ..errors import InputError
+from .laws.distribution import Distribution
 
 MOST_ITEMS, MOST_DIM, MOST_K = 1e15, 2**16, 4096
 
@@ -36,6 +37,14 @@ def check_shapes(items: Any, dim: Any, k: Any, max_k: int | None) -> int:
     if max_k > MOST_K:
         raise InputError(f"k must be between 1 and {MOST_K:,} for a random table, not {max_k:,}.")
     return max_k
+
+
+def check_point(law: Any, dim: Any) -> None:
+    """The functions under a sweep take one law and one width."""
+    if not isinstance(law, Distribution):
+        raise InputError(f"Expected a Distribution, such as normal(), not a {type(law).__name__}.")
+    if np.ndim(dim):
+        raise InputError("dim must be one number here. sweep and simulate take a list.")
 
 
 def whole_number(name: str, value: Any, reason: str) -> int:

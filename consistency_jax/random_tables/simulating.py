@@ -15,7 +15,7 @@ from jaxtyping import PRNGKeyArray
 from ..errors import InputError
 from ..estimate import Estimate
 from ..trials import DEFAULT_TRIALS, UNSEEN_OUTCOMES, Budget, Progress, run_trials
-from .conditional.estimator import expected_precisions, static_width
+from .conditional.estimator import expected_precisions, static_width, warn_if_biased
 from .generated import Layout, TableSums, across_tables, search_table
 from .laws.builtin import NORMAL
 from .laws.distribution import Distribution
@@ -53,12 +53,15 @@ def simulate(
     >>> found.to_frame()[["items", "k", "consistency"]].round(1).to_dict("records")
     [{'items': 1000000000000, 'k': 2, 'consistency': 0.8}]
     """
+    trials = None if trials is None else int(trials)
     laws, budget = check_sweep(distributions, method), Budget(trials, tolerance)
     items, dim, k = (axis_of(values) for values in (items, dim, k))
     max_k = check_shapes(items, dim, k, None)
     if method == "formula":
         estimate = sweep(key, laws, items=items, dim=dim, k=k, method=method).estimate
     elif method == "conditional":
+        for law in laws:
+            warn_if_biased(law, dim.min())
         with ThreadPoolExecutor(1) as compiler:
             parts = [
                 conditional_part(
@@ -80,7 +83,10 @@ def simulate(
         estimate = _run(parts, (len(laws), len(items), len(dim), len(k)), progress)
     for law, values in zip(laws, estimate.value, strict=True):
         if np.isnan(values).any():
-            raise InputError(f"{law.label} gives entries, or a CGF, that float32 cannot hold.")
+            raise InputError(
+                f"{law.label} gives entries, or a CGF, that float32 cannot hold. "
+                "A CGF that is not finite everywhere needs a cgf_domain."
+            )
     return Sweep(laws, items, dim, k, estimate)
 
 

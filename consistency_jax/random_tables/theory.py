@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.special import log_ndtr, ndtr
 from jaxtyping import Array, ArrayLike
@@ -13,7 +14,7 @@ from jaxtyping import Array, ArrayLike
 from ..errors import InputError
 from .binomial import binomial_pmf, log_coefficients
 from .laws.distribution import Distribution, standardized
-from .shapes import as_floats, check_shapes, is_traced
+from .shapes import as_floats, check_point, check_shapes, is_traced
 
 _CENTRED = 1e-5  # A mean this close to 0, in standard deviations, is rounding.
 _REACH = 6.0
@@ -40,6 +41,9 @@ def score_moments(distribution: Distribution, *, dim: ArrayLike, k: ArrayLike) -
 
     The member's variance has 2(k + 1)μγσ³ where the paper's simplified form has 4μγσ³.
     """
+    for name, value in (("dim", dim), ("k", k)):
+        if not is_traced(value) and not (np.asarray(value) > 0).all():
+            raise InputError(f"{name} must be above 0, not {np.min(value)}.")
     mu, variance, gamma, kappa = distribution.moments()
     d, k = jnp.broadcast_arrays(as_floats(dim), as_floats(k))
     fourth, mixed, skewed = variance**2, mu**2 * variance, mu * gamma * variance**1.5
@@ -72,6 +76,7 @@ def formula_consistency(
     >>> round(formula_consistency(normal(), items=1e6, dim=128, k=3).item(), 3)
     0.925
     """
+    check_point(distribution, dim)
     max_k = check_shapes(items, dim, k, max_k)
     if not is_traced(distribution):
         with jax.ensure_compile_time_eval():

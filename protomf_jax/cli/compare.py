@@ -54,7 +54,7 @@ def compare(
         return
     counts = ", ".join(f"{name}: {len(arm)}" for name, arm in arms.items())
     notes = [
-        f"Each model minus {next(iter(arms))}, on the {part} part. The {len(table)} intervals hold "
+        f"Each model minus {next(iter(arms))}, on the {part} part. All intervals hold "
         f"together at {100 * level:g}%. Seeds of {counts}."
     ]
     if table["differs"].isna().any():
@@ -74,7 +74,10 @@ def _runs_in(path: Path) -> list[Path]:
         return [path]
     found = sorted(manifest.parent for manifest in path.glob(f"[!.]*/{MANIFEST}"))
     if not found:
-        raise InputError(f"{path} is neither a saved run nor a folder of runs: no {MANIFEST}.")
+        raise InputError(
+            f"{path} is neither a saved run nor a folder of runs: no {MANIFEST}. "
+            "A sweep keeps runs in runs/setting-N, unless keep_runs is false."
+        )
     if diverged := [r.parent for r in path.glob("*/result.json") if r.parent not in found]:
         raise InputError(f"{diverged[0]} has no model, and leaving it out would flatter the rest.")
     return found

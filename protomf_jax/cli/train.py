@@ -28,7 +28,8 @@ def train(
         str | None, _text("NAME", "mf, acf, u-protomf, i-protomf or protomf (the default).")
     ] = None,
     preset: Annotated[
-        str | None, _text("NAME", "published-ml-1m, published-lastfm or tuned (the default).")
+        str | None,
+        _text("NAME", "plain, published-ml-1m, published-lastfm or tuned (the default)."),
     ] = None,
     config: Annotated[Path | None, typer.Option(help="TOML settings; flags override them.")] = None,
     epochs: Annotated[str | None, _text("N", "The most epochs.")] = None,

@@ -41,9 +41,10 @@ def compare(
     for name, arm in others:
         for figure in figures:
             base, own = _by_seed(baseline, figure), _by_seed(arm, figure)
-            variance, freedom = _uncertainty(base, own, paired=set(arm) == set(baseline))
-            difference, stderr = own.mean() - base.mean(), math.sqrt(variance)
-            margin = stats.t.isf(tail, freedom) * stderr
+            parts = _uncertainty(base, own, paired=set(arm) == set(baseline))
+            difference, stderr = own.mean() - base.mean(), math.sqrt(sum(v for v, _ in parts))
+            # Pooling the two would lend the users' degrees of freedom to a handful of seeds.
+            margin = math.sqrt(sum(v * stats.t.isf(tail, freedom) ** 2 for v, freedom in parts))
             is_judged = max(len(base), len(own)) > 1 and math.isfinite(margin)
             rows.append(
                 {
@@ -66,10 +67,10 @@ def _by_seed(arm: Arm, figure: str) -> np.ndarray:
     return np.stack([arm[seed].by_user[figure] for seed in sorted(arm)])
 
 
-def _uncertainty(base: np.ndarray, own: np.ndarray, *, paired: bool) -> tuple[float, float]:
-    """The difference's variance and Satterthwaite's degrees of freedom, from seeds × users."""
+def _uncertainty(base: np.ndarray, own: np.ndarray, *, paired: bool) -> list[tuple[float, float]]:
+    """The variance from users and from seeds, each with its degrees of freedom."""
     if (users := base.shape[1]) < 2:
-        return math.nan, math.nan
+        return [(math.nan, math.nan)]
     repeated = [values for values in ([own - base] if paired else [base, own]) if len(values) > 1]
     parts, counted_twice = [], 0.0
     for values in repeated:
@@ -80,8 +81,7 @@ def _uncertainty(base: np.ndarray, own: np.ndarray, *, paired: bool) -> tuple[fl
         residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
         counted_twice += (residuals**2).sum() / ((seeds - 1) * (users - 1)) * share / users
     between_users = (own.mean(0) - base.mean(0)).var(ddof=1) / users
-    parts.append((max(between_users - counted_twice, 0.0), users - 1))
-    variance = sum(part for part, _ in parts)
-    if variance == 0:
-        return 0.0, users - 1
-    return variance, 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts)
+    of_users = max(between_users - counted_twice, 0.0), users - 1
+    if (of_seeds := sum(part for part, _ in parts)) == 0:
+        return [of_users]
+    return [of_users, (of_seeds, 1 / sum((part / of_seeds) ** 2 / df for part, df in parts))]

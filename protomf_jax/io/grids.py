@@ -54,6 +54,8 @@ def _plan(written: dict[str, Any], folder: Path, seed: int, data: Path | None) -
     cases = _listed(written.get("case", {}))
     if not all(isinstance(case, dict) for case in cases):
         raise InputError("Begin each case with a line [[case]], and list its settings below.")
+    for name in (name for case in cases for name in case if name in (*_OWN, *READING)):
+        raise InputError(f"{name} is for the whole sweep. Move it above the first [[case]].")
     grid = Grid.of(
         *(shared | with_known_names(c, SETTINGS, f"case {n}") for n, c in enumerate(cases, 1)),
         seeds=_listed(written.get("seeds", written.get("seed", seed))),

@@ -31,6 +31,11 @@ def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
             flag = _plain(name).replace("_", "-")
             raise InputError(f"{path}: {name} is not read from this file. Give it as --{flag}.")
     settings = with_known_names(written, SETTINGS, str(path))
+    for name in ("model", "preset") if len(settings) == len(SETTINGS) else ():
+        if _plain(overrides.get(name, str(settings[name]))) != _plain(str(settings[name])):
+            raise InputError(
+                f"{path} fixes every setting for {name} {settings[name]}. Drop --{name}."
+            )
     try:
         return TrainConfig(**{**settings, **overrides})
     except InputError as error:
@@ -53,6 +58,10 @@ def with_known_names(
     """The same values under their valid names, whatever the case and the dashes."""
     values: dict[str, Any] = {}
     for name, value in written.items():
+        if _plain(name) not in valid and isinstance(value, dict) and "low" not in value:
+            raise InputError(
+                f"{source}: remove the line [{name}]; settings stand at the top level."
+            )
         if _plain(name) not in valid:
             raise InputError(f"{source}: {unknown_name('setting', name, valid)}")
         if _plain(name) in values:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from consistency_jax.io.files import check_free, staged
 
 from ..data.dataset import Dataset
 from ..data.splits import leave_one_out
+from ..io import MANIFEST as RUN_MANIFEST
 from ..io.storage import config_of, save_run
 from ..run import Run
 from ..training.config import TrainConfig
@@ -63,6 +65,8 @@ def run_sweep(
     """
     if at_once is not None and at_once < 1:
         raise InputError(f"The number of runs at once must be at least 1, not {at_once}.")
+    if extend and overwrite:
+        raise InputError("--extend keeps finished runs and --overwrite deletes them. Choose one.")
     folder, split = Path(folder), leave_one_out(dataset.interactions, seed=split_seed)
     configs = list(dict.fromkeys(config.for_split(split) for config in grid.configs))
     data = {
@@ -76,7 +80,7 @@ def run_sweep(
         for config in configs
         for seed in grid.seeds
     }
-    results = {lane: _read(p / _RESULT) for lane, p in places.items() if (p / _RESULT).exists()}
+    results = {lane: r for lane, p in places.items() if (r := _earlier_result(p, keep_runs))}
     resumed, update = len(results), progress or (lambda *_: None)
     update(resumed, len(places), "")
     trained = train_lanes(split, list(places), split_seed=split_seed, at_once=at_once, skip=results)
@@ -105,8 +109,20 @@ def run_sweep(
     best = next(c for c in configs if names[c] == winners.iloc[0]) if len(winners) else None
     _write(folder / RESULTS, table.to_csv(index=False, lineterminator="\n"))
     if best is not None:
-        _write(folder / BEST, "".join(f"{n} = {json.dumps(v)}\n" for n, v in vars(best).items()))
+        lines = (f"{name} = {json.dumps(value)}\n" for name, value in vars(best).items())
+        _write(
+            folder / BEST, "# Delete l2 to let l2_total scale it to other data.\n" + "".join(lines)
+        )
     return SweepResult(table, ranking, best, resumed)
+
+
+def _earlier_result(place: Path, keep_runs: bool) -> dict[str, Any] | None:
+    """None if the run is still to do, as it is when its model is wanted and was not kept."""
+    if not (place / _RESULT).exists():
+        return None
+    result = _read(place / _RESULT, "Delete it to train that run again.")
+    lacks_model = result.get("status") == "finished" and not (place / RUN_MANIFEST).exists()
+    return None if keep_runs and lacks_model else result
 
 
 def _ranking(table: pd.DataFrame, grid: Grid) -> pd.DataFrame:
@@ -134,17 +150,15 @@ def _open(
     """Check the folder against its manifest, and name each setting for good."""
     path, names = folder / MANIFEST, {}
     check_free(folder, [MANIFEST, RESULTS, BEST], overwrite=overwrite or path.exists())
-    if path.exists():
-        earlier = _read(path)
-        if earlier.get("format") != FORMAT:
-            raise InputError(f"{path} does not describe a sweep of protomf.")
-        if overwrite:
-            if (folder / _RUNS).exists():
-                shutil.rmtree(folder / _RUNS)
-        else:
-            names = _resumed(path, earlier, data, configs, seeds, extend)
-    elif (folder / _RUNS).exists():
-        raise InputError(f"{folder / _RUNS} exists, and no sweep wrote it. Choose another --out.")
+    # The user may keep runs of their own beside the sweep's.
+    trained = [p for p in (folder / _RUNS).glob("*") if re.fullmatch(r"setting-\d+", p.name)]
+    if overwrite:
+        for setting in trained:
+            shutil.rmtree(setting)
+    elif path.exists():
+        names = _resumed(path, _read(path, "Pass --overwrite."), data, configs, seeds, extend)
+    elif trained:
+        raise InputError(f"{trained[0]} exists without {MANIFEST}. Pass --overwrite to delete it.")
     for config in configs:
         names.setdefault(config, f"setting-{len(names) + 1}")
     manifest = {
@@ -169,6 +183,8 @@ def _resumed(
     seeds: tuple[int, ...],
     extend: bool,
 ) -> dict[TrainConfig, str]:
+    if earlier.get("format") != FORMAT:
+        raise InputError(f"{path} does not describe a sweep of protomf.")
     if earlier.get("version") != VERSION:
         raise InputError(
             f"{path} has format version {earlier.get('version')}; this release reads up to "
@@ -211,13 +227,13 @@ def _changes(before: set[TrainConfig], now: set[TrainConfig]) -> list[str]:
     return [counts + (f", with other values of {', '.join(names)}" if names else "")]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, remedy: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}).") from None
+        raise InputError(f"{path} is damaged ({error}). {remedy}") from None
     if not isinstance(content, dict):
-        raise InputError(f"{path} is damaged: it holds no JSON object.")
+        raise InputError(f"{path} is damaged: it holds no JSON object. {remedy}")
     return content
 
 

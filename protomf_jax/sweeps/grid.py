@@ -66,7 +66,17 @@ class Grid:
             settings += _every(axes) if draws is None else _drawn(axes, int(draws), rng)
             _check_size(len(settings) * len(seeds))
         columns = tuple(dict.fromkeys(name for case in cases for name in case))
-        return cls(tuple(TrainConfig(**s) for s in settings), tuple(seeds), columns, select)
+        return cls(tuple(map(_config, settings)), tuple(seeds), columns, select)
+
+
+def _config(settings: dict[str, Any]) -> TrainConfig:
+    for name, value in settings.items():
+        if value is not None:
+            checked(_FIELDS[name], value)
+    try:
+        return TrainConfig(**settings)
+    except InputError as error:
+        raise InputError(f"{error} Give values that do not combine a [[case]] each.") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +121,8 @@ def _range(name: str, written: Mapping[str, Any]) -> _Range:
         )
     if not isinstance(log, bool) or (log and low <= 0):
         raise InputError(f"In the range of {name}, log is true or false, and true needs low > 0.")
+    if name in ("k_user", "k_item") and low <= 0:
+        raise InputError(f"The range of {name} must start above 0. Give -1 a [[case]] of its own.")
     is_k = name in ("k_user", "k_item") and isinstance(low, int) and isinstance(high, int)
     return _Range(low, high, log, rules["whole"] or is_k)
 

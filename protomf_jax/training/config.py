@@ -116,10 +116,15 @@ class TrainConfig:
     prototype_std: float = _number(1e-12)
 
     def __post_init__(self) -> None:
+        is_l2_scaled = self.l2_total is not None or self.l2_growth is not None
         # The model and the preset come first, so they are checked before they are looked up.
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is None and field.default is None:
+            if (
+                value is None
+                and field.default is None
+                and (field.name, is_l2_scaled) != ("l2", True)
+            ):
                 small, large = (
                     defaults(self.model, self.preset, large=large).get(field.name)
                     for large in (False, True)
@@ -127,6 +132,8 @@ class TrainConfig:
                 value = small if small == large else None
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, checked(field, value))
+        if self.preset == "plain" and self.model != "protomf":
+            raise InputError(f"The preset plain is tuned for protomf, not for {self.model}.")
         for side in ("user", "item"):
             self._check_extensions(side)
 
@@ -157,7 +164,7 @@ class TrainConfig:
         )
 
     def _filled(self, *, large: bool) -> Any:
-        values = defaults(self.model, self.preset, large=large)
+        values = defaults(self.model, self.preset, large=large) | {"l2": None}
         return dataclasses.replace(
             self, **{n: v for n, v in values.items() if vars(self)[n] is None}
         )

@@ -54,7 +54,9 @@ class NegativeSampler:
             points = jax.random.randint(key, shape, 0, free, jnp.int32)
         else:
             # On a span this long, randint favours the start by up to an eighth.
-            points = jnp.minimum((jax.random.uniform(key, shape) * free).astype(jnp.int32), free - 1)
+            points = jnp.minimum(
+                (jax.random.uniform(key, shape) * free).astype(jnp.int32), free - 1
+            )
 
         def descend(level: Array, passed: Array) -> Array:
             further = passed + (1 << (self.levels - 1 - level))

@@ -75,3 +75,11 @@ def test_a_plan_says_when_the_search_ends_first():
 )
 def test_bad_input_is_named(line, cause):
     assert cause in refusal(app, *line.split())
+
+
+def test_a_plan_finds_a_dip_that_lies_between_its_doublings():
+    shape = {"items": 40, "dim": 32}
+    curve = cj.formula_consistency(cj.normal(), **shape, k=range(1, 41), max_k=64)
+    target = float(curve.min() + curve[jax.numpy.array([7, 15])].min()) / 2
+    found = cj.plan(jax.random.key(0), cj.normal(), target, **shape, method="formula")
+    assert (found.value, found.at_limit) == ((curve < target).argmax(), False)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,3 +105,28 @@ def test_intervals_cover_the_truth_also_near_0_and_1(items, budget):
         low, high = found.estimate.interval()
         covered += (low <= truth <= high).item()
     assert 0.92 <= covered / 600 <= 0.98
+
+
+def test_a_sampler_that_ignores_its_key_is_refused():
+    frozen = cj.Family("numpy", sample=lambda key, shape: np.ones(shape), cgf=lambda t: t**2 / 2)
+    for estimate in (cj.conditional_consistency, cj.catalog_consistency):
+        with pytest.raises(cj.InputError, match="ignores its key"):
+            estimate(KEY, frozen(), items=10, dim=4, k=2)
+
+
+@pytest.mark.parametrize(("law", "dim"), [(cj.beta(0.1, 5), 32), (cj.uniform(), 2)])
+def test_a_weak_saddlepoint_gets_a_warning(law, dim):
+    with pytest.warns(UserWarning, match="catalog method"):
+        jax.eval_shape(
+            lambda: cj.conditional_consistency(KEY, law, items=9, dim=dim, k=2, trials=1e2)
+        )
+
+
+@pytest.mark.parametrize(
+    "estimate", [partial(cj.conditional_consistency, KEY), cj.formula_consistency]
+)
+def test_a_list_of_widths_or_an_uncalled_law_is_refused(estimate):
+    with pytest.raises(cj.InputError, match="one number"):
+        estimate(cj.normal(), items=10, dim=[8, 64], k=2)
+    with pytest.raises(cj.InputError, match="such as normal"):
+        estimate(cj.normal, items=10, dim=8, k=2)

@@ -49,6 +49,15 @@ def test_equal_models_are_called_different_about_as_rarely_as_promised(
     assert (0.01 if seed_sd else 0) <= np.mean(claims) <= 0.075
 
 
+def test_two_seeds_do_not_borrow_the_users_degrees_of_freedom():
+    rng = np.random.default_rng(0)
+
+    def model():
+        return arm(0.3 * rng.normal(size=(2, 1, 1)) + rng.normal(size=100))
+
+    assert np.mean([compare({"a": model(), "b": model()}).differs[0] for _ in range(400)]) < 0.06
+
+
 def test_a_real_difference_is_found_and_single_seeds_get_no_verdict():
     base, own = np.random.default_rng(0).normal(size=(2, 5, 2, 400))
     own[:, 1] += 0.3

@@ -114,6 +114,19 @@ def test_a_changed_grid_or_data_set_is_named_and_extend_keeps_finished_runs(swep
     assert (found.resumed, found.table.setting.unique().tolist()) == (2, ["setting-4", "setting-2"])
 
 
+def test_overwrite_mends_a_damaged_sweep_and_spares_the_users_own_runs(swept, folder):
+    shutil.copytree(folder / "runs/setting-1/seed-0", folder / "runs/best")
+    (folder / "sweep.json").write_text("")
+    with pytest.raises(InputError, match="Choose one"):
+        run_sweep(DATASET, GRID, folder, extend=True, overwrite=True)
+    assert run_sweep(DATASET, GRID, folder, overwrite=True, keep_runs=False).resumed == 0
+    assert [path.parent.name for path in folder.rglob("run.json")] == ["best"]
+    # Only the diverged runs have all that they ever will.
+    assert run_sweep(DATASET, GRID, folder).resumed == 2
+    with pytest.raises(InputError, match="Drop --model"):
+        load_config(folder / "best.toml", model="acf")
+
+
 def test_a_sweep_of_format_version_1_resumes(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "saved_runs/sweep-version-1", tmp_path / "s")
     settings = json.loads((folder / "sweep.json").read_text())["settings"]["setting-1"]
@@ -163,6 +176,9 @@ def test_a_random_search_stays_in_range_and_more_draws_extend_it():
         ('model = ["mf", "protmf"]', "Did you mean 'protomf'"),
         ("[[case]]\nk_itme = 2", "Did you mean 'k_item'"),
         ("k_item = [2, 5]", "4 item prototypes"),
+        ("[grid]\nl2 = [1]", "remove the line [grid]"),
+        ("[[case]]\nseeds = [1]", "Move it above"),
+        ('model = ["mf", "protomf"]\nk_item = 2', "a [[case]] each"),
         ("l2 = []", "list for l2 is empty"),
         ("l2 = {low = 0, high = 1}", "needs a number of draws"),
         ("seeds = 3", "seeds takes a list"),

@@ -92,6 +92,12 @@ def test_the_published_recipe_starts_and_steps_as_its_authors_describe():
         )
 
 
+def test_a_given_l2_total_overrides_a_presets_l2():
+    config = TrainConfig(preset="published-ml-1m", l2_total=7, l2_growth=0).for_split(SPLIT)
+    assert config.l2 == 7 / SPLIT.train.nnz
+    assert TrainConfig(preset="published-ml-1m", model="mf").for_split(SPLIT).l2 == 1.6743e-4
+
+
 def test_the_width_doubles_with_thousands_of_both_users_and_items():
     def sizes(shape, **settings):
         split = dataclasses.replace(SPLIT, train=sparse.eye_array(*shape, format="csr"))
@@ -185,6 +191,7 @@ def test_a_user_who_has_every_item_trains_without_negatives():
     ("settings", "cause"),
     [
         ({"k_item": 65}, "64 item prototypes"),
+        ({"model": "acf", "preset": "plain"}, "tuned for protomf"),
         ({"k_user": 0}, "not 0"),
         ({"k_user": 2.5}, "not whole"),
         ({"epochs": 2.5}, "epochs must be a whole number"),

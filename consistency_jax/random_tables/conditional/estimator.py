@@ -1,6 +1,7 @@
 """From each member's chance of being beaten to the set's expected precision."""
 
 import functools
+import warnings
 from typing import Any
 
 import jax
@@ -13,9 +14,9 @@ from ...estimate import Estimate
 from ...tiling import map_chunks
 from ...trials import DEFAULT_TRIALS, Budget
 from ..binomial import binomial_pmf, log_coefficients
-from ..laws.builtin import BERNOULLI, NORMAL, RADEMACHER
+from ..laws.builtin import BERNOULLI, BETA, NORMAL, RADEMACHER
 from ..laws.distribution import Distribution
-from ..shapes import as_floats, check_shapes, whole_number
+from ..shapes import as_floats, check_point, check_shapes, is_traced, whole_number
 from . import lattice, normal, saddlepoint
 from .members import Trials
 
@@ -43,9 +44,23 @@ def conditional_consistency(
     0.7
     """
     Budget(trials)
+    check_point(distribution, dim)
+    warn_if_biased(distribution, dim)
     max_k, max_dim = check_shapes(items, dim, k, max_k), static_width(distribution, dim)
     shapes = as_floats(items), as_floats(dim), jnp.asarray(k, jnp.int32)
-    return _estimate(key, distribution, *shapes, trials, max_k, max_dim)
+    return _estimate(key, distribution, *shapes, int(trials), max_k, max_dim)
+
+
+def warn_if_biased(law: Distribution, dim: Any) -> None:
+    """The saddlepoint needs a smooth score: enough dimensions, and entries that do not pile up."""
+    if law.family in _TAILS or is_traced((law, dim)):
+        return
+    if dim <= 2 or (law.family == BETA and min(law.parameters) < 0.5):
+        warnings.warn(
+            f"For {law.label} at d = {dim:g} the conditional estimate can be off by several "
+            "hundredths, beyond its standard error. The catalog method has no such bias.",
+            stacklevel=3,
+        )
 
 
 def static_width(law: Distribution, dim: Any) -> int:

@@ -42,7 +42,7 @@ class Family:
     name: str
     _: dataclasses.KW_ONLY
     sample: Callable[..., Array]
-    """`(key, shape, *parameters)`"""
+    """`(key, shape, *parameters)`, written with `jax.random`."""
     cgf: Callable[..., Array] | None = None
     """`(t, *parameters)`: log E[exp(t·X)], entry by entry, and smooth at 0."""
     cgf_domain: Callable[..., tuple[Any, Any]] | None = None
@@ -83,6 +83,11 @@ class Distribution:
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         """Independent entries."""
         draws = self.family.sample(key, shape, *self.parameters)
+        if isinstance(key, jax.core.Tracer) and not isinstance(draws, jax.core.Tracer):
+            raise InputError(
+                f"The sampler of {self.family.name} ignores its key, so compilation would freeze "
+                "one draw. Write it with jax.random."
+            )
         return self.shift + self.scale * jnp.asarray(draws, float)
 
     def cgf(self, t: ArrayLike) -> Array:
