@@ -70,7 +70,7 @@ def test_a_plan_says_when_the_search_ends_first():
         ("simulate --method catalog --items 1e12", "conditional method"),
         ("plan --target 0.9 --k 3", "exactly two"),
         ("plan --target 90 --k 3 --dim 8", "below 1"),
-        ("plan --target 0.9 --items 1e6 --dim 2 --method formula", "No k up to"),
+        ("plan --target 0.9 --items 1e6 --dim 2 --method formula", "Even k = 1 falls short"),
     ],
 )
 def test_bad_input_is_named(line, cause):

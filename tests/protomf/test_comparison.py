@@ -83,8 +83,11 @@ def test_the_command_groups_seeds_and_reports_accuracy_and_fairness(runs):
     each = [run_json(app, "evaluate", path) for path in (runs / "a_|&b").iterdir()]
     ndcg = rows["sampled_ndcg@10"]
     assert ndcg["value"] == pytest.approx(np.mean([e["test"]["sampled"]["ndcg@10"] for e in each]))
-    assert ndcg["differs"]
-    assert ndcg["low"] > 0
+    (alone,) = run_json(
+        app, "compare", runs / "poor", runs / "a_|&b", "--figures", "sampled_ndcg@10"
+    )["rows"]
+    assert alone["differs"]
+    assert alone["low"] > max(ndcg["low"], 0)
     loose = run_json(app, "compare", *sorted(runs.glob("poor/*")), *runs.glob("a_*/*"))
     assert [row["low"] for row in loose["rows"]] == [row["low"] for row in found["rows"]]
 
