@@ -4,7 +4,9 @@ from .catalog import consistency as consistency
 from .catalog import sample_set as sample_set
 from .errors import InputError as InputError
 from .estimate import Estimate as Estimate
-from .io.tables import load_table as load_table
+from .io.embeddings.base import Embeddings as Embeddings
+from .io.embeddings.loading import load_embeddings as load_embeddings
+from .io.embeddings.loading import load_table as load_table
 from .precision import set_precision as set_precision
 from .random_tables.conditional.estimator import conditional_consistency as conditional_consistency
 from .random_tables.generated import catalog_consistency as catalog_consistency
@@ -25,6 +27,8 @@ from .random_tables.sweeps import sweep as sweep
 from .random_tables.theory import formula_consistency as formula_consistency
 from .random_tables.theory import member_beats_outsider as member_beats_outsider
 from .random_tables.theory import score_moments as score_moments
+from .real_sets import SetAudit as SetAudit
+from .real_sets import audit_sets as audit_sets
 from .search import Neighbors as Neighbors
 from .search import top_k_search as top_k_search
 from .topk import hard_mask as hard_mask

@@ -1,7 +1,8 @@
 """The front door: from a data set to a trained run."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from consistency_jax.trials import Progress
 
 from .data.dataset import Dataset
 from .data.groups import Groups
-from .data.splits import Split, leave_one_out
+from .data.splits import Split
 from .evaluation.protocol import Evaluation, evaluate
 from .models.towers import Parameters, encode
 from .training.config import TrainConfig
@@ -36,6 +37,8 @@ class Run:
     titles: tuple[str, ...] | None
     dropped: Mapping[str, int]
     """Input rows that are in no part of the split, by reason."""
+    user_groups: Groups | None = None
+    sources: tuple[dict[str, Any], ...] = ()
 
     @classmethod
     def of(
@@ -49,7 +52,7 @@ class Run:
         best_epoch: int,
         history: History,
     ) -> "Run":
-        """A run that takes its groups, titles and dropped rows from `dataset`."""
+        """A run that takes all that is known of the data from `dataset`."""
         return cls(
             config=config,
             seed=seed,
@@ -61,6 +64,8 @@ class Run:
             groups=dataset.groups,
             titles=dataset.titles,
             dropped=dataset.interactions.dropped,
+            user_groups=dataset.user_groups,
+            sources=dataset.sources,
         )
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -69,12 +74,20 @@ class Run:
         users, items = _encode(model, self.params, hyper)
         return np.asarray(users.vectors), np.asarray(items.vectors)
 
-    def evaluate(self, part: str = "test", *, progress: Progress | None = None) -> Evaluation:
+    def evaluate(
+        self,
+        part: str = "test",
+        *,
+        cutoffs: Sequence[int] | None = None,
+        progress: Progress | None = None,
+    ) -> Evaluation:
         """Accuracy and group figures on `test` or `validation`."""
         return evaluate(
             *self.vectors(),
             self.split,
             groups=self.groups,
+            user_groups=self.user_groups,
+            cutoffs=cutoffs,
             part=part,
             seed=self.split_seed,
             progress=progress,
@@ -95,7 +108,7 @@ def train(
     evaluation, and the split of data without times, so that all seeds face the same test.
     `progress` gets the epoch, the most epochs and a remark.
     """
-    split = leave_one_out(dataset.interactions, seed=split_seed)
+    split = dataset.split(split_seed)
     config = (config or TrainConfig()).for_split(split)
     trainer = config.trainer()
     data = config.training_data(split, seed=split_seed)

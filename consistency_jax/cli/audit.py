@@ -9,20 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import InputError
-from ..io.files import check_free, staged
-from .options import Json, Overwrite, Seed, parse_counts, parse_optional_count
-from .terminal import progress_bar, say, show, show_json, show_table
+from ..io.files import check_free
+from .audit_report import FILES, Report
+from .options import Json, Overwrite, Seed, parse_counts, parse_names, parse_optional_count
+from .reading import Columns, Encoding, OtherColumn, SkipBadRows, show_sources, text_option
+from .terminal import progress_bar
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import numpy as np
 
-_FILES = ("audit.csv", "audit.png")
-_ROWS_IN_TERMINAL, _ROWS_IN_JSON = 10, 1000
-_ODDITIES = {
-    "zero": "Rows of zeros",
-    "tiny": "Rows below 1e-12 of the table's scale",
-    "repeated": "Rows that repeat an earlier one",
-}
+    from ..io.sets import Sets
 
 
 class SimilarityName(enum.StrEnum):
@@ -32,13 +28,16 @@ class SimilarityName(enum.StrEnum):
 
 
 def audit(
-    table: Annotated[Path, typer.Argument(help="A .npy file of shape (items, dimensions).")],
+    table: Annotated[
+        Path,
+        typer.Argument(help=".npy, .npz, safetensors, Parquet, CSV, word vectors or a saved run."),
+    ],
+    column: Annotated[str | None, text_option("NAME", "One of several tables in a file.")] = None,
     k: Annotated[
-        str | None, typer.Option("--k", metavar="LIST", help="Set sizes. [default: 2:50]")
+        str | None,
+        typer.Option("--k", metavar="LIST", help="Set sizes. [default: 2:50; all of --sets]"),
     ] = None,
-    trials: Annotated[
-        str | None, typer.Option(metavar="N", help="Random sets for each k. [default: 1000]")
-    ] = None,
+    trials: Annotated[str | None, text_option("N", "Random sets per k. [default: 1000]")] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="Instead, give each k the trials for this standard error.")
     ] = None,
@@ -46,98 +45,104 @@ def audit(
     similarity: Annotated[
         SimilarityName, typer.Option(case_sensitive=False, help="How a mean scores a row.")
     ] = SimilarityName.dot,
+    sets: Annotated[Path | None, typer.Option(help="A log with one set per user.")] = None,
+    ids: Annotated[
+        str | None, text_option("NAME", "The table's column of ids, a file of ids, or none.")
+    ] = None,
+    skip_unknown: Annotated[
+        bool, typer.Option("--skip-unknown", help="Leave out items that the table lacks.")
+    ] = False,
+    user_column: Annotated[str | None, text_option("COLUMN", "That names each set.")] = None,
+    item_column: Annotated[str | None, text_option("COLUMN", "If its name is unusual.")] = None,
+    rating_column: OtherColumn = None,
+    min_rating: Annotated[float | None, text_option("R", "For an item to be in a set.")] = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
     out: Annotated[Path | None, typer.Option(help="Folder for audit.csv and audit.png.")] = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Estimate how well the mean of k random rows of TABLE retrieves those rows."""
-    sizes = None if k is None else parse_counts(k, "--k")
-    count = parse_optional_count(trials, "--trials")
+    """Estimate how well the mean of k rows of TABLE retrieves those rows."""
+    options = {
+        "k": None if k is None else parse_counts(k, "--k"),
+        "trials": parse_optional_count(trials, "--trials"),
+        "tolerance": tolerance,
+        "similarity": similarity.value,
+        "center": center,
+    }
     if out is not None:
-        check_free(out, _FILES, overwrite=overwrite)
+        check_free(out, FILES, overwrite=overwrite)
 
-    import jax
+    from ..io.embeddings.base import ROW_NUMBERS
+    from ..io.embeddings.loading import load_embeddings
+    from ..io.events import NO_TIMES, Log
+    from ..io.sets import read_sets
+    from ..io.tabular.options import Reading
 
-    from .. import auditing
-    from ..io.tables import load_table
-    from ..reference import normal_reference
-
-    rows = load_table(table)
+    reading = Reading(tuple(parse_names(columns)) or None, encoding, None, skip_bad_rows)
+    log = Log(user_column, item_column, NO_TIMES, rating_column, min_rating, reading)
+    if sets is None and (
+        skip_unknown or log != Log(time_column=NO_TIMES, reading=Reading(None, encoding))
+    ):
+        raise InputError("The flags that describe a log need --sets.")
+    ids = ids if ids or sets else ROW_NUMBERS
+    loaded = load_embeddings(table, column=column, ids=ids, encoding=encoding)
+    given = None if sets is None else read_sets(sets, loaded, log, skip_unknown=skip_unknown)
+    rows = loaded.vectors
     try:
-        with progress_bar("trials") as progress:
-            result = auditing.audit(
-                jax.random.key(seed),
-                rows,
-                sizes,
-                trials=count,
-                tolerance=tolerance,
-                similarity=similarity.value,
-                center=center,
-                progress=progress,
-            )
+        report = (
+            _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)
+        )
     except InputError as error:
         raise InputError(f"Cannot audit {table}. {error}") from None
 
+    title = f"{table.name}: {len(rows):,} × {rows.shape[1]}, {similarity}" + ", centred" * center
+    if out is not None:
+        report.save(title, out, overwrite)
+    if as_json:
+        shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
+        report.show_json(shape | {"similarity": similarity.value, "center": center, "seed": seed})
+        return
+    if given:
+        show_sources([given.source], given.dropped)
+    report.show(title)
+
+
+def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Report:
+    import jax
+
+    from .. import auditing
+    from ..reference import normal_reference
+
+    key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
+    with progress_bar("trials") as progress:
+        result = auditing.audit(key, rows, progress=progress, **options)
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:
-        reference = normal_reference(
-            jax.random.key(seed),
-            rows.shape,
-            result.k,
-            similarity=similarity.value,
-            center=center,
-            progress=progress,
-        )
+        reference = normal_reference(key, rows.shape, result.k, progress=progress, **geometry)
     times = {"seconds": result.seconds, "reference_seconds": time.perf_counter() - start}
     normal = dataclasses.replace(result, estimate=reference).to_frame()
     frame = result.to_frame().assign(normal=normal["consistency"], normal_stderr=normal["stderr"])
-    title = f"{table.name}: {len(rows):,} × {rows.shape[1]}, {similarity}" + ", centred" * center
-    odd_rows = {
-        kind: {"count": len(numbers), "rows": numbers[:_ROWS_IN_JSON].tolist()}
-        for kind, numbers in vars(result.odd_rows).items()
+    curves = {"this table": frame, "normal entries, same shape": normal}
+    return Report(frame, "normal", curves, result.odd_rows, times)
+
+
+def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> Report:
+    import jax
+
+    from ..real_sets import audit_sets
+
+    with progress_bar("sets") as progress:
+        result = audit_sets(jax.random.key(seed), rows, sets.rows, progress=progress, **options)
+    frame, random = result.to_frame(), dataclasses.replace(result, estimate=result.random)
+    extras = {
+        "sets": len(sets.rows),
+        "sets_left_out": len(sets.rows) - int(frame["trials"].sum()),
+        "dropped": sets.dropped,
+        "sources": [sets.source],
+        "seconds": result.seconds,
     }
-    if out is not None:
-        _save(frame, normal, title, out, overwrite)
-    if as_json:
-        shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
-        settings = {"similarity": similarity.value, "center": center, "seed": seed}
-        figures = {"rows": frame.to_dict("records"), "odd_rows": odd_rows}
-        show_json({**shape, **settings, **figures, **times})
-    else:
-        _show(frame, title, odd_rows, result.seconds)
-
-
-def _save(
-    frame: "pd.DataFrame", normal: "pd.DataFrame", title: str, out: Path, overwrite: bool
-) -> None:
-    from ..io.plots import curve_figure
-
-    with staged(out, _FILES, overwrite=overwrite) as scratch:
-        frame.to_csv(scratch / _FILES[0], index=False, float_format="%.7g")
-        curves = {"this table": frame, "normal entries, same shape": normal}
-        curve_figure(curves, title=title).savefig(scratch / _FILES[1])
-    say(f"Wrote {' and '.join(_FILES)} to {out}")
-
-
-def _show(frame: "pd.DataFrame", title: str, odd_rows: dict[str, Any], seconds: float) -> None:
-    show(title)
-    show_table(
-        ("k", "Consistency", "Standard error", "Trials", "Normal table"),
-        (
-            (
-                f"{row.k}",
-                f"{row.consistency:.4f}",
-                f"{row.stderr:.4f}",
-                f"{row.trials:,}",
-                f"{row.normal:.3f}",
-            )
-            for row in frame.itertuples()
-        ),
-    )
-    for kind, found in odd_rows.items():
-        if found["count"]:
-            listed = ", ".join(map(str, found["rows"][:_ROWS_IN_TERMINAL]))
-            more = ", …" * (found["count"] > _ROWS_IN_TERMINAL)
-            show(f"{_ODDITIES[kind]}: {found['count']:,} (counting from 0: {listed}{more})")
-    show(f"{frame['trials'].sum():,} trials in {seconds:.1f} s, compilation included")
+    curves = {"the given sets": frame, "random sets": random.to_frame()}
+    return Report(frame, "random", curves, result.odd_rows, extras)

@@ -30,6 +30,11 @@ def show_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
+def records(frame: Any) -> list[dict[str, Any]]:
+    """A data frame's rows, with None for NaN."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 0) -> None:
     """A table whose first `labels` columns are text and whose others are figures."""
     console = _console()

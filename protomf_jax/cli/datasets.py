@@ -1,10 +1,13 @@
-"""The data set that a command names."""
+"""The data set that a command names, and the flags for its groups."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
+import typer
+
+from consistency_jax.cli.reading import text_option
 from consistency_jax.errors import InputError
 
 from ..io import SYNTHETIC
@@ -12,12 +15,35 @@ from ..io import SYNTHETIC
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
 
+ItemFile = Annotated[Path | None, typer.Option(help="A file of items.")]
+GroupBy = Annotated[str | None, text_option("COLUMN", "The item file's column of groups.")]
+ItemFileId = Annotated[str | None, text_option("COLUMN", "The item file's column of ids.")]
+ArtistFile = Annotated[Path | None, typer.Option(help="Groups by the artist's name.")]
+ArtistColumn = Annotated[str | None, text_option("COLUMN", "Its column of names, if unusual.")]
+UserFile = Annotated[Path | None, typer.Option(help="A file of users.")]
+UserGroupBy = Annotated[str | None, text_option("COLUMN", "The user file's column of groups.")]
+UserFileId = Annotated[str | None, text_option("COLUMN", "The user file's column of ids.")]
+GroupSeparator = Annotated[
+    str | None, text_option("TEXT", "Between the groups in a field, or none. [default: | and ;]")
+]
+Under = Annotated[str | None, text_option("A,B", "Under-represented groups.")]
+Over = Annotated[str | None, text_option("C,D", "Over-represented groups.")]
+Cutoffs = Annotated[
+    str | None, text_option("LIST", "Also report full Recall, NDCG and HR at these list lengths.")
+]
+
+Grouped = TypeVar("Grouped", bound=Any)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
 
 def read_dataset(
     data: Path, options: dict[str, Any], under: Sequence[str], over: Sequence[str]
 ) -> "Dataset":
     """`options` are those of `load_dataset`."""
-    from ..data.readers import load_dataset
+    from ..data.reading.loading import load_dataset
     from ..data.synthetic import synthetic_dataset
 
     if str(data) != SYNTHETIC or data.exists():
@@ -27,8 +53,18 @@ def read_dataset(
         raise InputError(f"--{flag} applies to files, not to the synthetic catalogue.")
     else:
         dataset = synthetic_dataset()
+    return with_roles(dataset, under, over)
+
+
+def with_roles(owner: Grouped, under: Sequence[str], over: Sequence[str]) -> Grouped:
+    """Mark groups of items, or of users if no group of items has the first name."""
     if not under and not over:
-        return dataset
-    if dataset.groups is None:
+        return owner
+    sides = [side for side in ("groups", "user_groups") if getattr(owner, side) is not None]
+    if not sides:
         raise InputError("--under and --over need groups: give --item-file and --group-by.")
-    return dataclasses.replace(dataset, groups=dataset.groups.compared(under=under, over=over))
+    first = [*under, *over][0].casefold()
+    side = next((s for s in sides if first in map(str.casefold, getattr(owner, s).names)), sides[0])
+    return dataclasses.replace(
+        owner, **{side: getattr(owner, side).compared(under=under, over=over)}
+    )

@@ -1,86 +1,146 @@
-"""A run's figures, as JSON or as tables."""
+"""A model's figures, as JSON or as tables."""
 
-import dataclasses
 import time
 from typing import TYPE_CHECKING, Any
 
+from consistency_jax.cli.options import parse_counts
+from consistency_jax.cli.reading import show_sources
 from consistency_jax.cli.terminal import progress_bar, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from ..run import Run
+    from .subject import Subject
 
-_MOST_GROUPS_SHOWN = 25
-_POOLS = {"under": "All under", "over": "All over", "long_tail": "Long tail"}
+_MOST_BESIDE_NAMED_GROUPS = 25
+_POOLS = {
+    "under": "All under",
+    "over": "All over",
+    "no_group": "No group",
+    "long_tail": "Long tail",
+}
 _SPLITS = {
     "by time": "each user's last two items are held out",
     "random": "no times were read; --time-column names their column",
+    "random share": "of each user's items",
+    "point in time": "later events are the test part",
+    "given": "by the files",
 }
 
 
-def report(run: "Run", start: float, *, as_json: bool) -> None:
-    """Evaluate a run and print the result. `start` is when the command's work began."""
+def parse_cutoffs(text: str | None) -> list[int] | None:
+    from ..evaluation.protocol import checked_cutoffs
+
+    return None if text is None else checked_cutoffs(parse_counts(text, "--cutoffs"))
+
+
+def report(subject: "Subject", start: float, cutoffs: list[int] | None, *, as_json: bool) -> None:
+    """Evaluate a model and print the result. `start` is when the command's work began."""
+    from ..evaluation.protocol import evaluate
+
     with progress_bar("users evaluated") as progress:
-        validation, test = (
-            run.evaluate(part, progress=progress).to_dict() for part in ("validation", "test")
-        )
-    split = run.split
+        parts = {
+            part: evaluate(
+                *(subject.user_vectors, subject.item_vectors, subject.split),
+                groups=subject.groups,
+                user_groups=subject.user_groups,
+                cutoffs=cutoffs,
+                part=part,
+                seed=subject.split_seed,
+                progress=progress,
+            ).to_dict()
+            for part in ("validation", "test")
+            if getattr(subject.split, part).nnz
+        }
+    accuracy = {part: {r: own[r] for r in ("sampled", "full")} for part, own in parts.items()}
     result = {
-        "data": {
-            "users": len(split.user_ids),
-            "items": len(split.item_ids),
-            "interactions": split.interactions,
-            "items_without_group": run.groups.items_without_group if run.groups else None,
-            "split": "random" if split.train_age is None else "by time",
-            "parts": {p: int(getattr(split, p).nnz) for p in ("train", "validation", "test")},
-            "dropped": dict(run.dropped),
-        },
-        "config": dataclasses.asdict(run.config),
-        "seed": run.seed,
-        "split_seed": run.split_seed,
-        "epochs": len(run.history),
-        "best_epoch": run.best_epoch,
-        "validation": {ranking: validation[ranking] for ranking in ("sampled", "full")},
-        "test": {ranking: test[ranking] for ranking in ("sampled", "full")},
-        "groups": test["groups"],
-        "pooled": test["pooled"],
+        "data": _data(subject),
+        **subject.training,
+        "split_seed": subject.split_seed,
+        **{"validation": None} | accuracy,
+        **{name: parts["test"][name] for name in ("groups", "pooled", "user_groups")},
         "seconds": time.perf_counter() - start,
     }
     if as_json:
         show_json(result)
     else:
         _show_data(result)
-        _show_accuracy(result)
+        _show_accuracy(accuracy)
         _show_groups(result["groups"], result["pooled"])
+        _show_user_groups(result["user_groups"])
+
+
+def _data(subject: "Subject") -> dict[str, Any]:
+    from ..data.splits import LEAVE_ONE_OUT, PARTS
+
+    split, groups = subject.split, subject.groups
+    order = "random" if split.train_age is None else "by time"
+    return {
+        "users": len(split.user_ids),
+        "items": len(split.item_ids),
+        "interactions": split.interactions,
+        "items_without_group": groups.items_without_group if groups else None,
+        "split": order if split.kind == LEAVE_ONE_OUT else split.kind,
+        "parts": {part: int(getattr(split, part).nnz) for part in PARTS},
+        "dropped": dict(subject.dropped),
+        "sources": subject.sources,
+    }
 
 
 def _show_data(result: dict[str, Any]) -> None:
     data = result["data"]
+    show_sources(data["sources"], data["dropped"])
     show(f"{data['users']:,} users, {data['items']:,} items, {data['interactions']:,} interactions")
-    if dropped := [f"{count:,} ({why})" for why, count in data["dropped"].items() if count]:
-        show(f"Rows left out: {', '.join(dropped)}")
-    show(f"Split: {data['split']} ({_SPLITS[data['split']]})")
+    sizes = ", ".join(f"{count:,} {part}" for part, count in data["parts"].items())
+    show(f"Split: {data['split']} ({_SPLITS[data['split']]}); {sizes}")
     if ungrouped := data["items_without_group"]:
         show(f"Items without a group: {ungrouped:,} of {data['items']:,}")
-    if only_train := data["users"] - data["parts"]["test"]:
-        show(f"Users who only train, having fewer than 3 items: {only_train:,}")
-    show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")
+    if untested := data["users"] - result["test"]["full"]["users"]:
+        show(f"Users without a test item: {untested:,}")
+    if "best_epoch" in result:
+        show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")
 
 
-def _show_accuracy(result: dict[str, Any]) -> None:
+def _show_accuracy(parts: dict[str, Any]) -> None:
     rows = [
         (part, ranking, _figure(row, "hr@10"), _figure(row, "ndcg@10"), f"{row['users']:,}")
-        for part in ("validation", "test")
-        for ranking, row in result[part].items()
+        for part, rankings in parts.items()
+        for ranking, row in rankings.items()
     ]
     show_table(("Part", "Ranking", "HR@10", "NDCG@10", "Users"), rows, labels=2)
-    if skipped := result["test"]["full"]["users"] - result["test"]["sampled"]["users"]:
+    if skipped := parts["test"]["full"]["users"] - parts["test"]["sampled"]["users"]:
         show(f"Users left out of sampled figures, having under 99 untouched items: {skipped:,}")
+    further = [
+        (part, at, *(_figure(own["full"], f"{name}@{at}") for name in ("recall", "ndcg", "hr")))
+        for part, own in parts.items()
+        for kind, _, at in (name.partition("@") for name in own["full"])
+        if kind == "recall" and at.isdecimal()
+    ]
+    if further:
+        show_table(("Part", "Cut-off", "Full Recall", "NDCG", "HR"), further, labels=1)
+
+
+def _show_user_groups(groups: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            _name(group),
+            f"{group['users']:,}",
+            *(_figure(group[r], n) for r in ("sampled", "full") for n in ("hr@10", "ndcg@10")),
+        )
+        for group in sorted(groups, key=lambda group: -group["users"])
+    ]
+    if rows:
+        header = "User group", "Users", "Sampled HR@10", "NDCG@10", "Full HR@10", "NDCG@10"
+        show_table(header, rows, labels=1)
+
+
+def _name(group: dict[str, Any]) -> str:
+    return (group["group"] or _POOLS["no_group"]) + (f" ({group['role']})" if group["role"] else "")
 
 
 def _show_groups(groups: list[dict[str, Any]], pooled: dict[str, dict[str, Any]]) -> None:
     groups = sorted(groups, key=lambda group: -group["demand"])
-    shown = [g for place, g in enumerate(groups) if g["role"] or place < _MOST_GROUPS_SHOWN]
-    named = [(g["group"] + (f" ({g['role']})" if g["role"] else ""), g) for g in shown]
+    most = _MOST_BESIDE_NAMED_GROUPS if any(group["role"] for group in groups) else len(groups)
+    shown = [group for place, group in enumerate(groups) if group["role"] or place < most]
+    named = [(_name(group), group) for group in shown]
     rows = (
         (
             name,

@@ -1,38 +1,66 @@
 """The commands that start from a saved run."""
 
+import dataclasses
 import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from consistency_jax.cli.options import Json, Overwrite
+from consistency_jax.cli.options import Json, Overwrite, parse_names
+from consistency_jax.cli.reading import Encoding, SkipBadRows
 from consistency_jax.cli.terminal import show, show_json
 from consistency_jax.io.files import check_free
 
 from ..io import EXPORTED
-from .report import report
+from . import datasets as flags
+from .report import parse_cutoffs, report
 
 SavedRun = Annotated[Path, typer.Argument(help="A folder that `protomf train` wrote.")]
 
 
 def evaluate(
-    run: SavedRun,
+    run: Annotated[
+        Path, typer.Argument(help="A saved run, or any library's vectors in the export layout.")
+    ],
+    cutoffs: flags.Cutoffs = None,
+    item_file: flags.ItemFile = None,
+    group_by: flags.GroupBy = None,
+    under: flags.Under = None,
+    over: flags.Over = None,
+    item_file_id: flags.ItemFileId = None,
+    artist_file: flags.ArtistFile = None,
+    artist_column: flags.ArtistColumn = None,
+    user_file: flags.UserFile = None,
+    user_group_by: flags.UserGroupBy = None,
+    user_file_id: flags.UserFileId = None,
+    group_separator: flags.GroupSeparator = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
     seed: Annotated[
         int | None,
         typer.Option(min=0, help="Seed of the 99 negatives. [default: the run's --split-seed]"),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print the accuracy and group figures of a saved run."""
-    import dataclasses
+    """Print the accuracy and group figures of a model."""
+    start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
 
-    from ..io.storage import load_run
+    from consistency_jax.io.tabular.options import Reading
 
-    start, loaded = time.perf_counter(), load_run(run)
+    from ..data.reading.descriptions import Wishes
+    from .subject import Subject
+
+    wishes = Wishes(
+        *(item_file, group_by, item_file_id, artist_file, artist_column),
+        *(user_file, user_group_by, user_file_id, group_separator),
+    )
+    reading = Reading(encoding=encoding, skip_bad_rows=skip_bad_rows)
+    subject = Subject.load(run).regrouped(wishes, reading)
+    subject = flags.with_roles(subject, parse_names(under), parse_names(over))
     if seed is not None:
-        loaded = dataclasses.replace(loaded, split_seed=seed)
-    report(loaded, start, as_json=as_json)
+        subject = dataclasses.replace(subject, split_seed=seed)
+    report(subject, start, lengths, as_json=as_json)
 
 
 def export(

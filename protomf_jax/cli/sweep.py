@@ -3,12 +3,12 @@
 import dataclasses
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from consistency_jax.cli.options import Json, Overwrite, Seed
-from consistency_jax.cli.terminal import progress_bar, show, show_json, show_table
+from consistency_jax.cli.terminal import progress_bar, records, show, show_json, show_table
 from consistency_jax.errors import InputError
 
 from .datasets import read_dataset
@@ -63,9 +63,9 @@ def sweep(
     if as_json:
         show_json(
             {
-                "rows": _records(found.table),
+                "rows": records(found.table),
                 "select": plan.grid.select,
-                "ranking": _records(found.ranking),
+                "ranking": records(found.ranking),
                 "best": dataclasses.asdict(found.best),
                 "resumed": found.resumed,
                 "seconds": seconds,
@@ -80,14 +80,10 @@ def sweep(
     show(f"All runs: {out / RESULTS}. The winner, for --config: {out / BEST}")
 
 
-def _records(table: Any) -> list[dict[str, Any]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
 def _show_ranking(found: "SweepResult", columns: tuple[str, ...], select: str) -> None:
     varied = [name for name in columns if found.ranking[name].nunique() > 1]
     rows = []
-    for row in _records(found.ranking.head(_MOST_SHOWN)):
+    for row in records(found.ranking.head(_MOST_SHOWN)):
         figure = " ± ".join(f"{row[n]:.4f}" for n in ("mean", "stderr") if row[n] is not None)
         values = (row[n] if isinstance(row[n], str) else f"{row[n]:g}" for n in varied)
         rows.append((row["setting"], *values, figure or "diverged"))

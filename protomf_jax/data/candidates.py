@@ -11,7 +11,7 @@ NEGATIVES = 99
 
 
 class Candidates(NamedTuple):
-    """One row per held-out pair: its item first, then distinct negatives, padded with −1."""
+    """One row per user with held-out items: one of them, distinct negatives, padded with −1."""
 
     users: np.ndarray
     items: np.ndarray
@@ -26,7 +26,8 @@ def draw_candidates(
     rng: np.random.Generator, held_out: sparse.csr_array, touched: sparse.csr_array
 ) -> Candidates:
     """Draw uniformly outside `touched`, with no rejection, so that no user can stall it."""
-    touched, users, items = touched.sorted_indices(), entry_rows(held_out), held_out.shape[1]
+    touched, sizes, items = touched.sorted_indices(), np.diff(held_out.indptr), held_out.shape[1]
+    users = np.flatnonzero(sizes)
     free = items - np.diff(touched.indptr)[users]
 
     # Floyd's algorithm picks places among each user's untouched items.
@@ -42,5 +43,6 @@ def draw_candidates(
     wanted = users[:, None] * items + places.T
     skipped = np.searchsorted(owners * items + untouched_before, wanted, "right")
     negatives = np.where(places.T < 0, -1, places.T + skipped - touched.indptr[users, None])
-    rows = np.column_stack([held_out.indices, negatives])
+    positives = held_out.indices[held_out.indptr[users] + rng.integers(sizes[users])]
+    rows = np.column_stack([positives, negatives])
     return Candidates(users.astype(np.int32), rows.astype(np.int32))

@@ -1,15 +1,30 @@
-"""Interactions together with what is known of their items."""
+"""Interactions together with what is known of their items and users."""
 
 import dataclasses
+from typing import Any
 
 from .groups import Groups
 from .interactions import Interactions
+from .splits import Split, given_split, leave_one_out, random_split
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """`groups` and `titles` follow the order of `interactions.item_ids`."""
+    """`groups` and `titles` follow `interactions.item_ids`, and `user_groups` its `user_ids`."""
 
     interactions: Interactions
     groups: Groups | None = None
     titles: tuple[str, ...] | None = None
+    user_groups: Groups | None = None
+    sources: tuple[dict[str, Any], ...] = ()
+    """What was read from each file."""
+    test_share: float | None = None
+    """Asks for a random split."""
+
+    def split(self, seed: int = 0) -> Split:
+        """The split that `load_dataset` was asked for, and leave-one-out by default."""
+        if self.test_share is not None:
+            return random_split(self.interactions, self.test_share, seed=seed)
+        if self.interactions.cuts is not None:
+            return given_split(self.interactions, seed=seed)
+        return leave_one_out(self.interactions, seed=seed)

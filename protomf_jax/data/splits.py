@@ -8,9 +8,11 @@ from scipy import sparse
 from consistency_jax.errors import InputError
 
 from .fingerprints import fingerprint
-from .interactions import Interactions, entry_rows
+from .interactions import Interactions, entries_below, entry_rows
 
 PARTS = ("train", "validation", "test")
+LEAVE_ONE_OUT, RANDOM_SHARE = "leave-one-out", "random share"
+POINT_IN_TIME, GIVEN = "point in time", "given"
 _MIN_TO_HOLD_OUT = 3
 
 
@@ -25,6 +27,7 @@ class Split:
     test: sparse.csr_array
     train_age: np.ndarray | None = None
     """For each stored entry of `train`, how many of its user's came later. None without times."""
+    kind: str = LEAVE_ONE_OUT
 
     @property
     def interactions(self) -> int:
@@ -50,25 +53,75 @@ def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:
             f"No user has the {_MIN_TO_HOLD_OUT} items needed to hold one out for validation and "
             f"one for testing; the most is {sizes.max()}."
         )
-    times = (
-        matrix.data if interactions.has_times else np.random.default_rng(seed).random(len(users))
-    )
-    from_last = np.empty(len(users), np.int64)
-    from_last[np.lexsort((times, users))] = matrix.indptr[users + 1] - 1 - np.arange(len(users))
-    part = np.where(sizes[users] >= _MIN_TO_HOLD_OUT, np.maximum(2 - from_last, 0), 0)
-    train, validation, test = (
-        pair_matrix(users[part == number], matrix.indices[part == number], matrix.shape)
-        for number in range(len(PARTS))
-    )
-    age = (from_last - 2 * (sizes[users] >= _MIN_TO_HOLD_OUT))[part == 0]
-    return Split(
-        interactions.user_ids,
-        interactions.item_ids,
-        train,
-        validation,
-        test,
-        age.astype(np.int32) if interactions.has_times else None,
-    )
+    later = _later(matrix, interactions.has_times, np.random.default_rng(seed))
+    held = 2 * (sizes[users] >= _MIN_TO_HOLD_OUT)
+    part = np.maximum(held - later, 0)
+    age = (later - held)[part == 0].astype(np.int32) if interactions.has_times else None
+    return _split(interactions, [_entries(matrix, part == n) for n in range(3)], age, LEAVE_ONE_OUT)
+
+
+def random_split(interactions: Interactions, share: float, *, seed: int = 0) -> Split:
+    """Hold out a share of each user's items for testing, and one more for validation.
+
+    A user's count is rounded at random, and at least one item trains. Times are ignored.
+    """
+    if not 0 < share < 1:
+        raise InputError(f"The test share must be between 0 and 1, not {share}.")
+    matrix, rng = interactions.matrix.sorted_indices(), np.random.default_rng(seed)
+    users, sizes = entry_rows(matrix), np.diff(matrix.indptr)
+    later = _later(matrix, False, rng)
+    tested = np.minimum(np.floor(share * sizes + rng.random(len(sizes))), sizes - 1)[users]
+    part = np.where(later < tested, 2, (later == tested) & (sizes[users] - tested > 1))
+    return _split(interactions, [_entries(matrix, part == n) for n in range(3)], None, RANDOM_SHARE)
+
+
+def given_split(interactions: Interactions, *, seed: int = 0) -> Split:
+    """The parts that the data came with.
+
+    If validation is not among them, it takes the last training item of each user who has two.
+    """
+    assert interactions.cuts is not None
+    matrix, (kind, validation_from, test_from) = interactions.matrix, interactions.cuts
+    train = entries_below(matrix, validation_from)
+    later = _later(train, interactions.has_times, np.random.default_rng(seed))
+    if validation_from < test_from:
+        validation = _entries(matrix, (matrix.data >= validation_from) & (matrix.data < test_from))
+    else:
+        later -= np.diff(train.indptr)[entry_rows(train)] > 1
+        validation = _entries(train, later < 0)
+    parts = [_entries(train, later >= 0), validation, _entries(matrix, matrix.data >= test_from)]
+    age = later[later >= 0].astype(np.int32) if interactions.has_times else None
+    return _split(interactions, parts, age, kind)
+
+
+def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) -> np.ndarray:
+    """For each entry, how many of its row's come later: in time, or else in a drawn order."""
+    users = entry_rows(matrix)
+    if has_times:
+        # One key sorts far faster than two.
+        order = np.argsort(users * (int(matrix.data.max()) + 1) + matrix.data, kind="stable")
+    else:
+        order = np.lexsort((rng.random(len(users)), users))
+    later = np.empty(len(users), np.int64)
+    later[order] = matrix.indptr[users + 1] - 1 - np.arange(len(users))
+    return later
+
+
+def _entries(matrix: sparse.csr_array, where: np.ndarray) -> sparse.csr_array:
+    return pair_matrix(entry_rows(matrix)[where], matrix.indices[where], matrix.shape)
+
+
+def _split(
+    interactions: Interactions, parts: list[sparse.csr_array], age: np.ndarray | None, kind: str
+) -> Split:
+    for name, part in zip(PARTS, parts, strict=True):
+        if not part.nnz:
+            raise InputError(
+                f"The split ({kind}) leaves nothing in the {name} part. A held-out pair needs a "
+                "user and an item that also train, and validation a user with two such items."
+            )
+    train, validation, test = parts
+    return Split(interactions.user_ids, interactions.item_ids, train, validation, test, age, kind)
 
 
 def pair_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

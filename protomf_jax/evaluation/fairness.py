@@ -11,6 +11,7 @@ from consistency_jax.tiling import ceil_div
 from ..data.candidates import Candidates
 from ..data.groups import Groups
 from .accuracy import Rankings
+from .metrics import CUTOFF
 
 _TAIL_PARTS = 10
 
@@ -34,9 +35,9 @@ class GroupFigures:
     catalogue: float
     """Share of the items."""
     hit_rate: float
-    """Full HR@10 among the users whose held-out item is in the group."""
+    """The share of the group's held-out items that are in their user's full top 10."""
     hit_rate_stderr: float
-    """NaN below two such users."""
+    """NaN below two such items."""
     held_out: int
 
 
@@ -75,23 +76,31 @@ class _Ratios(NamedTuple):
 
 
 def group_figures(
-    rankings: Rankings, candidates: Candidates, demand: np.ndarray, groups: Groups | None
+    rankings: Rankings,
+    candidates: Candidates,
+    held_out: sparse.csr_array,
+    demand: np.ndarray,
+    groups: Groups | None,
 ) -> tuple[list[GroupFigures], dict[str, GroupFigures], dict[str, np.ndarray]]:
-    """Figures for each group; for the pools `under`, `over` and `long_tail`; and those by user.
+    """Figures for each group; for the pools; and those of the pools by user.
 
     `demand` holds each item's training count. A pool's mean rank weighs its groups equally,
     as the paper's does; its other figures count each of its items once.
     """
     items = len(demand)
+    own = (
+        {"no_group": groups.membership.sum(1) == 0} if groups and groups.items_without_group else {}
+    )
     groups = groups or Groups((), sparse.csr_array((items, 0), dtype=bool))
-    tail = np.zeros((items, 1))
-    tail[np.argsort(demand, kind="stable")[: ceil_div(items, _TAIL_PARTS)]] = 1
-    labels = sparse.hstack([groups.membership, sparse.csr_array(tail)], "csr", float)
+    own["long_tail"] = np.zeros(items, bool)
+    own["long_tail"][np.argsort(demand, kind="stable")[: ceil_div(items, _TAIL_PARTS)]] = True
+    marks = sparse.csr_array(np.column_stack(list(own.values())))
+    labels = sparse.hstack([groups.membership, marks], "csr", float)
 
     # A report is on one label, or on a pool of them.
     pools = {role: names for role in ("under", "over") if (names := getattr(groups, role))}
     pooled = [[name in names for names in pools.values()] for name in groups.names]
-    pooled_labels = sparse.csr_array(np.array([*pooled, [False] * len(pools)], float))
+    pooled_labels = sparse.csr_array(np.array([*pooled, *[[False] * len(pools)] * len(own)], float))
     reports = sparse.hstack([sparse.eye_array(labels.shape[1]), pooled_labels], "csr")
     members = (labels @ reports > 0).astype(float)
 
@@ -101,11 +110,12 @@ def group_figures(
     mean_rank = mean_rank.averaged(reports)
     lists = _per_user(rankings.top_items, 1, items)
     exposure, exposure_stderr = _shares(lists, members)
-    held_out = _per_user(candidates.items[:, :1], 1, items) @ members
-    hits = _Ratios.of(sparse.diags_array(rankings.full[:, 0].astype(float)) @ held_out, held_out)
+    held_out = held_out[candidates.users] @ members
+    found = _per_user(np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1), 1, items)
+    hits = _Ratios.of(found @ members, held_out)
     judged = held_out.sum(0).astype(int)
 
-    names = [*groups.names, "long_tail", *pools]
+    names = [*groups.names, *own, *pools]
     roles = [next((r for r in pools if name in pools[r]), None) for name in groups.names]
     columns = (
         members.sum(0).astype(int),
@@ -113,13 +123,14 @@ def group_figures(
         *(demand @ members / demand.sum(), members.sum(0) / items),
         *(hits.value, np.where(judged > 1, hits.stderr, np.nan), judged),
     )
-    rows = zip(names, [*roles, None, *pools], *(c.tolist() for c in columns), strict=True)
+    rows = zip(
+        names, [*roles, *[None] * len(own), *pools], *(c.tolist() for c in columns), strict=True
+    )
     figures = [GroupFigures(*row) for row in rows]
-    tail_figures, *pool_figures = figures[len(roles) :]
-    pooled_figures = {pool.group: pool for pool in (*pool_figures, tail_figures)}
+    pooled_figures = {pool: figures[names.index(pool, len(roles))] for pool in (*pools, *own)}
 
     by_user, lengths = {}, sparse.csr_array(lists.sum(1)[:, None])
-    for pool in pooled_figures:
+    for pool in (*pools, "long_tail"):
         column = names.index(pool, len(roles))
         by_user[f"{pool}_mean_rank"] = mean_rank.by_user(column)
         by_user[f"{pool}_exposure"] = _Ratios.of(lists @ members[:, [column]], lengths).by_user(0)

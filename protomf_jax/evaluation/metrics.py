@@ -16,6 +16,22 @@ def hit_rate(
     return jnp.any(jnp.asarray(ranks) < cutoff, -1, where=where).astype(jnp.float32)
 
 
+def recall(
+    ranks: Int[ArrayLike, "*batch relevant"],
+    *,
+    cutoff: int = CUTOFF,
+    where: Bool[Array, "*batch relevant"] | None = None,
+) -> Float[Array, " *batch"]:
+    """The share of the relevant items that are among the first `cutoff`.
+
+    >>> recall(jnp.array([0, 7]), cutoff=3).item()
+    0.5
+    """
+    ranks = jnp.asarray(ranks)
+    where = jnp.broadcast_to(True if where is None else where, ranks.shape)
+    return (where & (ranks < cutoff)).sum(-1) / jnp.maximum(where.sum(-1), 1)
+
+
 def ndcg(
     ranks: Int[ArrayLike, "*batch relevant"],
     *,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,13 @@ from ..data.candidates import draw_candidates
 from ..data.groups import Groups
 from ..data.interactions import item_counts
 from ..data.splits import PARTS, Split
-from .accuracy import Accuracy, rank_users
+from .accuracy import Accuracy, at_cutoffs, rank_users
 from .fairness import GroupFigures, group_figures
+from .metrics import CUTOFF
+from .user_groups import UserGroupFigures, user_group_figures
 
+_CUTOFFS_FOR_SEVERAL = (10, 20)
+_MOST_CUTOFFS = 100
 _NOT_JSON = ("by_user", "fingerprint")
 _JSON_NAMES = {
     "hit_rate": "hr@10",
@@ -35,11 +40,12 @@ class Evaluation:
     full: Accuracy
     groups: list[GroupFigures]
     pooled: dict[str, GroupFigures]
-    """`long_tail`, and `under` and `over` where such groups were named."""
+    """`long_tail`; `under` and `over` if such groups were named; `no_group` if it has items."""
     by_user: dict[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
     """For accuracy and the pools, a value per user whose mean is the figure."""
     fingerprint: tuple = dataclasses.field(repr=False)
     """Equal for evaluations that faced the same test."""
+    user_groups: list[UserGroupFigures] = dataclasses.field(default_factory=list)
 
     def figures(self) -> dict[str, float]:
         """The figures of `by_user`, as one flat row."""
@@ -48,6 +54,10 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for NaN."""
         fields = dataclasses.asdict(self, dict_factory=_json_fields)
+        for name, values in self.by_user.items():
+            if name.startswith("full_") and (figure := name[5:]) not in fields["full"]:
+                stderr = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else None
+                fields["full"] |= {figure: values.mean(), f"{figure}_stderr": stderr}
         return {name: value for name, value in fields.items() if name not in _NOT_JSON}
 
 
@@ -57,38 +67,61 @@ def evaluate(
     split: Split,
     *,
     groups: Groups | None = None,
+    user_groups: Groups | None = None,
+    cutoffs: Sequence[int] | None = None,
     part: str = "test",
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Rank each user's item in `part` among 99 untouched items, and among all but earlier ones.
+    """Rank each user's items in `part` among all but earlier ones, and one among 99 untouched.
 
-    Ties count against the held-out item. `seed` draws the 99.
+    Ties count against a held-out item. `seed` draws the 99, and the one. `cutoffs` adds figures
+    such as `full_recall@20`; where users have several held-out items, it defaults to 10 and 20.
     """
     if part not in PARTS[1:]:
         raise unknown_name("part", part, PARTS[1:])
     users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
     _check_vectors(users, items, split)
     held_out = getattr(split, part)
-    if (most := np.diff(held_out.indptr).max()) != 1:
-        raise InputError(f"Evaluation needs one {part} item per user; the most here is {most}.")
-    if groups is not None and groups.membership.shape[0] != len(items):
-        raise InputError(f"The groups cover {groups.membership.shape[0]} items, not {len(items)}.")
+    if not held_out.nnz:
+        raise InputError(f"The {part} part is empty.")
+    for kind, own, count in (("items", groups, len(items)), ("users", user_groups, len(users))):
+        if own is not None and own.membership.shape[0] != count:
+            raise InputError(f"The groups cover {own.membership.shape[0]} {kind}, not {count}.")
+    relevant = np.diff(held_out.indptr)
+    if cutoffs is None:
+        cutoffs = _CUTOFFS_FOR_SEVERAL if relevant.max() > 1 else ()
+    cutoffs = checked_cutoffs(cutoffs)
 
     rng = np.random.default_rng([seed, PARTS.index(part)])
     candidates = draw_candidates(rng, held_out, split.train + split.validation + split.test)
     seen = split.train if part == "validation" else split.train + split.validation
-    rankings = rank_users(users, items, seen, candidates, progress)
+    depth = max([CUTOFF, *cutoffs])
+    rankings = rank_users(users, items, seen, held_out, candidates, depth, progress)
     sampled, full = rankings.sampled[candidates.is_full], rankings.full
-    each, pooled, fairness = group_figures(rankings, candidates, item_counts(split.train), groups)
+    demand = item_counts(split.train)
+    each, pooled, fairness = group_figures(rankings, candidates, held_out, demand, groups)
     accuracy = {
         f"{ranking}_{name}": column.astype(float)
         for ranking, columns in (("sampled", sampled), ("full", full))
         for name, column in zip(("hr@10", "ndcg@10"), columns.T, strict=True)
     }
+    further = at_cutoffs(rankings, relevant[candidates.users], cutoffs)
+    accuracy |= {f"full_{name}": values for name, values in further.items()}
+    served = []
+    if user_groups is not None:
+        served = user_group_figures(rankings, candidates.users, candidates.is_full, user_groups)
     faced = split.fingerprint(), part, seed, groups.fingerprint() if groups else None
     summaries = Accuracy.of(sampled), Accuracy.of(full)
-    return Evaluation(*summaries, each, pooled, accuracy | fairness, faced)
+    return Evaluation(*summaries, each, pooled, accuracy | fairness, faced, served)
+
+
+def checked_cutoffs(cutoffs: Sequence[int]) -> list[int]:
+    if len(cutoffs) > _MOST_CUTOFFS or not all(c == int(c) and 1 <= c < 2**30 for c in cutoffs):
+        raise InputError(
+            f"Cut-offs are up to {_MOST_CUTOFFS} whole numbers from 1, not {str(cutoffs)[:100]}."
+        )
+    return sorted(set(map(int, cutoffs)))
 
 
 def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:

@@ -2,5 +2,5 @@
 
 # Here, so that a command can check --out before it imports JAX.
 MANIFEST = "run.json"
-SYNTHETIC = "synthetic"
+SYNTHETIC, TFDS = "synthetic", "tfds:"
 EXPORTED = ("user_vectors.npy", "item_vectors.npy", "user_ids.txt", "item_ids.txt", "split.parquet")

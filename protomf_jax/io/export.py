@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from consistency_jax.errors import InputError
+from consistency_jax.io.embeddings.base import Embeddings
 from consistency_jax.io.files import staged
 
 from ..data.interactions import entry_rows
 from ..data.splits import PARTS, Split
 from ..run import Run
 from . import EXPORTED
+from .storage import load_run
 
 
 def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -24,6 +26,12 @@ def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None
             np.save(scratch / f"{side}_vectors.npy", vectors)
             (scratch / f"{side}_ids.txt").write_bytes("".join(f"{n}\n" for n in ids).encode())
         _write_split(run.split, scratch / "split.parquet")
+
+
+def run_embeddings(folder: Path, side: str) -> Embeddings:
+    """A saved run's served vectors for `user` or `item`, as `consistency audit` asks for them."""
+    run = load_run(folder)
+    return Embeddings(run.vectors()[side == "item"], getattr(run.split, f"{side}_ids"))
 
 
 def _write_split(split: Split, path: Path) -> None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from consistency_jax.errors import InputError
 
 from ..sweeps.grid import SELECTABLE, Grid
-from . import SYNTHETIC
-from .settings import READING, SETTINGS, read_toml, with_known_names
+from . import SYNTHETIC, TFDS
+from .settings import FILES, READING, SETTINGS, read_toml, with_known_names
 
 _OWN = ("data", "seeds", "seed", "draws", "select", "case", "keep_runs", "split_seed")
 _KINDS = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
@@ -64,14 +64,15 @@ def _plan(written: dict[str, Any], folder: Path, seed: int, data: Path | None) -
         search_seed=seed,
     )
     reading = {name: typed(name, kind) for name, kind in READING.items() if name in written}
-    if "item_file" in reading:
-        reading["item_file"] = folder / Path(reading["item_file"]).expanduser()
+    reading |= {
+        name: folder / Path(reading[name]).expanduser() for name in FILES if name in reading
+    }
     if data is None:
         if "data" not in written:
             raise InputError('There is no data. Add a line data = "PATH", or pass --data.')
         data = folder / Path(typed("data", str)).expanduser()
-        if written["data"] == SYNTHETIC and not data.exists():
-            data = Path(SYNTHETIC)
+        if (written["data"] == SYNTHETIC and not data.exists()) or written["data"].startswith(TFDS):
+            data = Path(written["data"])
     if (split_seed := typed("split_seed", int, 0)) < 0:
         raise InputError(f"split_seed must be 0 or more, not {split_seed}.")
     keep_runs = typed("keep_runs", bool, True)

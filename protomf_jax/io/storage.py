@@ -16,13 +16,14 @@ from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free, staged
 
 from ..data.groups import Groups
-from ..data.splits import PARTS, Split
+from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..models.towers import Parameters
 from ..run import Run
 from ..training.config import TrainConfig
 from . import MANIFEST
 
 FORMAT, VERSION = "protomf-run", 2
+_GROUPS = ("groups", "user_groups")
 # What training did before each of these was a setting. A stored run never takes a new default.
 _BEFORE_THEY_WERE_SETTINGS = {
     "preset": "tuned",
@@ -64,6 +65,8 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         "split_seed": int(run.split_seed),
         "best_epoch": run.best_epoch,
         "dropped": dict(run.dropped),
+        "sources": run.sources,
+        "split": run.split.kind,
         "history": run.history,
     }
     earlier, name = _earlier_arrays(folder), _arrays_name(digest)
@@ -125,16 +128,17 @@ def _earlier_arrays(folder: Path) -> str | None:
 
 
 def _arrays_of(run: Run) -> dict[str, Any]:
-    split, groups = run.split, run.groups
+    split = run.split
     labels: dict[str, Any] = {
         "users": split.user_ids,
         "items": split.item_ids,
         "titles": run.titles,
     }
     matrices = {part: getattr(split, part) for part in PARTS}
-    if groups is not None:
-        labels["groups"] = {"names": groups.names, "under": groups.under, "over": groups.over}
-        matrices["groups"] = groups.membership
+    for side in _GROUPS:
+        if (groups := getattr(run, side)) is not None:
+            labels[side] = {"names": groups.names, "under": groups.under, "over": groups.over}
+            matrices[side] = groups.membership
     tree: dict[str, Any] = {
         "params": dict(vars(run.params)),
         "labels": np.frombuffer(json.dumps(labels).encode(), np.uint8),
@@ -154,17 +158,22 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         shape = (len(indptr) - 1, columns)
         return sparse.csr_array((np.ones(len(indices), bool), indices, indptr), shape=shape)
 
-    groups = None
-    if "groups" in labels:
-        names, under, over = (tuple(labels["groups"][key]) for key in ("names", "under", "over"))
-        groups = Groups(names, matrix("groups", len(names)), under, over)
+    def groups(side: str) -> Groups | None:
+        if side not in labels:
+            return None
+        names, under, over = (tuple(labels[side][key]) for key in ("names", "under", "over"))
+        return Groups(names, matrix(side, len(names)), under, over)
+
+    kind = manifest.get("split", LEAVE_ONE_OUT)
     users, items = tuple(labels["users"]), tuple(labels["items"])
     train, validation, test = (matrix(part, len(items)) for part in PARTS)
     return Run(
         config=config_of(manifest["config"]),
         params=jax.device_put(Parameters(**{"towers": {}, **tree["params"]})),
-        split=Split(users, items, train, validation, test, tree["train"].get("age")),
-        groups=groups,
+        split=Split(users, items, train, validation, test, tree["train"].get("age"), kind),
+        groups=groups("groups"),
+        user_groups=groups("user_groups"),
+        sources=tuple(manifest.get("sources", ())),
         titles=None if labels["titles"] is None else tuple(labels["titles"]),
         **{n: manifest[n] for n in ("seed", "split_seed", "best_epoch", "history", "dropped")},
     )

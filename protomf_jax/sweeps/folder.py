@@ -14,7 +14,6 @@ from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free, staged
 
 from ..data.dataset import Dataset
-from ..data.splits import leave_one_out
 from ..io import MANIFEST as RUN_MANIFEST
 from ..io.storage import config_of, save_run
 from ..run import Run
@@ -67,7 +66,7 @@ def run_sweep(
         raise InputError(f"The number of runs at once must be at least 1, not {at_once}.")
     if extend and overwrite:
         raise InputError("--extend keeps finished runs and --overwrite deletes them. Choose one.")
-    folder, split = Path(folder), leave_one_out(dataset.interactions, seed=split_seed)
+    folder, split = Path(folder), dataset.split(split_seed)
     configs = list(dict.fromkeys(config.for_split(split) for config in grid.configs))
     data = {
         "interactions": split.fingerprint(),

@@ -4,14 +4,16 @@ import dataclasses
 import re
 from collections.abc import Callable, Sequence
 
-from consistency_jax.errors import InputError, unknown_name
+from ...errors import InputError, unknown_name
+from .opening import Wanted
+from .table import Table
 
-from .delimited import TextTable, simplify, untyped
-
-_USERS = ("listener", "customer", "member", "visitor", "account")
+_USERS = ("listener", "customer", "member", "visitor", "account", "reviewer", "client", "profile")
+_SETS = ("playlist", "basket", "session", "order", "cart", "set")
 _ITEMS = (
     *("movie", "track", "song", "album", "artist"),
     *("product", "book", "article", "video", "game"),
+    *("anime", "business", "venue", "content", "asin", "isbn", "sku"),
 )
 _MOMENTS = {"timestamp", "date", "datetime"}
 # Beside "time", these words make it a duration or a time of day.
@@ -26,6 +28,21 @@ _NOT_EVENTS = {
     *("release", "released", "publication", "publish", "published", "launch", "upload"),
     *("uploaded", "expiry", "expires", "expiration", "since", "zone"),
 }
+
+
+def untyped(name: str) -> str:
+    """A column name without RecBole's type."""
+    return re.sub(r"(?i):(token|float)(_seq)?\s*$", "", name)
+
+
+def simplify(name: str) -> str:
+    """A column name without case, punctuation or RecBole's type: `User ID:token` is `userid`."""
+    return "".join(filter(str.isalnum, untyped(name).casefold()))
+
+
+def is_plural(name: str) -> bool:
+    """Whether a name promises several items, as `track_ids` does."""
+    return bool(re.fullmatch(rf"(item|{'|'.join(_ITEMS)})(id)?(s|list)|history", simplify(name)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,22 +67,25 @@ class Role:
         found = ([c for c, name in enumerate(names) if simplify(name) in tier] for tier in tiers)
         return next(filter(None, found), self.guess(names) if self.chosen is None else [])
 
-    def find(self, table: TextTable) -> int | None:
-        """This role's column, if there is one. A named column must exist."""
-        found = self.matches(table.columns)
+    def pick(self, names: Sequence[str], origin: object) -> list[str]:
+        """The one name that fills this role, or none. A name that the user gave must exist."""
+        found = [names[column] for column in self.matches(names)]
         if len(found) > 1:
-            names = " and ".join(repr(table.columns[column]) for column in found)
             raise InputError(
-                f"{table.path}: {names} could each be the {self.meaning}. Choose with {self.flag}."
+                f"{origin}: {' and '.join(map(repr, found))} could each be the {self.meaning}. "
+                f"Choose with {self.flag}."
             )
         if not found and self.chosen is not None:
-            raise InputError(f"{table.path}: {unknown_name('column', self.chosen, table.columns)}")
-        return found[0] if found else None
+            raise InputError(f"{origin}: {unknown_name('column', self.chosen, names)}")
+        return found
 
-    def require(self, table: TextTable) -> int:
+    def find(self, table: Table) -> int | None:
+        return next(map(table.columns.index, self.pick(table.columns, table.name)), None)
+
+    def require(self, table: Table) -> int:
         if (column := self.find(table)) is None:
             raise InputError(
-                f"{table.path} has no {self.meaning} column among {', '.join(table.columns)}. "
+                f"{table.name} has no {self.meaning} column among {', '.join(table.columns)[:500]}. "
                 f"Name it with {self.flag}."
             )
         return column
@@ -76,6 +96,15 @@ class Role:
         return f"a column for the {self.meaning} (name an unusual one with {self.flag})"
 
 
+def wanted(*roles: Role, is_log: bool = False) -> Wanted:
+    """A header is a row that names all these columns."""
+    return Wanted(
+        lambda names: all(role.matches(names) for role in roles),
+        " and ".join(role.describe() for role in roles),
+        is_log,
+    )
+
+
 def _with_id(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(f"{name}id" for name in names)
 
@@ -84,9 +113,10 @@ def _kinds_of_item(names: Sequence[str]) -> list[int]:
     """`track_id` wins over `track`, but `artist_id` does not: that would be another catalogue."""
     simple, found = [simplify(name) for name in names], []
     for kind in _ITEMS:
-        best = f"{kind}id" if f"{kind}id" in simple else kind
+        forms = (kind + ending for ending in ("id", "uri", "index", "idx", "", "name"))
+        best = next((form for form in forms if form in simple), None)
         found += [column for column, name in enumerate(simple) if name == best]
-    return sorted(found)
+    return sorted(found) or [column for column, name in enumerate(names) if is_plural(name)]
 
 
 def _event_times(names: Sequence[str]) -> list[int]:
@@ -102,18 +132,29 @@ def _is_event_time(name: str) -> bool:
     return "time" in words and _DURATIONS.isdisjoint(words)
 
 
-USER = Role("user", "--user-column", (("userid",), ("user", "uid"), _with_id(_USERS), _USERS))
-ITEM = Role("item", "--item-column", (("itemid",), ("item", "iid")), _kinds_of_item)
+USER = Role(
+    "user",
+    "--user-column",
+    (
+        *(("userid",), ("user", "uid"), _with_id(_USERS), _USERS),
+        *(("useridx", "userindex", "username"), (*_with_id(_SETS), "pid"), _SETS),
+    ),
+)
+ITEM = Role(
+    "item", "--item-column", (("itemid",), ("item", "iid", "itemidx", "itemindex")), _kinds_of_item
+)
 TIME = Role(
     "time",
-    "--time-column",
-    (
-        ("timestamp",),
-        ("time", "datetime", "date", "ts", "eventtime", "createdat", "playedat"),
-    ),
+    "--time-column (none ignores the times)",
+    (("timestamp",), ("time", "datetime", "date", "ts", "eventtime", "createdat", "playedat")),
     _event_times,
 )
-RATING = Role("rating", "--rating-column", (("rating",), ("stars", "score")))
-ITEM_KEY = Role("item id", "--item-file-id", (*ITEM.tiers, ("id",)), _kinds_of_item)
-GROUP = Role("group", "--group-by", (("group", "groups"), ("genre", "genres")))
-TITLE = Role("title", "", (("title", "movietitle"), ("name", "track", "trackname")))
+RATING = Role(
+    "rating",
+    "--rating-column",
+    (
+        ("rating", "userrating"),
+        ("stars", "score", "overall"),
+        ("count", "plays", "playcount", "weight", "label"),
+    ),
+)

@@ -1,0 +1,77 @@
+"""An audit's figures in the terminal, as JSON and as files."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..io.files import staged
+from .terminal import records, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..inspection import OddRows
+
+FILES = ("audit.csv", "audit.png")
+_ROWS_IN_TERMINAL, _ROWS_IN_JSON = 10, 1000
+_ODDITIES = {
+    "zero": "Rows of zeros",
+    "tiny": "Rows below 1e-12 of the table's scale",
+    "repeated": "Rows that repeat an earlier one",
+}
+_HEADINGS = {
+    "normal": ("Trials", "Normal table"),
+    "random": ("Sets", "Random sets"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    frame: "pd.DataFrame"
+    reference: str
+    """The frame's column that stands beside the consistency."""
+    curves: dict[str, "pd.DataFrame"]
+    odd_rows: "OddRows"
+    extras: dict[str, Any]
+    """Further keys of the JSON."""
+
+    def save(self, title: str, out: Path, overwrite: bool) -> None:
+        from ..io.plots import curve_figure
+
+        with staged(out, FILES, overwrite=overwrite) as scratch:
+            self.frame.to_csv(scratch / FILES[0], index=False, float_format="%.7g")
+            curve_figure(self.curves, title=title).savefig(scratch / FILES[1])
+        say(f"Wrote {' and '.join(FILES)} to {out}")
+
+    def show_json(self, settings: dict[str, Any]) -> None:
+        odd_rows = {
+            kind: {"count": len(rows), "rows": rows[:_ROWS_IN_JSON].tolist()}
+            for kind, rows in vars(self.odd_rows).items()
+        }
+        show_json({**settings, "rows": records(self.frame), "odd_rows": odd_rows, **self.extras})
+
+    def show(self, title: str) -> None:
+        show(title)
+        counted, reference = _HEADINGS[self.reference]
+        show_table(
+            ("k", "Consistency", "Standard error", counted, reference),
+            (
+                (
+                    f"{row['k']}",
+                    f"{row['consistency']:.4f}",
+                    "n/a" if row["stderr"] is None else f"{row['stderr']:.4f}",
+                    f"{row['trials']:,}",
+                    f"{row[self.reference]:.3f}",
+                )
+                for row in records(self.frame)
+            ),
+        )
+        for kind, rows in vars(self.odd_rows).items():
+            if len(rows):
+                listed = ", ".join(map(str, rows[:_ROWS_IN_TERMINAL]))
+                more = ", …" * (len(rows) > _ROWS_IN_TERMINAL)
+                show(f"{_ODDITIES[kind]}: {len(rows):,} (counting from 0: {listed}{more})")
+        if left_out := self.extras.get("sets_left_out"):
+            show(f"Sets left out, having one item or a size outside --k: {left_out:,}")
+        total, seconds = self.frame["trials"].sum(), self.extras["seconds"]
+        show(f"{total:,} {counted.lower()} in {seconds:.1f} s, compilation included")

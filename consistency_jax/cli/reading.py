@@ -1,0 +1,36 @@
+"""The flags that say how to read a log, and the summary of what was read."""
+
+from typing import Annotated, Any
+
+import typer
+
+from .terminal import show
+
+
+def text_option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description)
+
+
+UserColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
+OtherColumn = Annotated[str | None, text_option("COLUMN", "Likewise.")]
+Columns = Annotated[
+    str | None, text_option("A,B", "Column names for a log without a header, such as user,item.")
+]
+Encoding = Annotated[str | None, text_option("NAME", "Of text files. [default: utf-8]")]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Count the rows that cannot be read, and go on.")
+]
+
+
+def show_sources(sources: list[dict[str, Any]], dropped: dict[str, int]) -> None:
+    for source in sources:
+        parts = [f"{source['rows']:,} rows", source["layout"]]
+        parts += [f"{role} from {name!r}" for role, name in source["columns"].items()]
+        parts += [f"{count:,} skipped ({why})" for why, count in source["skipped"].items()]
+        parts += [
+            f"matches {found:,} of {total:,} {kind} ({found / max(total, 1):.1%})"
+            for kind, (found, total) in source.get("matched", {}).items()
+        ]
+        show(f"Read {source['file']}: {'; '.join(parts)}")
+    if reasons := [f"{count:,} ({why})" for why, count in dropped.items() if count]:
+        show(f"Rows merged or left out: {', '.join(reasons)}")

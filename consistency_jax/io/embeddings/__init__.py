@@ -1,0 +1,1 @@
+"""Embedding tables as people save them. `loading` is the way in."""

@@ -1,0 +1,70 @@
+"""A table of vectors with the ids of its rows, and the usual names of both."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import InputError, unknown_name
+from ..tabular.columns import ITEM, Role, simplify
+from ..tabular.files import check_file, lines_of
+
+CONVERSION = 'save the table alone, as with numpy.save("table.npy", array)'
+ROW_NUMBERS = "none"
+
+
+class Embeddings(NamedTuple):
+    vectors: np.ndarray
+    """Of shape (items, dimensions), in the file's own type of number."""
+    ids: tuple[str, ...] | None = None
+
+
+def _id_like(names: Sequence[str]) -> list[int]:
+    endings = ("id", "ids", "index", "idx", "indexlevel0")
+    return ITEM.guess(names) or [c for c, n in enumerate(names) if simplify(n).endswith(endings)]
+
+
+ID = Role(
+    "ids",
+    "--ids",
+    (*ITEM.tiers, ("itemids",), ("id", "ids"), ("word", "words", "token", "key", "keys", "vocab")),
+    _id_like,
+)
+
+
+def choose(path: object, candidates: Sequence[str], column: str | None) -> str:
+    """The named table of a file, or its only one, or the only one that is named after items."""
+    if column is not None:
+        same = [n for n in candidates if n == column or simplify(n) == simplify(column)]
+        if not same:
+            raise InputError(f"{path}: {unknown_name('table', column, candidates)}")
+        return column if column in same else same[0]
+    if not candidates:
+        raise InputError(f"{path} holds no table of numbers with shape (items, dimensions).")
+    for found in (candidates, [name for name in candidates if "item" in name.casefold()]):
+        if len(found) == 1:
+            return found[0]
+    listed = ", ".join(map(repr, candidates[:20])) + ", …" * (len(candidates) > 20)
+    raise InputError(f"{path} holds several tables: {listed}. Choose with --column.")
+
+
+def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[str, ...]:
+    """One id per line."""
+    check_file(path, "write one id per line")
+    ids = tuple(line.strip(" \t") for line in lines_of(path, encoding) if line)
+    if len(ids) != rows:
+        raise InputError(f"{path} has {len(ids):,} ids, one per line, for {rows:,} vectors.")
+    return ids
+
+
+def positions(ids: Sequence[str], origin: object) -> dict[str, int]:
+    """Each id's row. An id that repeats could mean either row."""
+    found = dict(zip(ids, range(len(ids)), strict=True))
+    if len(found) < len(ids):
+        row = next(row for row, name in enumerate(ids) if found[name] != row)
+        raise InputError(
+            f"{origin}: rows {row} and {found[ids[row]]} have the same id, {ids[row]!r} "
+            "(counting from 0)."
+        )
+    return found

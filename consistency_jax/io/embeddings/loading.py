@@ -1,0 +1,82 @@
+"""Read an embedding table, whatever its format."""
+
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ...inspection import check_layout
+from ..tabular.files import check_file, format_suffix
+from ..tabular.opening import first_lines, is_parquet
+from ..tabular.options import Reading
+from ..tabular.typed import parquet_parts
+from .arrays import read_npy, read_npz, read_safetensors
+from .base import CONVERSION, ROW_NUMBERS, Embeddings, choose, read_id_file
+from .columns import read_columns
+from .words import has_words, read_words
+
+_EXPORTED = "_vectors.npy"
+
+
+def load_embeddings(
+    path: str | Path,
+    *,
+    column: str | None = None,
+    ids: str | Path | None = None,
+    encoding: str | None = None,
+) -> Embeddings:
+    """A table and its ids, from any of the formats in docs/reading.md.
+
+    `column` chooses among several tables in one file. `ids` is the column or array that holds the
+    ids, or a file with one on each line, or "none". A `.npy` file is mapped, not read.
+    """
+    path, reading = Path(path), Reading(encoding=encoding)
+    if path.is_dir() and (path / f"item{_EXPORTED}").is_file() and not _opener(path):
+        path, column = path / f"{choose(path, ['item', 'user'], column)}{_EXPORTED}", None
+    id_file = Path(ids) if ids is not None and Path(ids).is_file() else None
+    if ids is None and path.name.endswith(_EXPORTED):
+        beside = path.with_name(path.name.replace(_EXPORTED, "_ids.txt"))
+        id_file = beside if beside.is_file() else None
+    name = ROW_NUMBERS if id_file else None if ids is None else str(ids)
+    found = _read(path, column, name, reading)
+    try:
+        check_layout(found.vectors)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if id_file:
+        return Embeddings(found.vectors, read_id_file(id_file, len(found.vectors), encoding))
+    if name not in (None, ROW_NUMBERS) and found.ids is None:
+        raise InputError(f"--ids {ids} is not a file, and {path} has no such column.")
+    return Embeddings(found.vectors) if name == ROW_NUMBERS else found
+
+
+def load_table(path: str | Path, *, column: str | None = None) -> np.ndarray:
+    """The vectors of `load_embeddings`."""
+    return load_embeddings(path, column=column, ids=ROW_NUMBERS).vectors
+
+
+def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> Embeddings:
+    if path.is_dir():
+        if openers := _opener(path):
+            return openers[0].load()(path, choose(path, ["item", "user"], column))
+        if not parquet_parts(path):
+            raise InputError(f"{path} is a folder, but no saved run, export or Parquet table.")
+        return read_columns(path, column, ids, reading)
+    check_file(path, CONVERSION)
+    suffix = format_suffix(path)
+    if suffix == ".npz":
+        return read_npz(path, column, ids)
+    if suffix == ".safetensors":
+        return read_safetensors(path, column)
+    is_text = suffix not in (".npy", ".zip", ".xlsx") and not is_parquet(path)
+    if suffix != ".npy" and not (is_text and has_words(first_lines(path, reading.encoding))):
+        return read_columns(path, column, ids, reading)
+    if column is not None:
+        raise InputError(f"{path} holds one table, so --column {column} has nothing to choose.")
+    return read_words(path, reading.encoding) if is_text else Embeddings(read_npy(path))
+
+
+def _opener(folder: Path) -> list:
+    """Packages register a function under the name of a file that marks their folders."""
+    return [e for e in entry_points(group="consistency_jax.folders") if (folder / e.name).is_file()]

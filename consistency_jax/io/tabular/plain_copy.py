@@ -1,0 +1,54 @@
+"""A text file rewritten in the one form that DuckDB reads strictly, line numbers unchanged."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from .files import open_text
+from .limits import LONGEST_LINE, check_rows
+
+# Spreadsheets save an empty row as its separators.
+EMPTY_ROW = r'[ \t,;|"\xa0]{2,}|[ \t,;|\xa0]'
+_EMPTY_ROWS = re.compile(rf"\n(?:{EMPTY_ROW})(?=\n)")
+_GAPS, _MARGINS = re.compile("  +"), re.compile(" ?\n ?")
+_CHUNK = 2**22
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainCopy:
+    path: Path
+    has_quotes: bool
+    ends_mid_line: bool
+
+    @classmethod
+    def of(
+        cls,
+        source: Path,
+        target: Path,
+        encoding: str | None,
+        *,
+        skip: int = 0,
+        aligned: bool = False,
+    ) -> "PlainCopy":
+        """The first `skip` lines become empty. In an `aligned` file, runs of spaces become one."""
+        has_quotes = ends_mid_line = False
+        lines = characters = 0
+        with (
+            open_text(source, encoding) as file,
+            target.open("w", 2**20, "utf-8", newline="") as out,
+        ):
+            for _ in range(skip):
+                file.readline(LONGEST_LINE)
+                out.write("\n")
+            while chunk := file.read(_CHUNK):
+                chunk += file.readline(LONGEST_LINE)
+                lines, characters = lines + chunk.count("\n"), characters + len(chunk)
+                if len(chunk) >= _CHUNK:
+                    check_rows(source, lines * max(1, source.stat().st_size / characters))
+                ends_mid_line, has_quotes = chunk[-1] != "\n", has_quotes or '"' in chunk
+                # Files joined end to end repeat their byte order mark.
+                chunk = "\n" + chunk.replace("\ufeff", "") + "\n" * ends_mid_line
+                if aligned:
+                    chunk = _MARGINS.sub("\n", _GAPS.sub(" ", chunk))
+                out.write(_EMPTY_ROWS.sub("\n", chunk)[1:])
+        return cls(target, has_quotes, ends_mid_line)

@@ -1,0 +1,132 @@
+"""The audit of given sets, by size, beside random sets of the same sizes."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+
+from .auditing import audit
+from .catalog import index_table
+from .errors import InputError
+from .estimate import Estimate
+from .inspection import OddRows, check_layout
+from .precision import valid_set_precision
+from .rivals import sets_per_pass
+from .similarity import Similarity
+from .trials import Progress, batch_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DEFAULT_TOLERANCE = 0.005
+# Sets are padded to the next of these sizes, each of which takes a compilation.
+_WIDTHS = 64 * 4 ** np.arange(13)
+_MOST_MEMBERS_PER_BATCH = 2**18
+_precisions = jax.jit(valid_set_precision)
+
+
+@dataclasses.dataclass(frozen=True)
+class SetAudit:
+    k: np.ndarray
+    estimate: Estimate
+    """The mean precision at each size. Its trials are the sets; one alone has no error."""
+    random: Estimate
+    precisions: np.ndarray
+    """Each set's own, or NaN if its size was left out."""
+    odd_rows: OddRows
+    seconds: float
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per size."""
+        import pandas as pd
+
+        random = self.random.columns("random")
+        random = {n if n == "random" else f"random_{n}": values for n, values in random.items()}
+        return pd.DataFrame({"k": self.k, **self.estimate.columns("consistency"), **random})
+
+
+def audit_sets(
+    key: PRNGKeyArray,
+    table: Float[ArrayLike, "items d"],
+    sets: Sequence[Sequence[int] | np.ndarray],
+    k: int | Sequence[int] | None = None,
+    *,
+    trials: int | None = None,
+    tolerance: float | None = None,
+    similarity: Similarity = "dot",
+    center: bool = False,
+    progress: Progress | None = None,
+) -> SetAudit:
+    """The precision of sets of rows, at the sizes in `k` (by default all from 2).
+
+    Random sets get `trials` or `tolerance` as in `audit`, by default a tolerance of 0.005.
+    `set_precision` is the one to use under `jit` or `vmap`.
+
+    >>> table = np.array([[1.0, 0.0], [0.0, 1.0], [2.0, 2.0]])
+    >>> audit_sets(jax.random.key(0), table, [[0, 1], [0, 2]]).estimate.value.tolist()
+    [0.75]
+    """
+    start, table = time.perf_counter(), np.asarray(table)
+    check_layout(table)
+    members = [_checked(number, own, len(table)) for number, own in enumerate(sets)]
+    lengths = np.array([len(own) for own in members], int)
+    sizes = np.unique(lengths[lengths > 1] if k is None else lengths[np.isin(lengths, k)])
+    if not len(sizes := sizes[sizes > 0]):
+        asked = "2 or more items" if k is None else "one of the sizes in --k"
+        raise InputError(f"None of the {len(lengths):,} sets has {asked}.")
+    tolerance = _DEFAULT_TOLERANCE if trials is None and tolerance is None else tolerance
+
+    precisions, randoms = np.full(len(members), np.nan), []
+    classes = np.searchsorted(_WIDTHS, sizes)
+    for alike in (sizes[classes == number] for number in np.unique(classes)):
+        options = {"trials": trials, "tolerance": tolerance, "progress": progress}
+        randoms.append(audit(key, table, alike, similarity=similarity, center=center, **options))  # type: ignore[arg-type]
+        chosen = np.flatnonzero(np.isin(lengths, alike))
+        given = [members[number] for number in chosen]
+        precisions[chosen] = _precisions_of(table, given, similarity, center, progress)
+
+    by_size = [precisions[lengths == size] for size in sizes]
+    counts = np.array([len(own) for own in by_size])
+    errors = [own.std(ddof=1) / len(own) ** 0.5 if len(own) > 1 else np.nan for own in by_size]
+    estimate = Estimate(
+        np.array([own.mean() for own in by_size]), np.array(errors), counts, counts - 1
+    )
+    random = jax.tree.map(lambda *parts: np.concatenate(parts), *(r.estimate for r in randoms))
+    seconds = time.perf_counter() - start
+    return SetAudit(sizes, estimate, random, precisions, randoms[0].odd_rows, seconds)
+
+
+def _checked(number: int, members: Sequence[int] | np.ndarray, items: int) -> np.ndarray:
+    rows = np.array(list(members)) if isinstance(members, set | frozenset) else np.asarray(members)
+    if not rows.size:
+        return rows.ravel()
+    if rows.ndim != 1 or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= items:
+        raise InputError(f"Set {number} must list rows from 0 to {items - 1:,}, not {members}.")
+    if len(np.unique(rows)) < len(rows):
+        raise InputError(f"Set {number} repeats row {np.bincount(rows).argmax()}.")
+    return rows
+
+
+def _precisions_of(
+    table: np.ndarray,
+    sets: list[np.ndarray],
+    similarity: Similarity,
+    center: bool,
+    progress: Progress | None,
+) -> np.ndarray:
+    width, rows = max(map(len, sets)), jax.device_put(np.asarray(table, np.float32))
+    index = index_table(rows, similarity, center, width)
+    most = min(sets_per_pass(len(table), width), max(16, _MOST_MEMBERS_PER_BATCH // width))
+    batch, found = batch_size(len(sets), most), []
+    for start in range(0, len(sets), batch):
+        padded = np.full((batch, width), -1, np.int32)
+        for place, members in enumerate(sets[start : start + batch]):
+            padded[place, : len(members)] = members
+        found.append(np.asarray(_precisions(rows, index, np.maximum(padded, 0), padded >= 0)))
+        if progress:
+            progress(min(start + batch, len(sets)), len(sets))
+    return np.concatenate(found)[: len(sets)]

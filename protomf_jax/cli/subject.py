@@ -1,0 +1,64 @@
+"""What a report is on: one of our runs, or another library's vectors."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from consistency_jax.io.tabular.layouts import Folder
+from consistency_jax.io.tabular.options import Reading
+
+from ..data.groups import Groups
+from ..data.interactions import Interactions
+from ..data.reading.descriptions import Wishes, describe
+from ..data.splits import Split
+from ..io import EXPORTED, MANIFEST
+from ..io.imported import load_export
+from ..io.storage import load_run
+from ..run import Run
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    user_vectors: np.ndarray
+    item_vectors: np.ndarray
+    split: Split
+    groups: Groups | None = None
+    user_groups: Groups | None = None
+    split_seed: int = 0
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    sources: tuple[dict[str, Any], ...] = ()
+    training: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run) -> "Subject":
+        training = {
+            "config": dataclasses.asdict(run.config),
+            "seed": run.seed,
+            "epochs": len(run.history),
+            "best_epoch": run.best_epoch,
+        }
+        known = run.groups, run.user_groups, run.split_seed, run.dropped, run.sources
+        return cls(*run.vectors(), run.split, *known, training)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Subject":
+        if not (folder / MANIFEST).exists() and any((folder / name).exists() for name in EXPORTED):
+            return cls(*load_export(folder))
+        return cls.of(load_run(folder))
+
+    def regrouped(self, wishes: Wishes, reading: Reading) -> "Subject":
+        """Groups from files replace the stored ones."""
+        split, files = self.split, Folder(None)
+        pairs = split.train + split.validation + split.test
+        log = Interactions(split.user_ids, split.item_ids, pairs, has_times=False)
+        names = self.sources[0]["columns"] if self.sources else {"user": "user", "item": "item"}
+        found = describe(log, wishes.checked(files), files, reading, names)
+        return dataclasses.replace(
+            self,
+            groups=found.groups or self.groups,
+            user_groups=found.user_groups or self.user_groups,
+            sources=self.sources + found.sources,
+        )

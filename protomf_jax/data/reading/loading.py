@@ -1,0 +1,108 @@
+"""Read a log with its held-out files and descriptions, and filter it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from consistency_jax.errors import InputError
+from consistency_jax.io.events import Log, read_events
+from consistency_jax.io.tabular.files import unzipped
+from consistency_jax.io.tabular.layouts import Folder, find_files
+from consistency_jax.io.tabular.options import Reading
+
+from ...io import TFDS
+from ..dataset import Dataset
+from .descriptions import Wishes, describe
+from .parts import SplitRule, merged
+
+# The papers' protocol, which is the default for MovieLens alone.
+_MOVIELENS_MIN_RATING, _MOVIELENS_MIN_COUNT = 4.0, 5
+
+
+def load_dataset(
+    path: Any,
+    *,
+    min_user: int | None = None,
+    min_item: int | None = None,
+    min_rating: float | None = None,
+    split: str | None = None,
+    test_file: Any = None,
+    validation_file: Any = None,
+    item_file: Any = None,
+    group_by: str | None = None,
+    item_file_id: str | None = None,
+    artist_file: Any = None,
+    artist_column: str | None = None,
+    user_file: Any = None,
+    user_group_by: str | None = None,
+    user_file_id: str | None = None,
+    group_separator: str | None = None,
+    user_column: str | None = None,
+    item_column: str | None = None,
+    time_column: str | None = None,
+    rating_column: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+    skip_bad_rows: bool = False,
+) -> Dataset:
+    """Read and filter interactions. The options are the flags in docs/reading.md.
+
+    `path` is a file, a folder, `tfds:NAME`, a data frame, a mapping of columns, a tuple of
+    arrays (users, items and perhaps times) or a SciPy matrix of users × items. The other files
+    may be data frames too.
+
+    MovieLens keeps ratings of 4 or more, then users and items with at least 5. Other data
+    keeps everything unless asked, because such filters remove minorities first.
+
+    >>> load_dataset({"User ID": ["ann", "bob"], "track": ["007", "7"]}).interactions.item_ids
+    ('7', '007')
+    """
+    for flag, least in (("--min-user", min_user), ("--min-item", min_item)):
+        if least is not None and least < 0:
+            raise InputError(f"{flag} must be 0 or more, not {least}.")
+    rule = SplitRule.parse(split)
+    names = columns.split(",") if isinstance(columns, str) else columns or ()
+    reading = Reading(tuple(n.strip() for n in names) or None, encoding, time_format, skip_bad_rows)
+    wishes = Wishes(
+        *(item_file, group_by, item_file_id, artist_file, artist_column),
+        *(user_file, user_group_by, user_file_id, group_separator),
+    )
+    with _files(path) as files:
+        min_count = 1
+        if files.family == "MovieLens":
+            min_rating = _MOVIELENS_MIN_RATING if min_rating is None else min_rating
+            min_count = _MOVIELENS_MIN_COUNT
+        wishes = wishes.checked(files)
+        log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+        parts = {
+            "train": files.log,
+            "validation": files.validation if validation_file is None else validation_file,
+            "test": files.test if test_file is None else test_file,
+        }
+        if split is not None and (test_file is not None or validation_file is not None):
+            raise InputError("--split and --test-file each make the split. Give one of them.")
+        events = {name: read_events(part, log) for name, part in parts.items() if part is not None}
+        interactions = merged(events, rule).filtered(
+            min_user=min_count if min_user is None else min_user,
+            min_item=min_count if min_item is None else min_item,
+        )
+        sources = tuple(part.source for part in events.values())
+        dataset = Dataset(interactions, sources=sources, test_share=rule.share)
+        known = describe(interactions, wishes, files, reading, sources[0]["columns"])
+    return dataclasses.replace(dataset, **known._asdict() | {"sources": sources + known.sources})
+
+
+@contextlib.contextmanager
+def _files(source: Any) -> Iterator[Folder]:
+    if not isinstance(source, str | Path):
+        yield Folder(source)
+    elif str(source).startswith(TFDS):
+        from ..tfds.loading import load_tfds
+
+        yield load_tfds(str(source).removeprefix(TFDS))
+    else:
+        with unzipped(Path(source)) as path:
+            yield find_files(path)
