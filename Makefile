@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test test-long lint study
+.PHONY: demo test test-long test-wheel lint study
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite
@@ -15,6 +15,11 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --optimized -m 'long or exact'
+
+test-wheel: .venv/installed-dev
+	rm -rf runs/wheel
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir runs/wheel .
+	PYTHON=$(PYTHON) .ci/check-install "$(CURDIR)"/runs/wheel/*.whl
 
 # DATA holds the folders ml-1m and lfm-countries.
 study: .venv/installed-dev

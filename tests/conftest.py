@@ -45,3 +45,12 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("RECOMMENDER_DATA does not name a folder")
     return Path(folder)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="log.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        return tmp_path / name
+
+    return save

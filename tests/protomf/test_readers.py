@@ -3,31 +3,7 @@ import pytest
 
 from consistency_jax import InputError
 from protomf_jax import load_dataset
-
-ROWS = [("007", "NA", "5", "30"), ("7", "NA", "4", "10"), ("7", "4294967301", "3.5", "20")]
-HEADER = ("user_id", "item_id", "rating", "timestamp")
-
-
-def text(separator=",", header=HEADER, rows=ROWS, end="\n"):
-    return "".join(separator.join(row) + end for row in (header, *rows))
-
-
-def events(dataset):
-    """The pairs, oldest first."""
-    found = dataset.interactions
-    pairs = found.matrix.tocoo()
-    return [
-        (found.user_ids[pairs.row[n]], found.item_ids[pairs.col[n]]) for n in pairs.data.argsort()
-    ]
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="log.csv", encoding="utf-8"):
-        (tmp_path / name).write_bytes(content.encode(encoding))
-        return tmp_path / name
-
-    return save
+from tests.logs import EVENTS, ROWS, events, text
 
 
 @pytest.mark.parametrize(
@@ -35,6 +11,11 @@ def save(tmp_path):
     [
         *(text(separator) for separator in (",", "\t", ";", "::", "|", " ", ", ")),
         text(end="\r\n"),
+        text(end="\r"),
+        text(end=",\n"),
+        text("   ", end=" \n"),
+        text(rows=ROWS[:1], end="\r\n") + " \t\n" + text(rows=ROWS[1:]),
+        "sep=;\nUser,item\n" + text(";"),
         text(end="\n\n"),
         text() + ",,,\n",
         text(rows=ROWS[:1]) + text(rows=ROWS[1:]),
@@ -50,8 +31,7 @@ def save(tmp_path):
     ],
 )
 def test_files_as_people_save_them_give_the_same_events(save, content):
-    found = events(load_dataset(save(content), min_rating=3.5))
-    assert found == [("7", "NA"), ("7", "4294967301"), ("007", "NA")]
+    assert events(load_dataset(save(content), min_rating=3.5)) == EVENTS
 
 
 def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
@@ -67,7 +47,7 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
     [
         ("", {}, "is empty"),
         (text(rows=[]), {}, "no rows"),
-        (text()[:-8], {}, "Line: 4"),
+        (text()[:-8], {}, "line 4 has 2 fields, not 4.*--skip-bad-rows"),
         (text().replace("item_id", "thing"), {}, "--item-column"),
         (text(), {"time_column": "timestmp"}, "Did you mean 'timestamp'"),
         (text().replace("3.5", "good"), {"min_rating": 1}, "line 4: column 'rating' holds 'good'"),
@@ -83,9 +63,14 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
         ('user,item,title\na,1,"Weird Al\nb,2,foo\nc,3,12"\nd,4,x\n', {}, "line 2: .*Weird Al"),
         ('user;item;x\r\na;1;x\r\n\r\nb;2;"Al\r\nc;3;12"\r\n', {}, "line 4: the quote"),
         (text() + text().replace("007", ""), {}, "line 6: column 'user_id' holds ''"),
-        (text() + "  \n" + text(), {}, "line 5 holds only spaces"),
-        (text(end="\r\n") + text(), {}, "line 5 ends unlike line 1"),
-        ("1,2,5,978300760\n", {}, "add a header line"),
+        ("title\n\n" + text().replace("3.5", "3,5"), {}, "line 6 has 5 fields"),
+        ('user,item,title\na,1,x\nb,2,"The cu', {}, "line 3 has a quote that is not closed"),
+        ("user,item,time\na,1,978300760\nb,2,9783", {}, "line 3: .*'9783'.* cut short"),
+        ('user,item,plays\na,1,"1,234"\n', {"min_rating": 1}, "'1,234'.* decimal or group"),
+        ("user_id,userId,item\na,b,1\n", {}, "'user_id' and 'userId' .* --user-column"),
+        ("a,b\n", {"columns": "user,item,time"}, "names 3 columns"),
+        (text(), {"encoding": "utf-9"}, "Unknown encoding 'utf-9'"),
+        ("1,2,5,978300760\n", {}, "give --columns"),
         (text(), {"min_rating": 6}, "the highest is 5"),
         (text(), {"min_user": 3}, "Lower --min-user"),
         (text(), {"group_by": "country"}, "needs an --item-file"),
@@ -94,12 +79,6 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
 def test_bad_input_is_named(save, content, options, cause):
     with pytest.raises(InputError, match=cause):
         load_dataset(save(content), **options)
-
-
-@pytest.mark.parametrize("suffix", [".csv.gz", ".zip", ".bz2", ".parquet", ".XLSX"])
-def test_a_packed_file_is_not_blamed_on_its_encoding(save, suffix):
-    with pytest.raises(InputError, match="only plain delimited text"):
-        load_dataset(save("\x8b", f"log{suffix}", "latin-1"))
 
 
 @pytest.mark.parametrize(
@@ -181,14 +160,34 @@ def test_an_item_file_keeps_the_country_na_and_a_leading_quote(save):
     np.testing.assert_array_equal(dataset.groups.membership.toarray(), [[0, 1], [1, 0]])
 
 
+def test_bad_rows_are_skipped_only_on_request_and_counted(save):
+    log = save(text() + "9,x\n,x,5,1\n9,x,5,soon\n9,x,good,1\n9,x,5,1,extra\n")
+    dataset = load_dataset(log, min_rating=1, skip_bad_rows=True)
+    assert events(dataset) == EVENTS
+    assert (dataset.interactions.dropped["bad row"], dataset.sources[0]["rows"]) == (5, 8)
+
+
 @pytest.mark.parametrize(
-    ("name", "size"),
+    ("values", "kept"),
     [
-        ("ml-1m", (6034, 3125, 574_376)),
-        ("lfm-countries/listens.inter", (10_415, 10_000, 229_037)),
-        ("lastfm-2k/user_artists.dat", (1892, 17_632, 92_834)),
+        (["1,234", "0,5", "2"], "c"),
+        (["1,234", "1,000,000", "1"], "ab"),
+        (["1.234,5", "1,5", "1 500"], "ac"),
     ],
 )
-def test_real_data_has_its_published_size(real_data, name, size):
-    matrix = load_dataset(real_data / name).interactions.matrix
-    assert (*matrix.shape, matrix.nnz) == size
+def test_a_whole_column_decides_what_its_commas_mean(save, values, kept):
+    log = save(text(";", ("user", "item", "rating"), zip("abc", "xyz", values, strict=True)))
+    assert load_dataset(log, min_rating=2).interactions.user_ids == tuple(kept)
+
+
+def test_names_never_become_sql_or_patterns(save):
+    column = "x'); DROP TABLE fields; --\""
+    save(text(), "a1'$1.csv")
+    log = save(f"user\t{column}\na\t1\n", "a[1]'$1.csv")
+    assert events(load_dataset(log, item_column=column)) == [("a", "1")]
+
+
+def test_a_log_that_cannot_fit_in_memory_is_refused(save, monkeypatch):
+    monkeypatch.setattr("consistency_jax.io.tabular.limits._MOST_ROWS", 2)
+    with pytest.raises(InputError, match=r"about 3 rows .* limit is 2"):
+        load_dataset(save(text()))

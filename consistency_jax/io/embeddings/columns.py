@@ -18,6 +18,7 @@ from .base import ID, ROW_NUMBERS, Embeddings, choose
 from .words import is_number
 
 _NUMBERED = re.compile(r"(\D*?)(\d+)\]?")
+_FRACTION = re.compile(r"[-+]?\d*([.,]\d+|[.,]?\d*[eE][-+]\d+)")
 _VECTOR_NAMES = re.compile("emb|vec|factor|feature|latent")
 _LIST_GAP = r"[\s,;|]+"
 
@@ -44,7 +45,7 @@ def read_columns(path: Path, column: str | None, ids: str | None, reading: Readi
         else:
             vectors = np.empty((len(table.keep), len(dimensions)), np.float32)
             for place, dimension in enumerate(dimensions):
-                vectors[:, place] = read_numbers(table, dimension)
+                vectors[:, place] = read_numbers(table, dimension, may_group=False)
         others = [name for c, name in enumerate(names) if c not in dimensions and name not in lists]
         if not key and ids is None and len(others) == 1:
             key = others
@@ -76,10 +77,11 @@ def _invented(rows: Sequence[Sequence[str]]) -> list[str]:
     """An outer column of text, or of distinct whole numbers beside fractions, holds the ids."""
     columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
     names = [str(number) for number in range(len(columns))]
-    is_whole = [all(v.lstrip("-").isdecimal() for v in values) for values in columns]
+    has_fraction = [any(_FRACTION.fullmatch(value) for value in values) for values in columns]
     for edge in (0, -1):
-        counts = is_whole[edge] and len(set(columns[edge])) == len(columns[edge])
-        if (counts and not all(is_whole)) or not any(map(is_number, columns[edge][:3])):
+        is_distinct = len(set(columns[edge])) == len(columns[edge])
+        has_text = not all(map(is_number, columns[edge]))
+        if not has_fraction[edge] and (has_text or (is_distinct and any(has_fraction))):
             names[edge] = "id"
             break
     return names
@@ -107,7 +109,7 @@ def _is_dimension(table: Table, column: int) -> bool:
     """Among columns with unrelated names, those that hold fractions."""
     if table.kinds[column] == "list" or not simplify(table.columns[column]):
         return False
-    values = numbers_or_nan(table, column)
+    values = numbers_or_nan(table, column, may_group=False)
     known = values[np.isfinite(values)]
     return 2 * len(known) > len(values) and bool((known % 1).any())
 

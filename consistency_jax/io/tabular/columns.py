@@ -84,9 +84,9 @@ class Role:
 
     def require(self, table: Table) -> int:
         if (column := self.find(table)) is None:
+            names = ", ".join(table.columns)[:500]
             raise InputError(
-                f"{table.name} has no {self.meaning} column among {', '.join(table.columns)[:500]}. "
-                f"Name it with {self.flag}."
+                f"{table.name} has no {self.meaning} column in {names}. Name it with {self.flag}."
             )
         return column
 

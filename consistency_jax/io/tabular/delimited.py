@@ -33,23 +33,23 @@ class Header:
 
 def find_header(lines: Sequence[str], accepts: Callable[[list[str]], bool]) -> Header | None:
     """The first line that `accepts` takes under some separator, and that the rows below fit."""
-    found = []
+    misfit = None
     # A title such as "user item pairs" must not pass for a header, so spaces come last.
     for separators in (list(SEPARATORS)[:-1], [" "]):
         for (number, line), separator in itertools.product(enumerate(lines), separators):
             names = fields_of(line, separator)
-            if len(names) > 1 and accepts(names):
-                rows = [
-                    row for text in lines[number + 1 :] if any(row := fields_of(text, separator))
-                ]
-                width = len(rows[0]) if rows else len(names)
-                header = Header(names if any(names[width:]) else names[:width], separator, number)
-                if width == len(header.names) and not (
-                    rows and rows[0] != names and accepts(rows[0])
-                ):
-                    return header
-                found.append(header)
-    return next(iter(found), None)
+            if len(names) < 2 or not accepts(names) or (misfit and any(map(str.isdecimal, names))):
+                continue
+            rows = (fields_of(text, separator) for text in lines[number + 1 :])
+            below = next(filter(any, rows), names)
+            header = Header(
+                names if any(names[len(below) :]) else names[: len(below)], separator, number
+            )
+            is_padded_title = not names[-1] and below != names and accepts(below)
+            if len(below) == len(header.names) and not is_padded_title:
+                return header
+            misfit = misfit or header
+    return misfit
 
 
 def fields_of(line: str, separator: str) -> list[str]:
@@ -106,12 +106,9 @@ class DelimitedTable(Table):
         import duckdb
 
         names = [f"c{number}" for number in range(len(self.columns))]
-        trimmed = ", ".join(f"coalesce(trim(c{c}, $blanks), '') AS c{c}" for c in columns)
+        trimmed = ", ".join(f"coalesce({_trimmed(f'c{c}')}, '') AS c{c}" for c in columns)
         # Files joined end to end repeat their header.
-        is_header = " AND ".join(
-            f"coalesce(trim(f.{name}), '') = $header[{place}]"
-            for place, name in enumerate(names, 1)
-        )
+        is_header = " AND ".join(f"coalesce(trim(f.{name}), '') = ${name}" for name in names)
         whole = f"concat_ws($separator, {', '.join(f'f.{name}' for name in names)})"
         spanning = f"if(contains({whole}, chr(10)), {whole}, NULL)" if self._is_quoted else "NULL"
         try:
@@ -123,8 +120,7 @@ class DelimitedTable(Table):
                     header = false, auto_detect = false, hive_partitioning = false) f
                 WHERE NOT ({is_header})""",
                 {
-                    "header": self.columns,
-                    "blanks": " \t\xa0",
+                    **dict(zip(names, self.columns, strict=True)),
                     "path": literal(self._copy.path),
                     "columns": dict.fromkeys(names, "VARCHAR"),
                     "separator": self._header.separator,
@@ -211,6 +207,11 @@ class DelimitedTable(Table):
             else:
                 if any(fields := [field.strip() for field in fields]):
                     yield start, fields
+
+
+def _trimmed(name: str) -> str:
+    """Naming the characters makes `trim` ten times slower, so that is kept for fields with tabs."""
+    return f"if(contains({name}, chr(9)), trim({name}, ' ' || chr(9)), trim({name}))"
 
 
 def _split(

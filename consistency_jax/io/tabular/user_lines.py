@@ -48,11 +48,13 @@ class UserLines(Table):
                 WHERE line <> '')""",
             {"path": literal(self._copy.path), "gaps": " \t,;", "none": "\x01"},
         )
-        is_repeat = "row_number() OVER (PARTITION BY c0 ORDER BY rowid) > 1"
-        repeats = self.database.sql(f"FROM fields SELECT rowid, c0 QUALIFY {is_repeat} ORDER BY 1")
-        if self.reading.columns is None and (repeat := repeats.fetchone()):
+        repeats = self.database.sql(
+            """FROM fields SELECT rowid, c0
+            QUALIFY row_number() OVER (PARTITION BY c0 ORDER BY rowid) > 1 ORDER BY 1 LIMIT 1"""
+        )
+        for row, user in [] if self.reading.columns else repeats.fetchall():
             raise InputError(
-                f"{self.where(repeat[0])}: user {repeat[1]!r} has a second line, and the file has "
+                f"{self.where(row)}: user {user!r} has a second line, and the file has "
                 "no header. Name its columns, as in --columns user,item,rating,time, or give "
                 f"--columns {','.join(COLUMNS)} if each line lists a user's items."
             )

@@ -74,8 +74,9 @@ def _by_time(times: np.ndarray | None, text: str) -> np.ndarray:
         raise InputError(f"--split time:{text} needs times. Name their column with --time-column.")
     is_test = times >= (at := moment(text, times))
     if is_test.all() or not is_test.any():
+        side = "before" if is_test.all() else "after"
         raise InputError(
-            f"--split time:{text} ({at:.0f}) has no events {'before' if is_test.all() else 'after'} "
-            f"it: the times run from {times.min():.0f} to {times.max():.0f}."
+            f"--split time:{text} ({at:.0f}) has no events {side} it: the times run from "
+            f"{times.min():.0f} to {times.max():.0f}."
         )
     return PARTS.index("test") * is_test.astype(np.int8)

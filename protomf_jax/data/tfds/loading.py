@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ def load_tfds(name: str) -> Folder:
 
 
 def _movielens(config: str) -> Folder:
-    builder, url = MovielensByUser(config=config, file_format="array_record"), ARCHIVES[config].url
+    builder = MovielensByUser(config=config, file_format="array_record", data_dir=_data_folder())
+    url = ARCHIVES[config].url
     settings = tfds.download.DownloadConfig(try_download_gcs=False, force_checksums_validation=True)
     instead = "You can also download it yourself, and give the zip file as DATA."
     try:
@@ -52,11 +54,16 @@ def _movielens(config: str) -> Folder:
     return Folder(read_split(builder, "train"), "MovieLens", **described)
 
 
+def _data_folder() -> str | None:
+    """TFDS itself looks at the variable only once."""
+    return os.environ.get("TFDS_DATA_DIR")
+
+
 def _prepared(name: str) -> Any:
     try:
         if (Path(name) / "dataset_info.json").is_file():
             return tfds.builder_from_directory(name)
-        return tfds.core.read_only_builder.builder_from_files(name)
+        return tfds.core.read_only_builder.builder_from_files(name, data_dir=_data_folder())
     except (tfds.core.DatasetNotFoundError, ValueError):
         own = ", ".join(f"movielens/{config}" for config in ARCHIVES)
         raise InputError(
