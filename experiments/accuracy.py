@@ -57,9 +57,10 @@ def _models(dataset: Dataset, names: list[str], quick: bool) -> Iterator[tuple[s
     configs: dict[str, dict] = {name: {"model": name} for name in names}
     if dataset.interactions.has_times:
         configs |= {f"{n}, recency 0": {"model": n, "recency": 0} for n in names}
+    smaller: dict = {"epochs": 2, "dim": 8} if quick else {}
     for label, settings in configs.items():
         typer.echo(label, err=True)
-        config = TrainConfig(**settings | ({"epochs": 2, "dim": 8} if quick else {}))
+        config = TrainConfig(**settings, **smaller)
         runs = [train(dataset, config, seed=seed) for seed in _SEEDS]
         yield label, {part: {run.seed: run.evaluate(part) for run in runs} for part in PARTS}
 

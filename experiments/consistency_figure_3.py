@@ -1,6 +1,5 @@
 """Figure 3 of Bendada et al.: centred tables of yours against normal ones of the same shape."""
 
-import itertools
 from pathlib import Path
 
 import jax
@@ -20,7 +19,7 @@ def main(
     column: list[str] | None = None,
 ) -> list[dict[str, pd.DataFrame]]:
     """Draw one panel per table, or per --column of each, and return each panel's curves."""
-    sources = list(itertools.product(tables, column or [None]))
+    sources = [(path, name or None) for path in tables for name in column or [""]]
     figure, grid = panels(1, len(sources), (4.0, 3.2))
     key, tolerance, drawn = jax.random.key(seed), 0.02 if quick else 0.002, []
     for axes, (path, chosen) in zip(grid.flat, sources, strict=True):

@@ -41,7 +41,8 @@ class Subject:
             "best_epoch": run.best_epoch,
         }
         known = run.groups, run.user_groups, run.split_seed, run.dropped, run.sources
-        return cls(*run.vectors(), run.split, *known, training)
+        users, items = run.vectors()
+        return cls(users, items, run.split, *known, training)
 
     @classmethod
     def load(cls, folder: Path) -> "Subject":

@@ -49,8 +49,10 @@ def load_export(folder: str | Path) -> Export:
         )
         parts = _looked_up(table, part, _PART_NUMBERS, " or ".join(PARTS), fold=True)
         shape = len(users.ids), len(items.ids)
-        matrices = [pair_matrix(rows[parts == n], columns[parts == n], shape) for n in range(3)]
-        split = Split(users.ids, items.ids, *matrices, kind=GIVEN)  # type: ignore[arg-type, misc]
+        train, validation, test = (
+            pair_matrix(rows[parts == n], columns[parts == n], shape) for n in range(3)
+        )
+        split = Split(users.ids, items.ids, train, validation, test, kind=GIVEN)
         _check_parts(split, table.name)
     return Export(users.vectors, items.vectors, split)
 
@@ -69,7 +71,7 @@ def _check_parts(split: Split, name: str) -> None:
     for part in ("train", "test"):
         if not getattr(split, part).nnz:
             raise InputError(f"{name} has no row whose part is {part}.")
-    counts = sum(getattr(split, part).astype(np.int8) for part in PARTS).tocoo()
+    counts = (split.train.astype(np.int8) + split.validation + split.test).tocoo()
     if counts.data[most := counts.data.argmax()] > 1:
         user, item = split.user_ids[counts.row[most]], split.item_ids[counts.col[most]]
         raise InputError(f"{name} has user {user!r} with item {item!r} in more than one part.")

@@ -164,7 +164,7 @@ class TrainConfig:
         )
 
     def _filled(self, *, large: bool) -> Any:
-        values = defaults(self.model, self.preset, large=large) | {"l2": None}
+        values: dict[str, Any] = defaults(self.model, self.preset, large=large) | {"l2": None}
         return dataclasses.replace(
             self, **{n: v for n, v in values.items() if vars(self)[n] is None}
         )

@@ -38,11 +38,11 @@ class NegativeSampler:
         through = taken[1:] - taken[train.indptr[entry_rows(train)]]
         free = ends[-1] - np.diff(taken[train.indptr])
         arrays = train.indptr, free, ends[train.indices] - through, through, ends
-        starts, free, before, through, ends = (
+        starts, free, before, through, all_ends = (
             jnp.asarray(array.astype(np.int32)) for array in arrays
         )
         levels = int(np.diff(train.indptr).max()).bit_length()
-        return cls(starts, free, before, through, ends if power else None, levels)
+        return cls(starts, free, before, through, all_ends if power else None, levels)
 
     def draw(self, key: PRNGKeyArray, users: Int[Array, " n"], count: int) -> Int[Array, "n count"]:
         """With replacement. A user who has every item gets −1."""

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 
 from experiments import consistency_figure_1, consistency_figure_2, consistency_figure_3
 
@@ -17,6 +18,9 @@ def test_the_three_methods_agree_at_a_thousand_items(tmp_path):
 
 def test_uneven_lengths_fall_short_of_normal_entries(tmp_path):
     rng = np.random.default_rng(0)
-    np.save(tmp_path / "$x.npy", rng.normal(size=(300, 32)) * rng.lognormal(0, 1, (300, 1)))
-    (curves,) = consistency_figure_3.main([tmp_path / "$x.npy"], tmp_path / "3.png", quick=True)
+    table = rng.normal(size=(300, 32)) * rng.lognormal(0, 1, (300, 1))
+    # Deezer's layout.
+    columns = {"song_index": range(300), "features_svd": list(table), "$x": list(table)}
+    pd.DataFrame(columns).to_parquet(path := tmp_path / "songs.parquet")
+    (curves,) = consistency_figure_3.main([path], tmp_path / "3.png", quick=True, column=["$x"])
     assert (curves["the table, centred"].high < curves["normal entries"].low).all()

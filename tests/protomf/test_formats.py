@@ -35,7 +35,7 @@ def workbook(path):
 
 def nested(path):
     rows = ({"User": {"id": u}, "a/b": 1, "item_id": i, "ts": int(t)} for u, i, _, t in ROWS)
-    path.write_text("\n\n".join(map(json.dumps, rows)))
+    path.write_text("\n\n".join(map(json.dumps, rows)).replace("0}", "0,}"))
 
 
 WRITERS = {

@@ -28,7 +28,7 @@ def read_npy(path: Path) -> np.ndarray:
 
 def read_npz(path: Path, column: str | None, ids: str | None) -> Embeddings:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             shapes = {name: _shape(archive.zip, name) for name in archive.files}
             tables = [name for name, shape in shapes.items() if len(shape) == 2]
             vectors = _typed(archive[choose(path, tables or list(shapes), column)])

@@ -16,7 +16,10 @@ def read_numbers(table: Table, column: int, *, may_group: bool = True) -> np.nda
 
 
 def numbers_or_nan(table: Table, column: int, *, may_group: bool = True) -> np.ndarray:
-    """The whole column decides whether its commas are decimal or group thousands."""
+    """The whole column decides whether its commas are decimal or group thousands.
+
+    If it cannot, that is an error, or without `may_group` a decimal comma.
+    """
     name = f"c{column}"
     values = table.fetch(f"coalesce(try_cast({name} AS DOUBLE), 'nan')")
     if table.kinds[column] != "text" or not np.isnan(values).any():
@@ -28,14 +31,16 @@ def numbers_or_nan(table: Table, column: int, *, may_group: bool = True) -> np.n
     could_be_either = f"regexp_matches({bare}, '{_EITHER}')"
     has_decimal_comma = rf"regexp_matches({bare}, '^[-+]?[\d.]*,\d+([eE].*)?$') AND NOT {by_commas}"
     has_two_points = rf"{by_points} AND regexp_matches({bare}, '\..*\.')"
-    if not may_group:
-        plain = f"replace({bare}, ',', '.')"
-    elif table.holds(f"({has_decimal_comma}) OR ({has_two_points})"):
+    is_decimal = table.holds(f"({has_decimal_comma}) OR ({has_two_points})")
+    is_grouped = table.holds(f"{by_commas} AND NOT {could_be_either}")
+    if not is_decimal and not is_grouped and table.holds(could_be_either):
+        if may_group:
+            row = int(table.fetch(could_be_either).argmax())
+            remedy = "Its comma could be decimal or group thousands. Save it without either."
+            table.refuse(row, column, "a clear number", remedy)
+        is_decimal = True
+    if is_decimal:
         plain = f"replace(if({by_points}, replace({bare}, '.', ''), {bare}), ',', '.')"
-    elif table.holds(could_be_either) and not table.holds(f"{by_commas} AND NOT {could_be_either}"):
-        row = int(table.fetch(could_be_either).argmax())
-        remedy = "Its comma could be decimal or group thousands. Save it without either."
-        table.refuse(row, column, "a clear number", remedy)
     else:
         plain = f"if({by_commas}, replace({bare}, ',', ''), {bare})"
     return table.fetch(f"coalesce(try_cast({plain} AS DOUBLE), 'nan')")

@@ -89,7 +89,7 @@ class JsonTable(Table):
         form = "'newline_delimited', ignore_errors = true" if reading.skip_bad_rows else "'auto'"
         self._source = f"read_json_objects($path, format = {form}, hive_partitioning = false)"
         try:
-            query = f"SELECT json FROM {self._source} WHERE json IS NOT NULL LIMIT {_KEYED_RECORDS}"
+            query = f"SELECT json(json) FROM {self._source} WHERE json IS NOT NULL LIMIT {_KEYED_RECORDS}"
             records = self.database.execute(query, {"path": self._path}).fetchall()
         except duckdb.Error as error:
             raise self._malformed(error) from None

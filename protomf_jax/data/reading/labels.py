@@ -54,7 +54,7 @@ def read_labels(
         ]
     else:
         return Labels(None, texts, source)
-    groups = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
     for name, own in zip(keys, lists, strict=True):
         groups[name] += [label for label in map(str.strip, own) if label not in ("", _NO_GENRE)]
     return Labels(dict(groups), texts, source)

@@ -1,7 +1,6 @@
 """Read a log with its held-out files and descriptions, and filter it."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -90,9 +89,15 @@ def load_dataset(
             min_item=min_count if min_item is None else min_item,
         )
         sources = tuple(part.source for part in events.values())
-        dataset = Dataset(interactions, sources=sources, test_share=rule.share)
         known = describe(interactions, wishes, files, reading, sources[0]["columns"])
-    return dataclasses.replace(dataset, **known._asdict() | {"sources": sources + known.sources})
+    return Dataset(
+        interactions,
+        known.groups,
+        known.titles,
+        known.user_groups,
+        sources + known.sources,
+        rule.share,
+    )
 
 
 @contextlib.contextmanager
