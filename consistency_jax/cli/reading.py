@@ -16,7 +16,9 @@ OtherColumn = Annotated[str | None, text_option("COLUMN", "Likewise.")]
 Columns = Annotated[
     str | None, text_option("A,B", "Column names for a log without a header, such as user,item.")
 ]
-Encoding = Annotated[str | None, text_option("NAME", "Of text files. [default: utf-8]")]
+Encoding = Annotated[
+    str | None, text_option("NAME", "Of text files, or FILE=NAME for one. [default: utf-8]")
+]
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Count the rows that cannot be read, and go on.")
 ]

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,12 @@ from scipy import sparse
 from ..errors import InputError
 from .tabular.columns import ITEM, RATING, TIME, USER, Role, is_plural, wanted
 from .tabular.numbers import read_numbers
-from .tabular.opening import open_table
+from .tabular.opening import as_frame, open_table
 from .tabular.options import Reading
 from .tabular.table import BAD_ROWS, Table
 from .tabular.times import read_times
 
 NO_TIMES = "none"
-_LIST_GAP = r"[\s,;|]+"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
         is_sequence = re.search(r"_seq\s*$", name) or (
             column == columns["item"] and is_plural(name)
         )
-        return table.as_list(column, _LIST_GAP if is_sequence else None)
+        return table.as_list(column, is_promised=bool(is_sequence))
 
     if as_list(columns["item"]):
         listed = [column for role, column in columns.items() if role != "user"]
@@ -123,6 +123,8 @@ def _named_arrays(source: Any, reading: Reading) -> Any:
         arrays, names = source, reading.columns or ("user", "item", "time")[: max(len(source), 2)]
     elif hasattr(source, "ndim") and not hasattr(source, "columns") and not source.dtype.names:
         arrays, names = tuple(np.atleast_2d(source).T), reading.columns or ()
+    elif reading.columns and not isinstance(source, str | Path):
+        arrays, names = tuple(values for _, values in as_frame(source).items()), reading.columns
     else:
         return source
     if len(arrays) != len(names):

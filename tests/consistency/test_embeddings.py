@@ -32,6 +32,14 @@ WITH_IDS = {
     "printed.csv": lambda p: LISTS.to_csv(p, index=False),
     "lists.csv": lambda p: LISTS.assign(vector=TABLE.tolist()).to_csv(p, index=False),
     "lists.jsonl": lambda p: LISTS.to_json(p, orient="records", lines=True),
+    "tabbed.txt": lambda p: p.write_text(
+        "".join(n.replace(" ", "\t", 1) for n in words().splitlines(True))
+    ),
+    "bare-lists.csv": lambda p: LISTS.assign(vector=TABLE.tolist()).to_csv(
+        p, index=False, header=False
+    ),
+    "item2vec.csv": WIDE.add_prefix("item2vec_").assign(genre1=1, genre2=0, id=IDS).to_csv,
+    "wide.xlsx": lambda p: NAMED.to_excel(p, index=False),
     "glove.txt": lambda p: p.write_text(words()),
     "word2vec.vec.gz": lambda p: p.write_bytes(gzip.compress(f"4 12\n{words()}".encode())),
 }
@@ -42,6 +50,9 @@ WITHOUT_IDS = {
         {"w": TABLE.astype(ml_dtypes.bfloat16), "b": TABLE[0]}, p
     ),
     "savetxt.txt": lambda p: np.savetxt(p, TABLE),
+    "headed.csv": lambda p: np.savetxt(
+        p, TABLE, delimiter=",", header=",".join(f"d{n}" for n in range(12))
+    ),
     "plain.csv": lambda p: WIDE.to_csv(p, index=False),
     "letters.csv": lambda p: WIDE.set_axis(list("abcdefghijkl"), axis=1).to_csv(p, index=False),
 }
@@ -55,11 +66,24 @@ def test_every_format_gives_the_same_table(tmp_path, name):
     assert ids == (IDS if name in WITH_IDS else None)
 
 
-@pytest.mark.parametrize("header", [True, False])
-def test_a_numeric_id_is_never_a_dimension(tmp_path, header):
-    WIDE.assign(movieid=[3, 1, 4, 9]).to_csv(tmp_path / "t.csv", index=False, header=header)
-    vectors, ids = load_embeddings(tmp_path / "t.csv")
-    assert (vectors.shape, ids) == ((4, 12), tuple("3149"))
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda p: WIDE.assign(movieid=range(1, 5)).to_csv(p, index=False),
+        lambda p: WIDE.assign(movieid=range(1, 5)).to_csv(p, index=False, header=False),
+        lambda p: np.savetxt(p, np.c_[1:5, TABLE]),
+        WIDE.set_axis(pd.RangeIndex(1, 5, name="item_id")).to_parquet,
+    ],
+)
+def test_a_numeric_id_is_never_a_dimension(tmp_path, write):
+    write(tmp_path / "table")
+    vectors, ids = load_embeddings(tmp_path / "table")
+    assert (vectors.tolist(), ids) == (TABLE.tolist(), tuple("1234"))
+
+
+def test_a_table_of_users_takes_their_ids(tmp_path):
+    np.savez(tmp_path / "t.npz", users=TABLE, items=TABLE, user_ids=list("abcd"), item_ids=IDS)
+    assert load_embeddings(tmp_path / "t.npz", column="users").ids == tuple("abcd")
 
 
 def test_deezers_layout_needs_a_column(tmp_path):
@@ -82,6 +106,7 @@ def test_glove_has_words_with_spaces(save):
         ("t.pt", lambda p: p.write_bytes(pickle.dumps(TABLE)), "pickle.*numpy.save"),
         ("t.npz", lambda p: np.savez(p, t=TABLE, ids=np.array(IDS, object)), "pickled.*astype"),
         ("t.npz", lambda p: np.savez(p, a=TABLE, b=TABLE), "--column"),
+        ("t.csv", lambda p: p.write_text("id,d0,d1\n1,0.5\n2,0.5,1\n3,0.5,1\n"), "line 2 has 2"),
         ("t.npz", lambda p: p.write_text("text"), "no .npz file"),
         ("t.safetensors", lambda p: p.write_text("text"), "no safetensors file"),
         ("t.vec", lambda p: p.write_text(f"5 12\n{words()}"), "announces 5 words"),

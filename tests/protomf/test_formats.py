@@ -86,6 +86,36 @@ def test_another_encoding_must_be_named(save, encoding):
     with pytest.raises(InputError, match="--encoding"):
         load_dataset(log)
     assert events(load_dataset(log, encoding=encoding)) == [("Zoé", "1")]
+    users = save("user,group\nZoé,é\n", "users.csv")
+    assert load_dataset(log, encoding=f"log.csv={encoding}", user_file=users).user_groups.names == (
+        "é",
+    )
+
+
+@pytest.mark.parametrize(
+    "field",
+    ["['Let It Be', 'A, b']", "['Let It Be' \"A, b\"]", "('Let It Be', 'A, b')", "Let It Be|A, b"],
+)
+def test_a_list_keeps_its_names_whole(field):
+    assert load_dataset({"user": [1], "songs": [field]}).interactions.item_ids == (
+        "A, b",
+        "Let It Be",
+    )
+
+
+def test_skipping_keeps_the_good_records_of_a_json_array(save):
+    log = save(
+        '[\n{"user": 1, "item": 2},\n{"user": null, "item": 2},\n{"user": 3, "item": 2}\n]',
+        "a.json",
+    )
+    assert events(load_dataset(log, skip_bad_rows=True)) == [("1", "2"), ("3", "2")]
+
+
+def test_unfinished_parts_of_a_parquet_folder_are_left_alone(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    FRAME.to_parquet(tmp_path / "part-0.parquet")
+    FRAME.assign(user_id="x").to_parquet(tmp_path / "_temporary/part-1.parquet")
+    assert events(load_dataset(tmp_path)) == EVENTS
 
 
 @pytest.mark.parametrize(
@@ -95,6 +125,7 @@ def test_another_encoding_must_be_named(save, encoding):
         DATED.set_index("user_id"),
         FRAME.astype({"item_id": "category"}),
         LISTS,
+        FRAME.assign(band=pd.cut(FRAME.rating, 2), month=pd.Period("2024-01")),
         FRAME.to_dict("list"),
         (["007", 7, 7], FRAME.item_id.to_numpy(), FRAME.timestamp),
     ],
@@ -132,7 +163,7 @@ def test_lines_of_items_and_files_without_a_header(save, content, options):
 
 
 def test_rows_of_ratings_are_not_taken_for_lines_of_items(save):
-    rows = "".join(f"{user}\t7\t5\t978300760\n" for user in [*range(200), 0])
+    rows = "".join(f"{user}\t7\n" for user in [*range(200), 0])
     with pytest.raises(InputError, match=r"line 201: user '0' has a second line.*--columns"):
         load_dataset(save(rows))
 
@@ -156,7 +187,14 @@ def dated(save, times):
 @pytest.mark.parametrize(
     "pattern",
     [
-        *("%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%Y%m%d%H%M%S", "%d.%m.%Y %H:%M:%S,000"),
+        *(
+            "%Y-%m-%dT%H:%M:%SZ",
+            "%Y%m%dT%H%M%SZ",
+            "%d/%b/%Y:%H:%M:%S +0000",
+            "%Y/%m/%d %H:%M",
+            "%Y%m%d%H%M%S",
+            "%d.%m.%Y %H:%M:%S,000",
+        ),
         *("%m/%d/%y %I:%M %p", "%d/%m/%Y %H:%M", "%d-%b-%y %H:%M", "%B %d, %Y at %I:%M%p"),
         *("%a %b %d %H:%M:%S +0000 %Y", "%a, %d %b %Y %H:%M:%S GMT", "%Y-%m-%d %I:%M:%S %p"),
     ],
@@ -172,6 +210,16 @@ def test_dates_in_any_spelling_give_the_same_order_and_split(save, pattern):
 def test_zones_count(save, day):
     log = dated(save, [f"{day} {clock}" for clock in ("12:00:00+05:30", "07:00:00", "03:00:00-05")])
     assert [item for _, item in events(load_dataset(log))] == list("012")
+
+
+@pytest.mark.parametrize(
+    ("times", "form"), [(["15012024", "01022024"], None), (["23/01/14", "24/02/13"], "year-first")]
+)
+def test_short_dates(save, times, form):
+    assert [item for _, item in events(load_dataset(dated(save, times), time_format=form))] == [
+        "0",
+        "1",
+    ]
 
 
 def test_day_against_month_needs_an_answer(save):

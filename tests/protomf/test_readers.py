@@ -3,7 +3,7 @@ import pytest
 
 from consistency_jax import InputError
 from protomf_jax import load_dataset
-from tests.logs import EVENTS, ROWS, events, text
+from tests.logs import EVENTS, HEADER, ROWS, events, text
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,9 @@ from tests.logs import EVENTS, ROWS, events, text
         *(text(separator) for separator in (",", "\t", ";", "::", "|", " ", ", ")),
         text(end="\r\n"),
         text(end="\r"),
+        "# " + text(" "),
+        "Customer,Acme,Product,Radio\n,,,\n" + text(),
+        text(" ", [f'"{n}"' for n in HEADER], [(f'"{n}"', *row) for n, row in enumerate(ROWS)]),
         text(end=",\n"),
         text("   ", end=" \n"),
         text(rows=ROWS[:1], end="\r\n") + " \t\n" + text(rows=ROWS[1:]),
@@ -71,6 +74,9 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
         ("a,b\n", {"columns": "user,item,time"}, "names 3 columns"),
         (text(), {"encoding": "utf-9"}, "Unknown encoding 'utf-9'"),
         ("1,2,5,978300760\n", {}, "give --columns"),
+        ("1 2 5 978300760\n2 2 4 978300761\n", {}, "give --columns"),
+        ('user, item, x\n1, 1, "Al\n2, 1, a, b\n3, 1, 12"\n4, 1, x\n', {}, "line 2: the quote"),
+        ("user,items\na,[0 1 ... 9]\n", {}, "line 2: .*NumPy shortens"),
         (text(), {"min_rating": 6}, "the highest is 5"),
         (text(), {"min_user": 3}, "Lower --min-user"),
         (text(), {"group_by": "country"}, "needs an --item-file"),
@@ -105,10 +111,13 @@ def test_times_can_be_ignored(save):
     [
         'user,item,review\na,1,"Good\n\nbut long"\nb,2,x\n',
         'user,item,review\na,1,"Good\nfast, funny, short"\nb,2,x\n',
+        'user\titem\treview\na\t1\t"Good\nbut long"\nb\t2\tx\n',
+        'user,item,title\na,1,"Weird Al" Yankovic\nb,2,"Cats, The"\n',
+        "user,item,date\na,1,12/25/2023\nb,2,1/2/2024",
         'review,user,item\n"Good\nbut long",a,1\nx,b,2\n',
     ],
 )
-def test_a_quoted_field_may_span_lines(save, content):
+def test_awkward_fields_lose_no_row(save, content):
     assert events(load_dataset(save(content))) == [("a", "1"), ("b", "2")]
 
 
@@ -124,6 +133,13 @@ def test_an_item_file_joins_on_the_items_own_id(save, log_header, item_header):
     items = save(f"{item_header},group\n1,2,US\n2,1,GB\n", "items.csv")
     groups = load_dataset(save(f"user,{log_header}\na,1,x\n"), item_file=items).groups
     assert groups.names == ("US",)
+
+
+def test_artists_are_not_joined_to_a_file_of_tracks(save):
+    with pytest.raises(InputError, match="--item-file-id"):
+        load_dataset(
+            save("user,artist_id\na,1\n"), item_file=save("track_id,group\n1,A\n", "t.csv")
+        )
 
 
 def test_items_without_a_group_are_counted_and_some_must_have_one(save):

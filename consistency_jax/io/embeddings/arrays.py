@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 
 from ...errors import InputError
-from .base import ID, ROW_NUMBERS, Embeddings, choose
+from .base import Embeddings, choose, pick_ids
 
 _PICKLED = (
     "holds pickled objects, which are never loaded. If you trust it, open it with "
@@ -31,9 +31,9 @@ def read_npz(path: Path, column: str | None, ids: str | None) -> Embeddings:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             shapes = {name: _shape(archive.zip, name) for name in archive.files}
             tables = [name for name, shape in shapes.items() if len(shape) == 2]
-            vectors = _typed(archive[choose(path, tables or list(shapes), column)])
+            vectors = _typed(archive[chosen := choose(path, tables or list(shapes), column)])
             lists = [name for name, shape in shapes.items() if shape == vectors.shape[:1]]
-            found = [] if ids == ROW_NUMBERS else ID.named(ids).pick(lists, path)
+            found = pick_ids(lists, chosen, ids, path)
             return Embeddings(vectors, tuple(archive[found[0]].astype(str)) if found else None)
     except InputError:
         raise

@@ -25,12 +25,27 @@ def _id_like(names: Sequence[str]) -> list[int]:
     return ITEM.guess(names) or [c for c, n in enumerate(names) if simplify(n).endswith(endings)]
 
 
-ID = Role(
+_ID = Role(
     "ids",
     "--ids",
-    (*ITEM.tiers, ("itemids",), ("id", "ids"), ("word", "words", "token", "key", "keys", "vocab")),
+    (
+        *ITEM.tiers,
+        ("itemids", "user"),
+        ("id", "ids"),
+        ("word", "words", "token", "key", "keys", "vocab"),
+    ),
     _id_like,
 )
+
+
+def pick_ids(names: Sequence[str], table: str, chosen: str | None, path: object) -> list[str]:
+    """The one name, or none, that holds the ids of the table named `table`."""
+    if chosen == ROW_NUMBERS:
+        return []
+    is_users = "user" in table.casefold()
+    users = [name for name in names if "user" in name.casefold()]
+    own = names if chosen else [name for name in names if (name in users) == is_users]
+    return _ID.named(chosen).pick(own, path)
 
 
 def choose(path: object, candidates: Sequence[str], column: str | None) -> str:

@@ -9,18 +9,16 @@ import numpy as np
 
 from ...errors import InputError
 from ..tabular.columns import simplify
-from ..tabular.delimited import SEPARATORS, Header, fields_of
+from ..tabular.delimited import SEPARATORS, Header, fields_of, uncommented
 from ..tabular.numbers import numbers_or_nan, read_numbers
 from ..tabular.opening import Wanted, open_table
 from ..tabular.options import Reading
 from ..tabular.table import Table
-from .base import ID, ROW_NUMBERS, Embeddings, choose
+from .base import Embeddings, choose, pick_ids
 from .words import is_number
 
-_NUMBERED = re.compile(r"(\D*?)(\d+)\]?")
-_FRACTION = re.compile(r"[-+]?\d*([.,]\d+|[.,]?\d*[eE][-+]\d+)")
-_VECTOR_NAMES = re.compile("emb|vec|factor|feature|latent")
-_LIST_GAP = r"[\s,;|]+"
+_NUMBERED = re.compile(r"(.*?)(\d+)\]?")
+_WHOLE = re.compile(r"\d+\.0+|\d\.\d+e\+\d+")
 
 
 def read_columns(path: Path, column: str | None, ids: str | None, reading: Reading) -> Embeddings:
@@ -30,54 +28,82 @@ def read_columns(path: Path, column: str | None, ids: str | None, reading: Readi
         table.load(*range(len(names)))
         lists = {name: found for c, name in enumerate(names) if (found := _as_list(table, c))}
         families = _families(names, skip=lists)
-        key = [] if ids == ROW_NUMBERS else ID.named(ids).pick(names, path)
-        if lists or families:
-            chosen = choose(path, [*lists, *families], column)
-            dimensions = families.get(chosen, [])
-        else:
-            chosen = None
+        chosen = choose(path, [*lists, *families], column) if lists or families else ""
+        plain = [name for name in names if name not in lists]
+        key = pick_ids(plain, chosen, ids, path)
+        dimensions = families.get(chosen, [])
+        if not chosen:
             dimensions = [
                 c for c, n in enumerate(names) if n not in key and _is_dimension(table, c)
             ]
             choose(path, [names[c] for c in dimensions[:1]], column)
-        if chosen in lists:
+        if lists.get(chosen):
             vectors = _stack(table, names.index(chosen), lists[chosen])
         else:
             vectors = np.empty((len(table.keep), len(dimensions)), np.float32)
             for place, dimension in enumerate(dimensions):
                 vectors[:, place] = read_numbers(table, dimension, may_group=False)
-        others = [name for c, name in enumerate(names) if c not in dimensions and name not in lists]
+        others = [name for name in plain if names.index(name) not in dimensions]
         if not key and ids is None and len(others) == 1:
             key = others
-        return Embeddings(vectors, tuple(table.text(names.index(key[0]))) if key else None)
+        return Embeddings(vectors, _as_ids(table.text(names.index(key[0]))) if key else None)
+
+
+def _as_ids(values: list[str]) -> tuple[str, ...]:
+    """Ids that were stacked beside floats are written as floats."""
+    if all(map(_WHOLE.fullmatch, values)):
+        return tuple(f"{float(value):.0f}" for value in values)
+    return tuple(values)
 
 
 def _header(lines: Sequence[str]) -> Header | None:
-    """The first of the rows that are as wide as the last, and names for it if it is data."""
+    """The line above the first row of numbers, or else names for that row."""
     for separator in ("\t", ";", "|", *SEPARATORS):
-        rows = {n: fields_of(line, separator) for n, line in enumerate(lines) if line}
-        # A list may span lines, so the last row proves nothing if it is part of one.
-        for number, names in rows.items():
-            filled = sum(map(bool, names))
-            below = [row for n, row in rows.items() if n > number]
-            if filled > 1 and (not below or len(below[0]) == len(names) or "[" in below[0][-1]):
-                if sum(map(is_number, names)) < filled / 2 or _counts(names):
-                    return Header(names, separator, number)
-                return Header(_invented([names, *below]), separator, number, is_written=False)
+        rows = [
+            (n, fields_of(uncommented(line), separator)) for n, line in enumerate(lines) if line
+        ]
+        for place, (number, _) in enumerate(rows):
+            below = [fields for _, fields in rows[place:]]
+            if not _is_data(below):
+                continue
+            line, above = rows[place - 1]
+            # A title fills only the first column.
+            if place and any(above[1:]):
+                return Header(above, separator, line)
+            return Header(_invented(below), separator, number, is_written=False)
     return None
 
 
-def _counts(names: Sequence[str]) -> bool:
-    numbers = [name for name in names if is_number(name)]
-    counts = ([str(n) for n in range(start, start + len(numbers))] for start in (0, 1))
-    return numbers in counts
+def _is_data(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row is data. pandas heads its columns 0, 1, 2, and MATLAB 1, 2, 3."""
+    filled = list(filter(None, rows[0]))
+    numbers = list(filter(is_number, filled))
+    if len(filled) < 2 or any(map(_is_vector, filled)):
+        return len(filled) > 1
+    starts = (0, 1) if any(_is_fraction(value) for row in rows[1:] for value in row) else (0,)
+    counts = [[str(n) for n in range(start, start + len(numbers))] for start in starts]
+    is_numeric = 2 * len(numbers) > len(filled) or sum(map(_is_fraction, numbers)) > 1
+    return is_numeric and numbers not in counts
+
+
+def _is_vector(text: str) -> bool:
+    parts = re.split(r"[\s,;|]+", text.strip("[]{}() "))
+    return not is_number(text) and len(parts) > 1 and all(map(is_number, parts))
+
+
+def _is_fraction(text: str) -> bool:
+    return is_number(text) and float(text.replace(",", ".")) % 1 > 0
 
 
 def _invented(rows: Sequence[Sequence[str]]) -> list[str]:
     """An outer column of text, or of distinct whole numbers beside fractions, holds the ids."""
+    if any(map(_is_vector, rows[0])):
+        return [
+            f"column {n + 1}" if _is_vector(v) else "" if n else "id" for n, v in enumerate(rows[0])
+        ]
     columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
     names = [str(number) for number in range(len(columns))]
-    has_fraction = [any(_FRACTION.fullmatch(value) for value in values) for values in columns]
+    has_fraction = [any(map(_is_fraction, values)) for values in columns]
     for edge in (0, -1):
         is_distinct = len(set(columns[edge])) == len(columns[edge])
         has_text = not all(map(is_number, columns[edge]))
@@ -88,12 +114,7 @@ def _invented(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _as_list(table: Table, column: int) -> str | None:
-    name = table.columns[column]
-    first = table.value(0, column)
-    is_named = name.endswith("_seq") or _VECTOR_NAMES.search(name.casefold())
-    has_gaps = not is_number(first) and all(map(is_number, re.split(_LIST_GAP, first)))
-    found = table.as_list(column, _LIST_GAP if is_named and has_gaps else None)
-    return found if found and is_number(re.split(_LIST_GAP, first.strip("[]{} "))[0]) else None
+    return table.as_list(column, is_promised=True) if _is_vector(table.value(0, column)) else None
 
 
 def _families(names: Sequence[str], skip: dict[str, str]) -> dict[str, list[int]]:

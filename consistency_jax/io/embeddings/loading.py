@@ -31,7 +31,7 @@ def load_embeddings(
     `column` chooses among several tables in one file. `ids` is the column or array that holds the
     ids, or a file with one on each line, or "none". A `.npy` file is mapped, not read.
     """
-    path, reading = Path(path), Reading(encoding=encoding)
+    path, reading = Path(path), Reading(encoding=encoding, skip_bad_rows=None)
     if path.is_dir() and (path / f"item{_EXPORTED}").is_file() and not _opener(path):
         path, column = path / f"{choose(path, ['item', 'user'], column)}{_EXPORTED}", None
     id_file = Path(ids) if ids is not None and Path(ids).is_file() else None
@@ -45,7 +45,9 @@ def load_embeddings(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if id_file:
-        return Embeddings(found.vectors, read_id_file(id_file, len(found.vectors), encoding))
+        return Embeddings(
+            found.vectors, read_id_file(id_file, len(found.vectors), reading.encoding_of(id_file))
+        )
     if name not in (None, ROW_NUMBERS) and found.ids is None:
         raise InputError(f"--ids {ids} is not a file, and {path} has no such column.")
     return Embeddings(found.vectors) if name == ROW_NUMBERS else found
@@ -69,12 +71,13 @@ def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> 
         return read_npz(path, column, ids)
     if suffix == ".safetensors":
         return read_safetensors(path, column)
+    encoding = reading.encoding_of(path)
     is_text = suffix not in (".npy", ".zip", ".xlsx") and not is_parquet(path)
-    if suffix != ".npy" and not (is_text and has_words(first_lines(path, reading.encoding))):
+    if suffix != ".npy" and not (is_text and has_words(first_lines(path, encoding))):
         return read_columns(path, column, ids, reading)
     if column is not None:
         raise InputError(f"{path} holds one table, so --column {column} has nothing to choose.")
-    return read_words(path, reading.encoding) if is_text else Embeddings(read_npy(path))
+    return read_words(path, encoding) if is_text else Embeddings(read_npy(path))
 
 
 def _opener(folder: Path) -> list:

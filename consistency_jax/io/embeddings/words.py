@@ -27,7 +27,11 @@ def has_words(lines: Sequence[str]) -> bool:
     rows = [line.strip(" ").split(" ") for line in lines if line]
     if len(rows) > 1 and _SIZES.fullmatch(" ".join(rows[0])) and len(rows[1]) > 2:
         return True
-    if len(rows[0]) < 2 or any("," in n or not is_number(n) for n in rows[0][1:]):
+    if (
+        len(rows[0]) < 2
+        or "\t" in rows[0][0]
+        or any("," in n or not is_number(n) for n in rows[0][1:])
+    ):
         return False
     is_header = rows[0][1:] == [str(number) for number in range(len(rows[0]) - 1)]
     return not is_header and not all(is_number(row[0]) for row in rows)

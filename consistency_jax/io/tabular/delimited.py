@@ -3,8 +3,11 @@
 import csv
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from ...errors import InputError
 from .files import lines_of
@@ -16,7 +19,7 @@ from .table import Table, literal, summary
 SEPARATORS = {",": "comma", "\t": "tab", ";": "semicolon", "::": "::", "|": "bar", " ": "space"}
 # Many such files never quote, and hold titles that start with a quote.
 _OFTEN_UNQUOTED = ("\t", "|")
-_SHORTEST_TIME = 8
+_LEAST_EPOCH = 1e8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Header:
     separator: str
     title_lines: int = 0
     is_written: bool = True
+    is_spaced: bool = False
+    """Whether a space follows each separator."""
 
     @property
     def skip(self) -> int:
@@ -32,24 +37,39 @@ class Header:
 
 
 def find_header(lines: Sequence[str], accepts: Callable[[list[str]], bool]) -> Header | None:
-    """The first line that `accepts` takes under some separator, and that the rows below fit."""
+    """The line that `accepts` takes under some separator, and that the rows below fit."""
     misfit = None
     # A title such as "user item pairs" must not pass for a header, so spaces come last.
     for separators in (list(SEPARATORS)[:-1], [" "]):
         for (number, line), separator in itertools.product(enumerate(lines), separators):
-            names = fields_of(line, separator)
+            names = fields_of(uncommented(line), separator)
             if len(names) < 2 or not accepts(names) or (misfit and any(map(str.isdecimal, names))):
                 continue
-            rows = (fields_of(text, separator) for text in lines[number + 1 :])
-            below = next(filter(any, rows), names)
-            header = Header(
-                names if any(names[len(below) :]) else names[: len(below)], separator, number
+            next_line = next(filter(None, lines[number + 1 :]), line)
+            below = fields_of(next_line, separator)
+            # R leaves out the heading of its row names.
+            if len(below) == len(names) + 1 and below[-1] and line[0] == next_line[0] == '"':
+                names = ["", *names]
+            names = names if any(names[len(below) :]) else names[: len(below)]
+            header = Header(names, separator, number, is_spaced=f"{separator} " in line)
+            # Notes above a table may read like a header, such as "Customer, Acme, Product, Radio".
+            is_note = (
+                _letters(below) != _letters(names)
+                and accepts(below)
+                and not any(map(str.isdecimal, below))
             )
-            is_padded_title = not names[-1] and below != names and accepts(below)
-            if len(below) == len(header.names) and not is_padded_title:
+            if len(below) == len(names) and not is_note:
                 return header
             misfit = misfit or header
     return misfit
+
+
+def uncommented(line: str) -> str:
+    return re.sub(r'^#+ *(?=[^\W\d]|")', "", line)
+
+
+def _letters(names: Sequence[str]) -> str:
+    return "".join(filter(str.isalnum, "".join(names).casefold()))
 
 
 def fields_of(line: str, separator: str) -> list[str]:
@@ -77,21 +97,26 @@ class DelimitedTable(Table):
         self._is_quoted = self._copy.has_quotes and header.separator != "::"
 
     def check_whole(self, column: int) -> None:
-        last = len(self.keep) - 1
-        if self._copy.ends_mid_line and column == len(self.columns) - 1 and last:
-            lengths = self.fetch(f"length(c{column})::INTEGER")
-            is_whole = lengths >= lengths[:last].min() * (lengths[:last].min() >= _SHORTEST_TIME)
-            self.check(is_whole, column, "as long as the others", "The file seems cut short.")
+        if not (
+            self._copy.ends_mid_line and column == len(self.columns) - 1 and len(self.keep) > 1
+        ):
+            return
+        last, is_whole = self.value(len(self.keep) - 1, column), np.ones_like(self.keep)
+        if last.isdecimal():
+            least = self.fetch(f"coalesce(try_cast(c{column} AS DOUBLE), 'inf')")[:-1].min()
+            is_whole[-1] = least < _LEAST_EPOCH or float(last) > least / 5
+        elif re.match(r"\d{4}-\d\d", last):
+            lengths = self.fetch(f"length(c{column})")[:-1]
+            is_whole[-1] = not len(last) < lengths.min() == lengths.max()
+        self.check(is_whole, column, "as long as the others", "The file seems cut short.")
 
     def _fill(self, columns: Sequence[int]) -> None:
         problem = self._try(columns)
-        may_be_plain = self._is_quoted and self._header.separator in _OFTEN_UNQUOTED
-        if (
-            may_be_plain
-            and (problem or self._rows_that_span_lines())
-            and not self._quotes_pair_up()
-        ):
-            self._is_quoted = False
+        if self._is_quoted and (problem or self._stray_quote()):
+            if self._header.separator in _OFTEN_UNQUOTED and not self._quotes_pair_up():
+                self._is_quoted = False
+            else:
+                self._copy.mend_quotes(self._header.separator, len(self.columns))
             problem = self._try(columns)
         if problem and self.reading.skip_bad_rows:
             problem = self._try(columns, is_lenient=True)
@@ -99,7 +124,8 @@ class DelimitedTable(Table):
             self.unparsed = rejected.fetchall()[0][0]
         if problem:
             raise InputError(self._first_fault() or f"{self.name}: {problem}")
-        self._check_quotes()
+        if stray := self._stray_quote():
+            raise InputError(stray)
 
     def _try(self, columns: Sequence[int], *, is_lenient: bool = False) -> str | None:
         """Fill the table, or say why the file cannot be parsed."""
@@ -132,29 +158,31 @@ class DelimitedTable(Table):
             return summary(error)
         return None
 
-    def _rows_that_span_lines(self) -> list[tuple[int, str]]:
-        query = "SELECT rowid, spanning FROM fields WHERE spanning IS NOT NULL ORDER BY rowid"
-        return self.database.sql(query).fetchall()
-
     def _quotes_pair_up(self) -> bool:
         """Whether the first row quotes its first field, as files that always quote do."""
         first = next(filter(None, lines_of(self._copy.path)), "").split(self._header.separator)[0]
         return len(first) > 1 and first[0] == first[-1] == '"'
 
-    def _check_quotes(self) -> None:
-        """Refuse a stray quote, which swallows the rows up to the next one."""
+    def _stray_quote(self) -> str | None:
+        """Describe the first quote that swallows the rows up to the next one."""
         separator, gaps = self._header.separator, len(self.columns) - 1
-        for row, text in self._rows_that_span_lines():
+
+        def is_row(line: str) -> bool:
+            # Prose may hold as many commas as a row does, but puts a space after them.
+            is_prose = line.partition(separator)[2].startswith(" ") and not self._header.is_spaced
+            return line.count(separator) >= gaps and not is_prose
+
+        query = "SELECT rowid, spanning FROM fields WHERE spanning IS NOT NULL ORDER BY rowid"
+        for row, text in self.database.sql(query).fetchall():
             first, *rest = text.split("\n")
             rest = [line for line in rest if line.strip()]
-            # Prose may hold as many commas as a row does, but puts a space after them.
-            rows = [n for n in rest if n.count(separator) == gaps and f"{separator} " not in n]
-            if first.count(separator) >= gaps and 2 * len(rows) > len(rest):
-                raise InputError(
+            if first.count(separator) >= gaps and 2 * sum(map(is_row, rest)) > len(rest):
+                return (
                     f"{self.name}, {self._place(row)}: the quote in {first[:100]!r} is not closed "
                     f"on that line, and takes in rows such as {rest[0][:100]!r}. Close it, or "
                     'write a quote inside a quoted field as "".'
                 )
+        return None
 
     def _first_fault(self) -> str | None:
         """DuckDB does not count lines as an editor does, so the file is walked again."""
@@ -168,8 +196,7 @@ class DelimitedTable(Table):
             else:
                 continue
             return (
-                f"{self.name}, line {line} {fault}. If the file is not cut, mend the line, or "
-                "leave such rows out with --skip-bad-rows."
+                f"{self.name}, line {line} {fault}. Is the file cut? {self.reading.offer}".strip()
             )
         return None
 

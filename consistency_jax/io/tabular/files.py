@@ -55,7 +55,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Name its encoding, such as "
-            "--encoding cp1252 or --encoding utf-16."
+            f"--encoding {path.name}=cp1252, or --encoding utf-16 for all files."
         ) from None
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if getattr(error, "errno", None):

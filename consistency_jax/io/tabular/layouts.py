@@ -33,6 +33,7 @@ class _Known(NamedTuple):
     users: str = ""
 
 
+_PART = r"(.*[._-])?({})(-\d+-of-\d+)?\.\w+"
 _FOLDERS = (
     _Known("MovieLens", r"ratings\.dat", r"movies\.dat", r"users\.dat"),
     _Known("MovieLens", r"ratings\.csv", r"movies\.csv"),
@@ -40,10 +41,10 @@ _FOLDERS = (
     _Known("HetRec", r"user_artists\.dat", r"artists\.dat"),
     _Known("LFM-2b", r"listening[-_]counts\.tsv", r"tracks\.tsv", r"users\.tsv"),
     _Known("LFM-2b", r"listening[-_]events\.tsv", r"tracks\.tsv", r"users\.tsv"),
-    _Known("given", r"(.*[._-])?train\.\w+", r".*\.item", r".*\.user"),
+    _Known("given", _PART.format("train"), r".*\.item", r".*\.user"),
     _Known("RecBole", r".*\.inter", r".*\.item", r".*\.user"),
 )
-_HELD_OUT = r"(.*[._-])?(val|valid|validation|dev)\.\w+", r"(.*[._-])?test\.\w+"
+_HELD_OUT = _PART.format("val|valid|validation|dev"), _PART.format("test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,10 @@ def find_files(path: Path) -> Folder:
 def known_encoding(path: Path) -> str | None:
     """MovieLens is in Latin-1 up to 1M. The 10M set, the first with tags, is in UTF-8."""
     is_old = _is_named(path, r"movies\.dat|u\.item") and not _one(path.parent, r"tags\.dat")
+    if _is_named(path, r"artists\.dat|(tracks|users)\.tsv") and any(
+        _one(path.parent, k.log) for k in _FOLDERS if k.family in MUSIC
+    ):
+        return "utf-8-sig"
     return "latin-1" if is_old else None
 
 

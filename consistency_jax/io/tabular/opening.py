@@ -21,6 +21,7 @@ from .table import Table
 from .typed import FrameTable, JsonTable, ParquetTable
 
 _SEARCHED_LINES = 100
+_NAMING = "give --columns, such as user,item,rating,time, or user,item... for lines of items"
 _CONVERSION = 'save it as CSV or Parquet, as with frame.to_parquet("log.parquet")'
 
 
@@ -63,6 +64,10 @@ def first_lines(path: Path, encoding: str | None) -> list[str]:
     lines = list(itertools.islice(lines_of(path, encoding), _SEARCHED_LINES))
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
+    return _blanked(lines)
+
+
+def _blanked(lines: Sequence[str]) -> list[str]:
     return ["" if re.fullmatch(EMPTY_ROW, line) else line for line in lines]
 
 
@@ -80,7 +85,7 @@ def _open_path(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> T
         return ParquetTable(path, scratch, reading)
     if format_suffix(path) in (".xlsx", ".xlsm"):
         return _open_workbook(path, wanted, scratch, dataclasses.replace(reading, encoding=None))
-    reading = dataclasses.replace(reading, encoding=reading.encoding or known_encoding(path))
+    reading = dataclasses.replace(reading, encoding=reading.encoding_of(path, known_encoding(path)))
     lines = first_lines(path, reading.encoding)
     first = next(filter(None, lines), "")
     if format_suffix(path) in (".json", ".jsonl", ".ndjson") or first.startswith('{"'):
@@ -93,11 +98,11 @@ def _open_path(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> T
         header = known_header(path, first) or find_header(lines, wanted.accepts)
     if wanted.is_log and not reading.columns and _may_list_items(header, lines):
         skip = header.skip if header else 0
-        if (start := user_lines.first_user_line(lines[skip:])) is not None:
+        if (start := user_lines.first_user_line(lines[skip:], reading.expects_lines)) is not None:
             return user_lines.UserLines(path, skip + start, scratch, reading)
     if header := header or wanted.otherwise(lines):
         return DelimitedTable(path, header, scratch, reading)
-    remedy = "give --columns, such as user,item,rating,time" if wanted.is_log else "add a header"
+    remedy = _NAMING if wanted.is_log else "add a header"
     raise InputError(
         f"{path} has no header with {wanted.description}. It begins: {first[:200]!r}. "
         f"If that is data, {remedy}."
@@ -136,7 +141,8 @@ def _open_workbook(path: Path, wanted: Wanted, scratch: Path, reading: Reading) 
     headers = {}
     for name, sheet in sheets.items():
         top = sheet.head(_SEARCHED_LINES).to_csv(header=False, index=False, lineterminator="\n")
-        if header := find_header(top.split("\n"), wanted.accepts):
+        lines = _blanked(top.split("\n"))
+        if header := find_header(lines, wanted.accepts) or wanted.otherwise(lines):
             headers[name] = header
     if len(headers) != 1:
         found = " and ".join(map(repr, headers)) or "none"

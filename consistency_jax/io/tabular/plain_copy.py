@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from .files import open_text
+from .files import lines_of, open_text
 from .limits import LONGEST_LINE, check_rows
 
 # Spreadsheets save an empty row as its separators.
@@ -52,3 +52,18 @@ class PlainCopy:
                     chunk = _MARGINS.sub("\n", _GAPS.sub(" ", chunk))
                 out.write(_EMPTY_ROWS.sub("\n", chunk)[1:])
         return cls(target, has_quotes, ends_mid_line)
+
+    def mend_quotes(self, separator: str, width: int) -> None:
+        """Quote the fields that only start with a quotation, as in `"Weird Al" Yankovic`."""
+        mark, mended = re.escape(separator), self.path.with_suffix(".mended")
+        field = re.compile(rf'(?:^|{mark})(?:( *"(?:[^"]|"")*" *(?={mark}|$))|([^{mark}]*))')
+        with mended.open("w", encoding="utf-8", newline="") as out:
+            for line in lines_of(self.path):
+                fields = field.findall(line) if '"' in line else []
+                if len(fields) == width and all(plain.count('"') % 2 == 0 for _, plain in fields):
+                    quoted = (
+                        whole or '"' + plain.replace('"', '""') + '"' for whole, plain in fields
+                    )
+                    line = separator.join(quoted)
+                out.write(f"{line}\n")
+        mended.replace(self.path)

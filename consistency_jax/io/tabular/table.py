@@ -19,7 +19,7 @@ from .options import Reading
 Kind = Literal["text", "number", "time", "list"]
 """A time is held as seconds since 1970, and missing text as the empty string."""
 
-_BRACKETED = r"^(\[.*\]|\{.*\})$"
+_BRACKETED = r"^(\[.*\]|\{.*\}|\(.*\))$"
 BAD_ROWS = "bad row"
 
 
@@ -102,23 +102,22 @@ class Table(abc.ABC):
         self.check(is_id[codes], column, "an id")
         return labels, codes
 
-    def as_list(self, column: int, gap: str | None = None) -> str | None:
-        """The expression for a column of lists, `[a, b]` in text too. `gap` splits plain text."""
+    def as_list(self, column: int, *, is_promised: bool = False) -> str | None:
+        """The expression for a column of lists: real ones, `[a, b]`, or plain text if promised."""
         name = f"c{column}"
         if self.kinds[column] != "text":
             return name if self.kinds[column] == "list" else None
         first = self.database.sql(f"SELECT {name} FROM fields WHERE {name} <> '' LIMIT 50")
         values = [value for (value,) in first.fetchall()]
-        if values and all(re.match(_BRACKETED, value, re.DOTALL) for value in values):
-            # NumPy prints its lists without commas.
-            gap = "," if any("," in value for value in values) else r"\s+"
-            name = f"trim({name}, '[]{{}}')"
-        if gap is None:
+        is_bracketed = values and all(re.match(_BRACKETED, value, re.DOTALL) for value in values)
+        if not (is_bracketed or is_promised):
             return None
-        return (
-            f"list_filter(list_transform(regexp_split_to_array({name}, '{gap}'), "
-            """lambda v: trim(v, ' "''' || chr(10))), lambda v: v <> '')"""
-        )
+        marks = "," if is_bracketed else "|;,"
+        gap = next((mark for mark in marks if self.holds(f"contains({name}, '{mark}')")), r"\s")
+        element = rf"""''[^'']*''|"[^"]*"|[^{gap}\s][^{gap}]*"""
+        inner = f"{name}[2:-2]" if is_bracketed else name
+        unquoted = r"""regexp_replace(trim(v), '(?s)^[''"](.*)[''"]$', '\1')"""
+        return f"list_transform(regexp_extract_all({inner}, '{element}'), lambda v: {unquoted})"
 
     def explode(self, lists: Mapping[int, str]) -> None:
         """Give each element of these lists a row of its own. Lists of one row run in parallel."""
@@ -135,6 +134,10 @@ class Table(abc.ABC):
         for column in lists:
             self.kinds[column] = "text"
         self._count()
+        for column in lists:
+            if (is_gap := self.fetch(f"c{column} = '...'")).any():
+                remedy = "NumPy shortens long arrays so when they are printed. Save them as lists."
+                self.refuse(int(is_gap.argmax()), column, "a value", remedy)
 
     def restrict(self, column: int, values: Collection[str]) -> int:
         """Keep the rows whose text in a column is among `values`, and count them."""
@@ -151,8 +154,9 @@ class Table(abc.ABC):
         if is_good.all():
             return
         if not (self.reading.skip_bad_rows and (self.keep & is_good).any()):
-            skipping = "" if self.reading.skip_bad_rows else "--skip-bad-rows leaves such rows out."
-            self.refuse(int(is_good.argmin()), column, expected, f"{remedy} {skipping}".strip())
+            self.refuse(
+                int(is_good.argmin()), column, expected, f"{remedy} {self.reading.offer}".strip()
+            )
         self.keep &= is_good
 
     def refuse(self, row: int, column: int, expected: str, remedy: str = "") -> NoReturn:

@@ -22,6 +22,7 @@ _CLOCK = (
 )
 _EXPECTED = "a time such as 978300760 or 2024-12-31 23:59:00"
 _REMEDY = "--time-format takes its pattern, and --time-column none ignores the times."
+_COMPACT = r"[0-3]\d[0-3]\d(19|20)\d\d", r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
 _SAMPLE = 99
 
 
@@ -65,8 +66,13 @@ def _is_mostly_numbers(table: Table, column: int) -> bool:
         f"SELECT c{column} FROM fields WHERE c{column} <> '' LIMIT {_SAMPLE}"
     )
     pattern = r"[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d{1,3}(\W\d{3})+([.,]\d+)?)"
-    found = [bool(re.fullmatch(pattern, value)) for (value,) in first.fetchall()]
-    return 2 * sum(found) >= len(found)
+    values = [value for (value,) in first.fetchall()]
+    ends_in_year, starts_with_year = (
+        all(re.fullmatch(form, v) for v in values) for form in _COMPACT
+    )
+    if ends_in_year and not starts_with_year:
+        return False
+    return 2 * sum(bool(re.fullmatch(pattern, value)) for value in values) >= len(values)
 
 
 def _by_pattern(table: Table, column: int, pattern: str) -> np.ndarray:
@@ -83,11 +89,19 @@ def _by_pattern(table: Table, column: int, pattern: str) -> np.ndarray:
         raise InputError(f"--time-format {pattern!r}: {summary(error)}") from None
 
 
+def _spelled_out(column: int) -> str:
+    """Set the clock apart in 20240131T235900 and in a web server's 31/Jan/2024:23:59:00."""
+    compact = rf"regexp_replace(c{column}, '^(\d{{8}})T(\d\d)(\d\d)(\d\d)', '\1 \2:\3:\4')"
+    return rf"regexp_replace({compact}, '(/\d{{4}}):', '\1 ')"
+
+
 def _days(table: Table, column: int, form: str | None) -> np.ndarray:
     """The start of each row's day. One order of day, month and year must fit the whole column."""
-    dates, codes = table.codes(f"regexp_replace(c{column}, '{_CLOCK}', ' ')")
+    dates, codes = table.codes(f"regexp_replace({_spelled_out(column)}, '{_CLOCK}', ' ')")
     orders = [_ORDERS[form]] if form else _ORDERS.values()
-    readings = np.array([[_day(date, order) for date in dates] for order in orders])
+    readings = np.array(
+        [[_day(date, order, is_chosen=bool(form)) for date in dates] for order in orders]
+    )
     known = np.isfinite(readings) @ np.bincount(codes)
     best = readings[known == known.max()]
     differs = ~np.isclose(best, best[0], rtol=0, equal_nan=True).all(0)
@@ -97,17 +111,24 @@ def _days(table: Table, column: int, form: str | None) -> np.ndarray:
     return best[0][codes]
 
 
-def _day(text: str, order: str) -> float:
+def _day(text: str, order: str, *, is_chosen: bool) -> float:
     words = [w for w in re.findall(r"\d+|[^\W\d]+", text.lower()) if not _FILLERS.fullmatch(w)]
     if len(words) == 1 and len(words[0]) == 8:
-        words = [words[0][:4], words[0][4:6], words[0][6:]]
+        year_first = re.fullmatch(_COMPACT[1], digits := words[0]) and (
+            order == "ymd" or not re.fullmatch(_COMPACT[0], digits)
+        )
+        words = (
+            [digits[:4], digits[4:6], digits[6:]]
+            if year_first
+            else [digits[:2], digits[2:4], digits[4:]]
+        )
     if len(words) != 3:
         return np.nan
     if words[0].isdecimal() and len(words[0]) == 4:
         order = "ymd"
     elif not words[0].isdecimal() or not words[1].isdecimal():
         order = "dmy" if words[0].isdecimal() else "mdy"
-    elif order == "ymd" and "-" not in text:
+    elif order == "ymd" and "-" not in text and not is_chosen:
         return np.nan
     year, month, day = (words[order.index(part)] for part in "ymd")
     named = [n for n, name in enumerate(_MONTHS, 1) if len(month) > 2 and name.startswith(month)]
@@ -128,7 +149,8 @@ def _clock(table: Table, column: int) -> np.ndarray:
     hours = f"if(p.half = '', {hour}, {hour} % 12 + 12 * (lower(p.half) = 'p')::INTEGER)"
     offset = f"if(p.sign = '-', -60, 60) * (60 * {zone_hour} + {zone_minute})"
     is_clock = f"{hour} <= 24 AND {minute} < 60 AND {second} < 61"
-    parts = f"regexp_extract(c{column}, '{_CLOCK}', ['h', 'm', 's', 'half', 'sign', 'zh', 'zm'])"
+    names = ["h", "m", "s", "half", "sign", "zh", "zm"]
+    parts = f"regexp_extract({_spelled_out(column)}, '{_CLOCK}', {names})"
     return table.database.sql(
         f"""SELECT if({is_clock}, 3600 * {hours} + 60 * {minute} + {second} - {offset}, 'nan') AS v
         FROM (SELECT {parts} AS p FROM fields)"""

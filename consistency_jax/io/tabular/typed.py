@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
+from .files import lines_of
 from .limits import check_rows
 from .options import Reading
 from .plain_copy import PlainCopy
@@ -59,6 +60,20 @@ class ParquetTable(_TypedTable):
             paths=[literal(part) for part in parquet_parts(path) or [path]],
             is_folder=path.is_dir(),
         )
+        if path.is_file() and (index := self._range_index(path)):
+            counter = f"{int(index['start'])} + {int(index['step'])} * (row_number() OVER () - 1)"
+            self._inspect(f"(SELECT *, {counter} FROM {self._source})", **self._parameters)
+            self.columns.append(str(index["name"] or "index"))
+
+    def _range_index(self, path: Path) -> dict[str, Any] | None:
+        """pandas stores an index of consecutive ids as a note, not as a column."""
+        query = "SELECT decode(value) FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
+        for (note,) in self.database.execute(query, [literal(path)]).fetchall():
+            for index in json.loads(note).get("index_columns", ()):
+                is_range = isinstance(index, dict) and index["name"] not in self.columns
+                if is_range and (index["name"] or (index["start"], index["step"]) != (0, 1)):
+                    return index
+        return None
 
 
 class FrameTable(_TypedTable):
@@ -70,7 +85,8 @@ class FrameTable(_TypedTable):
         )
         # From a sample, DuckDB would take a column of numbers and text for one of numbers.
         self.database.execute(f"SET GLOBAL pandas_analyze_sample = {max(len(frame), 1)}")
-        self.database.register("frame", frame.set_axis(range(frame.shape[1]), axis=1))
+        frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        self.database.register("frame", frame.astype(_plain_types(frame)))
         self._inspect("frame")
 
     def _place(self, row: int) -> str:
@@ -86,10 +102,13 @@ class JsonTable(Table):
         super().__init__(path, "JSON", (), scratch, reading)
         copy = PlainCopy.of(path, scratch / "rows.json", reading.encoding).path
         self._path = literal(copy)
-        form = "'newline_delimited', ignore_errors = true" if reading.skip_bad_rows else "'auto'"
+        first = next(filter(None, lines_of(copy)), "").strip()
+        is_lenient = reading.skip_bad_rows and first.startswith("{") and first.endswith("}")
+        form = "'newline_delimited', ignore_errors = true" if is_lenient else "'auto'"
         self._source = f"read_json_objects($path, format = {form}, hive_partitioning = false)"
         try:
-            query = f"SELECT json(json) FROM {self._source} WHERE json IS NOT NULL LIMIT {_KEYED_RECORDS}"
+            query = f"SELECT json(json) FROM {self._source} WHERE json IS NOT NULL"
+            query += f" LIMIT {_KEYED_RECORDS}"
             records = self.database.execute(query, {"path": self._path}).fetchall()
         except duckdb.Error as error:
             raise self._malformed(error) from None
@@ -124,15 +143,26 @@ class JsonTable(Table):
         return f"record {row + 1}"
 
     def _malformed(self, error: Exception) -> InputError:
-        return InputError(
-            f"{summary(error).replace(self._path, self.name)} If the file is not cut, mend it, or "
-            "leave such lines out with --skip-bad-rows."
-        )
+        problem = summary(error).replace(self._path, self.name)
+        return InputError(f"{problem} Is the file cut? {self.reading.offer}".strip())
 
 
 def parquet_parts(folder: Path) -> list[Path]:
     parts = folder.rglob("*.parquet")
-    return sorted(p for p in parts if p.is_file() and not p.name.startswith((".", "_")))
+    # Spark keeps unfinished parts under such names.
+    shown = (p for p in parts if all(name[0] not in "._" for name in p.relative_to(folder).parts))
+    return sorted(filter(Path.is_file, shown))
+
+
+def _plain_types(frame: Any) -> dict[int, str]:
+    """For the columns of a type that DuckDB refuses, even unused."""
+    kinds = (getattr(kind, "categories", None) for kind in frame.dtypes)
+    names = (
+        str(own if inner is None else inner.dtype)
+        for own, inner in zip(frame.dtypes, kinds, strict=True)
+    )
+    odd = "period", "interval", "Sparse", "complex"
+    return {column: "string" for column, name in enumerate(names) if name.startswith(odd)}
 
 
 def _kind(sql_type: str) -> Kind:

@@ -14,10 +14,12 @@ from .table import Table, literal
 
 COLUMNS = ("user", "item...")
 """As --columns names this layout."""
+LAYOUT = "one line per user"
+_WIDTHS_OF_A_LOG = (3, 4, 5)
 _GAP = r"[ \t,;]+"
 
 
-def first_user_line(lines: Sequence[str]) -> int | None:
+def first_user_line(lines: Sequence[str], is_expected: bool) -> int | None:
     """Where such lines start, if nothing else could explain the top of a file."""
     rows = {n: words for n, line in enumerate(lines) if (words := _words(line))}
     numbered = {n: row for n, row in rows.items() if all(re.search(r"\d", word) for word in row)}
@@ -27,14 +29,22 @@ def first_user_line(lines: Sequence[str]) -> int | None:
     is_spaced = not any(re.search("[,;]" if is_numbered else "[,;\t]", lines[n]) for n in rows)
     lengths = set(map(len, rows.values()))
     signs = is_numbered + is_spaced + (len(lengths) > 1)
-    if signs < 2 or max(lengths) < 2 or len({row[0] for row in rows.values()}) < len(rows):
+    # Lines of equal length could be ratings with their times.
+    if len(lengths) == 1 and max(lengths) in _WIDTHS_OF_A_LOG and not is_expected:
+        return None
+    if (
+        signs + is_expected < 2
+        or not rows
+        or max(lengths) < 2
+        or len({row[0] for row in rows.values()}) < len(rows)
+    ):
         return None
     return min(rows)
 
 
 class UserLines(Table):
     def __init__(self, path: Path, skip: int, scratch: Path, reading: Reading) -> None:
-        super().__init__(path, "one line per user", ("user", "item"), scratch, reading)
+        super().__init__(path, LAYOUT, ("user", "item"), scratch, reading)
         self.kinds, self.title_lines = ["text", "list"], skip
         self._copy = PlainCopy.of(path, scratch / "rows.txt", reading.encoding, skip=skip)
 

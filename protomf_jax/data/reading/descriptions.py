@@ -123,7 +123,17 @@ def _by_artist(
 
 def _key(role: Role, flag: str, own_name: str) -> Role:
     tiers = (own_name,), (f"{own_name}id",), *role.tiers[:2], ("id",), *role.tiers[2:]
-    return Role(f"{role.meaning} id", flag, tiers, role.guess)
+    is_of_a_kind = bool(role.guess([own_name]))
+
+    def guess(names: Sequence[str]) -> list[int]:
+        # A log of artists must not be joined to a file of tracks.
+        return [
+            c
+            for c in role.guess(names)
+            if not is_of_a_kind or simplify(names[c])[:3] == own_name[:3]
+        ]
+
+    return Role(f"{role.meaning} id", flag, tiers, guess)
 
 
 def _titles(log: Interactions, items: Labels) -> tuple[str, ...] | None:

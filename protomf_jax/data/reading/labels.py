@@ -74,7 +74,7 @@ def _genre_flags(table: Table, group: Role | None) -> list[int]:
 
 def _lists(table: Table, column: int, separator: str | None) -> list[list[str]]:
     is_sequence = separator is None and table.columns[column].endswith("_seq")
-    if listed := table.as_list(column, r"\s+" if is_sequence else None):
+    if listed := table.as_list(column, is_promised=is_sequence):
         query = f"SELECT coalesce({listed}::VARCHAR[], []) FROM fields"
         return [list(filter(None, own)) for (own,) in table.database.sql(query).fetchall()]
     if separator == "none":

@@ -1,15 +1,17 @@
 """Read a log with its held-out files and descriptions, and filter it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from consistency_jax.errors import InputError
-from consistency_jax.io.events import Log, read_events
+from consistency_jax.io.events import Events, Log, read_events
 from consistency_jax.io.tabular.files import unzipped
 from consistency_jax.io.tabular.layouts import Folder, find_files
 from consistency_jax.io.tabular.options import Reading
+from consistency_jax.io.tabular.user_lines import LAYOUT
 
 from ...io import TFDS
 from ..dataset import Dataset
@@ -83,7 +85,7 @@ def load_dataset(
         }
         if split is not None and (test_file is not None or validation_file is not None):
             raise InputError("--split and --test-file each make the split. Give one of them.")
-        events = {name: read_events(part, log) for name, part in parts.items() if part is not None}
+        events = _read_parts(parts, log)
         interactions = merged(events, rule).filtered(
             min_user=min_count if min_user is None else min_user,
             min_item=min_count if min_item is None else min_item,
@@ -98,6 +100,17 @@ def load_dataset(
         sources + known.sources,
         rule.share,
     )
+
+
+def _read_parts(parts: dict[str, Any], log: Log) -> dict[str, Events]:
+    train = read_events(parts["train"], log)
+    reading = dataclasses.replace(log.reading, expects_lines=train.source["layout"] == LAYOUT)
+    held_out = dataclasses.replace(log, reading=reading)
+    return {
+        name: train if name == "train" else read_events(part, held_out)
+        for name, part in parts.items()
+        if part is not None
+    }
 
 
 @contextlib.contextmanager
