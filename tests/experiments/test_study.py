@@ -6,7 +6,7 @@ import pytest
 import typer
 from scipy import stats
 
-from experiments import datasets, markdown
+from experiments import accuracy_page, datasets, markdown
 from experiments.records import RESULTS
 from experiments.study import __main__ as study
 from experiments.study import page, plan, verdicts
@@ -46,8 +46,9 @@ def test_a_verdict_needs_the_whole_interval_on_one_side(interval, verdict):
     assert verdicts.overall([verdict, "confirmed", "not comparable"]) == verdict
 
 
-def test_the_page_holds_what_the_committed_results_give():
-    text, blocks = page.PAGE.read_text("utf-8"), page.blocks(RESULTS / "study")
+@pytest.mark.parametrize(("maker", "results"), [(page, RESULTS / "study"), (accuracy_page, RESULTS)])
+def test_a_page_holds_what_the_committed_results_give(maker, results):
+    text, blocks = maker.PAGE.read_text("utf-8"), maker.blocks(results)
     assert markdown.filled(text, blocks) == text
     assert set(re.findall("<!-- (.+) -->", text)) == {"end", *filter(blocks.get, blocks)}
 
