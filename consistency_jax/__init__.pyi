@@ -4,6 +4,7 @@ from .catalog import consistency as consistency
 from .catalog import sample_set as sample_set
 from .errors import InputError as InputError
 from .estimate import Estimate as Estimate
+from .excluding import top_k_except as top_k_except
 from .io.embeddings.base import Embeddings as Embeddings
 from .io.embeddings.loading import load_embeddings as load_embeddings
 from .io.embeddings.loading import load_table as load_table

@@ -14,6 +14,7 @@ from .evaluation.protocol import Evaluation as Evaluation
 from .evaluation.protocol import evaluate as evaluate
 from .evaluation.ranks import rank_of as rank_of
 from .hyperparameters import Hyperparameters as Hyperparameters
+from .io.checkpoints import Checkpoints as Checkpoints
 from .io.export import export_run as export_run
 from .io.imported import load_export as load_export
 from .io.storage import load_run as load_run
@@ -33,13 +34,16 @@ from .models.towers import Encoding as Encoding
 from .models.towers import Parameters as Parameters
 from .models.towers import TwoTowers as TwoTowers
 from .models.towers import encode as encode
+from .recommender import Recommender as Recommender
 from .regularizers import anchor_exclusiveness as anchor_exclusiveness
 from .regularizers import anchor_inclusiveness as anchor_inclusiveness
 from .regularizers import prototype_coverage as prototype_coverage
 from .regularizers import prototype_grounding as prototype_grounding
 from .regularizers import prototype_spread as prototype_spread
+from .report.page import save_report as save_report
 from .run import Run as Run
 from .run import train as train
+from .serving.folding import fold_in as fold_in
 from .sweeps.folder import SweepResult as SweepResult
 from .sweeps.folder import run_sweep as run_sweep
 from .sweeps.grid import Grid as Grid

@@ -59,7 +59,7 @@ def audit(
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
-    out: Annotated[Path | None, typer.Option(help="Folder for audit.csv and audit.png.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Folder for a page, a CSV and a plot.")] = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
     as_json: Json = False,

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from ..inspection import OddRows
 
-FILES = ("audit.csv", "audit.png")
+FILES = ("audit.csv", "audit.png", "audit.html")
 _ROWS_IN_TERMINAL, _ROWS_IN_JSON = 10, 1000
 _ODDITIES = {
     "zero": "Rows of zeros",
@@ -36,12 +36,17 @@ class Report:
     """Further keys of the JSON."""
 
     def save(self, title: str, out: Path, overwrite: bool) -> None:
+        from ..io.html.audit import audit_page
+        from ..io.html.page import Grid
         from ..io.plots import curve_figure
 
         with staged(out, FILES, overwrite=overwrite) as scratch:
             self.frame.to_csv(scratch / FILES[0], index=False, float_format="%.7g")
             curve_figure(self.curves, title=title).savefig(scratch / FILES[1])
-        say(f"Wrote {' and '.join(FILES)} to {out}")
+            table = Grid(*self._table(), labels=0, summary="The figures")
+            page = audit_page(title, self.curves, self.reference, table, self._remarks())
+            (scratch / FILES[2]).write_bytes(page)
+        say(f"Wrote {', '.join(FILES)} to {out}")
 
     def show_json(self, settings: dict[str, Any]) -> None:
         odd_rows = {
@@ -52,26 +57,33 @@ class Report:
 
     def show(self, title: str) -> None:
         show(title)
-        counted, reference = _HEADINGS[self.reference]
-        show_table(
-            ("k", "Consistency", "Standard error", counted, reference),
+        show_table(*self._table())
+        for remark in self._remarks():
+            show(remark)
+        total, counted = self.frame["trials"].sum(), _HEADINGS[self.reference][0].lower()
+        show(f"{total:,} {counted} in {self.extras['seconds']:.1f} s, compilation included")
+
+    def _table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+        return ("k", "Consistency", "Standard error", *_HEADINGS[self.reference]), [
             (
-                (
-                    f"{row['k']}",
-                    f"{row['consistency']:.4f}",
-                    "n/a" if row["stderr"] is None else f"{row['stderr']:.4f}",
-                    f"{row['trials']:,}",
-                    f"{row[self.reference]:.3f}",
-                )
-                for row in records(self.frame)
-            ),
-        )
+                f"{row['k']}",
+                f"{row['consistency']:.4f}",
+                "n/a" if row["stderr"] is None else f"{row['stderr']:.4f}",
+                f"{row['trials']:,}",
+                f"{row[self.reference]:.3f}",
+            )
+            for row in records(self.frame)
+        ]
+
+    def _remarks(self) -> list[str]:
+        remarks = []
         for kind, rows in vars(self.odd_rows).items():
             if len(rows):
                 listed = ", ".join(map(str, rows[:_ROWS_IN_TERMINAL]))
                 more = ", …" * (len(rows) > _ROWS_IN_TERMINAL)
-                show(f"{_ODDITIES[kind]}: {len(rows):,} (counting from 0: {listed}{more})")
+                remarks.append(
+                    f"{_ODDITIES[kind]}: {len(rows):,} (counting from 0: {listed}{more})"
+                )
         if left_out := self.extras.get("sets_left_out"):
-            show(f"Sets left out, having one item or a size outside --k: {left_out:,}")
-        total, seconds = self.frame["trials"].sum(), self.extras["seconds"]
-        show(f"{total:,} {counted.lower()} in {seconds:.1f} s, compilation included")
+            remarks.append(f"Sets left out, having one item or a size outside --k: {left_out:,}")
+        return remarks

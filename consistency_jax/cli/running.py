@@ -27,7 +27,9 @@ def new_app(description: str) -> typer.Typer:
     return app
 
 
-def command(app: typer.Typer, function: Callable[..., None]) -> None:
+def command(
+    app: typer.Typer, function: Callable[..., None], example: str, name: str | None = None
+) -> None:
     """Add a command whose bad input ends in one message and status 2."""
 
     @functools.wraps(function)
@@ -42,7 +44,8 @@ def command(app: typer.Typer, function: Callable[..., None]) -> None:
             say(f"Error: {error}")
             raise typer.Exit(_BAD_INPUT) from None
 
-    app.command()(guarded)
+    # \b keeps the example on one line.
+    app.command(name, epilog=f"\b\nExample:\n  {example}")(guarded)
 
 
 def _keep_compilations() -> None:

@@ -3,13 +3,17 @@
 from consistency_jax.cli.running import command, new_app
 
 from .compare import compare
-from .saved import evaluate, export
+from .saved import evaluate, export, write_report
+from .serve import explain, recommend
 from .sweep import sweep
 from .train import train
 
 app = new_app("Train prototype recommenders, and see how they serve each group of items.")
-command(app, train)
-command(app, evaluate)
-command(app, export)
-command(app, sweep)
-command(app, compare)
+command(app, train, "protomf train plays.csv --out run --item-file tracks.csv --group-by country")
+command(app, recommend, "protomf recommend run --user 42 --top 5")
+command(app, explain, "protomf explain run --user 42 --item 1196")
+command(app, write_report, "protomf report run --out report.html", name="report")
+command(app, evaluate, "protomf evaluate run --cutoffs 5,20")
+command(app, export, "protomf export run --out vectors")
+command(app, sweep, "protomf sweep grid.toml --out runs/grid")
+command(app, compare, "protomf compare runs/mf runs/protomf --format markdown")

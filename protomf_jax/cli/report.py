@@ -17,12 +17,14 @@ _POOLS = {
     "no_group": "No group",
     "long_tail": "Long tail",
 }
+_NO_GROUPS: dict[str, Any] = {"groups": [], "pooled": {}, "user_groups": []}
 _SPLITS = {
     "by time": "each user's last two items are held out",
     "random": "no times were read; --time-column names their column",
     "random share": "of each user's items",
     "point in time": "later events are the test part",
     "given": "by the files",
+    "none": "everything trains",
 }
 
 
@@ -55,12 +57,15 @@ def report(subject: "Subject", start: float, cutoffs: list[int] | None, *, as_js
         "data": _data(subject),
         **subject.training,
         "split_seed": subject.split_seed,
-        **{"validation": None} | accuracy,
-        **{name: parts["test"][name] for name in ("groups", "pooled", "user_groups")},
+        **{"validation": None, "test": None} | accuracy,
+        **{name: parts["test"][name] if parts else empty for name, empty in _NO_GROUPS.items()},
         "seconds": time.perf_counter() - start,
     }
     if as_json:
         show_json(result)
+    elif not parts:
+        _show_data(result)
+        show("The model was refitted on all the data, so it has no validation or test figure.")
     else:
         _show_data(result)
         _show_accuracy(accuracy)
@@ -82,6 +87,7 @@ def _data(subject: "Subject") -> dict[str, Any]:
         "parts": {part: int(getattr(split, part).nnz) for part in PARTS},
         "dropped": dict(subject.dropped),
         "sources": subject.sources,
+        "fingerprint": split.fingerprint(),
     }
 
 
@@ -93,7 +99,7 @@ def _show_data(result: dict[str, Any]) -> None:
     show(f"Split: {data['split']} ({_SPLITS[data['split']]}); {sizes}")
     if ungrouped := data["items_without_group"]:
         show(f"Items without a group: {ungrouped:,} of {data['items']:,}")
-    if untested := data["users"] - result["test"]["full"]["users"]:
+    if result["test"] and (untested := data["users"] - result["test"]["full"]["users"]):
         show(f"Users without a test item: {untested:,}")
     if "best_epoch" in result:
         show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")

@@ -9,7 +9,7 @@ import typer
 
 from consistency_jax.cli.options import Json, Overwrite, parse_names
 from consistency_jax.cli.reading import Encoding, SkipBadRows
-from consistency_jax.cli.terminal import show, show_json
+from consistency_jax.cli.terminal import progress_bar, show, show_json
 from consistency_jax.io.files import check_free
 
 from ..io import EXPORTED
@@ -80,3 +80,27 @@ def export(
         show_json({"files": [str(out / name) for name in EXPORTED]})
     else:
         show(f"Wrote {', '.join(EXPORTED)} to {out}")
+
+
+def write_report(
+    run: SavedRun,
+    out: Annotated[
+        Path | None, typer.Option(help="An .html file, or a folder. [default: RUN/report.html]")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page on a run, for readers who read no code."""
+    path = out or run
+    path = path if path.suffix.lower() in (".html", ".htm") else path / "report.html"
+    check_free(path.parent, [path.name], overwrite=overwrite)
+
+    from ..io.storage import load_run
+    from ..report.page import save_report
+
+    with progress_bar("users evaluated") as progress:
+        save_report(load_run(run), path, overwrite=overwrite, progress=progress)
+    if as_json:
+        show_json({"file": str(path)})
+    else:
+        show(f"Wrote {path}")

@@ -39,6 +39,8 @@ class Subject:
             "seed": run.seed,
             "epochs": len(run.history),
             "best_epoch": run.best_epoch,
+            "refit": run.is_refitted,
+            "versions": dict(run.versions),
         }
         known = run.groups, run.user_groups, run.split_seed, run.dropped, run.sources
         users, items = run.vectors()
@@ -48,7 +50,9 @@ class Subject:
     def load(cls, folder: Path) -> "Subject":
         if not (folder / MANIFEST).exists() and any((folder / name).exists() for name in EXPORTED):
             return cls(*load_export(folder))
-        return cls.of(load_run(folder))
+        run = load_run(folder)
+        run.check_testable()
+        return cls.of(run)
 
     def regrouped(self, wishes: Wishes, reading: Reading) -> "Subject":
         """Groups from files replace the stored ones."""

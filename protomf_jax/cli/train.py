@@ -15,13 +15,12 @@ from consistency_jax.cli.reading import (
     UserColumn,
     text_option,
 )
-from consistency_jax.cli.terminal import progress_bar, say
-from consistency_jax.io.files import check_free
+from consistency_jax.cli.terminal import say
 
-from ..io import MANIFEST
 from . import datasets as flags
 from .datasets import given, read_dataset
 from .report import parse_cutoffs, report
+from .resuming import check_folder, train_into
 
 
 def train(
@@ -85,12 +84,19 @@ def train(
     split_seed: Annotated[
         int, typer.Option(min=0, help="Seed of the 99 negatives, and of a split without times.")
     ] = 0,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Then train anew on all the data, for serving.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint.")
+    ] = False,
+    checkpoint_every: Annotated[float, text_option("SECONDS", "0 saves after every epoch.")] = 10,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train on DATA, save the run, and print its accuracy and group figures."""
     start = time.perf_counter()
-    check_free(out, [MANIFEST], overwrite=overwrite)
+    check_folder(out, resume=resume, overwrite=overwrite)
     overrides = given(
         model=model,
         preset=preset,
@@ -127,16 +133,21 @@ def train(
         skip_bad_rows=skip_bad_rows or None,
     )
 
-    from .. import run as runs
     from ..io.settings import load_config
-    from ..io.storage import save_run
     from .subject import Subject
 
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     say(f"Reading {data}")
     dataset = read_dataset(data, reading, parse_names(under), parse_names(over))
-    with progress_bar("epochs") as progress:
-        run = runs.train(dataset, settings, seed=seed, split_seed=split_seed, progress=progress)
-    save_run(run, out, overwrite=overwrite)
-    say(f"Saved the run to {out}")
+    run = train_into(
+        out,
+        dataset,
+        settings,
+        seed=seed,
+        split_seed=split_seed,
+        refit=refit,
+        every=checkpoint_every,
+        resume=resume,
+        overwrite=overwrite,
+    )
     report(Subject.of(run), start, lengths, as_json=as_json)

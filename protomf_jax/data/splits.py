@@ -12,7 +12,7 @@ from .interactions import Interactions, entries_below, entry_rows
 
 PARTS = ("train", "validation", "test")
 LEAVE_ONE_OUT, RANDOM_SHARE = "leave-one-out", "random share"
-POINT_IN_TIME, GIVEN = "point in time", "given"
+POINT_IN_TIME, GIVEN, WHOLE = "point in time", "given", "none"
 _MIN_TO_HOLD_OUT = 3
 
 
@@ -92,6 +92,15 @@ def given_split(interactions: Interactions, *, seed: int = 0) -> Split:
     parts = [_entries(train, later >= 0), validation, _entries(matrix, matrix.data >= test_from)]
     age = later[later >= 0].astype(np.int32) if interactions.has_times else None
     return _split(interactions, parts, age, kind)
+
+
+def whole(interactions: Interactions) -> Split:
+    """Everything trains."""
+    matrix, age = interactions.matrix.sorted_indices(), None
+    if interactions.has_times:
+        age = _later(matrix, True, np.random.default_rng(0)).astype(np.int32)
+    train, none = (_entries(matrix, np.full(matrix.nnz, is_in)) for is_in in (True, False))
+    return Split(interactions.user_ids, interactions.item_ids, train, none, none, age, WHOLE)
 
 
 def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) -> np.ndarray:

@@ -65,6 +65,8 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         "split_seed": int(run.split_seed),
         "best_epoch": run.best_epoch,
         "dropped": dict(run.dropped),
+        "data_fingerprint": run.split.fingerprint(),
+        "versions": dict(run.versions),
         "sources": run.sources,
         "split": run.split.kind,
         "history": run.history,
@@ -104,6 +106,8 @@ def config_of(stored: dict[str, Any]) -> TrainConfig:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
+        if (folder / "checkpoints").is_dir():
+            raise InputError(f"{folder} has no {MANIFEST} yet. Finish its training with --resume.")
         raise InputError(f"{folder} is not a saved run: it holds no {MANIFEST}.")
     manifest = json.loads(path.read_bytes())
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
@@ -173,6 +177,7 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         split=Split(users, items, train, validation, test, tree["train"].get("age"), kind),
         groups=groups("groups"),
         user_groups=groups("user_groups"),
+        versions=manifest.get("versions", {}),
         sources=tuple(manifest.get("sources", ())),
         titles=None if labels["titles"] is None else tuple(labels["titles"]),
         **{n: manifest[n] for n in ("seed", "split_seed", "best_epoch", "history", "dropped")},

@@ -13,6 +13,7 @@ from .batches import TrainingData
 from .trainer import Trainer, TrainState
 
 History = list[dict[str, float]]
+Position = tuple[TrainState, History]
 
 _init = jax.jit(Trainer.init, static_argnums=0)
 _epoch = jax.jit(Trainer.epoch, static_argnums=0)
@@ -30,11 +31,15 @@ def fit(
     hyper: Hyperparameters,
     *,
     on_epoch: Callable[[dict[str, float]], None] | None = None,
-) -> tuple[TrainState, History]:
+    resume: Callable[[TrainState], Position | None] | None = None,
+    on_position: Callable[[Position], None] | None = None,
+    stop_after: int | None = None,
+) -> Position:
     """Train as `Trainer.run` does, but return to Python after each epoch.
 
     The model to keep is the state's `best_params`. Raises `DivergedError` rather than return
-    a run that diverged.
+    a run that diverged. `resume` gets the fresh state, and may return a position that
+    `on_position` was given, to go on from. `stop_after` cuts the schedule short at that epoch.
     """
     init_key, key = jax.random.split(key)
     with ThreadPoolExecutor(1) as background:
@@ -44,11 +49,13 @@ def fit(
         epoch = _epoch.lower(trainer, key, start.out_info, data, hyper).compile()
         state = started.result()
 
-    history: History = []
-    while not _is_finished(trainer, state):
+    state, history = (resume and resume(state)) or (state, [])
+    while not _is_finished(trainer, state) and len(history) != stop_after:
         state, report = epoch(key, state, data, hyper)
         figures = {name: float(value) for name, value in report.items()}
-        history.append({"epoch": len(history) + 1, **figures})
+        history = [*history, {"epoch": len(history) + 1, **figures}]
+        if on_position:
+            on_position((state, history))
         if on_epoch:
             on_epoch(history[-1])
     if state.diverged:

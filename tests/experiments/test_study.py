@@ -46,7 +46,9 @@ def test_a_verdict_needs_the_whole_interval_on_one_side(interval, verdict):
     assert verdicts.overall([verdict, "confirmed", "not comparable"]) == verdict
 
 
-@pytest.mark.parametrize(("maker", "results"), [(page, RESULTS / "study"), (accuracy_page, RESULTS)])
+@pytest.mark.parametrize(
+    ("maker", "results"), [(page, RESULTS / "study"), (accuracy_page, RESULTS)]
+)
 def test_a_page_holds_what_the_committed_results_give(maker, results):
     text, blocks = maker.PAGE.read_text("utf-8"), maker.blocks(results)
     assert markdown.filled(text, blocks) == text

@@ -1,0 +1,82 @@
+"""What `protomf train` does with a folder that is already in use."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from consistency_jax.cli.terminal import progress_bar, say
+from consistency_jax.errors import InputError
+from consistency_jax.io.files import check_free
+
+from ..io import MANIFEST
+
+if TYPE_CHECKING:
+    from ..data.dataset import Dataset
+    from ..run import Run
+    from ..training.config import TrainConfig
+
+_CHECKPOINTS = "checkpoints"
+
+
+def check_folder(out: Path, *, resume: bool, overwrite: bool) -> None:
+    check_free(out, [MANIFEST], overwrite=overwrite or resume)
+    if _is_unfinished(out) and not (resume or overwrite):
+        raise InputError(
+            f"{out} holds an unfinished training. --resume goes on, and --overwrite starts again."
+        )
+
+
+def train_into(
+    out: Path,
+    dataset: "Dataset",
+    config: "TrainConfig",
+    *,
+    seed: int,
+    split_seed: int,
+    refit: bool,
+    every: float,
+    resume: bool,
+    overwrite: bool,
+) -> "Run":
+    """An earlier run in `out` stays whole until the new one replaces it."""
+    from ..io.checkpoints import Checkpoints
+    from ..io.storage import load_run, save_run
+    from ..run import planned, train
+    from ..training.loop import DivergedError
+
+    checkpoints = Checkpoints(out / _CHECKPOINTS, every=every)
+    if not resume:
+        checkpoints.discard()
+    elif (out / MANIFEST).exists() and not _is_unfinished(out):
+        earlier, (split, filled) = load_run(out), planned(dataset, config, split_seed, refit=refit)
+        known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
+        if known == (filled, seed, split_seed, split.fingerprint()):
+            say(f"The run in {out} is already finished.")
+            return earlier
+        check_free(out, [MANIFEST], overwrite=overwrite)
+    try:
+        with progress_bar("epochs") as progress:
+            run = train(
+                dataset,
+                config,
+                seed=seed,
+                split_seed=split_seed,
+                refit=refit,
+                checkpoints=checkpoints,
+                progress=progress,
+            )
+    except DivergedError:
+        checkpoints.discard()
+        if not any(out.iterdir()):
+            out.rmdir()
+        raise
+    except KeyboardInterrupt:
+        say("Stopped. The same command with --resume goes on.")
+        raise
+    save_run(run, out, overwrite=True)
+    checkpoints.discard()
+    say(f"Saved the run to {out}")
+    return run
+
+
+def _is_unfinished(out: Path) -> bool:
+    return (out / _CHECKPOINTS / "training.json").exists()

@@ -1,0 +1,114 @@
+"""`protomf recommend` and `protomf explain`"""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from consistency_jax.cli.options import Json, Overwrite, parse_count
+from consistency_jax.cli.reading import text_option
+from consistency_jax.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.errors import InputError
+from consistency_jax.io.files import check_free
+
+from .saved import SavedRun
+
+History = Annotated[str | None, text_option("ID,ID", "A new user's items, oldest first.")]
+_SUFFIXES = (".csv", ".tsv", ".parquet")
+_SHOWN_ITEMS = 3
+
+
+def recommend(
+    run: SavedRun,
+    user: Annotated[list[str] | None, text_option("ID", "May be given several times.")] = None,
+    history: History = None,
+    everyone: Annotated[
+        bool, typer.Option("--all", help="Every user. --out alone means it too.")
+    ] = False,
+    top: Annotated[str, text_option("N", "The length of each list.")] = "10",
+    out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """List the best items that a user does not have yet."""
+    length, asked = parse_count(top, "--top"), bool(user) + (history is not None) + everyone
+    if asked > 1 or not (asked or out):
+        raise InputError("Give one of --user ID, --history ID,ID and --all.")
+    if out is not None:
+        if out.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"--out must end in {' or '.join(_SUFFIXES)}, unlike {out}.")
+        check_free(out.parent, [out.name], overwrite=overwrite)
+
+    from ..io.lists import save_lists
+    from ..recommender import Recommender
+
+    model = Recommender.load(run)
+    with progress_bar("users") as progress:
+        frame = model.recommend(
+            user or None, history=_items(history), top=length, progress=progress
+        )
+    if out is not None:
+        save_lists(frame, out, overwrite=overwrite)
+    if as_json:
+        written = {} if out is None else {"file": str(out), "count": len(frame)}
+        show_json(written | ({"rows": records(frame)} if out is None or user or history else {}))
+    elif out is not None:
+        show(f"Wrote {len(frame):,} recommendations to {out}")
+    elif frame.empty:
+        show("No item is left to recommend.")
+    else:
+        shown = frame.assign(
+            user=frame["user"].fillna("new"), score=frame["score"].map("{:.4f}".format)
+        )
+        header = [name.capitalize() for name in shown.columns]
+        show_table(header, shown.astype(str).to_numpy().tolist(), labels=len(header) - 1)
+
+
+def explain(
+    run: SavedRun,
+    item: Annotated[str, text_option("ID", "The item whose score is explained.")],
+    user: Annotated[str | None, text_option("ID", "For this user.")] = None,
+    history: History = None,
+    top: Annotated[int, typer.Option(min=1, help="Terms shown. --json has all.")] = 8,
+    as_json: Json = False,
+) -> None:
+    """Split a served score into one contribution per prototype."""
+    from ..recommender import Recommender
+
+    model = Recommender.load(run)
+    score, rows = model.explain(user, item, history=_items(history))
+    titles = dict(zip(model.run.split.item_ids, model.run.titles or (), strict=False))
+    if as_json:
+        named = {"user": user, "item": item, "title": titles.get(item)}
+        show_json(named | {"score": score, "rows": records(rows)})
+        return
+    show(f"The score of {titles.get(item) or item} for {user or 'the new user'} is {score:.4f}.")
+    lines = [_line(row) for row in records(rows[:top])]
+    if len(rest := rows[top:]):
+        sums = (f"{rest[name].sum():+.4f}" for name in ("contribution", "specific"))
+        lines.append([f"{len(rest)} others", "", "", *sums])
+    show_table(
+        ("Term", "Nearest items", "Their groups", "Contribution", "Specific"), lines, labels=3
+    )
+    show("Contributions sum to the score. Specific is what an average user or item would not have.")
+
+
+def _line(row: dict[str, Any]) -> list[str]:
+    named = zip(row.get("titles", row["items"]), row["items"], strict=True)
+    items = [title or item for title, item in named][:_SHOWN_ITEMS]
+    figures = (f"{row[name]:+.4f}" for name in ("contribution", "specific"))
+    return [
+        f"{row['kind']} {row['prototype']}",
+        "; ".join(items),
+        ", ".join(row["groups"]),
+        *figures,
+    ]
+
+
+def _items(history: str | None) -> list[str] | None:
+    """An id with a comma goes in double quotes."""
+    if history is None:
+        return None
+    fields = csv.reader(history.splitlines(), skipinitialspace=True)
+    return [name.strip() for line in fields for name in line if name.strip()]

@@ -1,0 +1,94 @@
+"""The state of an unfinished training, kept with Orbax."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from consistency_jax.errors import InputError
+from consistency_jax.io.files import staged
+
+from ..training.loop import Position
+from ..training.trainer import TrainState
+
+FORMAT, VERSION = "protomf-checkpoint", 1
+_IDENTITY = "training.json"
+
+
+class Checkpoints:
+    """Pass it to `train`, which goes on from what `folder` holds.
+
+    The state is saved at the end of an epoch once `every` seconds have passed, and on Ctrl-C.
+    """
+
+    def __init__(self, folder: str | Path, *, every: float = 10.0) -> None:
+        if not every >= 0:
+            raise InputError(f"The seconds between checkpoints must be 0 or more, not {every}.")
+        self.folder, self.every = Path(folder).absolute(), every
+        self._saved_at = time.monotonic()
+
+    def begin(self, identity: dict[str, Any]) -> None:
+        """Claim the folder for this training, or check that it is already its own."""
+        path, self._saved_at = self.folder / _IDENTITY, time.monotonic()
+        identity = {"format": FORMAT, "version": VERSION, **identity}
+        if not path.exists():
+            with staged(self.folder, [_IDENTITY], overwrite=False) as scratch:
+                (scratch / _IDENTITY).write_text(json.dumps(identity, indent=2))
+            return
+        try:
+            earlier = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). --overwrite starts again.") from None
+        for name in (name for name, value in identity.items() if earlier.get(name) != value):
+            raise InputError(
+                f"{path} is of another training: its {name} is {earlier.get(name)!r}, not "
+                f"{identity[name]!r}. Repeat the first command to resume, or give --overwrite alone."
+            )
+
+    def restore(self, stage: str, like: TrainState) -> Position | None:
+        if not (saved := self._saved(stage)):
+            return None
+        import orbax.checkpoint as ocp
+
+        try:
+            with ocp.StandardCheckpointer() as checkpointer:
+                tree = checkpointer.restore(saved[-1])
+            state = jax.tree.unflatten(jax.tree.structure(like), tree["state"])
+            return jax.device_put(state), json.loads(tree["history"].tobytes())
+        except Exception as error:  # Orbax reports damage through many types.
+            raise InputError(
+                f"The checkpoint {saved[-1]} is damaged ({str(error)[:200]}). "
+                "--overwrite starts again."
+            ) from None
+
+    def offer(self, stage: str, position: Position, *, force: bool = False) -> None:
+        """Save, if it is time. Orbax renames a finished folder, and only then do older ones go."""
+        if not force and time.monotonic() - self._saved_at < self.every:
+            return
+        import orbax.checkpoint as ocp
+
+        state, history = position
+        path, older = self.folder / f"{stage}-{len(history):07}", self._saved(stage)
+        if path not in older:
+            tree = {
+                "state": [np.asarray(leaf) for leaf in jax.tree.leaves(state)],
+                "history": np.frombuffer(json.dumps(history).encode(), np.uint8),
+            }
+            with ocp.StandardCheckpointer() as checkpointer:
+                checkpointer.save(path, tree)
+            for folder in older:
+                shutil.rmtree(folder)
+        self._saved_at = time.monotonic()
+
+    def discard(self) -> None:
+        """Call it once the run is saved. The rename leaves no half-deleted checkpoint to resume."""
+        if (self.folder / _IDENTITY).exists():
+            shutil.rmtree(gone := self.folder.with_name(f".{self.folder.name}-discarded"), True)
+            shutil.rmtree(self.folder.rename(gone))
+
+    def _saved(self, stage: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{stage}-{'[0-9]' * 7}"))

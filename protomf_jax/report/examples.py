@@ -1,0 +1,53 @@
+"""The gallery of prototypes and the sample explanations of a run's page."""
+
+from typing import Any
+
+import numpy as np
+
+from consistency_jax.io.html.page import Card, Section
+
+from ..recommender import Recommender
+
+_SHOWN_PROTOTYPES, _SAMPLES, _REASONS, _ITEMS_PER_REASON = 9, 3, 3, 2
+
+
+def gallery(model: Recommender) -> Section:
+    rows = model.prototypes().sort_values("prototype", kind="stable").to_dict("records")
+    cards = [Card(_name(row), ", ".join(row["groups"]), _items(row)) for row in rows]
+    text = (
+        "Every score is a sum over these patterns, which the model learned. Each is shown by the "
+        "items that stand for it best, and the commonest groups among those."
+    )
+    return Section(
+        "Prototypes", text, cards=cards[:_SHOWN_PROTOTYPES], more_cards=cards[_SHOWN_PROTOTYPES:]
+    )
+
+
+def explanations(model: Recommender) -> Section:
+    ids, cards = model.run.split.user_ids, []
+    users = [ids[row] for row in np.random.default_rng(0).permutation(len(ids))[:_SAMPLES]]
+    for best in model.recommend(users, top=1).to_dict("records"):
+        score, rows = model.explain(best["user"], best["item"])
+        reasons = [
+            f"{_name(row)}, like {' and '.join(_items(row)[:_ITEMS_PER_REASON])}: {row['specific']:+.2f}"
+            for row in rows[:_REASONS].to_dict("records")
+        ]
+        rest = f"Everything else: {score - rows['specific'][:_REASONS].sum():+.2f}"
+        remark = f"For user {best['user']}, with a score of {score:.2f}"
+        cards.append(Card(best.get("title") or best["item"], remark, [*reasons, rest]))
+    text = (
+        "The first recommendation of some users drawn at random, and the patterns that tie this "
+        "user to this item most, beyond what an average user or item would have."
+    )
+    return Section("Sample explanations", text, cards=cards)
+
+
+def _name(row: dict[Any, Any]) -> str:
+    return f"{row['kind'].capitalize()} {row['prototype']}"
+
+
+def _items(row: dict[Any, Any]) -> list[str]:
+    return [
+        title or item
+        for title, item in zip(row.get("titles", row["items"]), row["items"], strict=True)
+    ]

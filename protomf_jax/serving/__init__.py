@@ -1,0 +1,1 @@
+"""What `Recommender` is made of: lists, new users and the terms of a score."""

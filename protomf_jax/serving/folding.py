@@ -1,0 +1,62 @@
+"""Embed new users from their items, with the rest of the model fixed."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Int
+
+from ..hyperparameters import Hyperparameters
+from ..models.towers import Encoding, Parameters, TwoTowers, encode
+
+_STEPS = 60
+_RATE = 0.3
+
+
+@functools.partial(jax.jit, static_argnames=("model", "steps"))
+def fold_in(
+    model: TwoTowers,
+    params: Parameters,
+    hyper: Hyperparameters,
+    histories: Int[ArrayLike, "users longest"],
+    *,
+    interactions: ArrayLike,
+    steps: int = _STEPS,
+) -> Encoding:
+    """Minimise each new user's own share of the training loss: the full softmax, and L2.
+
+    A history lists item rows, oldest first, and ends in padding of −1. `interactions` is the
+    size of the training part, against which L2 was weighed.
+    """
+    histories = jnp.asarray(histories)
+    is_real = histories >= 0
+    counts = is_real.sum(1, keepdims=True)
+    ages = jnp.maximum(counts - jnp.arange(histories.shape[1]), 1)
+    weights = is_real * jnp.exp(-hyper.recency * jnp.log(ages))
+    weights /= jnp.maximum(weights.sum(1, keepdims=True), 1e-30)
+    items = encode(model, params, hyper)[1].vectors
+    targets = jnp.einsum("un,unw->uw", weights, items[histories])
+    l2 = jnp.multiply(hyper.l2, interactions) / jnp.maximum(counts, 1)
+
+    def tower(rows: Array) -> Any:
+        return model.apply({"params": params.towers}, rows, hyper, method="user_tower")
+
+    def loss(rows: Array) -> Array:
+        vectors = tower(rows).vectors
+        normalizers = jax.nn.logsumexp(vectors @ items.T, -1)
+        return normalizers.sum() - jnp.sum(vectors * targets) + jnp.sum(l2 * rows**2) / 2
+
+    rate = _RATE * jnp.sqrt(jnp.mean(params.users**2))
+    adam = optax.adam(optax.cosine_decay_schedule(1.0, steps), b1=0.7, eps_root=1e-20)
+
+    def step(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
+        updates, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
+        return (carry[0] + rate * updates, state), None  # type: ignore[operator]
+
+    start = jnp.tile(params.users.mean(0), (len(histories), 1))
+    (rows, _), _ = lax.scan(step, (start, adam.init(start)), length=steps)
+    with jax.default_matmul_precision("highest"):
+        return tower(rows)

@@ -1,0 +1,163 @@
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special
+
+from consistency_jax import InputError
+from protomf_jax import Recommender, export_run, fold_in, load_export, synthetic_dataset
+from protomf_jax.cli import app
+from tests.commands import refusal, run, run_json
+
+DATA = synthetic_dataset(users=200, items=150)
+USERS, ITEMS = DATA.interactions.user_ids, DATA.interactions.item_ids
+KNOWN = DATA.interactions.matrix.toarray() > 0
+SIZES = {"dim": 8, "user_prototypes": 6, "item_prototypes": 5, "anchors": 7, "epochs": 8}
+MODELS = {
+    "protomf": ({"k_user": 3, "k_item": 2}, 11),
+    "u-protomf": ({"k_user": 2.5, "mask": "soft"}, 6),
+    "i-protomf": ({}, 5),
+    "acf": ({}, 7),
+    "mf": ({}, 8),
+}
+
+
+@functools.cache
+def fitted(name):
+    return Recommender.fit(DATA, model=name, **SIZES, **MODELS[name][0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_served_explained_and_exported_scores_are_the_same(name, tmp_path):
+    model = fitted(name)
+    export_run(model.run, tmp_path)
+    users, items, _ = load_export(tmp_path)
+    scores = np.where(KNOWN, -np.inf, users.astype(float) @ items.T)
+    lists = model.recommend(top=4)
+    np.testing.assert_allclose(lists.score, -np.sort(-scores)[:, :4].ravel(), atol=1e-4)
+    for row in lists[::97].itertuples():
+        score, terms = model.explain(row.user, row.item)
+        exported = scores[USERS.index(row.user), ITEMS.index(row.item)]
+        assert [score, terms.contribution.sum(), exported] == pytest.approx(
+            [row.score] * 3, abs=1e-4
+        )
+    assert len(terms) == MODELS[name][1]
+    whole, user, item = users.astype(float) @ items.T, USERS.index(row.user), ITEMS.index(row.item)
+    interaction = whole[user, item] - whole[user].mean() - whole[:, item].mean() + whole.mean()
+    assert terms.specific.sum() == pytest.approx(interaction, abs=1e-3)
+
+
+def test_filtered_prototypes_contribute_nothing_and_are_described_by_their_nearest_items():
+    model = fitted("protomf")
+    terms = model.explain(USERS[0], ITEMS[0]).rows
+    assert terms[terms.contribution != 0].kind.value_counts().tolist() == [3, 2]
+    rows, prototype = model.run.params.items, model.run.params.towers["item"]["prototypes"][1]
+    nearest = np.argsort(-rows @ prototype / np.linalg.norm(rows, axis=1))
+    (found,) = terms.query("kind == 'item prototype' and prototype == 1").to_dict("records")
+    assert found["items"] == [ITEMS[item] for item in nearest[:5]]
+    counts = DATA.groups.membership[nearest[:20]].sum(0)
+    assert counts[DATA.groups.names.index(found["groups"][0])] == counts.max()
+
+
+def test_folding_in_finds_the_optimum_whatever_else_is_in_the_batch():
+    trained, history = fitted("mf").run, [3, 9, 40]
+    items, total = np.asarray(trained.params.items, float), trained.split.train.nnz
+    weights = np.array([3, 2, 1]) ** -0.75
+
+    def loss(row):
+        penalty = trained.config.l2 * total / 3 * row @ row / 2
+        return (
+            special.logsumexp(items @ row)
+            - np.average(items[history] @ row, weights=weights)
+            + penalty
+        )
+
+    def folded(hyper):
+        histories = np.array([[*history, -1], [1, 2, 3, 4]])
+        model = trained.config.trainer().model
+        return fold_in(model, trained.params, hyper, histories, interactions=total).vectors[0]
+
+    hyper = trained.config.hyperparameters()
+    assert loss(np.asarray(folded(hyper))) == pytest.approx(
+        optimize.minimize(loss, np.zeros(8)).fun, abs=1e-3
+    )
+    assert jax.grad(lambda l2: (folded(dataclasses.replace(hyper, l2=l2)) ** 2).sum())(hyper.l2) < 0
+
+
+def test_a_short_list_holds_no_seen_or_padding_item():
+    model = fitted("mf")
+    lists = model.recommend(history={"full": ITEMS[1:], "new": ITEMS[:2]}, top=10)
+    assert lists[lists.user == "full"].item.tolist() == [ITEMS[0]]
+    alone = model.recommend(history=ITEMS[:2])
+    assert lists[lists.user == "new"].item.tolist() == alone.item.tolist()
+    assert model.explain(item=alone.item[0], history=ITEMS[:2]).score == pytest.approx(
+        alone.score[0], 1e-4
+    )
+    assert len(model.recommend(USERS[0], top=10**6)) == (~KNOWN[0]).sum()
+
+
+def test_similar_items():
+    vectors = fitted("mf").run.vectors()[1]
+    cosines = pd.DataFrame(vectors - vectors.mean(0), ITEMS).apply(
+        lambda v: v / np.linalg.norm(v), axis=1
+    )
+    expected = (cosines @ cosines.loc[ITEMS[5]]).nlargest(4)[1:]
+    assert fitted("mf").similar_items(ITEMS[5], top=3).item.tolist() == list(expected.index)
+
+
+def test_a_misspelt_setting_is_named():
+    with pytest.raises(InputError, match="Did you mean 'epochs'"):
+        Recommender.fit(DATA, epoch=3)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    trained = fitted("mf").run
+    odd = ("007", "7", "NA", "4294967301", "a,b")
+    split = dataclasses.replace(trained.split, user_ids=odd + USERS[5:], item_ids=odd + ITEMS[5:])
+    titles = ("=1+1", "[bold]x", "-5") * 50
+    Recommender(dataclasses.replace(trained, split=split, titles=titles)).save(
+        folder := tmp_path_factory.mktemp("run")
+    )
+    return folder
+
+
+def test_the_commands_keep_ids_and_titles_as_text(saved, tmp_path):
+    rows = run_json(app, "recommend", saved, "--user", "007", "--user", "7")["rows"]
+    assert [row["user"] for row in rows] == ["007"] * 10 + ["7"] * 10
+    assert [row["score"] for row in rows] == fitted("mf").recommend(USERS[:2]).score.tolist()
+    explained = run_json(app, "explain", saved, "--user", "007", "--item", rows[0]["item"])
+    assert sum(r["contribution"] for r in explained["rows"]) == pytest.approx(
+        rows[0]["score"], 1e-4
+    )
+    assert "[bold]x" in run(app, "recommend", saved, "--history", 'NA, "a,b"', "--top", 99).stdout
+    assert "[bold]x" in run(app, "explain", saved, "--user", "NA", "--item", "7", "--top", 2).stdout
+    for name in ("all.csv", "all.parquet"):
+        run(app, "recommend", saved, "--out", tmp_path / name)
+    written = pd.read_csv(tmp_path / "all.csv", dtype=str, keep_default_na=False)
+    assert (set(written.title), len(written), written.user[20]) == (
+        {"'=1+1", "[bold]x", "-5"},
+        2000,
+        "NA",
+    )
+    assert "=1+1" in set(pd.read_parquet(tmp_path / "all.parquet").title)
+    assert "already exists" in refusal(app, "recommend", saved, "--out", tmp_path / "all.csv")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("recommend", "--user", "07"), "Unknown user '07'"),
+        (("recommend", "--history", "7,gone"), "Unknown item 'gone'"),
+        (("recommend", "--history", ""), "list of items is empty"),
+        (("recommend", "--user", "7", "--top", 0), "from 1, not 0"),
+        (("recommend",), "Give one of"),
+        (("explain", "--user", "7", "--item", "-1"), "Unknown item '-1'"),
+        (("explain", "--item", "7"), "one user or a history"),
+    ],
+)
+def test_bad_requests_are_named(saved, arguments, cause):
+    assert cause in refusal(app, arguments[0], saved, *arguments[1:])

@@ -1,0 +1,59 @@
+"""The manual against the product. Its Python examples run as doctests."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import consistency_jax
+import protomf_jax
+from consistency_jax.cli import app as consistency
+from protomf_jax.cli import app as protomf
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GROUPS = {
+    "consistency": typer.main.get_command(consistency),
+    "protomf": typer.main.get_command(protomf),
+}
+
+
+def parse(line):
+    """Raises if a command, a flag or a value is not valid."""
+    program, name, *arguments = shlex.split(line.replace("$seed", "0"), comments=True)
+    GROUPS[program].commands[name].make_context(name, arguments)
+    return program, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_parse(page):
+    text = page.read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (file or page.name)).exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+    for block in re.findall("```sh\n(.*?)```", text.replace("\\\n", ""), re.DOTALL):
+        for line in re.findall("^ *((?:protomf|consistency) .*)", block, re.MULTILINE):
+            parse(line)
+
+
+def test_every_command_has_an_example_of_itself():
+    for program, group in GROUPS.items():
+        for name, command in group.commands.items():
+            assert parse(command.epilog.splitlines()[-1]) == (program, name)
+
+
+def test_help_needs_no_heavy_import():
+    script = "import sys, protomf_jax.cli, consistency_jax.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"jax", "numpy", "pandas", "duckdb"}.isdisjoint(loaded)
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8")))
+    assert {*consistency_jax.__all__, *protomf_jax.__all__} <= listed
