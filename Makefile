@@ -6,9 +6,8 @@ DATA ?= data
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite
-	$(BIN)/protomf export runs/demo --out runs/demo/export --overwrite
-	$(BIN)/consistency audit runs/demo/export/item_vectors.npy --k 2,5,10,20,50 \
-		--out runs/demo/audit --overwrite
+	$(BIN)/protomf report runs/demo --overwrite
+	$(BIN)/consistency audit runs/demo --k 2,5,10,20,50 --out runs/demo --overwrite
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -18,7 +18,7 @@ _LEFT_OUT = 0.1
 def main(
     data: Path, name: str = "ml-1m", model: str = "protomf", seeds: int = 3, quick: bool = False
 ) -> dict[str, float]:
-    """Print the ratio of their sampled NDCG@10 on each part, over seeds that also draw the users."""
+    """Print the ratio of their sampled NDCG@10 on each part, over seeds, which draw the users."""
     dataset = datasets.load(datasets.QUICK if quick else name, data)
     config = TrainConfig(model=model, dim=8 if quick else None)
     ratios: dict[str, list[float]] = {"validation": [], "test": []}

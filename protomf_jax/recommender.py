@@ -142,7 +142,7 @@ class Recommender:
         if (rows := self._ids[kind].get_indexer(names)).min() < 0:
             remedy = " For a new user, give their items as a history." * (kind == "user")
             raise InputError(
-                f"Unknown {kind} {names[rows.argmin()]!r}: the training data, once filtered, had no "
+                f"Unknown {kind} {names[rows.argmin()]!r}: the filtered training data had no "
                 f"such id. Its ids look like {self._ids[kind][0]!r}.{remedy}"
             )
         return rows

@@ -38,7 +38,7 @@ def main(run: Path) -> None:
     print(describe_machine(rate := matmul_rate()))
     print(
         f"{len(users):,} lists at width {users.shape[1]}: {1000 * ours:.0f} ms warm, "
-        f"{2 * users.size * len(items) / ours / rate:.0%} of the matmul rate; {first:.2f} s at first"
+        f"{2 * users.size * len(items) / ours / rate:.0%} of the matmul rate; cold {first:.2f} s"
     )
     print(f"implicit: {1000 * min(peers):.0f} ms, {min(peers) / ours:.2f} × ours")
 

@@ -152,8 +152,11 @@ def _published(folder: Path) -> str:
 
 def _times(folders: list[Path]) -> str:
     times = {f.name: pd.read_csv(f / "times.csv", index_col="step")["seconds"] for f in folders}
-    minutes = pd.DataFrame(times).fillna(0) / 60
-    rows = ([f"`--step {step}`", *(f"{v:.0f}" for v in row)] for step, row in minutes.iterrows())
+    minutes = pd.DataFrame(times) / 60
+    rows = (
+        [f"`--step {step}`", *("–" if pd.isna(v) else f"{v:.1f}" for v in row)]
+        for step, row in minutes.iterrows()
+    )
     return table(["Step", *(f"{name}, minutes" for name in minutes)], rows)
 
 

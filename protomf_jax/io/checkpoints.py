@@ -46,7 +46,7 @@ class Checkpoints:
         for name in (name for name, value in identity.items() if earlier.get(name) != value):
             raise InputError(
                 f"{path} is of another training: its {name} is {earlier.get(name)!r}, not "
-                f"{identity[name]!r}. Repeat the first command to resume, or give --overwrite alone."
+                f"{identity[name]!r}. Resume with the first command, or use --overwrite."
             )
 
     def restore(self, stage: str, like: TrainState) -> Position | None:

@@ -28,10 +28,7 @@ def explanations(model: Recommender) -> Section:
     users = [ids[row] for row in np.random.default_rng(0).permutation(len(ids))[:_SAMPLES]]
     for best in model.recommend(users, top=1).to_dict("records"):
         score, rows = model.explain(best["user"], best["item"])
-        reasons = [
-            f"{_name(row)}, like {' and '.join(_items(row)[:_ITEMS_PER_REASON])}: {row['specific']:+.2f}"
-            for row in rows[:_REASONS].to_dict("records")
-        ]
+        reasons = list(map(_reason, rows[:_REASONS].to_dict("records")))
         rest = f"Everything else: {score - rows['specific'][:_REASONS].sum():+.2f}"
         remark = f"For user {best['user']}, with a score of {score:.2f}"
         cards.append(Card(best.get("title") or best["item"], remark, [*reasons, rest]))
@@ -40,6 +37,11 @@ def explanations(model: Recommender) -> Section:
         "user to this item most, beyond what an average user or item would have."
     )
     return Section("Sample explanations", text, cards=cards)
+
+
+def _reason(row: dict[Any, Any]) -> str:
+    like = " and ".join(_items(row)[:_ITEMS_PER_REASON])
+    return f"{_name(row)}, like {like}: {row['specific']:+.2f}"
 
 
 def _name(row: dict[Any, Any]) -> str:

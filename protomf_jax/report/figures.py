@@ -84,7 +84,8 @@ def user_groups(own: Evaluation) -> list[Section]:
 
 
 def _shares(group: GroupFigures) -> str:
-    return f"{group.exposure:.1%} of the recommendations, against {group.demand:.1%} of what people chose"
+    demand = f"{group.demand:.1%} of what people chose"
+    return f"{group.exposure:.1%} of the recommendations, against {demand}"
 
 
 def _hits(found: Accuracy) -> list[str]:

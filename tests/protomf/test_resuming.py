@@ -99,7 +99,8 @@ import dataclasses, sys, jax, numpy as np, protomf_jax as pm
 run, mesh = pm.load_run(sys.argv[1]), jax.sharding.Mesh(np.array(jax.devices()), "rows")
 users = jax.device_put(run.params.users, jax.NamedSharding(mesh, jax.P("rows")))
 assert len(users.devices()) == 2
-pm.save_run(dataclasses.replace(run, params=dataclasses.replace(run.params, users=users)), sys.argv[2])
+params = dataclasses.replace(run.params, users=users)
+pm.save_run(dataclasses.replace(run, params=params), sys.argv[2])
 """
     settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     subprocess.run([sys.executable, "-c", script, SAVED, tmp_path], env=settings, check=True)
