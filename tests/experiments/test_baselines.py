@@ -2,9 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import accuracy, references, tune_models, tune_references
+from experiments import (
+    accuracy,
+    fold_in,
+    implicit_export,
+    references,
+    tune_models,
+    tune_references,
+)
 from experiments.records import RESULTS
-from protomf_jax import leave_one_out, synthetic_dataset
+from protomf_jax import leave_one_out, load_dataset, load_export, synthetic_dataset
 from protomf_jax.training.defaults import defaults
 
 
@@ -45,3 +52,16 @@ def test_the_quick_modes_tune_and_score_on_synthetic_data(tmp_path):
     ndcg = table[:, "test", "sampled_ndcg@10"]
     assert ndcg["ease, best sampled"] > ndcg["popularity"] > 0.1
     assert set(pd.read_csv(tmp_path / "leads-synthetic.csv").model) == {"protomf"}
+
+
+@pytest.mark.long
+def test_folded_in_users_are_served_almost_as_well_as_trained_ones(tmp_path):
+    assert fold_in.main(tmp_path, model="mf", seeds=1, quick=True)["validation"] > 0.8
+
+
+def test_implicits_export_holds_the_split(tmp_path, save):
+    rows = "".join(f"{u},é{(u * i) % 17}\n" for u in range(1, 12) for i in range(6))
+    implicit_export.main(log := save("user,item\n" + rows), tmp_path / "als", factors=4)
+    assert (
+        load_export(tmp_path / "als").split.fingerprint() == load_dataset(log).split().fingerprint()
+    )
