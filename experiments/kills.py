@@ -52,7 +52,7 @@ def _start(out: Path, seed: int, *flags: str) -> subprocess.Popen:
 
 
 def _wait_for_writing(process: subprocess.Popen, out: Path, in_save: bool) -> None:
-    pattern = ".writing-*" if in_save else "checkpoints/selection-???????"
+    pattern = ".writing-*" if in_save else "training-state/selection-???????"
     before = set(out.glob(pattern))
     while process.poll() is None and set(out.glob(pattern)) <= before:
         time.sleep(0.001)

@@ -26,13 +26,14 @@ from .serving.terms import Terms
 from .training.config import TrainConfig
 
 _SHOWN_ITEMS = 5
+_ANY = -np.inf
 _FOLDED_AT_ONCE = 256
 
 
 class Explanation(NamedTuple):
     score: float
     rows: pd.DataFrame
-    """One per prototype. `contribution` sums to the score; the order is by `specific`."""
+    """One per prototype. `contribution` sums to the score; `shared` ones lead, by `specific`."""
 
 
 class Recommender:
@@ -77,11 +78,13 @@ class Recommender:
         *,
         history: Any = None,
         top: int = 10,
+        exclude: Any = None,
         progress: Progress | None = None,
     ) -> pd.DataFrame:
         """The best items that a user does not have yet, for one user, several, or by default all.
 
         `history` instead lists a new user's items, oldest first, or maps names to such lists.
+        `exclude` is a `Dataset`, or a log, of further pairs to leave out.
         """
         if history is None:
             rows = np.arange(len(self._users)) if users is None else self._rows("user", users)
@@ -91,6 +94,8 @@ class Recommender:
         else:
             lists = history if isinstance(history, Mapping) else {None: history}
             names, (vectors, seen) = pd.Index(list(lists), object), self._folded(lists.values())
+        if exclude is not None:
+            seen += self._pairs_in(exclude, names)
         found = best_unseen(vectors, self._items, seen, self._checked(top), progress)
         return self._frame("user", names, *found)
 
@@ -111,9 +116,8 @@ class Recommender:
         (vector,) = (
             self._folded([history])[0] if user is None else self._users[self._rows("user", user)]
         )
-        contribution, specific = self._terms.contributions(vector, row)
-        rows = self.prototypes().assign(contribution=contribution, specific=specific)
-        rows = rows.sort_values("specific", ascending=False, kind="stable", ignore_index=True)
+        rows = self.prototypes().assign(**self._terms.columns(vector, row))
+        rows = rows.sort_values(["shared", "specific"], ascending=False, ignore_index=True)
         return Explanation(float(vector.astype(float) @ np.asarray(self._items)[row]), rows)
 
     def prototypes(self) -> pd.DataFrame:
@@ -146,6 +150,17 @@ class Recommender:
                 f"such id. Its ids look like {self._ids[kind][0]!r}.{remedy}"
             )
         return rows
+
+    def _pairs_in(self, log: Any, users: pd.Index) -> Any:
+        """A log's pairs in the rows of these users. Other users and items need no leaving out."""
+        if not isinstance(log, Dataset):
+            log = load_dataset(log, time_column="none", min_user=1, min_item=1, min_rating=_ANY)
+        pairs = log.interactions
+        rows = pd.Index(pairs.user_ids).get_indexer(users.map(str))
+        own = pairs.matrix[rows].tocoo()
+        items = self._ids["item"].get_indexer(pairs.item_ids)[own.col]
+        is_known = (rows[own.row] >= 0) & (items >= 0)
+        return pair_matrix(own.row[is_known], items[is_known], (len(users), len(self._items)))
 
     def _checked(self, top: int) -> int:
         if not isinstance(top, numbers.Integral) or top < 1:

@@ -26,7 +26,7 @@ _LABELS = {
     "over_exposure": "Exposure %, over",
     "long_tail_exposure": "Exposure %, long tail",
     "pair_cosine": "Prototypes' mean cosine",
-    "pair_rms": "Their RMS cosine",
+    "pair_rms": "Prototypes' RMS cosine",
     "nearest_rho": "ρ(popularity, nearest cosine)",
     "mean_cosine_rho": "ρ(popularity, mean cosine)",
     "rank_rho": "ρ(popularity, rank)",

@@ -26,6 +26,8 @@ CLAIMS = {
     "accuracy": "Accuracy does not fall",
     "zero-sum": "The extensions beat ZeroSum",
 }
+# The RMS cosine of random directions at ProtoMF's width.
+_RANDOM_RMS = 128**-0.5
 # The direction in which the paper says that each figure moves.
 _CLAIMED = {GAP: -1, ACCURACY: 1, "long_tail_mean_rank": -1, "long_tail_exposure": 1}
 
@@ -48,10 +50,8 @@ def judge(low: float, high: float, direction: int, threshold: float = 0.0) -> st
 
 
 def overall(parts: list[str]) -> str:
-    """A claim stands only if all its parts do. Parts that cannot be compared are left out."""
-    judged = set(parts) - {NOT_COMPARABLE}
-    order = (CONTRADICTED, OPEN, CONFIRMED)
-    return next((verdict for verdict in order if verdict in judged), NOT_COMPARABLE)
+    """A claim stands only if all its parts do."""
+    return next(v for v in (CONTRADICTED, OPEN, NOT_COMPARABLE, CONFIRMED) if v in parts)
 
 
 def evidence(folder: Path) -> Iterator[Evidence]:
@@ -61,8 +61,8 @@ def evidence(folder: Path) -> Iterator[Evidence]:
     for claim, subject, values, direction, level in (
         ("nearer", BASELINE, base["nearest_rho"], 1, 0.975),
         ("nearer", BASELINE, base["mean_cosine_rho"], 1, 0.975),
-        ("cluster", BASELINE, base["pair_cosine"], 1, 0.95),
-        ("spread", f"{SPREAD} − {BASELINE}", (spread - base)["pair_cosine"], -1, 0.95),
+        ("cluster", f"{BASELINE} − random", base["pair_rms"] - _RANDOM_RMS, 1, 0.95),
+        ("spread", f"{SPREAD} − {BASELINE}", (spread - base)["pair_rms"], -1, 0.95),
     ):
         low, high = (values.mean() + side * margin(values, level) for side in (-1, 1))
         verdict = judge(low, high, direction)

@@ -7,14 +7,12 @@ from consistency_jax.cli.terminal import progress_bar, say
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free
 
-from ..io import MANIFEST
+from ..io import CHECKPOINTS, MANIFEST, REPORT
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
     from ..run import Run
     from ..training.config import TrainConfig
-
-_CHECKPOINTS = "checkpoints"
 
 
 def check_folder(out: Path, *, resume: bool, overwrite: bool) -> None:
@@ -43,16 +41,20 @@ def train_into(
     from ..run import planned, train
     from ..training.loop import DivergedError
 
-    checkpoints = Checkpoints(out / _CHECKPOINTS, every=every)
-    if not resume:
+    checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
+    split, filled = planned(dataset, config, split_seed, refit=refit)
+    if not resume and overwrite:
         checkpoints.discard()
-    elif (out / MANIFEST).exists() and not _is_unfinished(out):
-        earlier, (split, filled) = load_run(out), planned(dataset, config, split_seed, refit=refit)
+    elif resume and (out / MANIFEST).exists() and not _is_unfinished(out):
+        earlier = load_run(out)
         known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
-        if known == (filled, seed, split_seed, split.fingerprint()):
+        is_same = known == (filled, seed, split_seed, split.fingerprint())
+        if is_same and _labels(earlier) == _labels(dataset):
             say(f"The run in {out} is already finished.")
             return earlier
-        check_free(out, [MANIFEST], overwrite=overwrite)
+    # An unfinished training beside a run was itself started with --overwrite.
+    overwrite |= resume and _is_unfinished(out)
+    check_free(out, [MANIFEST], overwrite=overwrite)
     try:
         with progress_bar("epochs") as progress:
             run = train(
@@ -72,11 +74,17 @@ def train_into(
     except KeyboardInterrupt:
         say("Stopped. The same command with --resume goes on.")
         raise
-    save_run(run, out, overwrite=True)
+    save_run(run, out, overwrite=overwrite)
     checkpoints.discard()
     say(f"Saved the run to {out}")
+    if (out / REPORT).exists():
+        say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
     return run
 
 
+def _labels(owner: "Run | Dataset") -> list[object]:
+    return [owner.titles, *(g and g.fingerprint() for g in (owner.groups, owner.user_groups))]
+
+
 def _is_unfinished(out: Path) -> bool:
-    return (out / _CHECKPOINTS / "training.json").exists()
+    return (out / CHECKPOINTS / "training.json").exists()

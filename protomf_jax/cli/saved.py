@@ -12,7 +12,7 @@ from consistency_jax.cli.reading import Encoding, SkipBadRows
 from consistency_jax.cli.terminal import progress_bar, show, show_json
 from consistency_jax.io.files import check_free
 
-from ..io import EXPORTED
+from ..io import EXPORTED, REPORT
 from . import datasets as flags
 from .report import parse_cutoffs, report
 
@@ -92,7 +92,7 @@ def write_report(
 ) -> None:
     """Write one HTML page on a run, for readers who read no code."""
     path = out or run
-    path = path if path.suffix.lower() in (".html", ".htm") else path / "report.html"
+    path = path if path.suffix.lower() in (".html", ".htm") else path / REPORT
     check_free(path.parent, [path.name], overwrite=overwrite)
 
     from ..io.storage import load_run

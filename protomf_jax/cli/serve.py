@@ -27,6 +27,9 @@ def recommend(
         bool, typer.Option("--all", help="Every user. --out alone means it too.")
     ] = False,
     top: Annotated[str, text_option("N", "The length of each list.")] = "10",
+    exclude: Annotated[
+        Path | None, typer.Option(help="A log of further pairs to leave out.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -46,7 +49,7 @@ def recommend(
     model = Recommender.load(run)
     with progress_bar("users") as progress:
         frame = model.recommend(
-            user or None, history=_items(history), top=length, progress=progress
+            user or None, history=_items(history), top=length, exclude=exclude, progress=progress
         )
     if out is not None:
         save_lists(frame, out, overwrite=overwrite)
@@ -99,7 +102,7 @@ def _line(row: dict[str, Any]) -> list[str]:
     items = [title or item for title, item in named][:_SHOWN_ITEMS]
     figures = (f"{row[name]:+.4f}" for name in ("contribution", "specific"))
     return [
-        f"{row['kind']} {row['prototype']}",
+        f"{row['kind']} {row['prototype']}" + ("" if row["shared"] else " (not shared)"),
         "; ".join(items),
         ", ".join(row["groups"]),
         *figures,

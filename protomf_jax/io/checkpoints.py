@@ -1,8 +1,13 @@
 """The state of an unfinished training, kept with Orbax."""
 
+import contextlib
+import hashlib
 import json
 import shutil
+import signal
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +41,10 @@ class Checkpoints:
         path, self._saved_at = self.folder / _IDENTITY, time.monotonic()
         identity = {"format": FORMAT, "version": VERSION, **identity}
         if not path.exists():
+            if other := next(self.folder.glob("[!.]*"), None):
+                raise InputError(
+                    f"{self.folder} holds {other.name}; checkpoints need their own folder."
+                )
             with staged(self.folder, [_IDENTITY], overwrite=False) as scratch:
                 (scratch / _IDENTITY).write_text(json.dumps(identity, indent=2))
             return
@@ -46,7 +55,8 @@ class Checkpoints:
         for name in (name for name, value in identity.items() if earlier.get(name) != value):
             raise InputError(
                 f"{path} is of another training: its {name} is {earlier.get(name)!r}, not "
-                f"{identity[name]!r}. Resume with the first command, or use --overwrite."
+                f"{identity[name]!r}. Repeat the first command to resume it, or start "
+                "again with --overwrite in place of --resume."
             )
 
     def restore(self, stage: str, like: TrainState) -> Position | None:
@@ -57,6 +67,8 @@ class Checkpoints:
         try:
             with ocp.StandardCheckpointer() as checkpointer:
                 tree = checkpointer.restore(saved[-1])
+            if not np.array_equal(tree["sha256"], _digest([*tree["state"], tree["history"]])):
+                raise ValueError("its checksum differs from the saved one")
             state = jax.tree.unflatten(jax.tree.structure(like), tree["state"])
             return jax.device_put(state), json.loads(tree["history"].tobytes())
         except Exception as error:  # Orbax reports damage through many types.
@@ -69,17 +81,14 @@ class Checkpoints:
         """Save, if it is time. Orbax renames a finished folder, and only then do older ones go."""
         if not force and time.monotonic() - self._saved_at < self.every:
             return
-        import orbax.checkpoint as ocp
-
         state, history = position
         path, older = self.folder / f"{stage}-{len(history):07}", self._saved(stage)
         if path not in older:
-            tree = {
-                "state": [np.asarray(leaf) for leaf in jax.tree.leaves(state)],
-                "history": np.frombuffer(json.dumps(history).encode(), np.uint8),
-            }
-            with ocp.StandardCheckpointer() as checkpointer:
-                checkpointer.save(path, tree)
+            leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(state)]
+            text = np.frombuffer(json.dumps(history).encode(), np.uint8)
+            tree = {"state": leaves, "history": text, "sha256": _digest([*leaves, text])}
+            with _uninterrupted():
+                self._write(path, tree)
             for folder in older:
                 shutil.rmtree(folder)
         self._saved_at = time.monotonic()
@@ -90,5 +99,35 @@ class Checkpoints:
             shutil.rmtree(gone := self.folder.with_name(f".{self.folder.name}-discarded"), True)
             shutil.rmtree(self.folder.rename(gone))
 
+    def _write(self, path: Path, tree: dict[str, Any]) -> None:
+        import orbax.checkpoint as ocp
+
+        with ocp.StandardCheckpointer() as checkpointer:
+            checkpointer.save(path, tree)
+
     def _saved(self, stage: str) -> list[Path]:
         return sorted(self.folder.glob(f"{stage}-{'[0-9]' * 7}"))
+
+
+def _digest(arrays: list[Any]) -> np.ndarray:
+    """Orbax does not notice a changed bit in an array."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.asarray(array).tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until Orbax's threads are done."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if held:
+        signal.raise_signal(signal.SIGINT)

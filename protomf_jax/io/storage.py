@@ -20,7 +20,7 @@ from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..models.towers import Parameters
 from ..run import Run
 from ..training.config import TrainConfig
-from . import MANIFEST
+from . import CHECKPOINTS, MANIFEST
 
 FORMAT, VERSION = "protomf-run", 2
 _GROUPS = ("groups", "user_groups")
@@ -91,11 +91,32 @@ def load_run(folder: str | Path) -> Run:
         content = path.read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest["arrays_sha256"]:
             raise InputError(f"{path} is cut or damaged: its checksum differs from the saved one.")
-        return _run_of(manifest, safetensors.numpy.load(content))
+        return _checked(_run_of(manifest, safetensors.numpy.load(content)))
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
+
+
+def _checked(run: Run) -> Run:
+    """The checksum covers the arrays, so whatever does not fit them is the manifest's fault."""
+    counts = run.seed, run.split_seed, run.best_epoch, *run.dropped.values()
+    if not all(isinstance(count, int) and count >= 0 for count in counts):
+        raise ValueError("a seed or a count is not a whole number")
+    if not run.history or not all(
+        {"epoch", "loss", "validation_ndcg"} <= set(e) for e in run.history
+    ):
+        raise ValueError("the history is incomplete")
+    model = run.config.trainer().model
+    rows = (np.zeros((1, width), np.float32) for width in model.row_widths)
+    towers = jax.eval_shape(model.init, jax.random.key(0), *rows, run.config.hyperparameters())
+    expected, found = jax.tree.map(np.shape, (dict(towers.get("params", {})), run.params.towers))
+    if expected != found or model.row_widths != (
+        run.params.users.shape[1],
+        run.params.items.shape[1],
+    ):
+        raise ValueError("the settings do not fit the parameters")
+    return run
 
 
 def config_of(stored: dict[str, Any]) -> TrainConfig:
@@ -106,7 +127,7 @@ def config_of(stored: dict[str, Any]) -> TrainConfig:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
-        if (folder / "checkpoints").is_dir():
+        if (folder / CHECKPOINTS).is_dir():
             raise InputError(f"{folder} has no {MANIFEST} yet. Finish its training with --resume.")
         raise InputError(f"{folder} is not a saved run: it holds no {MANIFEST}.")
     manifest = json.loads(path.read_bytes())
@@ -171,8 +192,12 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     kind = manifest.get("split", LEAVE_ONE_OUT)
     users, items = tuple(labels["users"]), tuple(labels["items"])
     train, validation, test = (matrix(part, len(items)) for part in PARTS)
+    try:
+        config = config_of(manifest["config"])
+    except InputError as error:
+        raise ValueError(str(error)) from None
     return Run(
-        config=config_of(manifest["config"]),
+        config=config,
         params=jax.device_put(Parameters(**{"towers": {}, **tree["params"]})),
         split=Split(users, items, train, validation, test, tree["train"].get("age"), kind),
         groups=groups("groups"),

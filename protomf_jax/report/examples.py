@@ -28,13 +28,14 @@ def explanations(model: Recommender) -> Section:
     users = [ids[row] for row in np.random.default_rng(0).permutation(len(ids))[:_SAMPLES]]
     for best in model.recommend(users, top=1).to_dict("records"):
         score, rows = model.explain(best["user"], best["item"])
-        reasons = list(map(_reason, rows[:_REASONS].to_dict("records")))
-        rest = f"Everything else: {score - rows['specific'][:_REASONS].sum():+.2f}"
+        leading = rows[rows["shared"]][:_REASONS]
+        reasons = list(map(_reason, leading.to_dict("records")))
+        rest = f"Everything else: {score - leading['specific'].sum():+.2f}"
         remark = f"For user {best['user']}, with a score of {score:.2f}"
         cards.append(Card(best.get("title") or best["item"], remark, [*reasons, rest]))
     text = (
-        "The first recommendation of some users drawn at random, and the patterns that tie this "
-        "user to this item most, beyond what an average user or item would have."
+        "The first recommendation of some users drawn at random, and the patterns that both the "
+        "user and the item lean towards, with what each adds beyond an average user or item."
     )
     return Section("Sample explanations", text, cards=cards)
 

@@ -22,6 +22,9 @@ _POPULARITY = (
     "Where items land, on average, when the whole catalogue is ranked for a user. "
     "The steeper the line, the more the model follows popularity."
 )
+_CHOOSING = (
+    "These are of the earlier training, with items held out, that chose the number of passes."
+)
 _LEARNING = (
     "The loss should fall. The model is kept from the pass that ranked the validation items best; "
     "those are hidden too, and are not the test items."
@@ -48,7 +51,11 @@ def save_report(
         Section("Rank against popularity", _POPULARITY, [charts.rank_against_popularity(run)]),
         examples.explanations(model),
         examples.gallery(model),
-        Section("Learning curves", _LEARNING, charts.learning_curves(run)),
+        Section(
+            "Learning curves",
+            _CHOOSING if run.is_refitted else _LEARNING,
+            charts.learning_curves(run),
+        ),
         _provenance(run),
     ]
     source = f" on {run.sources[0]['file']}" if run.sources else ""

@@ -64,10 +64,15 @@ class Terms:
         vector = np.asarray(vector, float)
         return vector if self.basis is None else self.basis @ vector
 
-    def contributions(self, user: np.ndarray, item: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each term, and the part of it that neither an average user nor item would have."""
+    def columns(self, user: np.ndarray, item: int) -> dict[str, np.ndarray]:
+        """Each term; its part beyond an average user and item; and whether both lean towards it."""
         own, side = self.of_users(user), self.items[item]
-        return own * side, (own - self.of_users(self.mean_user)) * (side - self.mean_item)
+        user_lean, item_lean = own - self.of_users(self.mean_user), side - self.mean_item
+        return {
+            "contribution": own * side,
+            "specific": user_lean * item_lean,
+            "shared": (user_lean > 0) & (item_lean > 0),
+        }
 
 
 def _commonest_groups(run: Run, items: np.ndarray) -> list[str]:

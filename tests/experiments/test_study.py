@@ -43,7 +43,8 @@ def test_the_rule_takes_the_smallest_gap_among_the_accurate_and_skips_a_diverged
 )
 def test_a_verdict_needs_the_whole_interval_on_one_side(interval, verdict):
     assert verdicts.judge(*interval) == verdict
-    assert verdicts.overall([verdict, "confirmed", "not comparable"]) == verdict
+    assert verdicts.overall([verdict, "confirmed"]) == verdict
+    assert verdicts.overall([verdict, "not comparable"]) != "confirmed"
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,9 @@ def test_the_quick_study_writes_every_table_and_resumes(tmp_path):
     geometry = pd.read_csv(folder / "geometry.csv", index_col="model")
     assert geometry.pair_rms[plan.SPREAD].max() < geometry.pair_rms[plan.BASELINE].min()
     (cluster,) = (e for e in verdicts.evidence(folder) if e.claim == "cluster")
-    expected = stats.ttest_1samp(geometry.pair_cosine[plan.BASELINE], 0).confidence_interval()
+    expected = stats.ttest_1samp(
+        geometry.pair_rms[plan.BASELINE] - 128**-0.5, 0
+    ).confidence_interval()
     assert (cluster.low, cluster.high) == pytest.approx(tuple(expected))
 
     trained = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}

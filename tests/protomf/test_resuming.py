@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -54,10 +55,34 @@ def test_another_training_or_a_damaged_checkpoint_is_named(tmp_path):
         train(
             DATA, dataclasses.replace(CONFIG, learning_rate=0.1), checkpoints=Checkpoints(tmp_path)
         )
-    for path in filter(Path.is_file, tmp_path.glob("selection-*/**/*")):
-        path.write_bytes(path.read_bytes()[:9])
+    path = max(tmp_path.glob("selection-*/**/d/*"), key=lambda path: path.stat().st_size)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
     with pytest.raises(InputError, match="selection-0000004 is damaged"):
         train(DATA, CONFIG, checkpoints=Checkpoints(tmp_path))
+
+
+def test_a_folder_with_other_files_is_never_claimed(save):
+    with pytest.raises(InputError, match=r"holds mine\.pt"):
+        train(DATA, CONFIG, checkpoints=Checkpoints(save("x", "mine.pt").parent))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"user_prototypes": 3', '"user_prototypes": 5'),
+        ('"model": "protomf"', '"model": "acf"'),
+        ('"softmax"', '"new"'),
+        ('"split_seed": 0', '"split_seed": null'),
+        ('"history": [', '"history": [], "x": ['),
+    ],
+)
+def test_a_manifest_that_does_not_fit_is_named(tmp_path, old, new):
+    path = shutil.copytree(SAVED, tmp_path / "run") / "run.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=r"run\.json is damaged"):
+        load_run(path.parent)
 
 
 def test_the_command_loses_nothing_and_a_refit_has_no_test_figure(tmp_path, save, monkeypatch):

@@ -99,6 +99,25 @@ def test_a_short_list_holds_no_seen_or_padding_item():
     assert len(model.recommend(USERS[0], top=10**6)) == (~KNOWN[0]).sum()
 
 
+def test_a_log_of_further_pairs_is_left_out():
+    first, second = (fitted("mf").recommend(user, top=3).item.tolist() for user in USERS[:2])
+    log = {"user": [USERS[0], USERS[0], "new"], "item": [first[0], "gone", second[0]]}
+    assert (
+        fitted("mf").recommend(USERS[:2], top=2, exclude=log).item.tolist()
+        == first[1:] + second[:2]
+    )
+
+
+def test_a_leading_reason_is_one_that_both_sides_lean_towards():
+    users, items = (side - side.mean(0) for side in fitted("mf").run.vectors())
+    for user in range(10):
+        terms = fitted("mf").explain(USERS[user], ITEMS[user]).rows
+        shared = np.flatnonzero((users[user] > 0) & (items[user] > 0))
+        assert (
+            set(terms.prototype[: len(shared)]) == set(terms.prototype[terms.shared]) == set(shared)
+        )
+
+
 def test_similar_items():
     vectors = fitted("mf").run.vectors()[1]
     cosines = pd.DataFrame(vectors - vectors.mean(0), ITEMS).apply(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,7 @@ def load_dataset(
         if files.family == "MovieLens":
             min_rating = _MOVIELENS_MIN_RATING if min_rating is None else min_rating
             min_count = _MOVIELENS_MIN_COUNT
+        min_rating = None if min_rating == -math.inf else min_rating
         wishes = wishes.checked(files)
         log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
         parts = {
