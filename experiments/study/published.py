@@ -1,4 +1,4 @@
-"""The published MovieLens-1M recipe, once, and one change at a time to trace any shortfall."""
+"""The published MovieLens-1M recipe, once, and one change to trace any shortfall."""
 
 import pandas as pd
 
@@ -6,10 +6,8 @@ from . import plan
 from .bench import Bench
 
 _RECIPE = {"preset": "published-ml-1m"}
-_SHORT = {"epochs": 20}
 _CHANGES: dict[str, plan.Settings] = {
-    "Cosine decay of the rate, over 20 epochs": _SHORT | {"schedule": "cosine"},
-    "That, and a tenth of the L2": _SHORT | {"schedule": "cosine", "l2": 1.6743e-5},
+    "Cosine decay of the rate, over 20 epochs": {"epochs": 20, "schedule": "cosine"},
 }
 
 
