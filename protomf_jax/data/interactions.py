@@ -9,6 +9,8 @@ from scipy import sparse
 
 from consistency_jax.errors import InputError
 
+from .ordering import stable_order
+
 _RARE = "rare user or item"
 
 
@@ -67,13 +69,15 @@ class Interactions:
             raise InputError("There are no interactions.")
         if times is not None and (times != times).any():
             raise InputError(f"Event {np.argmax(times != times)} has no time.")
-        order = np.arange(len(users)) if times is None else np.argsort(times, kind="stable")
+        order = np.arange(len(users)) if times is None else stable_order(times)
         cuts = None
         if parts is not None:
             order = order[np.argsort(parts[1][order], kind="stable")]
             cuts = Cuts(parts[0], *(1 + int((parts[1] < part).sum()) for part in (1, 2)))
         pairs = users[order].astype(np.int64) * len(item_ids) + items[order]
-        pairs, first = np.unique(pairs, return_index=True)
+        first = stable_order(pairs)
+        first = first[np.diff(pairs[first], prepend=-1) > 0]
+        pairs = pairs[first]
         places = np.ones_like(first) if times is None and cuts is None else first + 1
         matrix = sparse.csr_array(
             (places, np.divmod(pairs, len(item_ids))), shape=(len(user_ids), len(item_ids))

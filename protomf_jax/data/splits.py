@@ -9,6 +9,7 @@ from consistency_jax.errors import InputError
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, entries_below, entry_rows
+from .ordering import stable_order
 
 PARTS = ("train", "validation", "test")
 LEAVE_ONE_OUT, RANDOM_SHARE = "leave-one-out", "random share"
@@ -107,8 +108,8 @@ def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) 
     """For each entry, how many of its row's come later: in time, or else in a drawn order."""
     users = entry_rows(matrix)
     if has_times:
-        # One key sorts far faster than two.
-        order = np.argsort(users * (int(matrix.data.max()) + 1) + matrix.data, kind="stable")
+        order = stable_order(matrix.data)
+        order = order[stable_order(users[order])]
     else:
         order = np.lexsort((rng.random(len(users)), users))
     later = np.empty(len(users), np.int64)

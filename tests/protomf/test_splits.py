@@ -7,6 +7,7 @@ from scipy import sparse, stats
 from consistency_jax import InputError
 from protomf_jax import Interactions, leave_one_out
 from protomf_jax.data.candidates import draw_candidates
+from protomf_jax.data.ordering import stable_order
 
 EVENTS = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7), st.integers(0, 3)), max_size=50)
 
@@ -66,3 +67,12 @@ def test_negatives_are_uniform():
     touched = sparse.csr_array(np.tile(np.arange(1000) == 500, (2000, 1)))
     negatives = draw_candidates(np.random.default_rng(0), touched, touched).items[:, 1:]
     assert stats.chisquare(np.delete(np.bincount(negatives.ravel()), 500)).pvalue > 0.01
+
+
+@given(
+    st.lists(st.integers(-3, 3) | st.integers(-(2**62), 2**62))
+    | st.lists(st.floats(allow_nan=False))
+)
+def test_the_fast_order_is_the_stable_one(keys):
+    keys = np.array(keys)
+    np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))

@@ -92,7 +92,7 @@ class DelimitedTable(Table):
             scratch / "rows.txt",
             reading.encoding,
             skip=header.skip,
-            aligned=header.separator == " ",
+            separator=header.separator,
         )
         self._is_quoted = self._copy.has_quotes and header.separator != "::"
 
@@ -132,9 +132,10 @@ class DelimitedTable(Table):
         import duckdb
 
         names = [f"c{number}" for number in range(len(self.columns))]
-        trimmed = ", ".join(f"coalesce({_trimmed(f'c{c}')}, '') AS c{c}" for c in columns)
+        clean = _trimmed if self._copy.has_padding else str
+        trimmed = ", ".join(f"coalesce({clean(f'c{c}')}, '') AS c{c}" for c in columns)
         # Files joined end to end repeat their header.
-        is_header = " AND ".join(f"coalesce(trim(f.{name}), '') = ${name}" for name in names)
+        is_header = " AND ".join(f"coalesce({clean(f'f.{name}')}, '') = ${name}" for name in names)
         whole = f"concat_ws($separator, {', '.join(f'f.{name}' for name in names)})"
         spanning = f"if(contains({whole}, chr(10)), {whole}, NULL)" if self._is_quoted else "NULL"
         try:

@@ -19,6 +19,7 @@ class PlainCopy:
     path: Path
     has_quotes: bool
     ends_mid_line: bool
+    has_padding: bool
 
     @classmethod
     def of(
@@ -28,10 +29,10 @@ class PlainCopy:
         encoding: str | None,
         *,
         skip: int = 0,
-        aligned: bool = False,
+        separator: str = ",",
     ) -> "PlainCopy":
-        """The first `skip` lines become empty. In an `aligned` file, runs of spaces become one."""
-        has_quotes = ends_mid_line = False
+        """The first `skip` lines become empty. Runs of a separating space become one."""
+        has_quotes = ends_mid_line = has_padding = False
         lines = characters = 0
         with (
             open_text(source, encoding) as file,
@@ -48,10 +49,11 @@ class PlainCopy:
                 ends_mid_line, has_quotes = chunk[-1] != "\n", has_quotes or '"' in chunk
                 # Files joined end to end repeat their byte order mark.
                 chunk = "\n" + chunk.replace("\ufeff", "") + "\n" * ends_mid_line
-                if aligned:
+                if separator == " ":
                     chunk = _MARGINS.sub("\n", _GAPS.sub(" ", chunk))
+                has_padding = has_padding or _is_padded(chunk, separator)
                 out.write(_EMPTY_ROWS.sub("\n", chunk)[1:])
-        return cls(target, has_quotes, ends_mid_line)
+        return cls(target, has_quotes, ends_mid_line, has_padding)
 
     def mend_quotes(self, separator: str, width: int) -> None:
         """Quote the fields that only start with a quotation, as in `"Weird Al" Yankovic`."""
@@ -67,3 +69,11 @@ class PlainCopy:
                     line = separator.join(quoted)
                 out.write(f"{line}\n")
         mended.replace(self.path)
+
+
+def _is_padded(text: str, separator: str) -> bool:
+    """Whether any field may need trimming, which takes as long as parsing."""
+    if not text.isascii() or ("\t" in text and separator != "\t"):
+        return True
+    edges = (separator, "\n", '"')
+    return " " in text and any(f"{edge} " in text or f" {edge}" in text for edge in edges)
