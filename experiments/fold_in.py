@@ -41,7 +41,7 @@ def main(
         known = trained.vectors()[0][np.sort(new)], trained.vectors()[1]
         for part, found in ratios.items():
             ours, theirs = (
-                evaluate(*v, strangers, part=part).sampled.ndcg for v in (folded, known)
+                evaluate(u, i, strangers, part=part).sampled.ndcg for u, i in (folded, known)
             )
             found.append(ours / theirs)
             print(f"Seed {seed}, {part}: {ours:.4f} folded in, {theirs:.4f} trained")

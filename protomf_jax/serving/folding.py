@@ -35,7 +35,7 @@ def fold_in(
     is_real = histories >= 0
     counts = is_real.sum(1, keepdims=True)
     ages = jnp.maximum(counts - jnp.arange(histories.shape[1]), 1)
-    weights = is_real * jnp.exp(-hyper.recency * jnp.log(ages))
+    weights = is_real * jnp.exp(-jnp.log(ages) * hyper.recency)
     weights /= jnp.maximum(weights.sum(1, keepdims=True), 1e-30)
     items = encode(model, params, hyper)[1].vectors
     targets = jnp.einsum("un,unw->uw", weights, items[histories])
@@ -54,7 +54,7 @@ def fold_in(
 
     def step(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
         updates, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
-        return (carry[0] + rate * updates, state), None  # type: ignore[operator]
+        return (carry[0] + rate * updates, state), None
 
     start = jnp.tile(params.users.mean(0), (len(histories), 1))
     (rows, _), _ = lax.scan(step, (start, adam.init(start)), length=steps)

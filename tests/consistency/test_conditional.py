@@ -34,6 +34,7 @@ CASES = {
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.long] * (n == "far shifted")) for n in CASES]
 )
+@pytest.mark.long_after_first
 def test_equals_brute_force_at_an_odd_width_up_to_k_near_n(name):
     (law, sample), sizes = CASES[name], [1, 2, 5, 18, 20]
     truth, stderr = oracles.random_table_consistency(sample, 20, 7, sizes, 50_000)
@@ -68,6 +69,7 @@ def test_a_single_member_among_a_trillion_follows_its_integral():
     ],
     ids=["normal", "beta", "rademacher"],
 )
+@pytest.mark.long_after_first
 def test_gradients_match_finite_differences(shape, at):
     @jax.jit
     @jax.value_and_grad
@@ -82,6 +84,7 @@ def test_gradients_match_finite_differences(shape, at):
     np.testing.assert_allclose(value(at)[1], slopes, rtol=0.01, atol=2e-4)
 
 
+@pytest.mark.long
 def test_one_jit_sweeps_families_sizes_and_traced_k_with_the_hosts_draws():
     laws, grid = [cj.normal(0.1), cj.uniform()], {"items": [50, 1e12], "dim": [9], "trials": 100}
     jitted = jax.jit(lambda laws, k: cj.sweep(KEY, laws, k=k, max_k=8, **grid))

@@ -10,6 +10,7 @@ KEY = jax.random.key(0)
 DIE = cj.Family("die", sample=lambda key, shape: jax.random.randint(key, shape, -1, 2))
 
 
+@pytest.mark.long
 def test_a_law_with_only_a_sampler_equals_brute_force_over_uneven_pieces(monkeypatch):
     monkeypatch.setattr(generated, "_PIECE_ENTRIES", 48)
     sizes = [1, 2, 4]
@@ -24,6 +25,7 @@ def test_a_law_with_only_a_sampler_equals_brute_force_over_uneven_pieces(monkeyp
         cj.simulate(KEY, DIE(), items=37, dim=3, k=sizes)
 
 
+@pytest.mark.long
 def test_intervals_cover_the_truth_where_tables_differ_most():
     shape, sizes = {"items": 6, "dim": 2}, [2, 5]
     truth, _ = oracles.random_table_consistency(lambda r, s: r.normal(size=s), 6, 2, sizes, 10**6)
@@ -37,6 +39,7 @@ def test_intervals_cover_the_truth_where_tables_differ_most():
     np.testing.assert_allclose(found.stderr.mean(0), found.value.std(0), rtol=0.15)
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_catalogue():
     def memory(items):
         run = jax.jit(lambda: cj.catalog_consistency(KEY, cj.uniform(), items=items, dim=64, k=5))

@@ -39,6 +39,7 @@ def assert_brute_force(table, sets, where, **options):
 
 
 @pytest.mark.parametrize("similarity", ["dot", "cosine", "euclidean"])
+@pytest.mark.long_after_first
 def test_equals_brute_force_on_every_kind_of_table(similarity, subtests):
     kinds = "normal,uneven,repeated,few distinct,signs,mostly zero,huge,minute"
     for kind in kinds.split(","):

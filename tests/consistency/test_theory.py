@@ -34,6 +34,7 @@ def equation_4(kurtosis, items, dim, k):
 
 
 @pytest.mark.parametrize("law", [cj.normal(0, 5), cj.laplace(), cj.beta(2, 5).centered()])
+@pytest.mark.long
 def test_equation_4_stays_right_in_float32_up_to_a_trillion_items(law):
     items, sizes = [300, 301, 1e6, 1e12], [1, 2, 7, 50, 300]
     found = cj.formula_consistency(law, items=items, dim=700, k=sizes)

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from experiments import consistency_figure_1, consistency_figure_2, consistency_figure_3
 
@@ -11,6 +12,7 @@ def test_inner_products_approach_the_normal_law(tmp_path):
     assert (tmp_path / "1.png").is_file()
 
 
+@pytest.mark.long
 def test_the_three_methods_agree_at_a_thousand_items(tmp_path):
     frame = consistency_figure_2.main(tmp_path / "2.png", quick=True)
     assert (np.ptp(frame.xs("consistency", axis=1, level=1).to_numpy(), axis=1) < 0.02).all()

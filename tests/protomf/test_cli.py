@@ -61,7 +61,7 @@ def test_evaluate_repeats_what_train_printed(trained, copy):
     )
     shown = run(app, "evaluate", copy).stdout
     assert all(name in shown for name in GROUPS)
-    assert "fewer than 3 items: 20" in shown
+    assert "without a test item: 20" in shown
     assert (trained["data"]["split"], trained["data"]["items_without_group"]) == ("random", 0)
     assert "Split: random" in shown
     assert "Held out" in shown
@@ -100,6 +100,7 @@ def test_the_export_reproduces_the_input_and_the_figures(folder, trained, tmp_pa
     assert "--overwrite" in refusal(app, "export", folder / "run", "--out", tmp_path)
 
 
+@pytest.mark.long
 def test_another_process_and_hash_seed_save_the_same_bytes(folder, trained, tmp_path):
     command = [Path(sys.executable).with_name("protomf"), *training(folder, tmp_path), "--json"]
     settings = {"PYTHONHASHSEED": "123", "LANG": "C", "LC_ALL": "C"}

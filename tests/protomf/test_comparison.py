@@ -35,6 +35,7 @@ def test_without_user_noise_it_is_welchs_interval():
 @pytest.mark.parametrize(
     ("seed_sd", "user_sd", "first_seed"), [(0.1, 0, 0), (0.1, 0, 3), (0.01, 1, 3), (0, 0, 3)]
 )
+@pytest.mark.long
 def test_equal_models_are_called_different_about_as_rarely_as_promised(
     seed_sd, user_sd, first_seed
 ):

@@ -31,6 +31,7 @@ def fitted(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.long_after_first
 def test_served_explained_and_exported_scores_are_the_same(name, tmp_path):
     model = fitted(name)
     export_run(model.run, tmp_path)

@@ -34,6 +34,7 @@ SMALL = {"dim": 8, "user_prototypes": 4, "item_prototypes": 4, "epochs": 3}
 GRID = Grid.of(SMALL | {"learning_rate": [0.01, 0.05, 1e6]}, seeds=[0, 1])
 
 
+@pytest.mark.long
 def test_sixteen_lanes_are_traced_once_and_each_equals_its_run_alone():
     split, traces = leave_one_out(DATASET.interactions), []
     config = TrainConfig(**SMALL, mask="soft").for_split(split)
@@ -91,6 +92,7 @@ def test_a_diverged_lane_is_marked_and_the_best_mean_on_validation_wins(swept):
     assert saved == pytest.approx(alone, abs=0.02)
 
 
+@pytest.mark.long
 def test_vmapped_chunks_give_the_same_table(swept, tmp_path):
     chunked = run_sweep(DATASET, GRID, tmp_path, at_once=4, keep_runs=False)
     pd.testing.assert_frame_equal(chunked.table, swept[1].table, atol=0.02)
@@ -145,6 +147,7 @@ def written_grid(folder, *lines):
     return folder / "grid.toml"
 
 
+@pytest.mark.long
 def test_a_killed_sweep_resumes_to_the_same_table_and_repeats_nothing(tmp_path):
     grid = written_grid(tmp_path, f"seeds = {list(range(12))}", "l2 = [0.001, 0.01]")
     arguments, out = ("sweep", grid, "--out"), tmp_path / "killed"

@@ -46,6 +46,7 @@ def leaves(tree):
         {"loss": "bce", "negative_power": 0.25},
     ],
 )
+@pytest.mark.long_after_first
 def test_every_loss_and_mask_beats_popularity(settings):
     run = train(DATASET, TrainConfig(**SIZES, **settings))
     popularity = np.ones((DATA.users, 1)), SPLIT.train.sum(0)[:, None]
@@ -71,6 +72,7 @@ def test_a_step_is_adam_on_the_gradient_plus_l2():
     np.testing.assert_allclose(leaves(state.params), leaves(plain[0]), atol=1e-4)
 
 
+@pytest.mark.long
 def test_the_published_recipe_starts_and_steps_as_its_authors_describe():
     config = TrainConfig(preset="published-lastfm").for_split(SPLIT)
     trainer, data, hyper = config.trainer(), config.training_data(SPLIT), config.hyperparameters()
@@ -108,6 +110,7 @@ def test_the_width_doubles_with_thousands_of_both_users_and_items():
     assert sizes((5000, 5000), item_prototypes=7) == (256, 128, 7)
 
 
+@pytest.mark.long
 def test_lanes_of_a_vmapped_run_equal_single_runs_beside_one_that_diverges():
     def run(rate, spread, grounding):
         changes = {"learning_rate": rate, "spread_item": spread, "grounding_item": grounding}
@@ -126,6 +129,7 @@ def test_lanes_of_a_vmapped_run_equal_single_runs_beside_one_that_diverges():
     np.testing.assert_allclose(reports["loss"][0, :5], [h["loss"] for h in history[:5]], rtol=1e-3)
 
 
+@pytest.mark.long
 def test_a_whole_run_is_differentiable_in_its_hyperparameters():
     trainer = dataclasses.replace(TRAINER, epochs=2)
 

@@ -66,7 +66,8 @@ def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> 
             raise InputError(f"{path} is a folder, but no saved run, export or Parquet table.")
         return read_columns(path, column, ids, reading)
     check_file(path, CONVERSION)
-    suffix = format_suffix(path)
+    with path.open("rb") as file:
+        suffix = ".npy" if file.read(6) == np.lib.format.MAGIC_PREFIX else format_suffix(path)
     if suffix == ".npz":
         return read_npz(path, column, ids)
     if suffix == ".safetensors":
