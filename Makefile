@@ -5,8 +5,7 @@ DATA ?= data
 .PHONY: demo test test-long test-wheel lint study
 
 demo: .venv/installed
-	$(BIN)/protomf train synthetic --out runs/demo --overwrite
-	$(BIN)/protomf report runs/demo --overwrite
+	$(BIN)/protomf train synthetic --out runs/demo --overwrite --checkpoint-every 60
 	$(BIN)/consistency audit runs/demo --k 2,5,10,20,50 --out runs/demo --overwrite
 
 test: .venv/installed-dev
