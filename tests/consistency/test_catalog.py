@@ -42,6 +42,7 @@ def test_value_and_error_match_an_enumeration_of_all_sets():
     np.testing.assert_allclose(estimate.stderr, spread / 4000**0.5, rtol=0.06, atol=1e-7)
 
 
+@pytest.mark.long
 def test_a_traced_k_and_the_audit_draw_the_same_sets():
     traced = jax.jit(jax.vmap(lambda k: consistency(KEY, TABLE, k, trials=300, max_k=12)))
     expected, audited = traced(jnp.array(SIZES)), audit(KEY, TABLE, SIZES, trials=300).estimate

@@ -121,6 +121,7 @@ def test_help_does_not_import_jax(package, name):
 
 
 @pytest.mark.parametrize("options", [(), ("--similarity", "cosine")])
+@pytest.mark.long
 def test_a_normal_table_scores_what_its_reference_says(path, options):
     for row in run_json(app, "audit", path, *QUICK, *options)["rows"]:
         # Two tables of 60 rows differ by about 0.02 themselves.

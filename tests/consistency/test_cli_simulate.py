@@ -42,6 +42,7 @@ def test_a_plan_is_the_edge_of_what_meets_the_target(unknown, step):
     assert inside >= 0.85 > outside
 
 
+@pytest.mark.long
 def test_a_sampled_plan_brackets_its_answer():
     found = cj.plan(jax.random.key(0), cj.uniform(), 0.6, items=100, k=3, tolerance=0.005)
     widths = [found.surely_misses, found.surely_meets]

@@ -58,6 +58,7 @@ def test_repeated_rows_tie_at_any_width(width):
 
 
 @pytest.mark.parametrize("similarity", ["dot", "cosine"])
+@pytest.mark.long
 def test_centring_equals_brute_force(similarity):
     rng = np.random.default_rng(1)
     table = rng.normal(3, 1, (301, 16)).astype(np.float32)

@@ -56,11 +56,13 @@ def test_the_soft_mask_tends_to_the_hard_one():
 
 
 @pytest.mark.parametrize("k", [3.0, 6.5])
+@pytest.mark.long
 def test_the_soft_mask_passes_finite_differences_in_all_arguments(k):
     with jax.enable_x64():
         check_grads(soft, (SCORES.astype(float), k, 0.4), order=2)
 
 
+@pytest.mark.long
 def test_straight_through_has_the_hard_value_and_the_soft_gradient():
     def gradients(mask):
         return jax.grad(lambda *a: (mask(*a) * SCORES**2).sum(), (0, 1, 2))(SCORES, 4.0, 0.3)

@@ -53,6 +53,7 @@ def test_it_beats_popularity(run):
     assert run.evaluate().sampled.ndcg > floor.ndcg + 3 * floor.ndcg_stderr
 
 
+@pytest.mark.long
 def test_it_takes_the_zero_sum_term(run):
     config = dataclasses.replace(run.config, zero_sum=0.5)
     trainer, data, key = config.trainer(), config.training_data(run.split), jax.random.key(0)

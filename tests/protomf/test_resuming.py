@@ -55,10 +55,11 @@ def test_another_training_or_a_damaged_checkpoint_is_named(tmp_path):
         train(
             DATA, dataclasses.replace(CONFIG, learning_rate=0.1), checkpoints=Checkpoints(tmp_path)
         )
-    path = max(tmp_path.glob("selection-*/**/d/*"), key=lambda path: path.stat().st_size)
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
+    # Orbax leaves some files that it never reads again, so all are changed.
+    for path in tmp_path.glob("selection-*/**/d/*"):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
     with pytest.raises(InputError, match="selection-0000004 is damaged"):
         train(DATA, CONFIG, checkpoints=Checkpoints(tmp_path))
 

@@ -181,6 +181,7 @@ def test_the_seed_decides_the_result_and_the_test_items_do_not():
     assert not np.array_equal(trained(own, 0), trained(own, 1))
 
 
+@pytest.mark.long
 def test_a_user_who_has_every_item_trains_without_negatives():
     everything = sparse.csr_array(np.arange(DATA.users * DATA.items) < DATA.items)
     train_part = SPLIT.train + everything.reshape(SPLIT.train.shape).tocsr()
