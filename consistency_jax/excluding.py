@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .errors import InputError
 from .search import Neighbors
-from .tiling import plan_tiles, take_rows
+from .tiling import ceil_div, plan_tiles, take_rows
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -33,7 +33,7 @@ def top_k_except(
         raise InputError(f"No top {k} for queries {queries.shape} in a table {table.shape}.")
     owners, banned = jnp.asarray(excluded, jnp.int32).reshape(-1, 2).T
     tiles, blocks, _ = plan_tiles(len(table), k)
-    block_rows = -(-len(table) // (tiles * blocks))
+    block_rows = ceil_div(len(table), tiles * blocks)
     size = blocks * block_rows
 
     def best_of_tile(start: Array) -> Neighbors:

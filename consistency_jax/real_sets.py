@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DEFAULT_TOLERANCE = 0.005
-# Sets are padded to the next of these sizes, each of which takes a compilation.
+# Sizes between two of these are padded to their largest, and share a compilation.
 _WIDTHS = 64 * 4 ** np.arange(13)
 _MOST_MEMBERS_PER_BATCH = 2**18
 _precisions = jax.jit(valid_set_precision)

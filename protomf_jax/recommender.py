@@ -175,11 +175,11 @@ class Recommender:
         hyper = run.config.hyperparameters()
         hyper = dataclasses.replace(hyper, recency=0.0) if run.split.train_age is None else hyper
         shape = min(_FOLDED_AT_ONCE, power_of_two(len(lists))), power_of_two(max(64, *sizes))
+        model, total = run.config.trainer().model, float(run.split.train.nnz)
         for start in range(0, len(lists), shape[0]):
             padded = np.full(shape, -1, np.int32)
             for place, own in enumerate(lists[start : start + shape[0]]):
                 padded[place, : len(own)] = own
-            model, total = run.config.trainer().model, float(run.split.train.nnz)
             vectors.append(fold_in(model, run.params, hyper, padded, interactions=total).vectors)
         owners = np.repeat(np.arange(len(lists)), sizes)
         seen = pair_matrix(owners, np.concatenate(lists), (len(lists), len(self._items)))
@@ -193,6 +193,12 @@ class Recommender:
         columns = {key: names[owners], "rank": places + 1, "item": self._ids["item"][rows]}
         titles = {} if self._titles is None else {"title": self._titles[rows]}
         return pd.DataFrame(columns | titles | {"score": scores[owners, places]})
+
+
+def item_names(row: Mapping[Any, Any]) -> list[str]:
+    """The nearest items in a row of `prototypes` or `explain`, by title where they have one."""
+    named = zip(row.get("titles", row["items"]), row["items"], strict=True)
+    return [title or item for title, item in named]
 
 
 def _is_many(ids: Any) -> bool:

@@ -94,9 +94,10 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
         )
         return table.as_list(column, is_promised=bool(is_sequence))
 
-    if as_list(columns["item"]):
-        listed = [column for role, column in columns.items() if role != "user"]
-        table.explode({column: found for column in listed if (found := as_list(column))})
+    if items := as_list(columns["item"]):
+        beside = [column for role, column in columns.items() if role not in ("user", "item")]
+        lists = {column: found for column in beside if (found := as_list(column))}
+        table.explode({columns["item"]: items} | lists)
     return columns
 
 

@@ -7,7 +7,7 @@ from consistency_jax.cli.terminal import progress_bar, say
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free
 
-from ..io import CHECKPOINTS, MANIFEST, REPORT
+from ..io import CHECKPOINTS, IDENTITY, MANIFEST, REPORT
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -87,4 +87,4 @@ def _labels(owner: "Run | Dataset") -> list[object]:
 
 
 def _is_unfinished(out: Path) -> bool:
-    return (out / CHECKPOINTS / "training.json").exists()
+    return (out / CHECKPOINTS / IDENTITY).exists()

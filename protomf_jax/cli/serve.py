@@ -98,8 +98,9 @@ def explain(
 
 
 def _line(row: dict[str, Any]) -> list[str]:
-    named = zip(row.get("titles", row["items"]), row["items"], strict=True)
-    items = [title or item for title, item in named][:_SHOWN_ITEMS]
+    from ..recommender import item_names
+
+    items = item_names(row)[:_SHOWN_ITEMS]
     figures = (f"{row[name]:+.4f}" for name in ("contribution", "specific"))
     return [
         f"{row['kind']} {row['prototype']}" + ("" if row["shared"] else " (not shared)"),

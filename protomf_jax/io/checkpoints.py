@@ -19,9 +19,9 @@ from consistency_jax.io.files import staged
 
 from ..training.loop import Position
 from ..training.trainer import TrainState
+from . import IDENTITY
 
 FORMAT, VERSION = "protomf-checkpoint", 1
-_IDENTITY = "training.json"
 
 
 class Checkpoints:
@@ -38,15 +38,15 @@ class Checkpoints:
 
     def begin(self, identity: dict[str, Any]) -> None:
         """Claim the folder for this training, or check that it is already its own."""
-        path, self._saved_at = self.folder / _IDENTITY, time.monotonic()
+        path, self._saved_at = self.folder / IDENTITY, time.monotonic()
         identity = {"format": FORMAT, "version": VERSION, **identity}
         if not path.exists():
             if other := next(self.folder.glob("[!.]*"), None):
                 raise InputError(
                     f"{self.folder} holds {other.name}; checkpoints need their own folder."
                 )
-            with staged(self.folder, [_IDENTITY], overwrite=False) as scratch:
-                (scratch / _IDENTITY).write_text(json.dumps(identity, indent=2))
+            with staged(self.folder, [IDENTITY], overwrite=False) as scratch:
+                (scratch / IDENTITY).write_text(json.dumps(identity, indent=2))
             return
         try:
             earlier = dict(json.loads(path.read_bytes()))
@@ -95,7 +95,7 @@ class Checkpoints:
 
     def discard(self) -> None:
         """Call it once the run is saved. The rename leaves no half-deleted checkpoint to resume."""
-        if (self.folder / _IDENTITY).exists():
+        if (self.folder / IDENTITY).exists():
             shutil.rmtree(gone := self.folder.with_name(f".{self.folder.name}-discarded"), True)
             shutil.rmtree(self.folder.rename(gone))
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from consistency_jax.io.html.page import Card, Section
 
-from ..recommender import Recommender
+from ..recommender import Recommender, item_names
 
 _SHOWN_PROTOTYPES, _SAMPLES, _REASONS, _ITEMS_PER_REASON = 9, 3, 3, 2
 
 
 def gallery(model: Recommender) -> Section:
     rows = model.prototypes().sort_values("prototype", kind="stable").to_dict("records")
-    cards = [Card(_name(row), ", ".join(row["groups"]), _items(row)) for row in rows]
+    cards = [Card(_name(row), ", ".join(row["groups"]), item_names(row)) for row in rows]
     text = (
         "Every score is a sum over these patterns, which the model learned. Each is shown by the "
         "items that stand for it best, and the commonest groups among those."
@@ -41,16 +41,9 @@ def explanations(model: Recommender) -> Section:
 
 
 def _reason(row: dict[Any, Any]) -> str:
-    like = " and ".join(_items(row)[:_ITEMS_PER_REASON])
+    like = " and ".join(item_names(row)[:_ITEMS_PER_REASON])
     return f"{_name(row)}, like {like}: {row['specific']:+.2f}"
 
 
 def _name(row: dict[Any, Any]) -> str:
     return f"{row['kind'].capitalize()} {row['prototype']}"
-
-
-def _items(row: dict[Any, Any]) -> list[str]:
-    return [
-        title or item
-        for title, item in zip(row.get("titles", row["items"]), row["items"], strict=True)
-    ]

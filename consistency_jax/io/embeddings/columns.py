@@ -58,7 +58,7 @@ def _as_ids(values: list[str]) -> tuple[str, ...]:
 
 def _header(lines: Sequence[str]) -> Header | None:
     """The line above the first row of numbers, or else names for that row."""
-    for separator in ("\t", ";", "|", *SEPARATORS):
+    for separator in dict.fromkeys(("\t", ";", "|", *SEPARATORS)):
         rows = [
             (n, fields_of(uncommented(line), separator)) for n, line in enumerate(lines) if line
         ]
