@@ -32,6 +32,8 @@ from .real_sets import SetAudit as SetAudit
 from .real_sets import audit_sets as audit_sets
 from .search import Neighbors as Neighbors
 from .search import top_k_search as top_k_search
+from .soft import soft_consistency as soft_consistency
+from .soft import soft_set_precision as soft_set_precision
 from .topk import hard_mask as hard_mask
 from .topk import soft_mask as soft_mask
 from .topk import straight_through_mask as straight_through_mask

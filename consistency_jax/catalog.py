@@ -61,6 +61,18 @@ def trial_key(key: PRNGKeyArray, k: Array, trial: Array) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.fold_in(key, k), trial)
 
 
+@functools.partial(jax.jit, static_argnames=("items", "max_k"))
+def trial_sets(
+    key: PRNGKeyArray, k: Int[Array, " n"], trial: Int[Array, " n"], items: int, max_k: int
+) -> tuple[Int[Array, "n max_k"], Bool[Array, "n max_k"]]:
+    """Numbered random sets, and their masks. A size outside 1…max_k gives an empty set."""
+
+    def draw(k: Array, trial: Array) -> tuple[Array, Array]:
+        return sample_set(trial_key(key, k, trial), items, k, max_k=max_k)
+
+    return jax.vmap(draw)(jnp.where(k > min(max_k, items), 0, k), trial)
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def index_table(table: Array, similarity: Similarity, center: bool, max_k: int) -> BlockIndex:
     """The work that all trials on one table share."""
@@ -77,12 +89,7 @@ def trial_precisions(
     max_k: int,
 ) -> Float[Array, " n"]:
     """The precision of numbered random sets. A size outside 1…max_k gives NaN at no cost."""
-    k = jnp.where(k > min(max_k, len(table)), 0, k)
-
-    def draw(k: Array, trial: Array) -> tuple[Array, Array]:
-        return sample_set(trial_key(key, k, trial), len(table), k, max_k=max_k)
-
-    return valid_set_precision(table, index, *jax.vmap(draw)(k, trial))
+    return valid_set_precision(table, index, *trial_sets(key, k, trial, len(table), max_k))
 
 
 def consistency(

@@ -17,13 +17,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .devices.sizes import sizes
 from .similarity import Geometry
 from .tiling import block_maxima, map_chunks, plan_tiles, take_rows, tile_features
 
-_MOST_MAXIMA = 5 * 2**24  # 320 MB of block maxima at a time
 _MOST_MEMBERS = 2**22
-_SCREEN_SETS = 256
-_RESCORE_SETS = 16
 _ROUND_BLOCKS = 8
 _PAIRWISE_MEMBERS = 256
 
@@ -94,8 +92,8 @@ class Contest(NamedTuple):
         # One member of every set at a time, so that memory does not grow with k.
         totals = jnp.zeros((len(sets), pool.shape[1]), jnp.float32)
         totals, _ = lax.scan(add_member, totals, (sets.T, where.T))
-        sizes = _count(where)
-        queries = geometry.query(totals, sizes.astype(jnp.float32))
+        counts = _count(where)
+        queries = geometry.query(totals, counts.astype(jnp.float32))
         # A float32 inner product errs by at most width × 2^-24 × Σ|q x|; allow for two.
         rounding = (queries.shape[1] + 8) * 2.0**-23
 
@@ -106,13 +104,13 @@ class Contest(NamedTuple):
         scores, sizes_of_terms = lax.map(score_member, sets.T)
         low, high = ((scores + sign * rounding * sizes_of_terms).T for sign in (-1, 1))
         error = rounding * jnp.linalg.norm(queries, axis=-1, keepdims=True)
-        return cls(queries, sets, where * sizes[:, None], low, high, error)
+        return cls(queries, sets, where * counts[:, None], low, high, error)
 
 
 def sets_per_pass(items: int, max_k: int) -> int:
     """How many sets share one walk through the table."""
     tiles, blocks, _ = plan_tiles(items, max_k)
-    return max(1, min(_MOST_MAXIMA // (tiles * blocks), _MOST_MEMBERS // max_k))
+    return max(1, min(sizes().maxima // (tiles * blocks), _MOST_MEMBERS // max_k))
 
 
 def count_rivals(table: Array, index: BlockIndex, pool: Array, contest: Contest) -> Rivals:
@@ -130,7 +128,7 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, contest: Contest)
             return jax.tree.map(lambda old, new: old.at[sets].set(new), counts, found)
 
         tied = jnp.where(is_blind, index.size, 0 * contest.places)
-        return _for_chunks_of(is_open, _RESCORE_SETS, settle, Rivals(contest.places, tied))
+        return _for_chunks_of(is_open, sizes().rescore_sets, settle, Rivals(contest.places, tied))
 
     return map_chunks(count, contest, sets_per_pass(len(table), contest.members.shape[1]))
 
@@ -155,7 +153,7 @@ def _screen(
             left -= _count(maxima - slack > target)
             return ceilings.at[sets, tile].set(maxima + slack), places.at[sets].set(left)
 
-        return _for_chunks_of(state[1] > 0, _SCREEN_SETS, scan_sets, state)
+        return _for_chunks_of(state[1] > 0, sizes().screen_sets, scan_sets, state)
 
     start = (jnp.zeros((len(best), *index.longest.shape), jnp.float32), contest.places.max(-1))
     ceilings, places = lax.fori_loop(0, len(index.rows), scan_tile, start)

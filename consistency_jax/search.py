@@ -9,12 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from .devices.sizes import sizes
 from .errors import InputError
 from .similarity import Geometry, Similarity, check_table, inverse_norms, rescale_rows
 from .tiling import block_maxima, map_chunks, plan_tiles, take_rows, tile_features
-
-_SCAN_QUERIES = 512
-_RESCORED_ROWS = 8192
 
 
 class Neighbors(NamedTuple):
@@ -61,7 +59,7 @@ def top_k_search(
         rows = take_rows(table, chunk[1]).astype(jnp.float32)
         return _similarities(chunk[0][:, None] - mean, rows - mean, similarity)
 
-    scores = map_chunks(report, (queries, indices), max(1, _RESCORED_ROWS // k))
+    scores = map_chunks(report, (queries, indices), max(1, sizes().gathered_rows // k))
     return Neighbors(scores.reshape(shape), indices.reshape(shape))
 
 
@@ -94,10 +92,10 @@ def _best_rows(table: Array, queries: Array, k: int, similarity: Similarity, cen
         maxima = lax.map(scan, jnp.arange(tiles * tile_blocks).reshape(tiles, -1))
         maxima = maxima.transpose(1, 0, 2).reshape(len(queries), -1)
         blocks = lax.top_k(jnp.where(maxima == 0, 0, maxima), kept)[1]
-        most = max(1, _RESCORED_ROWS // (kept * block_rows))
+        most = max(1, sizes().gathered_rows // (kept * block_rows))
         return map_chunks(rescore, (queries, blocks), most)
 
-    return map_chunks(search, queries, _SCAN_QUERIES)
+    return map_chunks(search, queries, sizes().scan_queries)
 
 
 def _similarities(queries: Array, rows: Array, similarity: Similarity) -> Array:

@@ -12,12 +12,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .devices.sizes import sizes
 from .similarity import Geometry
 
-_TILE_ROWS = 4096
 
-
-def ceil_div(a: int, b: int) -> int:
+def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 
 
@@ -27,8 +26,8 @@ def plan_tiles(items: int, k: int) -> tuple[int, int, int]:
     The block size balances choosing among items / block maxima against rescoring k blocks.
     """
     block_rows = 2 ** max(0, round(math.log2(items / (6 * max(k, 16))) / 2))
-    block_rows = min(block_rows, _TILE_ROWS)
-    tiles = ceil_div(items, _TILE_ROWS)
+    block_rows = min(block_rows, sizes().tile_rows)
+    tiles = ceil_div(items, sizes().tile_rows)
     return tiles, ceil_div(ceil_div(items, block_rows), tiles), block_rows
 
 

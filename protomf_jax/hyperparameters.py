@@ -18,6 +18,8 @@ class Hyperparameters:
     learning_rate: ArrayLike = 0.03
     tower_rate_factor: ArrayLike = 1.0
     """The learning rate of prototypes and projections, as a multiple of the embeddings'."""
+    row_learning_rate: ArrayLike = 0.1
+    """Of the embeddings, where only a batch's rows are updated."""
     l2: ArrayLike = 0.0
     """l2 × parameter is added to every gradient before the optimiser."""
     tower_l2_factor: ArrayLike = 1.0
@@ -49,5 +51,7 @@ class Hyperparameters:
     """ACF's δ_inc."""
     zero_sum: ArrayLike = 0.0
     """The weight of the ZeroSum term."""
+    consistency: ArrayLike = 0.0
+    """The weight of the term on the consistency of the item vectors."""
     extra: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     """Values for loss terms of your own."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .hyperparameters import Hyperparameters
 from .models.towers import Encoding
@@ -17,7 +17,8 @@ from .models.towers import Encoding
 class Forward:
     """All that a loss term can see of one batch. What no term reads is never computed.
 
-    A pair is a user of the batch with one of their training items.
+    A pair is a user of the batch with one of their training items. `items` and `scores` cover
+    the whole catalogue, or the batch's sample of it.
     """
 
     users: Encoding
@@ -36,15 +37,39 @@ class Forward:
     positive_scores: Float[Array, " pairs"]
     negative_scores: Float[Array, "pairs negatives"]
     """−∞ for a user who has every item."""
+    pair_item: Int[Array, " pairs"] | None = None
+    """Each pair's row in the whole catalogue."""
+    log_multiples: Float[Array, "users items"] | None = None
+    """For a sampled catalogue: how many items each stands for, and −∞ at a user's own pairs."""
+    key: PRNGKeyArray | None = None
+    """Fresh at every step, for terms that draw."""
 
 
 Term = Callable[[Forward, Hyperparameters], Array]
 
 
 def full_softmax(forward: Forward, hyper: Hyperparameters) -> Array:
-    """Cross-entropy of each positive against the whole catalogue."""
-    normalizers = jax.nn.logsumexp(forward.scores, -1)
+    """Cross-entropy of each positive against the whole catalogue.
+
+    On a sampled catalogue the denominator is estimated without bias: the user's own pairs count
+    exactly, and every other item of the sample by the inverse of its chance.
+    """
+    if forward.log_multiples is None:
+        normalizers = jax.nn.logsumexp(forward.scores, -1)
+    else:
+        normalizers = _sampled_normalizers(forward, forward.scores + forward.log_multiples)
     return forward.user_weight @ normalizers - _pair_mean(forward, forward.positive_scores)
+
+
+def _sampled_normalizers(forward: Forward, others: Float[Array, "users items"]) -> Array:
+    own = jnp.where(forward.pair_weight > 0, forward.positive_scores, -jnp.inf)
+    users, owners = len(others), forward.pair_user
+    largest = jnp.maximum(others.max(-1), jax.ops.segment_max(own, owners, users))
+    largest = jax.lax.stop_gradient(largest)
+    total = jnp.exp(others - largest[:, None]).sum(-1)
+    return largest + jnp.log(
+        total + jax.ops.segment_sum(jnp.exp(own - largest[owners]), owners, users)
+    )
 
 
 def sampled_softmax(forward: Forward, hyper: Hyperparameters) -> Array:

@@ -15,13 +15,16 @@ from consistency_jax.errors import InputError
 from consistency_jax.trials import Progress
 
 from .data.dataset import Dataset
+from .data.interactions import item_counts
 from .data.reading.loading import load_dataset
 from .data.splits import pair_matrix
+from .evaluation.lists import best_unseen, power_of_two
+from .inclusion.targets import aimed_groups
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .run import Run, train
+from .serving.diagnostics import diagnose_prototypes
 from .serving.folding import fold_in
-from .serving.lists import best_unseen, power_of_two
 from .serving.terms import Terms
 from .training.config import TrainConfig
 
@@ -33,7 +36,8 @@ _FOLDED_AT_ONCE = 256
 class Explanation(NamedTuple):
     score: float
     rows: pd.DataFrame
-    """One per prototype. `contribution` sums to the score; `shared` ones lead, by `specific`."""
+    """One per prototype, and one for inclusion. `contribution` sums to the score; `shared` ones
+    lead, by `specific`."""
 
 
 class Recommender:
@@ -52,7 +56,7 @@ class Recommender:
             np.asarray(self._encodings[0].vectors),
             self._encodings[1].vectors,
         )
-        self._known = split.train + split.validation + split.test
+        self._known = split.known()
         self._ids = {"user": pd.Index(split.user_ids), "item": pd.Index(split.item_ids)}
         self._titles = None if run.titles is None else pd.Index(run.titles)
 
@@ -116,7 +120,12 @@ class Recommender:
         (vector,) = (
             self._folded([history])[0] if user is None else self._users[self._rows("user", user)]
         )
-        rows = self.prototypes().assign(**self._terms.columns(vector, row))
+        rows = self.prototypes()
+        if self.run.inclusion:
+            empty = {name: [] for name in rows if name in ("items", "titles")}
+            own = {"kind": "inclusion", "prototype": 0, "groups": self._aimed_groups(row)}
+            rows = pd.concat([rows, pd.DataFrame([own | empty])], ignore_index=True)
+        rows = rows.assign(**self._terms.columns(vector, row))
         rows = rows.sort_values(["shared", "specific"], ascending=False, ignore_index=True)
         return Explanation(float(vector.astype(float) @ np.asarray(self._items)[row]), rows)
 
@@ -130,13 +139,26 @@ class Recommender:
             for kind, number, items, groups in self._terms.prototypes
         )
 
+    def diagnose_prototypes(self) -> pd.DataFrame:
+        """For each prototype: its use, the one closest to it, and the groups that it serves.
+
+        docs/inclusion.md defines the columns. MF has no prototypes, and so no rows.
+        """
+        return diagnose_prototypes(self.run, *self._encodings)
+
+    def _aimed_groups(self, item: int) -> list[str]:
+        run = self.run
+        groups = aimed_groups(item_counts(run.split.train), run.groups, run.config.inclusion_by)
+        return [groups.names[group] for group in groups.membership[[item]].indices]
+
     @functools.cached_property
     def _terms(self) -> Terms:
         return Terms.of(self.run, *self._encodings)
 
     @functools.cached_property
     def _directions(self) -> jax.Array:
-        centred = np.asarray(self._items) - np.asarray(self._items).mean(0)
+        items = np.asarray(self._items)[:, : -1 if self.run.inclusion else None]
+        centred = items - items.mean(0)
         return jax.device_put(centred / np.maximum(np.linalg.norm(centred, axis=1), 1e-30)[:, None])
 
     def _rows(self, kind: str, ids: Any) -> np.ndarray:
@@ -183,7 +205,8 @@ class Recommender:
             vectors.append(fold_in(model, run.params, hyper, padded, interactions=total).vectors)
         owners = np.repeat(np.arange(len(lists)), sizes)
         seen = pair_matrix(owners, np.concatenate(lists), (len(lists), len(self._items)))
-        return np.concatenate(vectors)[: len(lists)], seen
+        folded = np.concatenate(vectors)[: len(lists)]
+        return np.pad(folded, ((0, 0), (0, bool(run.inclusion) * 1)), constant_values=1), seen
 
     def _frame(
         self, key: str, names: pd.Index, scores: np.ndarray, items: np.ndarray

@@ -1,4 +1,4 @@
-"""Loss terms on prototypes and anchors. A side without any adds nothing."""
+"""Loss terms on the model's geometry. A side without prototypes or anchors adds nothing."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from consistency_jax.soft import soft_consistency
+
 from .hyperparameters import Hyperparameters
 from .losses import Forward
 from .models.towers import Encoding, unit_rows
+
+_CONSISTENT_K, _CONSISTENT_SETS = 5, 128
 
 
 def prototype_grounding(forward: Forward, hyper: Hyperparameters) -> Array:
@@ -46,6 +50,15 @@ def anchor_exclusiveness(forward: Forward, hyper: Hyperparameters) -> Array:
 def anchor_inclusiveness(forward: Forward, hyper: Hyperparameters) -> Array:
     """ACF's −δ_inc × the entropy of the items' mean coefficients: every anchor is used."""
     return -_entropy(forward.item_share @ forward.items.similarities) * hyper.inclusiveness
+
+
+def item_consistency(forward: Forward, hyper: Hyperparameters) -> Array:
+    """The weight `consistency` × (1 − the soft consistency of the item vectors at k = 5)."""
+    assert forward.key is not None
+    vectors = forward.items.vectors
+    k = min(_CONSISTENT_K, len(vectors))
+    found = soft_consistency(forward.key, vectors, k, trials=_CONSISTENT_SETS)
+    return (1 - found.value) * hyper.consistency
 
 
 def _sides(

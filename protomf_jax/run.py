@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from consistency_jax.errors import InputError
@@ -14,13 +15,17 @@ from .data.dataset import Dataset
 from .data.groups import Groups
 from .data.splits import WHOLE, Split, whole
 from .evaluation.protocol import Evaluation, evaluate
+from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
+from .inclusion.targets import Targets
 from .models.towers import Encoding, Parameters, encode
 from .provenance import versions
 from .training.config import TrainConfig
 from .training.loop import History, Position, fit
+from .training.memory import check_training_fits
 from .training.trainer import TrainState
 
 _encode = jax.jit(encode, static_argnums=0)
+_ROWS_AT_ONCE = 2**16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,8 @@ class Run:
     sources: tuple[dict[str, Any], ...] = ()
     versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Of the software that trained it, and its device."""
+    inclusion: Inclusion | None = None
+    """The offsets that `config.inclusion` asks for."""
 
     @property
     def is_refitted(self) -> bool:
@@ -63,7 +70,7 @@ class Run:
         history: History,
     ) -> "Run":
         """A run that takes all that is known of the data from `dataset`."""
-        return cls(
+        plain = cls(
             config=config,
             seed=seed,
             split_seed=split_seed,
@@ -78,15 +85,60 @@ class Run:
             sources=dataset.sources,
             versions=versions(),
         )
+        return plain.with_inclusion(config.inclusion)
+
+    def with_inclusion(
+        self,
+        strength: float,
+        *,
+        target: str | Mapping[str, float] | None = None,
+        by: str | None = None,
+    ) -> "Run":
+        """The run that training with these inclusion settings gives, at no cost in training."""
+        config = dataclasses.replace(
+            self.config,
+            inclusion=strength,
+            inclusion_target=self.config.inclusion_target if target is None else target,  # type: ignore[arg-type]
+            inclusion_by=by or self.config.inclusion_by,
+        )
+        plain = dataclasses.replace(self, config=config, inclusion=None)
+        if (targets := inclusion_targets(self.split, self.groups, config)) is None:
+            return plain
+        solved = solve_inclusion(*plain.vectors(), targets, config.inclusion)
+        return dataclasses.replace(plain, inclusion=solved)
 
     def encodings(self) -> tuple[Encoding, Encoding]:
-        """Every user and item as served."""
-        return _encode(self.config.trainer().model, self.params, self.config.hyperparameters())
+        """Every user and item as served. Inclusion adds one last entry to the vectors."""
+        sides = self._encode(self.params)
+        if self.inclusion is None:
+            return sides
+        vectors = with_offsets(
+            *(np.asarray(side.vectors) for side in sides), self.inclusion.offsets
+        )
+        users, items = (
+            dataclasses.replace(side, vectors=jnp.asarray(own))
+            for side, own in zip(sides, vectors, strict=True)
+        )
+        return users, items
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served."""
-        users, items = self.encodings()
-        return np.asarray(users.vectors), np.asarray(items.vectors)
+        rows = np.asarray(self.params.items)
+        first = dataclasses.replace(self.params, items=rows[:_ROWS_AT_ONCE])
+        users, items = (np.asarray(side.vectors) for side in self._encode(first))
+        if len(items) < len(rows):
+            items = np.pad(items, ((0, len(rows) - len(items)), (0, 0)))
+        # A piece at a time, since a tower's intermediate values are several times its result.
+        for start in range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE):
+            at = slice(min(start, len(rows) - _ROWS_AT_ONCE), start + _ROWS_AT_ONCE)
+            piece = Parameters(self.params.users[:1], jnp.asarray(rows[at]), self.params.towers)
+            items[at] = self._encode(piece)[1].vectors
+        return (
+            with_offsets(users, items, self.inclusion.offsets) if self.inclusion else (users, items)
+        )
+
+    def _encode(self, params: Parameters) -> tuple[Encoding, Encoding]:
+        return _encode(self.config.trainer().model, params, self.config.hyperparameters())
 
     def evaluate(
         self,
@@ -116,9 +168,16 @@ class Run:
             )
 
 
+def inclusion_targets(split: Split, groups: Groups | None, config: TrainConfig) -> Targets | None:
+    if not config.inclusion:
+        return None
+    return Targets.of(split, groups, config.inclusion_target, config.inclusion_by)
+
+
 class Store(Protocol):
     """Where training keeps its state; see `Checkpoints`."""
 
+    def continued(self, config: TrainConfig) -> TrainConfig: ...
     def begin(self, identity: dict[str, Any]) -> None: ...
     def restore(self, stage: str, like: TrainState) -> Position | None: ...
     def offer(self, stage: str, position: Position, *, force: bool = False) -> None: ...
@@ -142,16 +201,31 @@ def train(
     `progress` gets the epoch, the most epochs and a remark.
     """
     config = config or TrainConfig()
-    split, filled = planned(dataset, config, split_seed)
+    config = checkpoints.continued(config) if checkpoints else config
+    plan = planned(dataset, config, split_seed)
+    return train_planned(
+        dataset, config, plan, Stages(seed, split_seed, checkpoints, progress), refit
+    )
+
+
+def train_planned(
+    dataset: Dataset,
+    config: TrainConfig,
+    plan: tuple[Split, TrainConfig],
+    stage: "Stages",
+    refit: bool,
+) -> Run:
+    """`train`, for a caller that has looked at what `planned` gives."""
+    (split, filled), checkpoints, seed, split_seed = plan, stage.store, stage.seed, stage.split_seed
     if checkpoints:
         seeds = {"seed": int(seed), "split_seed": int(split_seed), "refit": refit}
         checkpoints.begin({"data": split.fingerprint(), **seeds, **dataclasses.asdict(filled)})
-    stage = _Stage(seed, split_seed, checkpoints, progress)
     state, history = stage.fit("selection", split, filled)
     params, best_epoch = state.best_params, int(state.best_epoch)
+    if refit and checkpoints:
+        checkpoints.offer("selection", (state, history), force=True)
+    del state  # It holds the tables a second time.
     if refit:
-        if checkpoints:
-            checkpoints.offer("selection", (state, history), force=True)
         watched = split.validation
         split, filled = planned(dataset, config, split_seed, refit=True)
         # Validation pairs train now. Their scores only serve to notice divergence.
@@ -164,16 +238,19 @@ def train(
 def planned(
     dataset: Dataset, config: TrainConfig, split_seed: int, *, refit: bool = False
 ) -> tuple[Split, TrainConfig]:
-    """The split and the settings that a run will have."""
+    """The split and the settings that a run will have. What cannot work is refused here."""
     split = whole(dataset.interactions) if refit else dataset.split(split_seed)
     if refit and dataset.test_share is not None:
         # Validation chose a model that ignores order.
         split = dataclasses.replace(split, train_age=None)
-    return split, config.for_split(split)
+    filled = config.for_split(split)
+    inclusion_targets(split, dataset.groups, filled)
+    check_training_fits(split, filled)
+    return split, filled
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stage:
+class Stages:
     seed: int
     split_seed: int
     store: Store | None

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ..catalog import sample_set, trial_key
+from ..catalog import trial_sets
 from ..errors import InputError
 from ..estimate import Estimate
 from ..precision import retrieved_share
@@ -116,17 +116,14 @@ def search_table(
     def generate(piece: Any) -> Float[Array, "rows d"]:
         return law.sample(jax.random.fold_in(entry_key, piece), (rows, layout.dim))
 
-    # Rows are exchangeable, so the sets may all come from the first piece.
-    def draw(k: Array, trial: Array) -> tuple[Array, Array]:
-        return sample_set(trial_key(set_key, k, trial), rows, k, max_k=max_k)
-
     sizes, numbers = jnp.broadcast_arrays(k[:, None], jnp.arange(layout.sets_per_table))
     is_drawn = numbers < sets[:, None]
-    sizes = sizes * (is_drawn & (sizes <= min(max_k, rows)))
+    # Rows are exchangeable, so the sets may all come from the first piece.
+    drawn = trial_sets(set_key, (sizes * is_drawn).ravel(), numbers.ravel(), rows, max_k)
     pool = generate(0)
     geometry = Geometry.of(pool, "dot", center=False)
     geometry = dataclasses.replace(geometry, scale=geometry.scale * _HEAVY_TAIL_ROOM)
-    contest = Contest.of(pool, geometry, *jax.vmap(draw)(sizes.ravel(), numbers.ravel()))
+    contest = Contest.of(pool, geometry, *drawn)
 
     def add_piece(piece: Array, state: tuple[Rivals, Array]) -> tuple[Rivals, Array]:
         rivals, is_finite = state

@@ -38,15 +38,18 @@ def train_into(
     """An earlier run in `out` stays whole until the new one replaces it."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
-    from ..run import planned, train
+    from ..run import Stages, planned, train_planned
     from ..training.loop import DivergedError
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
-    split, filled = planned(dataset, config, split_seed, refit=refit)
+    config = checkpoints.continued(config) if resume else config
+    plan = planned(dataset, config, split_seed)
     if not resume and overwrite:
         checkpoints.discard()
     elif resume and (out / MANIFEST).exists() and not _is_unfinished(out):
         earlier = load_run(out)
+        alike = config.on_catalogue_of(vars(earlier.config))
+        split, filled = planned(dataset, alike, split_seed, refit=refit)
         known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
         is_same = known == (filled, seed, split_seed, split.fingerprint())
         if is_same and _labels(earlier) == _labels(dataset):
@@ -57,15 +60,8 @@ def train_into(
     check_free(out, [MANIFEST], overwrite=overwrite)
     try:
         with progress_bar("epochs") as progress:
-            run = train(
-                dataset,
-                config,
-                seed=seed,
-                split_seed=split_seed,
-                refit=refit,
-                checkpoints=checkpoints,
-                progress=progress,
-            )
+            stages = Stages(seed, split_seed, checkpoints, progress)
+            run = train_planned(dataset, config, plan, stages, refit)
     except DivergedError:
         checkpoints.discard()
         if not any(out.iterdir()):

@@ -41,6 +41,7 @@ class Subject:
             "best_epoch": run.best_epoch,
             "refit": run.is_refitted,
             "versions": dict(run.versions),
+            "inclusion": list(run.inclusion.rows) if run.inclusion else None,
         }
         known = run.groups, run.user_groups, run.split_seed, run.dropped, run.sources
         users, items = run.vectors()
@@ -57,8 +58,7 @@ class Subject:
     def regrouped(self, wishes: Wishes, reading: Reading) -> "Subject":
         """Groups from files replace the stored ones."""
         split, files = self.split, Folder(None)
-        pairs = split.train + split.validation + split.test
-        log = Interactions(split.user_ids, split.item_ids, pairs, has_times=False)
+        log = Interactions(split.user_ids, split.item_ids, split.known(), has_times=False)
         names = self.sources[0]["columns"] if self.sources else {"user": "user", "item": "item"}
         found = describe(log, wishes.checked(files), files, reading, names)
         return dataclasses.replace(

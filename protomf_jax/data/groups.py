@@ -11,6 +11,8 @@ from consistency_jax.errors import InputError, unknown_name
 from .fingerprints import fingerprint
 from .splits import pair_matrix
 
+_BANDS = 5
+
 
 @dataclasses.dataclass(frozen=True)
 class Groups:
@@ -51,15 +53,29 @@ class Groups:
 
     def compared(self, *, under: Iterable[str] = (), over: Iterable[str] = ()) -> "Groups":
         """The same groups, with some marked as under- and over-represented."""
-        under, over = (tuple(dict.fromkeys(map(self._find, names))) for names in (under, over))
+        under, over = (tuple(dict.fromkeys(map(self.find, names))) for names in (under, over))
         if both := [name for name in under if name in over]:
             raise InputError(f"Group {both[0]!r} cannot be both under- and over-represented.")
         return dataclasses.replace(self, under=under, over=over)
 
-    def _find(self, name: str) -> str:
+    def find(self, name: str) -> str:
+        """A group's own name, given in any case."""
         if name in self.names:
             return name
         matches = [known for known in self.names if known.casefold() == name.casefold()]
         if len(matches) != 1:
             raise unknown_name("group", name, self.names)
         return matches[0]
+
+
+def popularity_bands(counts: np.ndarray) -> Groups:
+    """Five bands with about a fifth of the demand each. `band-1` holds the most popular items.
+
+    Items with equal counts share a band, so there may be fewer.
+    """
+    levels, level_of, sizes = np.unique(-counts, return_inverse=True, return_counts=True)
+    demand = -levels * sizes
+    fifths = np.minimum(_BANDS * (np.cumsum(demand) - demand) // demand.sum(), _BANDS - 1)
+    used, bands = np.unique(fifths, return_inverse=True)
+    membership = pair_matrix(np.arange(len(counts)), bands[level_of], (len(counts), len(used)))
+    return Groups(tuple(f"band-{number + 1}" for number in range(len(used))), membership)

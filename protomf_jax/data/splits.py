@@ -1,6 +1,7 @@
 """Training, validation and test parts."""
 
 import dataclasses
+import functools
 
 import numpy as np
 from scipy import sparse
@@ -34,8 +35,16 @@ class Split:
     def interactions(self) -> int:
         return int(self.train.nnz + self.validation.nnz + self.test.nnz)
 
+    def known(self) -> sparse.csr_array:
+        """The pairs of all three parts."""
+        return self.train + self.validation + self.test
+
     def fingerprint(self) -> str:
         """Equal for equal ids, parts and order in time."""
+        return self._fingerprint
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
         ages = [] if self.train_age is None else [self.train_age]
         parts = self.train, self.validation, self.test
         return fingerprint([self.user_ids, self.item_ids], parts, *ages)

@@ -1,26 +1,26 @@
 """Rank every user's held-out items, and summarise the ranks."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int
-from scipy import sparse
+from jaxtyping import Array, Float, Int
+from scipy import sparse, stats
 
-from consistency_jax.tiling import ceil_div
+from consistency_jax.devices.sizes import sizes
 from consistency_jax.trials import Progress
 
 from ..data.candidates import Candidates
+from ..data.interactions import entry_rows
+from .lists import best_unseen, power_of_two
 from .metrics import CUTOFF, hit_rate, ndcg
-from .ranks import rank_of
+from .ranks import candidate_scores, rank_of
 
-_SCORES_AT_ONCE = 2**22
-_MOST_USERS_AT_ONCE = 1024
+_ENTRIES_AT_ONCE = 2**22
 _NO_RANK = np.iinfo(np.int32).max
+_scores = jax.jit(candidate_scores)
 
 
 class Rankings(NamedTuple):
@@ -66,58 +66,77 @@ def rank_users(
     depth: int,
     progress: Progress | None = None,
 ) -> Rankings:
-    """Score the catalogue for a few users at a time. `depth` is the largest cut-off."""
-    has_several = np.diff(held_out.indptr).max() > 1
-    total, table = len(candidates.users), jax.device_put(item_vectors)
-    most = min(_MOST_USERS_AT_ONCE, max(16, _SCORES_AT_ONCE // len(item_vectors)))
-    size = ceil_div(total, ceil_div(total, most))
-    parts = []
+    """Rank through the tiled search. `depth` is the largest cut-off."""
+    depth, total = min(depth, len(item_vectors)), len(candidates.users)
+    table, ranked = jax.device_put(item_vectors), min(depth, np.diff(held_out.indptr).max())
+    size, parts = max(1, _ENTRIES_AT_ONCE // (depth + candidates.items.shape[1])), []
     for start in range(0, total, size):
-        rows = np.minimum(np.arange(start, start + size), total - 1)
-        users = candidates.users[rows]
-        marks = seen[users].toarray(), held_out[users].toarray() if has_several else None
-        ranked = _rank(user_vectors[users], table, *marks, candidates.items[rows], depth)
-        parts.append(jax.device_get(ranked))
-        if progress:
-            progress(int(rows[-1]) + 1, total)
-    return Rankings(*(np.concatenate(column)[:total] for column in zip(*parts, strict=True)))
+        users, listed = (part[start : start + size] for part in candidates)
+        vectors, own = user_vectors[users], held_out[users]
+
+        def report(done: int, _: int, start: int = start) -> None:
+            if progress:
+                progress(start + done, total)
+
+        rivals = best_unseen(vectors, table, seen[users] + own, depth, report)[1]
+        parts.append(_rank(jax.device_put(vectors), table, own, rivals, listed, ranked))
+    return Rankings(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-@functools.partial(jax.jit, static_argnames="depth")
 def _rank(
-    user_vectors: Float[Array, "n width"],
-    item_vectors: Float[Array, "items width"],
-    seen: Bool[Array, "n items"],
-    held_out: Bool[Array, "n items"] | None,
-    candidates: Int[Array, "n candidates"],
-    depth: int,
-) -> tuple[Array, ...]:
-    scores = jnp.matmul(user_vectors, item_vectors.T, precision=lax.Precision.HIGHEST)
-    best, top_items = lax.top_k(jnp.where(seen, -jnp.inf, scores), min(CUTOFF, len(item_vectors)))
-    own = jnp.take_along_axis(scores, candidates, -1)
-    if held_out is None:
-        ranks, items = rank_of(scores, candidates[:, 0], where=~seen)[:, None], candidates[:, :1]
-    else:
-        ranks, items = _ranks_of_several(scores, seen, held_out, min(depth, len(item_vectors)))
-    sampled, full = (
+    vectors: Array,
+    table: Array,
+    held_out: sparse.csr_array,
+    rivals: np.ndarray,
+    candidates: np.ndarray,
+    ranked: int,
+) -> Rankings:
+    """Merge each user's held-out items with the best of the others, which win ties."""
+    owners, places = np.nonzero(rivals >= 0)
+    users = np.append(owners, entry_rows(held_out))
+    items = np.append(rivals[owners, places], held_out.indices)
+    is_own = np.arange(len(users)) >= len(owners)
+    everyone = np.repeat(np.arange(len(candidates)), candidates.shape[1])
+    scores = _pair_scores(vectors, table, np.append(users, everyone), np.append(items, candidates))
+    scores, listed = scores[: len(users)], scores[len(users) :].reshape(candidates.shape)
+
+    def first(owners: np.ndarray, values: np.ndarray, count: int, padding: int) -> np.ndarray:
+        places = _places(owners)
+        found = np.full((len(candidates), count), padding, np.int32)
+        found[owners[places < count], places[places < count]] = values[places < count]
+        return found
+
+    order = np.lexsort((items, -scores, users))
+    top_items = first(users[order], items[order], min(CUTOFF, len(table)), -1)
+    order = order[np.lexsort((is_own[order], -scores[order], users[order]))]
+    own = order[is_own[order]]
+    ranks = first(users[own], _places(users[order])[is_own[order]], ranked, _NO_RANK)
+    sampled, full = _summaries(listed, ranks)
+    shared_ranks = stats.rankdata(-listed, axis=1).astype(np.float32) - 1
+    ranked_items = first(users[own], items[own], ranked, -1)
+    return Rankings(*map(np.asarray, (sampled, full, ranks, ranked_items, shared_ranks, top_items)))
+
+
+def _places(owners: np.ndarray) -> np.ndarray:
+    """Each entry's place among those of its owner, for sorted owners."""
+    return np.arange(len(owners)) - np.searchsorted(owners, owners)
+
+
+def _pair_scores(vectors: Array, table: Array, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """All from one program, so that equal items tie."""
+    size = min(8 * sizes().gathered_rows, power_of_two(len(users)))
+    pairs = np.pad(np.int32([users, items]), ((0, 0), (0, -len(users) % size)))
+    chunks = np.split(pairs, pairs.shape[1] // size, axis=1)
+    found = [_scores(vectors, table, own, theirs[:, None]) for own, theirs in chunks]
+    return np.concatenate(found)[: len(users), 0]
+
+
+@jax.jit
+def _summaries(listed: Float[Array, "n candidates"], ranks: Int[Array, "n ranked"]) -> list[Array]:
+    return [
         jnp.stack([hit_rate(r), ndcg(r, where=r < _NO_RANK)], -1)
-        for r in (rank_of(own, 0)[:, None], ranks)
-    )
-    shared_ranks = (own.shape[1] - 1 + jnp.sign(own[:, None, :] - own[:, :, None]).sum(-1)) / 2
-    return sampled, full, ranks, items, shared_ranks, jnp.where(best > -jnp.inf, top_items, -1)
-
-
-def _ranks_of_several(
-    scores: Float[Array, "n items"], seen: Array, held_out: Array, depth: int
-) -> tuple[Int[Array, "n depth"], Int[Array, "n depth"]]:
-    """Merge the best held-out items with the best of the others, which win ties."""
-    own, items = lax.top_k(jnp.where(held_out, scores, -jnp.inf), depth)
-    # Without the barrier, the CPU sorts whole rows.
-    rivals, _ = lax.optimization_barrier(
-        lax.top_k(jnp.where(seen | held_out, -jnp.inf, scores), depth)
-    )
-    ahead = jax.vmap(functools.partial(jnp.searchsorted, side="right"))(-rivals, -own)
-    return jnp.where(own > -jnp.inf, ahead + jnp.arange(depth), _NO_RANK), items
+        for r in (rank_of(listed, 0)[:, None], ranks)
+    ]
 
 
 def at_cutoffs(

@@ -33,6 +33,7 @@ def compare(
         raise InputError("The evaluations differ in their split, part, seed or groups.")
     known = [name for name, value in evaluations[0].figures().items() if math.isfinite(value)]
     figures = list(dict.fromkeys(figures or known))
+    known += [name for name, own in evaluations[0].hits_by_user.items() if np.isfinite(own).all()]
     for figure in figures:
         if figure not in known:
             raise unknown_name("figure", figure, known)
@@ -64,7 +65,7 @@ def compare(
 
 
 def _by_seed(arm: Arm, figure: str) -> np.ndarray:
-    return np.stack([arm[seed].by_user[figure] for seed in sorted(arm)])
+    return np.stack([(arm[seed].by_user | arm[seed].hits_by_user)[figure] for seed in sorted(arm)])
 
 
 def _uncertainty(base: np.ndarray, own: np.ndarray, *, paired: bool) -> list[tuple[float, float]]:

@@ -14,6 +14,8 @@ from .accuracy import Rankings
 from .metrics import CUTOFF
 
 _TAIL_PARTS = 10
+LEAST_HELD_OUT = 30
+"""With fewer, a hit rate's margin is about as large as the rate."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,19 @@ class GroupFigures:
     hit_rate_stderr: float
     """NaN below two such items."""
     held_out: int
+    shown: int = 0
+    """How many distinct items of the group are in some user's top 10."""
+    too_small: bool = False
+    """Whether it has too few held-out items to measure."""
+
+
+class Fairness(NamedTuple):
+    groups: list[GroupFigures]
+    pooled: dict[str, GroupFigures]
+    by_user: dict[str, np.ndarray]
+    """Mean rank and exposure of the pools."""
+    hits_by_user: dict[str, np.ndarray]
+    """The pools' hit rates."""
 
 
 class _Ratios(NamedTuple):
@@ -81,7 +96,7 @@ def group_figures(
     held_out: sparse.csr_array,
     demand: np.ndarray,
     groups: Groups | None,
-) -> tuple[list[GroupFigures], dict[str, GroupFigures], dict[str, np.ndarray]]:
+) -> Fairness:
     """Figures for each group; for the pools; and those of the pools by user.
 
     `demand` holds each item's training count. A pool's mean rank weighs its groups equally,
@@ -106,12 +121,12 @@ def group_figures(
 
     is_full = candidates.is_full
     listed, ranks = candidates.items[is_full], rankings.candidate_ranks[is_full]
-    mean_rank = _Ratios.of(*(_per_user(listed, v, items) @ labels for v in (ranks, 1)))
+    mean_rank = _Ratios.of(*(per_user(listed, v, items) @ labels for v in (ranks, 1)))
     mean_rank = mean_rank.averaged(reports)
-    lists = _per_user(rankings.top_items, 1, items)
+    lists = per_user(rankings.top_items, 1, items)
     exposure, exposure_stderr = _shares(lists, members)
     held_out = held_out[candidates.users] @ members
-    found = _per_user(np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1), 1, items)
+    found = per_user(np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1), 1, items)
     hits = _Ratios.of(found @ members, held_out)
     judged = held_out.sum(0).astype(int)
 
@@ -122,6 +137,7 @@ def group_figures(
         *(mean_rank.value, mean_rank.stderr, exposure, exposure_stderr),
         *(demand @ members / demand.sum(), members.sum(0) / items),
         *(hits.value, np.where(judged > 1, hits.stderr, np.nan), judged),
+        *(((lists.sum(0) > 0) @ members).astype(int), judged < LEAST_HELD_OUT),
     )
     rows = zip(
         names, [*roles, *[None] * len(own), *pools], *(c.tolist() for c in columns), strict=True
@@ -129,14 +145,15 @@ def group_figures(
     figures = [GroupFigures(*row) for row in rows]
     pooled_figures = {pool: figures[names.index(pool, len(roles))] for pool in (*pools, *own)}
 
-    by_user, lengths = {}, sparse.csr_array(lists.sum(1)[:, None])
+    by_user, hits_by_user, lengths = {}, {}, sparse.csr_array(lists.sum(1)[:, None])
     for pool in (*pools, "long_tail"):
         column = names.index(pool, len(roles))
         by_user[f"{pool}_mean_rank"] = mean_rank.by_user(column)
         by_user[f"{pool}_exposure"] = _Ratios.of(lists @ members[:, [column]], lengths).by_user(0)
+        hits_by_user[f"{pool}_hr@10"] = hits.by_user(column)
     if len(pools) == 2:
         by_user["mean_rank_gap"] = by_user["under_mean_rank"] - by_user["over_mean_rank"]
-    return figures[: len(roles)], pooled_figures, by_user
+    return Fairness(figures[: len(roles)], pooled_figures, by_user, hits_by_user)
 
 
 def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -148,7 +165,7 @@ def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndar
     return share, np.sqrt(np.maximum(squares, 0) * correction) / lengths.sum()
 
 
-def _per_user(lists: np.ndarray, values: np.ndarray | int, items: int) -> sparse.csr_array:
+def per_user(lists: np.ndarray, values: np.ndarray | int, items: int) -> sparse.csr_array:
     """Users × items, with `values` at the items of each user's list; −1 is padding."""
     is_real = lists >= 0
     starts = np.append(0, np.cumsum(is_real.sum(1)))

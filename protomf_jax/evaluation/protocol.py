@@ -12,17 +12,17 @@ from consistency_jax.errors import InputError, unknown_name
 from consistency_jax.trials import Progress
 
 from ..data.candidates import draw_candidates
-from ..data.groups import Groups
+from ..data.groups import Groups, popularity_bands
 from ..data.interactions import item_counts
 from ..data.splits import PARTS, Split
 from .accuracy import Accuracy, at_cutoffs, rank_users
 from .fairness import GroupFigures, group_figures
 from .metrics import CUTOFF
-from .user_groups import UserGroupFigures, user_group_figures
+from .user_groups import Mix, UserGroupFigures, mixes_by_user, user_group_figures
 
 _CUTOFFS_FOR_SEVERAL = (10, 20)
 _MOST_CUTOFFS = 100
-_NOT_JSON = ("by_user", "fingerprint")
+_NOT_JSON = ("by_user", "hits_by_user", "fingerprint")
 _JSON_NAMES = {
     "hit_rate": "hr@10",
     "hit_rate_stderr": "hr@10_stderr",
@@ -46,6 +46,14 @@ class Evaluation:
     fingerprint: tuple = dataclasses.field(repr=False)
     """Equal for evaluations that faced the same test."""
     user_groups: list[UserGroupFigures] = dataclasses.field(default_factory=list)
+    bands: list[GroupFigures] = dataclasses.field(default_factory=list)
+    """The figures of the popularity bands."""
+    mix: Mix | None = None
+    """How all users' lists compare with their own histories, if the items have groups."""
+    hits_by_user: dict[str, np.ndarray] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """As `by_user`, for the pools' hit rates, which `compare` takes when they are named."""
 
     def figures(self) -> dict[str, float]:
         """The figures of `by_user`, as one flat row."""
@@ -94,13 +102,16 @@ def evaluate(
     cutoffs = checked_cutoffs(cutoffs)
 
     rng = np.random.default_rng([seed, PARTS.index(part)])
-    candidates = draw_candidates(rng, held_out, split.train + split.validation + split.test)
+    candidates = draw_candidates(rng, held_out, split.known())
     seen = split.train if part == "validation" else split.train + split.validation
     depth = max([CUTOFF, *cutoffs])
     rankings = rank_users(users, items, seen, held_out, candidates, depth, progress)
     sampled, full = rankings.sampled[candidates.is_full], rankings.full
     demand = item_counts(split.train)
-    each, pooled, fairness = group_figures(rankings, candidates, held_out, demand, groups)
+    fairness, bands = (
+        group_figures(rankings, candidates, held_out, demand, own)
+        for own in (groups, popularity_bands(demand))
+    )
     accuracy = {
         f"{ranking}_{name}": column.astype(float)
         for ranking, columns in (("sampled", sampled), ("full", full))
@@ -108,12 +119,24 @@ def evaluate(
     }
     further = at_cutoffs(rankings, relevant[candidates.users], cutoffs)
     accuracy |= {f"full_{name}": values for name, values in further.items()}
-    served = []
+    served, mixes = [], None
+    if groups is not None:
+        mixes = mixes_by_user(rankings, candidates.users, seen, groups, user_groups)
     if user_groups is not None:
-        served = user_group_figures(rankings, candidates.users, candidates.is_full, user_groups)
+        served = user_group_figures(rankings, candidates, user_groups, mixes)
     faced = split.fingerprint(), part, seed, groups.fingerprint() if groups else None
-    summaries = Accuracy.of(sampled), Accuracy.of(full)
-    return Evaluation(*summaries, each, pooled, accuracy | fairness, faced, served)
+    return Evaluation(
+        sampled=Accuracy.of(sampled),
+        full=Accuracy.of(full),
+        groups=fairness.groups,
+        pooled=fairness.pooled,
+        by_user=accuracy | fairness.by_user,
+        fingerprint=faced,
+        user_groups=served,
+        bands=bands.groups,
+        mix=None if mixes is None else Mix.of(mixes),
+        hits_by_user=fairness.hits_by_user,
+    )
 
 
 def checked_cutoffs(cutoffs: Sequence[int]) -> list[int]:
@@ -131,7 +154,7 @@ def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:
         if len(vectors) != len(ids):
             raise InputError(f"There are {len(vectors):,} {kind} vectors for {len(ids):,} {kind}s.")
         # Below this length no inner product overflows.
-        if not (is_sound := np.linalg.norm(vectors.astype(float), axis=1) < 1e19).all():
+        if not (is_sound := np.einsum("nd,nd->n", vectors, vectors) < 1e38).all():
             raise InputError(
                 f"The vector of {kind} {ids[is_sound.argmin()]!r} is not finite, or too long."
             )

@@ -1,12 +1,10 @@
 """Where a held-out item ranks. Ties and NaN count against it, so a broken model scores 0."""
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from consistency_jax.devices.sizes import sizes
 from consistency_jax.tiling import map_chunks, take_rows
-
-_USERS_AT_ONCE = 64
 
 
 def rank_of(
@@ -36,6 +34,7 @@ def candidate_scores(
 
     def score(chunk: tuple[Array, Array]) -> Array:
         own, theirs = take_rows(user_vectors, chunk[0]), take_rows(item_vectors, chunk[1])
-        return jnp.einsum("nd,ncd->nc", own, theirs, precision=lax.Precision.HIGHEST)
+        # Unlike a matrix product, this gives equal items equal scores.
+        return jnp.sum(own[:, None] * theirs, -1)
 
-    return map_chunks(score, (users, items), _USERS_AT_ONCE)
+    return map_chunks(score, (users, items), max(1, sizes().gathered_rows // items.shape[1]))

@@ -1,11 +1,42 @@
-"""How well each group of users is served."""
+"""The listeners' side: how well each group of users is served, and with what mix of items."""
 
 import dataclasses
 
 import numpy as np
+from scipy import sparse
 
+from ..data.candidates import Candidates
 from ..data.groups import Groups
 from .accuracy import Accuracy, Rankings
+from .fairness import LEAST_HELD_OUT, per_user
+
+# ISO 3166 reserves UK for the country that it codes as GB, and Last.fm data uses both.
+_SAME_PLACE = {"uk": "gb"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Mix:
+    """Means over users, with standard errors. A figure without users is NaN."""
+
+    gap: float
+    """The total variation distance between the groups' shares of a top 10 and of the history."""
+    gap_stderr: float
+    local: float
+    """The share of a top 10 in the item group that has the name of the user's own group."""
+    local_stderr: float
+    local_history: float
+    """That share of the history."""
+    local_history_stderr: float
+
+    @classmethod
+    def of(cls, by_user: np.ndarray) -> "Mix":
+        figures = []
+        for known in (column[np.isfinite(column)] for column in by_user.T):
+            figures.append(float(known.mean()) if len(known) else np.nan)
+            figures.append(
+                float(known.std(ddof=1)) / len(known) ** 0.5 if len(known) > 1 else np.nan
+            )
+        return cls(*figures)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,13 +47,15 @@ class UserGroupFigures:
     users: int
     sampled: Accuracy
     full: Accuracy
+    mix: Mix | None = None
+    too_small: bool = False
+    """Whether it has too few evaluated users to measure."""
 
 
 def user_group_figures(
-    rankings: Rankings, evaluated: np.ndarray, is_sampled: np.ndarray, groups: Groups
+    rankings: Rankings, candidates: Candidates, groups: Groups, mixes: np.ndarray | None
 ) -> list[UserGroupFigures]:
-    """`evaluated` holds the user of each row of `rankings`."""
-    members = groups.membership[evaluated].tocsc()
+    members, is_sampled = groups.membership[candidates.users].tocsc(), candidates.is_full
     rows = np.split(members.indices, members.indptr[1:-1])
     found = list(zip(groups.names, groups.membership.sum(0).tolist(), rows, strict=True))
     if ungrouped := groups.items_without_group:
@@ -33,6 +66,40 @@ def user_group_figures(
             *(name, roles.get(name), size),
             Accuracy.of(rankings.sampled[own[is_sampled[own]]]),
             Accuracy.of(rankings.full[own]),
+            None if mixes is None else Mix.of(mixes[own]),
+            len(own) < LEAST_HELD_OUT,
         )
         for name, size, own in found
     ]
+
+
+def mixes_by_user(
+    rankings: Rankings,
+    evaluated: np.ndarray,
+    history: sparse.csr_array,
+    groups: Groups,
+    user_groups: Groups | None,
+) -> np.ndarray:
+    """The three figures of `Mix` for each evaluated user."""
+    ungrouped = sparse.csr_array((groups.membership.sum(1) == 0)[:, None])
+    # An item in several groups is divided among them, so that a mix adds up to 1.
+    parts = _row_shares(sparse.hstack([groups.membership, ungrouped], "csr", float))
+    listed = _row_shares(per_user(rankings.top_items, 1, history.shape[1]) @ parts)
+    heard = _row_shares(history[evaluated] @ parts)
+    local = np.full((2, len(evaluated)), np.nan)
+    if user_groups is not None:
+        own, theirs = (np.array(list(map(_place, side.names))) for side in (user_groups, groups))
+        same = sparse.csr_array(np.pad(own[:, None] == theirs, ((0, 0), (0, 1))))
+        homes = user_groups.membership[evaluated] @ same
+        local = np.where(
+            homes.sum(1) > 0, [(mix * homes).sum(1) for mix in (listed, heard)], np.nan
+        )
+    return np.column_stack([abs(listed - heard).sum(1) / 2, *local])
+
+
+def _row_shares(matrix: sparse.csr_array) -> sparse.csr_array:
+    return sparse.diags_array(1 / np.maximum(matrix.sum(1), 1e-30)) @ matrix
+
+
+def _place(name: str) -> str:
+    return _SAME_PLACE.get(name.casefold(), name.casefold())

@@ -17,9 +17,11 @@ import numpy as np
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import staged
 
+from ..training.config import TrainConfig
 from ..training.loop import Position
 from ..training.trainer import TrainState
 from . import IDENTITY
+from .settings import SINCE_VERSION_3
 
 FORMAT, VERSION = "protomf-checkpoint", 1
 
@@ -36,6 +38,18 @@ class Checkpoints:
         self.folder, self.every = Path(folder).absolute(), every
         self._saved_at = time.monotonic()
 
+    def continued(self, config: TrainConfig) -> TrainConfig:
+        """These settings, with the choice of path that an unfinished training made."""
+        is_begun = (self.folder / IDENTITY).exists()
+        return config.on_catalogue_of(self._identity()) if is_begun else config
+
+    def _identity(self) -> dict[str, Any]:
+        path = self.folder / IDENTITY
+        try:
+            return SINCE_VERSION_3 | dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). --overwrite starts again.") from None
+
     def begin(self, identity: dict[str, Any]) -> None:
         """Claim the folder for this training, or check that it is already its own."""
         path, self._saved_at = self.folder / IDENTITY, time.monotonic()
@@ -48,10 +62,7 @@ class Checkpoints:
             with staged(self.folder, [IDENTITY], overwrite=False) as scratch:
                 (scratch / IDENTITY).write_text(json.dumps(identity, indent=2))
             return
-        try:
-            earlier = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). --overwrite starts again.") from None
+        earlier = self._identity()
         for name in (name for name, value in identity.items() if earlier.get(name) != value):
             raise InputError(
                 f"{path} is of another training: its {name} is {earlier.get(name)!r}, not "
@@ -113,7 +124,7 @@ def _digest(arrays: list[Any]) -> np.ndarray:
     """Orbax does not notice a changed bit in an array."""
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(np.asarray(array).tobytes())
+        digest.update(np.ascontiguousarray(array).data)
     return np.frombuffer(digest.digest(), np.uint8)
 
 

@@ -11,6 +11,16 @@ from consistency_jax.errors import InputError, unknown_name
 from ..training.config import TrainConfig
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(TrainConfig))
+SINCE_VERSION_3: dict[str, Any] = {
+    "consistency": 0.0,
+    "inclusion": 0.0,
+    "inclusion_target": "demand",
+    "inclusion_by": "auto",
+    "catalogue": "whole",
+    "shared_negatives": 4096,
+    "row_learning_rate": 0.1,
+}
+"""The settings that older files lack, at the values that stand for what was done then."""
 FILES = ("item_file", "user_file", "artist_file", "test_file", "validation_file")
 READING: dict[str, type] = {
     **dict.fromkeys(("min_user", "min_item"), int),
@@ -35,7 +45,9 @@ def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
             flag = _plain(name).replace("_", "-")
             raise InputError(f"{path}: {name} is not read from this file. Give it as --{flag}.")
     settings = with_known_names(written, SETTINGS, str(path))
-    for name in ("model", "preset") if len(settings) == len(SETTINGS) else ():
+    is_complete = len(settings | SINCE_VERSION_3) == len(SETTINGS)
+    settings = SINCE_VERSION_3 | settings if is_complete else settings
+    for name in ("model", "preset") if is_complete else ():
         if _plain(overrides.get(name, str(settings[name]))) != _plain(str(settings[name])):
             raise InputError(
                 f"{path} fixes every setting for {name} {settings[name]}. Drop --{name}."

@@ -17,12 +17,14 @@ from consistency_jax.io.files import check_free, staged
 
 from ..data.groups import Groups
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
+from ..inclusion.offsets import Inclusion
 from ..models.towers import Parameters
 from ..run import Run
 from ..training.config import TrainConfig
 from . import CHECKPOINTS, MANIFEST
+from .settings import SINCE_VERSION_3
 
-FORMAT, VERSION = "protomf-run", 2
+FORMAT, VERSION = "protomf-run", 3
 _GROUPS = ("groups", "user_groups")
 # What training did before each of these was a setting. A stored run never takes a new default.
 _BEFORE_THEY_WERE_SETTINGS = {
@@ -43,6 +45,7 @@ _BEFORE_THEY_WERE_SETTINGS = {
     "l2_growth": 0.0,
     "embedding_std": 0.1,
     "prototype_std": 0.1,
+    **SINCE_VERSION_3,
 }
 
 
@@ -70,6 +73,7 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         "sources": run.sources,
         "split": run.split.kind,
         "history": run.history,
+        "inclusion": run.inclusion.rows if run.inclusion else None,
     }
     earlier, name = _earlier_arrays(folder), _arrays_name(digest)
     # The arrays are named after their content, so the manifest's move is the only switch.
@@ -107,6 +111,8 @@ def _checked(run: Run) -> Run:
         {"epoch", "loss", "validation_ndcg"} <= set(e) for e in run.history
     ):
         raise ValueError("the history is incomplete")
+    if bool(run.config.inclusion) != bool(run.inclusion):
+        raise ValueError("the setting inclusion does not fit the offsets")
     model = run.config.trainer().model
     rows = (np.zeros((1, width), np.float32) for width in model.row_widths)
     towers = jax.eval_shape(model.init, jax.random.key(0), *rows, run.config.hyperparameters())
@@ -171,6 +177,8 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     }
     if split.train_age is not None:
         tree["train"]["age"] = split.train_age
+    if run.inclusion:
+        tree["offsets"] = run.inclusion.offsets
     return flatten_dict(tree, sep="/")
 
 
@@ -202,6 +210,9 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         split=Split(users, items, train, validation, test, tree["train"].get("age"), kind),
         groups=groups("groups"),
         user_groups=groups("user_groups"),
+        inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]))
+        if "offsets" in tree
+        else None,
         versions=manifest.get("versions", {}),
         sources=tuple(manifest.get("sources", ())),
         titles=None if labels["titles"] is None else tuple(labels["titles"]),

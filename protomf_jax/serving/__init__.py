@@ -1,1 +1,1 @@
-"""What `Recommender` is made of: lists, new users and the terms of a score."""
+"""What `Recommender` is made of: new users, the terms of a score, and diagnostics."""

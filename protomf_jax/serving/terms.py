@@ -31,10 +31,14 @@ class Terms:
     mean_user: np.ndarray
     mean_item: np.ndarray
     prototypes: list[Prototype]
+    offsets: np.ndarray | None
+    """Those of inclusion, which make one last term."""
 
     @classmethod
     def of(cls, run: Run, users: Encoding, items: Encoding) -> "Terms":
-        basis, sides, nearness = None, np.asarray(items.vectors), np.array(items.vectors)
+        offsets, own = (run.inclusion.offsets, slice(-1)) if run.inclusion else (None, slice(None))
+        basis, sides = None, np.asarray(items.vectors)[:, own]
+        nearness = sides.copy()
         if run.config.model == "acf":
             basis, sides = np.asarray(items.prototypes), np.asarray(items.similarities)
             kinds, nearness = {"anchor": len(basis)}, sides
@@ -58,21 +62,27 @@ class Terms:
             Prototype(*name, own, _commonest_groups(run, own))
             for name, own in zip(names, nearest, strict=True)
         ]
-        return cls(basis, sides, np.asarray(users.vectors).mean(0), sides.mean(0), prototypes)
+        mean_user = np.asarray(users.vectors).mean(0)
+        return cls(basis, sides, mean_user, sides.mean(0), prototypes, offsets)
 
     def of_users(self, vector: np.ndarray) -> np.ndarray:
-        vector = np.asarray(vector, float)
+        vector = np.asarray(vector if self.offsets is None else vector[:-1], float)
         return vector if self.basis is None else self.basis @ vector
 
     def columns(self, user: np.ndarray, item: int) -> dict[str, np.ndarray]:
         """Each term; its part beyond an average user and item; and whether both lean towards it."""
         own, side = self.of_users(user), self.items[item]
         user_lean, item_lean = own - self.of_users(self.mean_user), side - self.mean_item
-        return {
+        columns = {
             "contribution": own * side,
             "specific": user_lean * item_lean,
             "shared": (user_lean > 0) & (item_lean > 0),
         }
+        if self.offsets is None:
+            return columns
+        # No user leans towards an offset, but one that lifts the item is a reason to name.
+        last = self.offsets[item], self.offsets[item], self.offsets[item] > 0
+        return {n: np.append(v, extra) for (n, v), extra in zip(columns.items(), last, strict=True)}
 
 
 def _commonest_groups(run: Run, items: np.ndarray) -> list[str]:

@@ -22,6 +22,7 @@ from ..training.trainer import Trainer
 from .lanes import TRACED, lane_bytes, sweep
 
 _MOST_AT_ONCE = 64
+_LAYOUT = ("batch", "batch_size", "negative_power", "catalogue", "shared_negatives")
 
 
 class Lane(NamedTuple):
@@ -49,9 +50,7 @@ def train_lanes(
     shapes = defaultdict(list)
     for lane in lanes:
         config = lane.config
-        shapes[config.trainer(), config.batch, config.batch_size, config.negative_power].append(
-            lane
-        )
+        shapes[config.trainer(), *(getattr(config, name) for name in _LAYOUT)].append(lane)
     for (trainer, *_), group in shapes.items():
         if not (waiting := [lane for lane in group if lane not in skip]):
             continue

@@ -1,6 +1,7 @@
-"""Training data on the device, in batches of whole users or of single interactions."""
+"""Training data on the device, in batches of users, of parts of users or of interactions."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,15 @@ from consistency_jax.errors import InputError, unknown_name
 from consistency_jax.tiling import ceil_div, take_rows
 
 from ..data.candidates import draw_candidates
-from ..data.interactions import entry_rows
+from ..data.interactions import entry_rows, item_counts
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
 from .negatives import NegativeSampler
+from .shared_negatives import SharedNegatives
 
 _VALIDATION_STREAM = 3  # Apart from the streams of `evaluate`.
+SEGMENT = 64
+"""On a sampled catalogue, a user with more positives than this is cut into equal segments."""
 
 
 @jax.tree_util.register_dataclass
@@ -34,7 +38,7 @@ class Batch:
     pair_log_age: Float[Array, " pairs"]
     log_age_ladder: Float[Array, " most_activity"]
     """The first n are the log ages of a user with n positives."""
-    negatives: NegativeSampler
+    negatives: NegativeSampler | SharedNegatives
     has_whole_users: bool = dataclasses.field(metadata={"static": True})
 
     def weights(self, hyper: Hyperparameters) -> tuple[Array, Array]:
@@ -44,7 +48,10 @@ class Batch:
         users = self.user_mask * jnp.exp(jnp.log(activity) * (1 - hyper.activity_discount))
         pairs = jnp.exp(-self.pair_log_age * hyper.recency) * self.pair_mask
         pairs *= take_rows(users / totals, self.pair_user)
-        users = users if self.has_whole_users else pairs
+        if isinstance(self.negatives, SharedNegatives):
+            users = jax.ops.segment_sum(pairs, self.pair_user, len(users))
+        elif not self.has_whole_users:
+            users = pairs
         total = jnp.maximum(users.sum(), 1e-12)
         return users / total, pairs / total
 
@@ -61,7 +68,10 @@ class _ByUser:
 
     @classmethod
     def of(cls, train: sparse.csr_array, batch_size: int) -> "_ByUser":
-        activity = np.diff(train.indptr)
+        return cls.of_sizes(np.diff(train.indptr), batch_size)
+
+    @classmethod
+    def of_sizes(cls, activity: np.ndarray, batch_size: int) -> "_ByUser":
         strata = _padded(np.argsort(-activity, kind="stable"), batch_size)
         room = activity[strata[:, 0]]
         slot = np.repeat(np.arange(len(strata)), room)
@@ -102,6 +112,43 @@ class _ByInteraction:
         return take_rows(self.owners, entries), jnp.arange(len(row)), entries, row >= 0
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _BySegment:
+    """Segments take the place of users. Of a user's m segments, each has every m-th positive."""
+
+    strata: _ByUser
+    owners: Int[Array, " segments"]
+    numbers: Int[Array, " segments"]
+
+    @classmethod
+    def of(cls, train: sparse.csr_array, batch_size: int) -> "_BySegment":
+        activity = np.diff(train.indptr)
+        counts = segment_counts(activity)
+        owners = np.repeat(np.arange(len(counts)), counts)
+        numbers = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+        strata = _ByUser.of_sizes(ceil_div(activity[owners] - numbers, counts[owners]), batch_size)
+        return cls(strata, *(jnp.asarray(array.astype(np.int32)) for array in (owners, numbers)))
+
+    @property
+    def slots(self) -> Array:
+        return self.strata.slots
+
+    def shuffle(self, key: PRNGKeyArray) -> Array:
+        return self.strata.shuffle(key)
+
+    def pairs(self, row_starts: Array, row: Array) -> tuple[Array, Array, Array, Array]:
+        users, slot = take_rows(self.owners, row), self.strata.pair_slot
+        starts, stops = take_rows(row_starts, users), take_rows(row_starts, users + 1)
+        firsts, strides = starts + take_rows(self.numbers, row), segment_counts(stops - starts)
+        entries = take_rows(firsts, slot) + take_rows(strides, slot) * self.strata.pair_offset
+        return users, slot, entries, entries < take_rows(jnp.where(row < 0, 0, stops), slot)
+
+
+def segment_counts(activity: Any) -> Any:
+    return ceil_div(activity, SEGMENT) + (activity == 0)
+
+
 LAYOUTS: dict[str, type[_ByUser | _ByInteraction]] = {
     "users": _ByUser,
     "interactions": _ByInteraction,
@@ -117,8 +164,10 @@ class TrainingData:
     positives: Int[Array, " interactions"]
     log_ages: Float[Array, " interactions"]
     log_age_ladder: Float[Array, " most_activity"]
-    layout: _ByUser | _ByInteraction
-    negatives: NegativeSampler
+    layout: _ByUser | _ByInteraction | _BySegment
+    negatives: NegativeSampler | SharedNegatives
+    item_counts: Int[Array, " items"] | None = None
+    """Kept only for a sampled catalogue."""
     validation_users: Int[Array, " n"]
     validation_candidates: Int[Array, "n candidates"]
     items: int = dataclasses.field(metadata={"static": True})
@@ -131,30 +180,49 @@ class TrainingData:
         batch_size: int = 256,
         batch: str = "users",
         negative_power: float = 0.0,
+        shared_negatives: int | None = None,
         seed: int = 0,
     ) -> "TrainingData":
         """Lay out batches of at most `batch_size` users, or interactions.
 
         Training negatives go by count^`negative_power`. `seed` draws validation negatives.
+        `shared_negatives` chooses the path for large catalogues: each step then sees a sample of
+        that many items, takes segments of users, and updates only the rows that it touches.
         """
         if batch not in LAYOUTS:
             raise unknown_name("batch", batch, LAYOUTS)
         if batch_size < 1:
             raise InputError(f"A batch needs a size of at least 1, not {batch_size}.")
+        if shared_negatives is not None and (shared_negatives < 1 or batch != "users"):
+            raise InputError(
+                "Shared negatives need batches of users and a size of at least 1, not "
+                f"{batch} and {shared_negatives}."
+            )
         train, rng = split.train, np.random.default_rng([seed, _VALIDATION_STREAM])
         candidates = draw_candidates(rng, split.validation, train + split.validation)
         ages = np.zeros(train.nnz) if split.train_age is None else split.train_age
         ladder = np.arange(np.diff(train.indptr).max()) * (split.train_age is not None)
+        if shared_negatives is None:
+            drawing: dict[str, Any] = {
+                "layout": LAYOUTS[batch].of(train, batch_size),
+                "negatives": NegativeSampler.of(train, negative_power),
+            }
+        else:
+            counts = item_counts(train).astype(np.int32)
+            drawing = {
+                "layout": _BySegment.of(train, batch_size),
+                "negatives": SharedNegatives.of(counts, shared_negatives),
+                "item_counts": counts,
+            }
         on_host = cls(
             row_starts=train.indptr.astype(np.int32),
             positives=train.indices.astype(np.int32),
             log_ages=jnp.asarray(np.log1p(ages, dtype=np.float32)),
             log_age_ladder=np.log1p(ladder, dtype=np.float32),
-            layout=LAYOUTS[batch].of(train, batch_size),
-            negatives=NegativeSampler.of(train, negative_power),
             validation_users=jnp.asarray(candidates.users),
             validation_candidates=jnp.asarray(candidates.items),
             items=train.shape[1],
+            **drawing,
         )
         return jax.device_put(on_host)
 
@@ -163,12 +231,17 @@ class TrainingData:
         return len(self.row_starts) - 1
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether a step sees a sample of the catalogue, and updates its own rows alone."""
+        return isinstance(self.negatives, SharedNegatives)
+
+    @property
     def steps(self) -> int:
         """Batches in an epoch."""
         return self.layout.slots.shape[1]
 
     def shuffle(self, key: PRNGKeyArray) -> Int[Array, "steps batch"]:
-        """An epoch's batches, padded with −1. Each user, or interaction, appears once."""
+        """An epoch's batches, padded with −1. Each user, segment or pair appears once."""
         return self.layout.shuffle(key)
 
     def batch(self, row: Int[Array, " batch"]) -> Batch:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,18 @@ from consistency_jax.errors import InputError, unknown_name
 from consistency_jax.tiling import ceil_div
 from consistency_jax.topk import Mask, hard_mask, soft_mask, straight_through_mask
 
+from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
+from ..inclusion.shares import written_target
 from ..losses import Term, binary_cross_entropy, bpr, full_softmax, sampled_softmax, zero_sum
 from ..models.acf import ACF
 from ..models.mf import MF
 from ..models.protomf import IProtoMF, ProtoMF, UProtoMF
 from ..models.towers import TwoTowers
-from ..regularizers import anchor_exclusiveness, anchor_inclusiveness
-from .batches import LAYOUTS, TrainingData
-from .defaults import LARGE_FROM, MODELS, PRESETS, defaults
+from ..regularizers import anchor_exclusiveness, anchor_inclusiveness, item_consistency
+from .batches import LAYOUTS, TrainingData, segment_counts
+from .defaults import LARGE_FROM, MODELS, PRESETS, SAMPLED_FROM, defaults, sampled_defaults
 from .trainer import ADAGRAD, ADAM, PROTOTYPE_TERMS, Trainer, constant, warm_cosine
 
 _MASKS: dict[str, Mask] = {
@@ -40,6 +42,7 @@ _SCHEDULES: dict[str, Callable[..., Any]] = {"cosine": warm_cosine, "constant": 
 _PROTOTYPE_SIDES = {"protomf": ("user", "item"), "u-protomf": ("user",), "i-protomf": ("item",)}
 
 _STEPS_PER_EPOCH, _LEAST_USERS, _MOST_USERS, _INTERACTIONS = 12, 16, 512, 1024
+_MOST_SEGMENTS, _ITEMS_PER_NEGATIVE = 1024, 4
 # The mean training interactions of an item at which `l2_growth` changes nothing.
 _USUAL_COUNT = 25
 
@@ -54,6 +57,10 @@ def _count(high: int, *, default: int | None = None) -> Any:
 
 def _choice(*names: str, default: str | None = None) -> Any:
     return dataclasses.field(default=default, metadata={"choices": names})
+
+
+def _text(clean: Callable[[Any], str], *, default: str) -> Any:
+    return dataclasses.field(default=default, metadata={"clean": clean})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,6 +104,15 @@ class TrainConfig:
     exclusiveness: float = _number(0)
     inclusiveness: float = _number(0)
     zero_sum: float = _number(0, default=0.0)
+    consistency: float = _number(0, default=0.0)
+
+    inclusion: float = _number(0, 1, default=0.0)
+    inclusion_target: str = _text(written_target, default="demand")
+    inclusion_by: str = _choice("auto", "groups", "popularity", default="auto")
+
+    catalogue: str = _choice("auto", "whole", "sampled", default="auto")
+    shared_negatives: int = _count(2**16, default=4096)
+    row_learning_rate: float = _number(1e-30, default=0.1)
 
     epochs: int = _count(10**6)
     patience: int = _count(10**6, default=10)
@@ -134,8 +150,16 @@ class TrainConfig:
                 object.__setattr__(self, field.name, checked(field, value))
         if self.preset == "plain" and self.model != "protomf":
             raise InputError(f"The preset plain is tuned for protomf, not for {self.model}.")
+        if self.catalogue == "sampled" and not self._can_sample():
+            raise InputError(
+                'A sampled catalogue needs loss = "softmax" and batch = "users", not '
+                f"{self.loss!r} and {self.batch!r}."
+            )
         for side in ("user", "item"):
             self._check_extensions(side)
+
+    def _can_sample(self) -> bool:
+        return (self.loss, self.batch) == ("softmax", "users")
 
     def _check_extensions(self, side: str) -> None:
         k, most = getattr(self, f"k_{side}"), getattr(self, f"{side}_prototypes")
@@ -153,25 +177,39 @@ class TrainConfig:
 
     def for_split(self, split: Split) -> "TrainConfig":
         """These settings, with those left open scaled to the training part."""
-        users = min(max(ceil_div(len(split.user_ids), _STEPS_PER_EPOCH), _LEAST_USERS), _MOST_USERS)
-        filled = self._filled(large=min(split.train.shape) >= LARGE_FROM)
-        count = split.train.nnz / len(np.unique(split.train.indices))
+        slots, items = split.train.shape
+        is_vast = self.catalogue == "auto" and items >= SAMPLED_FROM and self._can_sample()
+        if is_sampled := is_vast or self.catalogue == "sampled":
+            slots, most = int(segment_counts(np.diff(split.train.indptr)).sum()), _MOST_SEGMENTS
+            filled = self._filled(sampled_defaults(self.model, self.preset, items, self.dim))
+        else:
+            is_large, most = min(slots, items) >= LARGE_FROM, _MOST_USERS
+            filled = self._filled(defaults(self.model, self.preset, large=is_large))
+        users = min(max(ceil_div(slots, _STEPS_PER_EPOCH), _LEAST_USERS), most)
+        count = split.train.nnz / np.count_nonzero(item_counts(split.train))
         total = filled.l2_total * (count / _USUAL_COUNT) ** self.l2_growth
         return dataclasses.replace(
             filled,
+            catalogue="sampled" if is_sampled else "whole",
             batch_size=self.batch_size or (users if self.batch == "users" else _INTERACTIONS),
             l2=total / split.train.nnz if self.l2 is None else self.l2,
         )
 
-    def _filled(self, *, large: bool) -> Any:
-        values: dict[str, Any] = defaults(self.model, self.preset, large=large) | {"l2": None}
+    def on_catalogue_of(self, stored: Mapping[str, Any]) -> "TrainConfig":
+        """Work that began before catalogues were sampled goes on as it began."""
+        if self.catalogue == "auto" and stored.get("catalogue", "whole") == "whole":
+            return dataclasses.replace(self, catalogue="whole")
+        return self
+
+    def _filled(self, values: dict[str, Any] | None = None) -> Any:
+        values = (values or defaults(self.model, self.preset, large=False)) | {"l2": None}
         return dataclasses.replace(
             self, **{n: v for n, v in values.items() if vars(self)[n] is None}
         )
 
     def hyperparameters(self) -> Hyperparameters:
         """The traced settings. Before `for_split`, they suit small data and an open `l2` is 0."""
-        values = vars(self._filled(large=False))
+        values = vars(self._filled())
         names = {field.name for field in dataclasses.fields(Hyperparameters)}
         return Hyperparameters(**{n: v for n, v in values.items() if n in names and v is not None})
 
@@ -184,6 +222,8 @@ class TrainConfig:
             terms += anchor_exclusiveness, anchor_inclusiveness
         if self.zero_sum:
             terms.append(zero_sum)
+        if self.consistency:
+            terms.append(item_consistency)
         return Trainer(
             model=self._towers(),
             terms=tuple(terms),
@@ -198,14 +238,20 @@ class TrainConfig:
 
     def training_data(self, split: Split, *, seed: int = 0) -> TrainingData:
         """The split in this recipe's batches. `seed` draws the validation negatives."""
-        size = self.for_split(split).batch_size
-        assert size is not None
+        filled = self.for_split(split)
+        assert filled.batch_size is not None
+        shared = min(self.shared_negatives, ceil_div(len(split.item_ids), _ITEMS_PER_NEGATIVE))
         return TrainingData.of(
-            split, batch_size=size, batch=self.batch, negative_power=self.negative_power, seed=seed
+            split,
+            batch_size=filled.batch_size,
+            batch=self.batch,
+            negative_power=self.negative_power,
+            shared_negatives=shared if filled.catalogue == "sampled" else None,
+            seed=seed,
         )
 
     def _towers(self) -> TwoTowers:
-        sized = self._filled(large=False)
+        sized = self._filled()
         dim, users, items = sized.dim, sized.user_prototypes, sized.item_prototypes
         shared = _MASKS[self.mask], self.prototype_std, self.prototype_init == "orthogonal"
         return {
@@ -219,6 +265,8 @@ class TrainConfig:
 
 def checked(field: dataclasses.Field, value: Any) -> Any:
     """The value in its one stored form."""
+    if clean := field.metadata.get("clean"):
+        return clean(value)
     if choices := field.metadata.get("choices"):
         name = str(value).lower().replace("_", "-")
         if name not in choices:

@@ -4,6 +4,9 @@ from typing import Any
 
 LARGE_FROM = 5000
 """Data is large with this many users and this many items."""
+SAMPLED_FROM = 30_000
+"""From this many items on, a step sees a sample of the catalogue."""
+_NARROW_FROM = 1_000_000
 
 _SIZES = ("dim", "user_prototypes", "item_prototypes", "anchors")
 _COMMON: dict[str, Any] = {
@@ -109,6 +112,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "coverage_item": 0.002,
     },
 }
+
+
+def sampled_defaults(model: str, preset: str, items: int, dim: int | None) -> dict[str, Any]:
+    """Memory and the cost of a full ranking grow with the width, so a vast catalogue is narrow."""
+    dim = dim or (64 if items >= _NARROW_FROM else 128)
+    prototypes = max(1, dim // 2) if model == "protomf" else dim
+    sizes = dict(zip(_SIZES, (dim, prototypes, prototypes, dim), strict=True))
+    return defaults(model, preset, large=items >= LARGE_FROM) | sizes | PRESETS[preset]
 
 
 def defaults(model: str, preset: str, *, large: bool) -> dict[str, Any]:

@@ -10,14 +10,18 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from consistency_jax.devices.sizes import sizes
+from consistency_jax.tiling import map_chunks
+
 from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
-from ..losses import Term, full_softmax
+from ..losses import Forward, Term, full_softmax
 from ..models.towers import Parameters, TwoTowers, encode
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
-from .batches import Batch, TrainingData
-from .forward import forward_pass
+from .batches import Batch, TrainingData, segment_counts
+from .forward import Touched, forward_pass, sampled_pass
+from .rows import RowState, update_rows
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
 # The epsilon inside the root keeps gradients through a run finite.
@@ -72,7 +76,8 @@ class Trainer:
     stop_on: str = "ndcg"
     """That figure: sampled `ndcg` or `hr`, at 10."""
     optimizer: optax.GradientTransformation = ADAM
-    """An Optax `scale_by_*`: the learning rate is traced, and applied after it."""
+    """An Optax `scale_by_*`: the learning rate is traced, and applied after it. On a sampled
+    catalogue it moves the towers alone."""
     schedule: Callable[[Array, int], ArrayLike] = warm_cosine
     """The learning rate's multiplier, given the steps taken and the steps planned."""
     embedding_std: float = 0.1
@@ -88,9 +93,14 @@ class Trainer:
         towers = self.model.init(tower_key, users[:1], items[:1], Hyperparameters())
         params = Parameters(users, items, dict(towers.get("params", {})))
         zero = jnp.zeros((), jnp.int32)
+        if data.is_sampled:
+            squares = jnp.zeros(data.users), jnp.zeros(data.items)
+            optimizer_state = RowState(*squares, self.optimizer.init(params.towers))
+        else:
+            optimizer_state = self.optimizer.init(params)
         return TrainState(
             params=params,
-            optimizer_state=self.optimizer.init(params),
+            optimizer_state=optimizer_state,
             steps=zero,
             epochs=zero,
             best_params=params,
@@ -105,7 +115,11 @@ class Trainer:
         self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss of one batch, and each of its terms by name."""
-        forward = forward_pass(key, self.model, params, batch, hyper, self.negatives)
+        return self._total(
+            forward_pass(key, self.model, params, batch, hyper, self.negatives), hyper
+        )
+
+    def _total(self, forward: Forward, hyper: Hyperparameters) -> tuple[Array, dict[str, Array]]:
         terms: dict[str, Array] = {}
         for term in self.terms:
             name = getattr(getattr(term, "func", term), "__name__", type(term).__name__)
@@ -121,23 +135,73 @@ class Trainer:
         hyper: Hyperparameters,
     ) -> tuple[TrainState, dict[str, Array]]:
         """One update on a row of `data.shuffle`. Reports `loss` and each term."""
-        differentiate = jax.value_and_grad(self.loss, argnums=1, has_aux=True)
-        (loss, terms), gradients = differentiate(key, state.params, data.batch(row), hyper)
-        gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, state.params)
-        directions, optimizer_state = self.optimizer.update(
-            gradients, state.optimizer_state, state.params
-        )
-        rate = jnp.multiply(
-            hyper.learning_rate, self.schedule(state.steps, self.epochs * data.steps)
-        )
+        update = self._update_touched if data.is_sampled else self._update_all
+        pace = self.schedule(state.steps, self.epochs * data.steps)
+        (loss, terms), params, optimizer_state = update(key, state, data, row, hyper, pace)
         state = dataclasses.replace(
             state,
-            params=_add_scaled(state.params, -rate, hyper.tower_rate_factor, directions),
+            params=params,
             optimizer_state=optimizer_state,
             steps=state.steps + 1,
             loss_ceiling=jnp.where(state.steps == 0, _loss_ceiling(terms), state.loss_ceiling),
         )
         return state, {"loss": loss, **terms}
+
+    def _update_all(
+        self,
+        key: PRNGKeyArray,
+        state: TrainState,
+        data: TrainingData,
+        row: Array,
+        hyper: Hyperparameters,
+        pace: ArrayLike,
+    ) -> tuple[Any, Parameters, Any]:
+        differentiate = jax.value_and_grad(self.loss, argnums=1, has_aux=True)
+        losses, gradients = differentiate(key, state.params, data.batch(row), hyper)
+        gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, state.params)
+        directions, moments = self.optimizer.update(gradients, state.optimizer_state, state.params)
+        rate = jnp.multiply(hyper.learning_rate, pace)
+        return (
+            losses,
+            _add_scaled(state.params, -rate, hyper.tower_rate_factor, directions),
+            moments,
+        )
+
+    def _update_touched(
+        self,
+        key: PRNGKeyArray,
+        state: TrainState,
+        data: TrainingData,
+        row: Array,
+        hyper: Hyperparameters,
+        pace: ArrayLike,
+    ) -> tuple[Any, Parameters, RowState]:
+        batch, params, before = data.batch(row), state.params, state.optimizer_state
+        touched = Touched.by(key, batch)
+
+        def loss(rows: Parameters) -> tuple[Array, dict[str, Array]]:
+            forward = sampled_pass(key, self.model, rows, touched, batch, hyper, self.negatives)
+            return self._total(forward, hyper)
+
+        rows = touched.rows(params)
+        losses, gradients = jax.value_and_grad(loss, has_aux=True)(rows)
+        decay = _decay(rows, batch, data)
+        gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, decay)
+        rate = jnp.multiply(hyper.row_learning_rate, pace)
+        users, user_squares = update_rows(
+            params.users, before.users, touched.users, gradients.users, rate
+        )
+        items, item_squares = update_rows(
+            params.items, before.items, touched.items, gradients.items, rate
+        )
+        directions, moments = self.optimizer.update(gradients.towers, before.towers, params.towers)
+        tower_rate = jnp.multiply(hyper.learning_rate, pace) * hyper.tower_rate_factor
+        towers = optax.tree.add_scale(params.towers, -tower_rate, directions)
+        return (
+            losses,
+            Parameters(users, items, towers),
+            RowState(user_squares, item_squares, moments),
+        )
 
     def epoch(
         self, key: PRNGKeyArray, state: TrainState, data: TrainingData, hyper: Hyperparameters
@@ -206,11 +270,32 @@ class Trainer:
         self, params: Parameters, data: TrainingData, hyper: Hyperparameters
     ) -> tuple[Array, Array]:
         """The candidates' scores, and whether the model is of a sane size."""
-        users, items = encode(self.model, params, hyper)
-        candidates = data.validation_candidates
-        scores = candidate_scores(users.vectors, items.vectors, data.validation_users, candidates)
-        is_finite = jnp.isfinite(users.vectors.sum() + items.vectors.sum())
-        return scores, is_finite & (jnp.abs(scores) < _EXPLODED_SCORE).all()
+        asked = data.validation_users, data.validation_candidates
+
+        def score_own(chunk: tuple[Array, Array]) -> Array:
+            rows = Touched(chunk[0], chunk[1].ravel(), jnp.zeros(0)).rows(params)
+            users, items = encode(self.model, rows, hyper)
+            theirs = items.vectors.reshape(*chunk[1].shape, -1)
+            return jnp.sum(users.vectors[:, None] * theirs, -1)
+
+        # Encode whichever are fewer: the candidates, or the items.
+        if data.is_sampled and data.items > asked[1].size:
+            scores = map_chunks(score_own, asked, sizes().gathered_rows // asked[1].shape[1])
+            total = params.users.sum() + params.items.sum()
+        else:
+            users, items = encode(self.model, params, hyper)
+            scores = candidate_scores(users.vectors, items.vectors, *asked)
+            total = users.vectors.sum() + items.vectors.sum()
+        return scores, jnp.isfinite(total) & (jnp.abs(scores) < _EXPLODED_SCORE).all()
+
+
+def _decay(rows: Parameters, batch: Batch, data: TrainingData) -> Parameters:
+    """What L2 multiplies. A row's mentions as a positive share the decay of a whole epoch."""
+    assert data.item_counts is not None
+    users = batch.user_mask * data.steps / segment_counts(batch.user_activity)
+    items = batch.pair_mask * data.steps / jnp.maximum(data.item_counts[batch.pair_item], 1)
+    items = jnp.pad(items, (len(rows.items) - len(items), 0))
+    return Parameters(users[:, None] * rows.users, items[:, None] * rows.items, rows.towers)
 
 
 def _loss_ceiling(terms: dict[str, Array]) -> Array:

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ...catalog import trial_key
+from ...devices.sizes import sizes
 from ...estimate import Estimate
 from ...tiling import map_chunks
 from ...trials import DEFAULT_TRIALS, Budget
@@ -81,9 +82,9 @@ def _estimate(
     max_k: int,
     max_dim: int,
 ) -> Estimate:
-    sizes, numbers = jnp.repeat(k.ravel(), trials), jnp.tile(jnp.arange(trials), k.size)
-    each = jnp.broadcast_to(items.ravel(), (len(sizes), items.size))
-    samples = expected_precisions(key, law, each, dim, sizes, numbers, max_k, max_dim)
+    own_k, numbers = jnp.repeat(k.ravel(), trials), jnp.tile(jnp.arange(trials), k.size)
+    each = jnp.broadcast_to(items.ravel(), (len(own_k), items.size))
+    samples = expected_precisions(key, law, each, dim, own_k, numbers, max_k, max_dim)
     return Estimate.of_samples(samples.T.reshape(*items.shape, *k.shape, trials))
 
 
@@ -118,7 +119,7 @@ def expected_precisions(
 
 def _chunk_size(max_k: int, max_dim: int) -> int:
     """Trials whose members fit a CPU's cache, or fill an accelerator."""
-    most, entries = (256, 2**19) if jax.default_backend() == "cpu" else (2**14, 2**26)
+    most, entries = sizes().conditional_trials, sizes().conditional_entries
     return max(1, min(most, entries // (max_k * max_dim)))
 
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.devices.sizes import sizes
 from consistency_jax.excluding import top_k_except
 from consistency_jax.tiling import ceil_div
 from consistency_jax.trials import Progress
 
-_MOST_USERS = 256
 _LEAST_PAIRS = 1024
 # A second chunk keeps the cores busy while the first is in one of its serial steps.
 _CHUNKS_IN_FLIGHT = 2
@@ -26,7 +26,7 @@ def best_unseen(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scores and items, one row per user. Items are padded with −1."""
     users = len(user_vectors)
-    size = min(_MOST_USERS, power_of_two(users))
+    size = min(sizes().screen_sets, power_of_two(users))
     bounds = np.minimum(size * np.arange(ceil_div(users, size) + 1), users)
     room = power_of_two(max(_LEAST_PAIRS, np.diff(seen.indptr[bounds]).max()))
 

@@ -1,0 +1,141 @@
+"""Solve for the offsets at which the groups' exposure meets their targets.
+
+They are the Lagrange multipliers of the best lists under those constraints. An exact search gives
+each user a shortlist, the offsets are solved on the shortlists, and a new search checks them.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from ..evaluation.lists import best_unseen
+from ..evaluation.metrics import CUTOFF
+from .targets import Targets
+
+_SHORTLIST, _MOST_SEARCHES, _MOST_STEPS = 40, 12, 80
+_TOLERANCE, _SPARE_PLACES, _MISS_TO_WARN = 0.01, 2, 0.1
+_OPERATIONS_PER_SEARCH, _LEAST_USERS = 2e11, 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class Inclusion:
+    """What a run adds to its scores, and why."""
+
+    offsets: np.ndarray
+    """One for each item: the sum of its groups', less the mean of all."""
+    rows: tuple[dict[str, Any], ...]
+    """For each group: `group`, `before`, `target`, `after` and `offset`. Shares are of the lists
+    that the offsets were solved on, and a group without a target has None."""
+
+
+def with_offsets(
+    users: np.ndarray, items: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Vectors with one more entry, whose inner product is the score plus the item's offset."""
+    ones = np.ones(len(users), np.float32)
+    return np.column_stack([users, ones]), np.column_stack([items, offsets.astype(np.float32)])
+
+
+def solve_inclusion(
+    users: np.ndarray,
+    items: np.ndarray,
+    targets: Targets,
+    strength: float,
+) -> Inclusion:
+    """Move each group's exposure the share `strength` of the way to its target."""
+    most = max(_LEAST_USERS, int(_OPERATIONS_PER_SEARCH / (2 * items.size)))
+    chosen = np.sort(np.random.default_rng(0).permutation(len(users))[:most])
+    members, seen = targets.groups.membership.astype(np.float32), targets.seen[chosen]
+    offsets = np.zeros(members.shape[1])
+
+    def search() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        queries, table = with_offsets(users[chosen], items, members @ offsets)
+        scores, rows = best_unseen(
+            queries, jax.device_put(table), seen, min(_SHORTLIST, len(items))
+        )
+        shown = rows[:, :CUTOFF]
+        return scores, rows, np.bincount(shown[shown >= 0], minlength=len(items)) @ members
+
+    scores, rows, before = search()
+    places, after = max((rows[:, :CUTOFF] >= 0).sum(), 1), before
+    wanted = before + strength * (targets.shares * places - before)
+    slack = np.maximum(_TOLERANCE * wanted, _SPARE_PLACES)
+
+    def misses(counts: np.ndarray) -> np.ndarray:
+        """In units of the slack, which they may use up."""
+        return np.nan_to_num((wanted - counts) / slack)
+
+    best, reach = (offsets, after), _reach(scores, rows)
+    for _ in range(_MOST_SEARCHES):
+        if np.abs(miss := misses(after)).max() <= 1 or rows.shape[1] <= CUTOFF:
+            break
+        offsets = offsets + _on_shortlists(scores, rows, members, misses, reach)
+        scores, rows, after = search()
+        # A move that overshoots was too long for its shortlists.
+        reach /= 2 if miss @ misses(after) < 0 else 1
+        best = min(best, (offsets, after), key=lambda found: np.abs(misses(found[1])).sum())
+    offsets, after = best
+    _warn_of_misses(targets.groups.names, wanted, after, places)
+
+    own = members @ offsets
+    columns = {"before": before / places, "target": wanted / places, "after": after / places}
+    table = tuple(
+        {"group": name, "offset": float(offsets[group])}
+        | {n: None if np.isnan(v[group]) else float(v[group]) for n, v in columns.items()}
+        for group, name in enumerate(targets.groups.names)
+    )
+    return Inclusion((own - own.mean()).astype(np.float32), table)
+
+
+def _reach(scores: np.ndarray, rows: np.ndarray) -> float:
+    """Two groups that move this far towards each other cross a usual shortlist."""
+    spans = (scores[:, 0] - np.where(rows >= 0, scores, np.inf).min(1))[rows[:, 0] >= 0]
+    return max(float(np.median(spans)) / 2, 1e-6 * np.abs(scores[rows >= 0]).max(), 1e-12)
+
+
+def _on_shortlists(
+    scores: np.ndarray,
+    rows: np.ndarray,
+    members: sparse.csr_array,
+    misses: Callable[[np.ndarray], np.ndarray],
+    reach: float,
+) -> np.ndarray:
+    """Rprop: a group's step grows while its miss keeps its sign. It needs no slope, so it suits
+    counts, and groups whose sizes differ a thousandfold."""
+    listed, local = np.unique(np.maximum(rows, 0), return_inverse=True)
+    members, local = members[listed], local.reshape(rows.shape)
+    moves, signs = np.zeros((2, members.shape[1]))
+    steps = np.full(members.shape[1], reach / 8)
+    for _ in range(_MOST_STEPS):
+        moved = scores + (members @ moves).astype(np.float32)[local]
+        last = np.maximum(np.sort(moved)[:, -CUTOFF, None], np.finfo(np.float32).min)
+        shown = local[moved >= last]
+        miss = misses(np.bincount(shown, minlength=len(listed)) @ members)
+        push = np.where(np.abs(miss) > 0.5, np.sign(miss), 0)
+        push[push * moves >= reach] = 0
+        if not push.any():
+            break
+        steps = np.minimum(steps * np.choose((push * signs).astype(int) + 1, [0.5, 1, 1.3]), reach)
+        moves, signs = np.clip(moves + push * steps, -reach, reach), push
+    return moves
+
+
+def _warn_of_misses(
+    names: tuple[str, ...], wanted: np.ndarray, counts: np.ndarray, places: int
+) -> None:
+    allowed = np.maximum(_MISS_TO_WARN * wanted, 3 * _SPARE_PLACES)
+    missed = np.flatnonzero(np.abs(counts - wanted) > allowed)
+    listed = (
+        f"{names[g]} has {counts[g] / places:.2%} for {wanted[g] / places:.2%}" for g in missed
+    )
+    if len(missed):
+        warnings.warn(
+            f"Inclusion misses {len(missed)} of its targets, as overlapping groups or tied scores "
+            f"can force: {'; '.join(list(listed)[:10])}.",
+            stacklevel=3,
+        )

@@ -1,0 +1,47 @@
+"""Prototypes that collide or go unused, and the groups that each one serves."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.groups import Groups
+from ..models.towers import Encoding
+from ..run import Run
+
+COLLIDING_COSINE = 0.9
+_COLUMNS = ("kind", "prototype", "share", "unused", "closest", "cosine", "collides", "serves")
+_NAMED_GROUPS = 3
+
+
+def diagnose_prototypes(run: Run, users: Encoding, items: Encoding) -> pd.DataFrame:
+    sides = [("user prototype", users, run.user_groups), ("item prototype", items, run.groups)]
+    if run.config.model == "acf":
+        sides = [("anchor", items, run.groups)]
+    rows = [row for side in sides if len(side[1].prototypes) for row in _of_side(*side)]
+    return pd.DataFrame(rows, columns=list(_COLUMNS))
+
+
+def _of_side(kind: str, side: Encoding, groups: Groups | None) -> list[tuple]:
+    prototypes = np.asarray(side.prototypes, float)
+    directions = prototypes / np.maximum(np.linalg.norm(prototypes, axis=1, keepdims=True), 1e-30)
+    cosines = directions @ directions.T
+    np.fill_diagonal(cosines, -1)
+    nearest, rows = np.asarray(side.similarities).argmax(1), []
+    for number, own in enumerate(cosines):
+        members = np.flatnonzero(nearest == number)
+        use = len(members) / len(nearest), not len(members)
+        crowding = int(own.argmax()), own.max(), own.max() >= COLLIDING_COSINE
+        rows.append((kind, number, *use, *crowding, _served(groups, members)))
+    return rows
+
+
+def _served(groups: Groups | None, members: np.ndarray) -> list[dict[str, Any]]:
+    if groups is None or not len(members):
+        return []
+    shares, usual = groups.membership[members].mean(0), groups.membership.mean(0)
+    return [
+        {"group": groups.names[g], "share": float(shares[g]), "lift": float(shares[g] / usual[g])}
+        for g in np.argsort(-shares, kind="stable")[:_NAMED_GROUPS]
+        if shares[g] > 0
+    ]

@@ -1,0 +1,51 @@
+"""What a training run needs of the machine, known before it starts."""
+
+import jax
+import numpy as np
+
+from consistency_jax.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
+
+from ..data.splits import Split
+from .batches import SEGMENT
+from .config import TrainConfig
+
+# An epoch holds the parameters and the best ones, before and after; Adam adds two moments to each.
+_TABLE_COPIES = {"sampled": 5, "whole": 10}
+_TOWER_COPIES, _SCORE_COPIES, _BYTES_PER_INTERACTION = 6, 4, 60
+
+
+def check_training_fits(split: Split, config: TrainConfig) -> None:
+    """`config` is after `for_split`."""
+    model, (users, items) = config.trainer().model, split.train.shape
+    rows = [jax.ShapeDtypeStruct((1, width), np.float32) for width in model.row_widths]
+    encodings, _ = jax.eval_shape(
+        model.init_with_output, jax.random.key(0), *rows, config.hyperparameters()
+    )
+    width, batch = encodings[1].vectors.shape[1], config.batch_size or 1
+    tables = 4 * (users * model.row_widths[0] + items * model.row_widths[1])
+    state = _TABLE_COPIES[config.catalogue] * tables
+    if config.catalogue == "sampled":
+        state //= jax.device_count()
+        scored = min(config.shared_negatives, items)
+        encoded = scored + min(batch * SEGMENT, split.train.nnz)
+    else:
+        encoded, scored = items, items if config.batch == "users" else config.negatives * width
+    slots = min(
+        batch, users if config.catalogue == "whole" and config.batch == "users" else split.train.nnz
+    )
+    step = 4 * (_TOWER_COPIES * encoded * width + _SCORE_COPIES * slots * scored)
+    data = _BYTES_PER_INTERACTION * split.interactions
+    serving = tables + 2 * 4 * (users + items) * width
+
+    job = f"Training on {users:,} users and {items:,} items at dim = {config.dim}"
+    remedy = "Lower --dim, or drop rare items with --min-item."
+    if step > state:
+        remedy = "Lower batch_size in --config, or --dim."
+    if config.catalogue == "whole":
+        remedy += " --catalogue sampled needs less."
+    if is_cpu():
+        training = (state + step) * jax.local_device_count()
+        check_fits(job, data + max(training, serving), host_bytes(), remedy)
+    else:
+        check_fits(job, max(state + step, serving), device_bytes(), remedy)
+        check_fits(job, data + serving, host_bytes(), remedy)
