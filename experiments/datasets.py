@@ -14,6 +14,7 @@ class _Source(NamedTuple):
     origin: str
     under: tuple[str, ...] = ()
     over: tuple[str, ...] = ()
+    folder: str | None = None
 
 
 _SOURCES = {
@@ -34,6 +35,23 @@ _SOURCES = {
         ("user_artists.dat",),
         "Unpack hetrec2011-lastfm-2k from https://grouplens.org/datasets/hetrec-2011/.",
     ),
+    "lastfm-2k-countries": _Source(
+        ("user_artists.dat", "artist_countries.tsv"),
+        "The first is from hetrec2011-lastfm-2k; the second needs artistID and country.",
+        ("BR", "NL", "PL"),
+        ("US", "GB"),
+        "lastfm-2k",
+    ),
+    "lfm-2b": _Source(
+        ("tracks.tsv", "artist_countries.tsv"),
+        "Use your own copy of LFM-2b, with its listening counts or events, and add a table of "
+        "artist_name and country. The files may be compressed.",
+        ("BR", "NL", "PL"),
+        ("US", "GB"),
+    ),
+    "gowalla": _Source(
+        ("train.txt", "test.txt"), "They are the fixed split in LightGCN's repository."
+    ),
     "ml-latest-small": _Source(
         ("ratings.csv", "movies.csv"),
         "Unpack it from https://grouplens.org/datasets/movielens/latest/.",
@@ -49,18 +67,25 @@ def load(name: str, root: Path) -> Dataset:
     if name in _BUILT_IN:
         return synthetic_dataset(**_BUILT_IN[name])
     require([name], root)
-    source, folder = _SOURCES[name], root / name
-    options: dict[str, Any] = {"path": folder}
+    source, (folder, files) = _SOURCES[name], _found(name, root)
+    options: dict[str, Any] = {"path": folder, "min_user": 5, "min_item": 5}
     if name == "lastfm-2k":
-        options = {"path": folder / source.files[0]}
-    if name == "lfm-countries":
-        log, items = (folder / file for file in source.files)
-        options = {"path": log, "item_file": items, "group_by": "country"}
-    dataset = load_dataset(**options, min_user=5, min_item=5)
+        options |= {"path": files[0]}
+    if name.endswith("-countries"):
+        options |= {"path": files[0], "item_file": files[1], "group_by": "country"}
+    if name == "lfm-2b":
+        options |= {"artist_file": files[1], "group_by": "country"}
+    dataset = load_dataset(**({"path": folder} if name == "gowalla" else options))
     if dataset.groups is None:
         return dataset
     groups = dataset.groups.compared(under=source.under, over=source.over)
     return dataclasses.replace(dataset, groups=groups)
+
+
+def _found(name: str, root: Path) -> tuple[Path, list[Path | None]]:
+    """A data set's folder, and its files, compressed or not."""
+    folder = root / (_SOURCES[name].folder or name)
+    return folder, [min(folder.glob(f"{file}*"), default=None) for file in _SOURCES[name].files]
 
 
 def require(names: list[str] | tuple[str, ...], root: Path) -> None:
@@ -71,9 +96,9 @@ def require(names: list[str] | tuple[str, ...], root: Path) -> None:
             continue
         if name not in _SOURCES:
             problems.append(f"Unknown data set {name!r}. Valid: {', '.join(_SOURCES)}.")
-        elif not all((root / name / file).is_file() for file in _SOURCES[name].files):
+        elif None in (found := _found(name, root))[1]:
             files = " and ".join(_SOURCES[name].files)
-            problems.append(f"{root / name} must hold {files}. {_SOURCES[name].origin}")
+            problems.append(f"{found[0]} must hold {files}. {_SOURCES[name].origin}")
     if problems:
         typer.echo("\n".join(problems), err=True)
         raise typer.Exit(2)

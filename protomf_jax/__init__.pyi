@@ -37,6 +37,7 @@ from .models.towers import encode as encode
 from .recommender import Recommender as Recommender
 from .regularizers import anchor_exclusiveness as anchor_exclusiveness
 from .regularizers import anchor_inclusiveness as anchor_inclusiveness
+from .regularizers import item_consistency as item_consistency
 from .regularizers import prototype_coverage as prototype_coverage
 from .regularizers import prototype_grounding as prototype_grounding
 from .regularizers import prototype_spread as prototype_spread

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import psutil
 from jaxtyping import Array
 
+from consistency_jax.devices.sizes import device_bytes, is_cpu
 from consistency_jax.tiling import ceil_div
 
 from ..data.splits import Split
@@ -70,15 +70,9 @@ def train_lanes(
 
 def _chunk_size(lanes: int, asked: int | None, bytes_each: int) -> int:
     """A CPU is full with one lane, and there vmap only adds memory traffic."""
-    wanted = asked or (1 if jax.default_backend() == "cpu" else _MOST_AT_ONCE)
-    most = max(1, min(wanted, _device_bytes() // 2 // bytes_each))
+    wanted = asked or (1 if is_cpu() else _MOST_AT_ONCE)
+    most = max(1, min(wanted, device_bytes() // 2 // bytes_each))
     return ceil_div(lanes, ceil_div(lanes, most))
-
-
-def _device_bytes() -> int:
-    if stats := jax.devices()[0].memory_stats():
-        return stats["bytes_limit"]
-    return psutil.virtual_memory().total
 
 
 @functools.partial(jax.jit, static_argnums=0)

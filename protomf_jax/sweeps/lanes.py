@@ -12,6 +12,7 @@ from consistency_jax.errors import InputError, unknown_name
 
 from ..hyperparameters import Hyperparameters
 from ..training.batches import TrainingData
+from ..training.shared_negatives import SharedNegatives
 from ..training.trainer import Trainer, TrainState
 
 TRACED = tuple(f.name for f in dataclasses.fields(Hyperparameters) if f.name != "extra")
@@ -61,6 +62,7 @@ def lane_bytes(trainer: Trainer, data: TrainingData) -> int:
         for leaf in jax.tree.leaves((state.params.towers, jnp.zeros(max(trainer.model.row_widths))))
     )
     carried = sum(leaf.size for leaf in jax.tree.leaves(state))
+    items = data.negatives.size if isinstance(data.negatives, SharedNegatives) else data.items
     towers = (data.users + data.items) * width
     gathered = pairs * (1 if batch.has_whole_users else width)
-    return 4 * (3 * carried + 4 * users * data.items + 8 * towers + 8 * gathered)
+    return 4 * (3 * carried + 4 * users * items + 8 * towers + 8 * gathered)

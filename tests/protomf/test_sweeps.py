@@ -100,7 +100,7 @@ def test_vmapped_chunks_give_the_same_table(swept, tmp_path):
 
 
 def test_chunks_shrink_to_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(batching, "_device_bytes", lambda: 1000)
+    monkeypatch.setattr(batching, "device_bytes", lambda: 1000)
     sizes = [batching._chunk_size(16, 64, each) for each in (1, 100, 10**6)]
     assert sizes == [16, 4, 1]
 
