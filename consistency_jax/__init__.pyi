@@ -2,6 +2,8 @@ from .auditing import Audit as Audit
 from .auditing import audit as audit
 from .catalog import consistency as consistency
 from .catalog import sample_set as sample_set
+from .diagnosis.diagnosing import Diagnosis as Diagnosis
+from .diagnosis.diagnosing import diagnose as diagnose
 from .errors import InputError as InputError
 from .estimate import Estimate as Estimate
 from .excluding import top_k_except as top_k_except
@@ -30,6 +32,15 @@ from .random_tables.theory import member_beats_outsider as member_beats_outsider
 from .random_tables.theory import score_moments as score_moments
 from .real_sets import SetAudit as SetAudit
 from .real_sets import audit_sets as audit_sets
+from .repairs.complying import normal_divergence as normal_divergence
+from .repairs.complying import normal_projection as normal_projection
+from .repairs.learning import learned_repair as learned_repair
+from .repairs.searching import RepairResult as RepairResult
+from .repairs.searching import find_repair as find_repair
+from .repairs.transforms import Repair as Repair
+from .repairs.transforms import centering as centering
+from .repairs.transforms import tempering as tempering
+from .repairs.transforms import whitening as whitening
 from .search import Neighbors as Neighbors
 from .search import top_k_search as top_k_search
 from .soft import soft_consistency as soft_consistency

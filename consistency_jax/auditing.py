@@ -1,27 +1,37 @@
 """The audit of a stored table: checked input, adaptive trials and progress."""
 
 import dataclasses
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from .catalog import index_table, largest_k, trial_precisions
+from .catalog import largest_k, trial_precisions
+from .devices.sharding import BY_ROWS, abstract, on_host, over_devices, placed
+from .devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
+from .devices.sizes import sizes as device_sizes
 from .estimate import Estimate
 from .inspection import OddRows, check_layout, inspect_rows
-from .rivals import sets_per_pass
-from .similarity import Similarity
+from .pieces import PieceTrials
+from .rivals import BlockIndex, sets_per_pass
+from .similarity import Geometry, Similarity
+from .tiling import ceil_div
 from .trials import Budget, Progress, batch_size, run_trials
 
 if TYPE_CHECKING:
     import pandas as pd
 
 DEFAULT_MAX_K = 50
-_MOST_SETS_PER_BATCH = 8192
+_MOST_BYTES_ON_A_CPU, _MOST_COPIED_BYTES = 5 * 2**28, 2**26
+_MEMBERS_PER_PASS = 2**20
+_BYTES_PER_ROW, _FEWER = 24, "Audit a sample of its rows."
+_geometry = jax.jit(Geometry.within, static_argnums=3)
+_index = jax.jit(BlockIndex.of, static_argnums=2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +65,7 @@ def audit(
 
     Every k gets `trials` random sets (1,000 unless given), or as many as bring its standard
     error down to `tolerance`. It draws the same sets as `consistency`, which is the one to use
-    under `jit` or `vmap`.
+    under `jit` or `vmap`. It uses all devices, and streams a table that is too large for them.
 
     >>> table = jax.random.normal(jax.random.key(0), (1000, 16))
     >>> result = audit(jax.random.key(1), table, [2, 10], tolerance=0.02)
@@ -68,25 +78,69 @@ def audit(
     check_layout(table)
     sizes = np.ravel(range(2, min(DEFAULT_MAX_K, len(table)) + 1) if k is None else k)
     max_k = largest_k(sizes, None, len(table))
-    most = min(_MOST_SETS_PER_BATCH, sets_per_pass(len(table), max_k))
-    batch = batch_size(len(sizes) * budget.first_round, most)
     set_sizes = np.append(sizes, 0).astype(np.int32)  # Padding, figure −1, is an empty set.
+    jobs, is_resident = len(sizes) * budget.first_round, _fits_devices(table)
+    is_whole = is_resident and (jax.device_count() == 1 or 4 * table.size <= _MOST_COPIED_BYTES)
+    check_fits(
+        f"An audit of {len(table):,} rows", _BYTES_PER_ROW * len(table), host_bytes(), _FEWER
+    )
 
+    def inspected() -> tuple[OddRows, Geometry]:
+        found = inspect_rows(table, by_column=center or similarity == "euclidean")
+        mean = found.mean if center else None
+        return found.odd_rows, _geometry(found.low, found.high, mean, similarity)
+
+    if is_whole:
+        most = min(device_sizes().sets_per_batch, sets_per_pass(len(table), max_k))
+        batch = batch_size(jobs, most)
+        odd_rows, precisions = _on_whole_copies(key, table, inspected, similarity, max_k, batch)
+    else:
+        batch = ceil_div(jobs, ceil_div(jobs, max(1, _MEMBERS_PER_PASS // max_k)))
+        odd_rows, geometry = inspected()
+        precisions = PieceTrials(
+            key, table, geometry, max_k, batch, is_resident=is_resident
+        ).compute
+
+    def compute(figure: np.ndarray, trial: np.ndarray, report: Progress) -> np.ndarray:
+        return precisions(set_sizes[figure], trial, report)
+
+    estimate = run_trials(compute, 1 / sizes, budget, batch, progress, overlap=is_whole)
+    return Audit(sizes, estimate, odd_rows, time.perf_counter() - start)
+
+
+def _fits_devices(table: np.ndarray) -> bool:
+    """A CPU gains nothing from a second copy of a large table in the same memory."""
+    if is_cpu():
+        return 4 * table.size <= _MOST_BYTES_ON_A_CPU * jax.process_count()
+    return 4 * table.size <= device_bytes() * jax.device_count() // 3
+
+
+def _on_whole_copies(
+    key: PRNGKeyArray,
+    table: np.ndarray,
+    inspected: Callable[[], tuple[OddRows, Geometry]],
+    similarity: Similarity,
+    max_k: int,
+    batch: int,
+) -> tuple[OddRows, Callable[..., np.ndarray]]:
+    """Every device gets the whole table, and a share of the trials."""
     with ThreadPoolExecutor(1) as background:
         # Compile while the table is checked and indexed.
         shape = jax.ShapeDtypeStruct(table.shape, np.float32)
-        index = index_table.eval_shape(shape, similarity, center, max_k)
-        jobs = jax.ShapeDtypeStruct((batch,), np.int32)
+        geometry = jax.eval_shape(lambda rows: Geometry.of(rows, similarity, False), shape)
+        shared = key, shape, _index.eval_shape(shape, geometry, max_k)
+        jobs = (jax.ShapeDtypeStruct((batch,), np.int32),) * 2
+        program = _trials(max_k).lower
         compiled = background.submit(
-            lambda: trial_precisions.lower(key, shape, index, jobs, jobs, max_k).compile()
+            lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
         )
-        odd_rows = inspect_rows(table)
-        rows = jax.device_put(np.asarray(table, np.float32))
-        index = index_table(rows, similarity, center, max_k)
+        odd_rows, geometry = inspected()
+        rows = placed(np.asarray(table, np.float32))
+        shared = placed(key), rows, _index(rows, placed(geometry), max_k)
         precisions = compiled.result()
+    return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
 
-    def compute(figure: np.ndarray, trial: np.ndarray) -> jax.Array:
-        return precisions(key, rows, index, set_sizes[figure], trial)
 
-    estimate = run_trials(compute, 1 / sizes, budget, batch, progress)
-    return Audit(sizes, estimate, odd_rows, time.perf_counter() - start)
+@functools.cache
+def _trials(max_k: int) -> Any:
+    return over_devices(lambda shared, jobs: trial_precisions(*shared, *jobs, max_k))

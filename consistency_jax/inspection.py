@@ -1,12 +1,16 @@
 """Check a stored table on the host, and find the rows that deserve a remark."""
 
 import dataclasses
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from .errors import InputError
 
-_CHUNK_ENTRIES = 2**20
+_CHUNK_ENTRIES = 2**18
+_MOST_THREADS = 16
 _TINY_SHARE = 1e-12
 _FLOAT32 = np.finfo(np.float32)
 
@@ -32,17 +36,31 @@ def check_layout(table: np.ndarray) -> None:
         raise InputError(f"A table must hold real numbers, not {table.dtype}.")
 
 
-def inspect_rows(table: np.ndarray) -> OddRows:
-    """Find odd rows in one pass. An entry that float32 cannot hold is an error."""
-    largest, hashes = np.empty(len(table), np.float32), np.empty(len(table), np.uint32)
-    mixers = np.random.default_rng(0).integers(2**32, size=table.shape[1], dtype=np.uint32) | 1
+class Inspection(NamedTuple):
+    odd_rows: OddRows
+    low: np.ndarray
+    """Bounds on each column, which are tight if `by_column` was asked for."""
+    high: np.ndarray
+    mean: np.ndarray | None
+
+
+def inspect_rows(table: np.ndarray, *, by_column: bool = False) -> Inspection:
+    """One pass over the table. An entry that float32 cannot hold is an error."""
+    largest, hashes = np.empty(len(table), np.float32), np.empty(len(table), np.uint64)
+    mixers = np.random.default_rng(0).integers(2**64, size=table.shape[1], dtype=np.uint64) | 1
     size = max(1, _CHUNK_ENTRIES // table.shape[1])
-    for start in range(0, len(table), size):
+
+    def inspect(start: int) -> tuple[np.ndarray, ...] | None:
         at = slice(start, start + size)
         rows = _as_float32(table[at])
         bits = rows.view(np.uint32)
         largest[at] = (bits & 0x7FFFFFFF).max(1).view(np.float32)
-        hashes[at] = np.einsum("nd,d->n", bits ^ (bits >> 15), mixers)
+        hashes[at] = np.einsum("nd,d->n", bits, mixers)
+        with np.errstate(invalid="ignore"):
+            return (rows.min(0), rows.max(0), rows.sum(0, float)) if by_column else None
+
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        columns = list(pool.map(inspect, range(0, len(table), size)))
     if not np.isfinite(largest).all():
         bad_rows = np.flatnonzero(~np.isfinite(largest))
         row = bad_rows[0]
@@ -54,7 +72,12 @@ def inspect_rows(table: np.ndarray) -> OddRows:
     if largest.max() < _FLOAT32.tiny and table.any():
         raise InputError(f"Every entry is below {_FLOAT32.tiny:.0e} in size. Scale the table up.")
     is_tiny = (largest > 0) & (largest < _TINY_SHARE * largest.max())
-    return OddRows(np.flatnonzero(largest == 0), np.flatnonzero(is_tiny), _repeats(table, hashes))
+    odd = OddRows(np.flatnonzero(largest == 0), np.flatnonzero(is_tiny), _repeats(table, hashes))
+    if not by_column:
+        bound = np.full(table.shape[1], largest.max())
+        return Inspection(odd, -bound, bound, None)
+    low, high, total = np.stack(columns, 1)  # type: ignore[arg-type]
+    return Inspection(odd, *np.float32([low.min(0), high.max(0), total.sum(0) / len(table)]))
 
 
 def _as_float32(rows: np.ndarray) -> np.ndarray:
@@ -65,7 +88,12 @@ def _as_float32(rows: np.ndarray) -> np.ndarray:
 
 def _repeats(table: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     ordered = np.sort(hashes)
-    suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
-    rows = np.ascontiguousarray(_as_float32(table[suspects]))
-    firsts = np.unique(rows.view(f"V{4 * table.shape[1]}").ravel(), return_index=True)[1]
-    return np.delete(suspects, firsts)
+    if not len(shared := np.unique(ordered[1:][ordered[1:] == ordered[:-1]])):
+        return np.zeros(0, int)
+    kinds = np.searchsorted(shared[:-1], hashes)
+    suspects = np.flatnonzero(shared[kinds] == hashes)
+    firsts = suspects[np.unique(kinds[suspects], return_index=True)[1]][kinds[suspects]]
+    is_repeat, size = suspects != firsts, max(1, _CHUNK_ENTRIES // table.shape[1])
+    for at in (slice(start, start + size) for start in range(0, len(suspects), size)):
+        is_repeat[at] &= (_as_float32(table[suspects[at]]) == _as_float32(table[firsts[at]])).all(1)
+    return suspects[is_repeat]

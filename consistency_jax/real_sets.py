@@ -14,6 +14,7 @@ from .catalog import index_table
 from .errors import InputError
 from .estimate import Estimate
 from .inspection import OddRows, check_layout
+from .lists import checked_set, padded_rows
 from .precision import valid_set_precision
 from .rivals import sets_per_pass
 from .similarity import Similarity
@@ -72,7 +73,7 @@ def audit_sets(
     """
     start, table = time.perf_counter(), np.asarray(table)
     check_layout(table)
-    members = [_checked(number, own, len(table)) for number, own in enumerate(sets)]
+    members = [checked_set(number, own, len(table)) for number, own in enumerate(sets)]
     lengths = np.array([len(own) for own in members], int)
     sizes = np.unique(lengths[lengths > 1] if k is None else lengths[np.isin(lengths, k)])
     if not len(sizes := sizes[sizes > 0]):
@@ -100,17 +101,6 @@ def audit_sets(
     return SetAudit(sizes, estimate, random, precisions, randoms[0].odd_rows, seconds)
 
 
-def _checked(number: int, members: Sequence[int] | np.ndarray, items: int) -> np.ndarray:
-    rows = np.array(list(members)) if isinstance(members, set | frozenset) else np.asarray(members)
-    if not rows.size:
-        return rows.ravel()
-    if rows.ndim != 1 or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= items:
-        raise InputError(f"Set {number} must list rows from 0 to {items - 1:,}, not {members}.")
-    if len(np.unique(rows)) < len(rows):
-        raise InputError(f"Set {number} repeats row {np.bincount(rows).argmax()}.")
-    return rows
-
-
 def _precisions_of(
     table: np.ndarray,
     sets: list[np.ndarray],
@@ -123,9 +113,7 @@ def _precisions_of(
     most = min(sets_per_pass(len(table), width), max(16, _MOST_MEMBERS_PER_BATCH // width))
     batch, found = batch_size(len(sets), most), []
     for start in range(0, len(sets), batch):
-        padded = np.full((batch, width), -1, np.int32)
-        for place, members in enumerate(sets[start : start + batch]):
-            padded[place, : len(members)] = members
+        padded = padded_rows(sets[start : start + batch], (batch, width))
         found.append(np.asarray(_precisions(rows, index, np.maximum(padded, 0), padded >= 0)))
         if progress:
             progress(min(start + batch, len(sets)), len(sets))

@@ -176,7 +176,8 @@ def _rescore(
         both = jnp.concatenate([take_rows(pool, contest.members), rivals], 1)
         if index.geometry.similarity == "euclidean":
             distances = index.geometry.squared_distances(contest.queries, both)
-            scores = _tie_pairs(-distances, contest.places == 2)
+            is_pair = index.geometry.sizes_of(contest.queries) == 2
+            scores = _tie_pairs(-distances, is_pair & (contest.places > 0))
         else:
             scores = index.geometry.scores(contest.queries, both)
         return _compare(scores[:, :k], jnp.where(is_real, scores[:, k:], -jnp.inf))

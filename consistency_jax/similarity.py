@@ -58,15 +58,24 @@ class Geometry:
     @classmethod
     def of(cls, table: Array, similarity: Similarity, center: bool) -> "Geometry":
         """The geometry for scoring `table`, less its mean row if `center`."""
+        low, high = table.min(0).astype(jnp.float32), table.max(0).astype(jnp.float32)
+        return cls.within(
+            low, high, table.mean(0, dtype=jnp.float32) if center else None, similarity
+        )
+
+    @classmethod
+    def within(
+        cls, low: Array, high: Array, mean: Array | None, similarity: Similarity
+    ) -> "Geometry":
+        """For a table whose columns have these bounds, less `mean` if it is given."""
         if similarity not in get_args(Similarity):
             raise unknown_name("similarity", similarity, get_args(Similarity))
-        low, high = table.min(0).astype(jnp.float32), table.max(0).astype(jnp.float32)
         if similarity == "euclidean":
             # Distances ignore a shift. This one stops a far-off table from cancelling, and
             # unlike the mean it keeps integers whole.
             shift = jnp.clip(0.0, low, high)
-        elif center:
-            shift = jnp.clip(table.mean(0, dtype=jnp.float32), low, high)
+        elif mean is not None:
+            shift = jnp.clip(mean, low, high)
         else:
             shift = jnp.zeros_like(low)
         largest = jnp.maximum(high - shift, shift - low).max()
@@ -102,8 +111,12 @@ class Geometry:
 
     def squared_distances(self, queries: Array, rows: Float[Array, "q n d"]) -> Array:
         """In the reverse order of Euclidean `scores`, which cancel for rows that nearly repeat."""
-        total, count = queries[:, None, :-1], queries[:, None, -1:] / self._lift
+        total, count = queries[:, None, :-1], self.sizes_of(queries)[:, None]
         return jnp.sum(((count * self.place(rows) - total) * self._lift**-0.75) ** 2, -1)
+
+    def sizes_of(self, queries: Array) -> Float[Array, "q 1"]:
+        """How many rows each Euclidean query is the mean of."""
+        return queries[:, -1:] / self._lift
 
     @property
     def _lift(self) -> float:

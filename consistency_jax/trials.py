@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -21,8 +22,6 @@ MAX_TRIALS = 10**8
 
 # An outcome as likely as 3/n may be missing from n trials, so plan as if it had been seen.
 UNSEEN_OUTCOMES = 3
-# A second batch keeps the cores busy while the first is in one of its serial steps.
-_BATCHES_IN_FLIGHT = 2
 _MOST_PLANNED = 2**20
 
 
@@ -80,45 +79,62 @@ class Tally:
 
 
 def batch_size(jobs: int, most: int) -> int:
-    """The size of equal batches, of at most `most`, that keep every worker busy."""
-    return ceil_div(jobs, ceil_div(jobs, most * _BATCHES_IN_FLIGHT) * _BATCHES_IN_FLIGHT)
+    """The size of equal batches, of at most `most` per device, that keep every worker busy."""
+    devices, at_once = jax.device_count(), _batches_in_flight()
+    share = ceil_div(jobs, devices)
+    return devices * ceil_div(share, ceil_div(share, most * at_once) * at_once)
+
+
+def _batches_in_flight() -> int:
+    """A second batch keeps a CPU busy while the first is in one of its serial steps. Several
+    devices must meet their programs in one order."""
+    return 2 if jax.device_count() == 1 else 1
 
 
 def run_trials(
-    compute: Callable[[np.ndarray, np.ndarray], ArrayLike],
+    compute: Callable[[np.ndarray, np.ndarray, Progress], ArrayLike],
     step: np.ndarray,
     budget: Budget,
     batch: int,
     progress: Progress | None = None,
+    *,
+    overlap: bool = True,
 ) -> Estimate:
     """Estimate `len(step)` figures.
 
-    `compute(figure, trial)` gets two int32 arrays of length `batch`, where figure −1 is padding,
-    and returns one sample for each entry. `step` is the least by which a rare outcome moves a
-    figure's sample.
+    `compute(figure, trial, report)` gets two int32 arrays of length `batch`, where figure −1 is
+    padding, and returns one sample for each entry. It may report how far it is. `step` is the
+    least by which a rare outcome moves a figure's sample.
     """
-    tally = Tally(len(step))
+    tally, done = Tally(len(step)), 0
     wanted = np.full(len(step), budget.first_round, np.int64)
 
     def run_batch(jobs: np.ndarray) -> np.ndarray:
-        padded = np.pad(
-            jobs.astype(np.int32), ((0, 0), (0, batch - jobs.shape[1])), constant_values=-1
-        )
-        return np.asarray(compute(*padded), np.float64)[: jobs.shape[1]]
+        def report(part: int, _: int) -> None:
+            if progress:
+                progress(done + min(part, jobs.shape[1]), int(wanted.sum()))
 
-    pool = ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
+        # Dealing jobs round-robin gives the devices, like the batches, equal work.
+        hands = jax.device_count() if overlap else 1
+        order = np.arange(batch).reshape(-1, hands).T.ravel()
+        padded = np.pad(jobs, ((0, 0), (0, batch - jobs.shape[1])), constant_values=-1)
+        samples = np.asarray(compute(*padded[:, order].astype(np.int32), report), np.float64)
+        return samples[np.argsort(order)][: jobs.shape[1]]
+
+    pool = ThreadPoolExecutor(_batches_in_flight())
     try:
         while (missing := wanted - tally.count).any():
             missing = np.minimum(missing, max(1, _MOST_PLANNED // int(np.count_nonzero(missing))))
             figure = np.repeat(np.arange(len(step)), missing)
             trial = np.arange(len(figure)) - (np.cumsum(missing) - missing - tally.count)[figure]
             jobs, batches = np.stack([figure, trial]), math.ceil(len(figure) / batch)
-            # Dealing jobs round-robin gives the batches equal work.
-            dealt = [jobs[:, start::batches] for start in range(batches)]
-            for part, samples in zip(dealt, pool.map(run_batch, dealt), strict=True):
-                tally.add(part[0], samples)
+            dealt, samples = [jobs[:, n::batches] for n in range(batches)], np.empty(len(figure))
+            for start, found in enumerate((pool.map if overlap else map)(run_batch, dealt)):
+                samples[start::batches], done = found, done + len(found)
                 if progress:
-                    progress(int(tally.count.sum()), int(wanted.sum()))
+                    progress(done, int(wanted.sum()))
+            # In one order, so that the sums do not depend on the batches or the devices.
+            tally.add(figure, samples)
             if (tally.count == wanted).all():
                 wanted = budget.wanted(tally, step)
     finally:

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from consistency_jax.errors import InputError
+from consistency_jax.lists import best_unseen, padded_rows, power_of_two
 from consistency_jax.trials import Progress
 
 from .data.dataset import Dataset
 from .data.interactions import item_counts
 from .data.reading.loading import load_dataset
 from .data.splits import pair_matrix
-from .evaluation.lists import best_unseen, power_of_two
 from .inclusion.targets import aimed_groups
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
@@ -199,9 +199,7 @@ class Recommender:
         shape = min(_FOLDED_AT_ONCE, power_of_two(len(lists))), power_of_two(max(64, *sizes))
         model, total = run.config.trainer().model, float(run.split.train.nnz)
         for start in range(0, len(lists), shape[0]):
-            padded = np.full(shape, -1, np.int32)
-            for place, own in enumerate(lists[start : start + shape[0]]):
-                padded[place, : len(own)] = own
+            padded = padded_rows(lists[start : start + shape[0]], shape)
             vectors.append(fold_in(model, run.params, hyper, padded, interactions=total).vectors)
         owners = np.repeat(np.arange(len(lists)), sizes)
         seen = pair_matrix(owners, np.concatenate(lists), (len(lists), len(self._items)))

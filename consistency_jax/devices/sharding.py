@@ -35,6 +35,25 @@ def placed(tree: Any, spec: PartitionSpec = WHOLE) -> Any:
     return jax.tree.map(place, tree)
 
 
+def abstract(tree: Any, spec: PartitionSpec = WHOLE) -> Any:
+    """What `placed` will give, to compile for."""
+    sharding = NamedSharding(mesh(), spec) if jax.device_count() > 1 else None
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+
+
+def placed_rows(table: np.ndarray, rows: int) -> jax.Array:
+    """A table in float32, padded with zeros to `rows`, of which each device reads its own."""
+
+    def read(index: Any) -> np.ndarray:
+        own = np.asarray(table[index], np.float32)
+        missing = len(range(rows)[index[0]]) - len(own)
+        return np.pad(own, ((0, missing), (0, 0))) if missing else own
+
+    return jax.make_array_from_callback(
+        (rows, table.shape[1]), NamedSharding(mesh(), BY_ROWS), read
+    )
+
+
 def on_host(tree: Any) -> Any:
     """Whole NumPy arrays. With several hosts, all must call it."""
 
@@ -46,7 +65,7 @@ def on_host(tree: Any) -> Any:
     return jax.tree.map(fetch, tree)
 
 
-def over_devices(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def over_devices(function: Callable[[Any, Any], Any]) -> Any:
     """Compile `function(shared, rows)`. Each device gets an equal share of the rows, and the
     results are joined along their first axis. Pass it `placed` arrays."""
     if jax.device_count() > 1:

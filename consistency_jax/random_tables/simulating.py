@@ -1,9 +1,10 @@
 """A sweep run from the host, with adaptive trials, progress and a guard against long runs."""
 
 import dataclasses
+import functools
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from ..devices.sharding import BY_ROWS, on_host, over_devices, placed
+from ..devices.sizes import sizes as device_sizes
 from ..errors import InputError
 from ..estimate import Estimate
 from ..trials import DEFAULT_TRIALS, UNSEEN_OUTCOMES, Budget, Progress, run_trials
@@ -27,6 +30,7 @@ _OPERATIONS_PER_DRAW = 3000  # Drawing an entry takes about as long as this much
 _FIRST_CATALOG_TRIALS = 256
 # Near 0 and 1 a small set's expected precision is so skewed that a short run misjudges its error.
 _LEAST_MEMBERS = 1000
+_LEAST_BATCH = 2048
 
 Part = Callable[[Progress], Estimate]
 
@@ -107,21 +111,40 @@ def conditional_part(
     order = np.argsort(np.tile(k, len(items)), kind="stable")
     sizes = np.append(np.tile(k, len(items))[order], 0).astype(np.int32)
     counts = np.append(np.repeat(items, len(k))[order], 1).astype(float)
-    batch = 2048 if law.family == NORMAL else max(16, min(2048, 2**24 // (max_k * max_dim)))
+    most = max(_LEAST_BATCH, device_sizes().conditional_trials)
+    if law.family != NORMAL:
+        most = max(16, min(most, 32 * device_sizes().conditional_entries // (max_k * max_dim)))
+    batch, shared = most * jax.device_count(), placed((key, law, float(dim)))
+    jobs = placed((counts[[-1] * batch, None], *np.zeros((2, batch), np.int32)), BY_ROWS)
+    compiled = compiler.submit(lambda: _conditional(max_k, max_dim).lower(shared, jobs).compile())
 
-    def compute(figure: np.ndarray, trial: np.ndarray) -> np.ndarray:
-        shapes = counts[figure, None], float(dim), sizes[figure]
-        return np.asarray(expected_precisions(key, law, *shapes, trial, max_k, max_dim))[:, 0]
-
-    padding = np.full(batch, -1, np.int32)
-    compiled = compiler.submit(compute, padding, padding)
+    def compute(figure: np.ndarray, trial: np.ndarray, _: Progress) -> np.ndarray:
+        jobs = placed((counts[figure, None], sizes[figure], trial), BY_ROWS)
+        return on_host(compiled.result()(shared, jobs))[:, 0]
 
     def run(progress: Progress) -> Estimate:
-        compiled.result()
         found = run_trials(compute, 1 / sizes[:-1], budget, batch, progress)
         return jax.tree.map(lambda figure: figure[np.argsort(order)], found)
 
     return run
+
+
+@functools.cache
+def _conditional(max_k: int, max_dim: int) -> Any:
+    def precisions(shared: tuple, jobs: tuple) -> jax.Array:
+        (key, law, dim), (items, k, trial) = shared, jobs
+        return expected_precisions(key, law, items, dim, k, trial, max_k, max_dim)
+
+    return over_devices(precisions)
+
+
+@functools.cache
+def _searched(layout: Layout) -> Any:
+    def search(shared: tuple, job: tuple) -> jax.Array:
+        (key, law, k), (tables, sets) = shared, job
+        return jnp.stack(search_table(key, law, tables[0], k, sets[0], layout))[None]
+
+    return over_devices(search)
 
 
 def _catalog_part(
@@ -132,9 +155,14 @@ def _catalog_part(
     trials: int,
     tolerance: float | None,
 ) -> Part:
-    def search(job: tuple[int, np.ndarray]) -> np.ndarray:
-        table, sets = job[0], job[1].astype(np.int32)
-        return np.array(search_table(key, law, table, k.astype(np.int32), sets, layout), float)
+    def search(plan: list[np.ndarray], first: int) -> Iterator[np.ndarray]:
+        """A table on each device at a time."""
+        shared, devices = placed((key, law, k.astype(np.int32))), jax.device_count()
+        sets = np.pad(np.int32(plan), ((0, -len(plan) % devices), (0, 0)))
+        for start in range(0, len(plan), devices):
+            at = np.arange(start, start + devices, dtype=np.int32)
+            found = on_host(_searched(layout)(shared, placed((first + at, sets[at]), BY_ROWS)))
+            yield from found[: len(plan) - start].astype(float)
 
     def run(progress: Progress) -> Estimate:
         sums: list[np.ndarray] = []
@@ -142,7 +170,7 @@ def _catalog_part(
         done = 0
         while True:
             planned = done + int(np.sum(plan))
-            for found in map(search, enumerate(plan, len(sums))):
+            for found in search(plan, len(sums)):
                 sums.append(found)
                 progress(done := done + int(found[0].sum()), planned)
             estimate = across_tables(TableSums(*np.stack(sums, 1)))

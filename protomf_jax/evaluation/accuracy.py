@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse, stats
 
 from consistency_jax.devices.sizes import sizes
+from consistency_jax.lists import best_unseen, power_of_two
 from consistency_jax.trials import Progress
 
 from ..data.candidates import Candidates
 from ..data.interactions import entry_rows
-from .lists import best_unseen, power_of_two
 from .metrics import CUTOFF, hit_rate, ndcg
 from .ranks import candidate_scores, rank_of
 

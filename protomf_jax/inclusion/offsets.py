@@ -13,7 +13,8 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from ..evaluation.lists import best_unseen
+from consistency_jax.lists import best_unseen
+
 from ..evaluation.metrics import CUTOFF
 from .targets import Targets
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from consistency_jax.errors import InputError
+from consistency_jax.io.labels import Labels, has_groups, read_labels
 from consistency_jax.io.tabular.columns import ITEM, USER, Role, simplify, wanted
 from consistency_jax.io.tabular.layouts import MUSIC, Folder
 from consistency_jax.io.tabular.opening import Wanted, open_table
@@ -13,7 +14,6 @@ from consistency_jax.io.tabular.options import Reading
 from ..groups import Groups
 from ..interactions import Interactions, item_counts
 from .artists import join_by_name
-from .labels import Labels, has_groups, read_labels
 
 _GROUP = Role("group", "--group-by", (("group", "groups"), ("genre", "genres", "class")))
 _TITLE = Role("title", "", (("title", "movietitle"), ("name", "track", "trackname")))

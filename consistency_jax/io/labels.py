@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from consistency_jax.errors import InputError
-from consistency_jax.io.tabular.columns import Role
-from consistency_jax.io.tabular.layouts import ML_100K_GENRES
-from consistency_jax.io.tabular.table import Table
+from ..errors import InputError
+from .tabular.columns import Role
+from .tabular.layouts import ML_100K_GENRES
+from .tabular.table import Table
 
 _NO_GENRE = "(no genres listed)"
 _USUAL_SEPARATORS = "[|;]"

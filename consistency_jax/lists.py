@@ -1,16 +1,18 @@
-"""The best unseen items of many users, a chunk at a time, with one compilation."""
+"""Ragged lists of rows, and the search past each user's own, in shapes that compile once."""
 
 import itertools
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.devices.sizes import sizes
-from consistency_jax.excluding import top_k_except
-from consistency_jax.tiling import ceil_div
-from consistency_jax.trials import Progress
+from .devices.sizes import sizes
+from .errors import InputError
+from .excluding import top_k_except
+from .tiling import ceil_div
+from .trials import Progress
 
 _LEAST_PAIRS = 1024
 # A second chunk keeps the cores busy while the first is in one of its serial steps.
@@ -56,3 +58,23 @@ def best_unseen(
 def power_of_two(least: int) -> int:
     """Rounding sizes up to these lets calls share a compilation."""
     return 1 << int(least - 1).bit_length()
+
+
+def checked_set(number: int, members: Sequence[int] | np.ndarray, items: int) -> np.ndarray:
+    """One of a user's sets as distinct rows of a table."""
+    rows = np.array(list(members)) if isinstance(members, set | frozenset) else np.asarray(members)
+    if not rows.size:
+        return np.zeros(0, int)
+    if rows.ndim != 1 or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= items:
+        raise InputError(f"Set {number} must list rows from 0 to {items - 1:,}, not {members}.")
+    if len(np.unique(rows)) < len(rows):
+        raise InputError(f"Set {number} repeats row {np.bincount(rows).argmax()}.")
+    return rows
+
+
+def padded_rows(lists: Sequence[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
+    """Ragged lists in an array of one shape, padded with −1."""
+    padded = np.full(shape, -1, np.int32)
+    for place, own in enumerate(lists):
+        padded[place, : len(own)] = own
+    return padded

@@ -1,0 +1,1 @@
+"""Why a table falls short of a normal one."""

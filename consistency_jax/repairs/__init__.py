@@ -1,0 +1,1 @@
+"""Transforms that make a table more consistent, and the search among them."""
