@@ -10,6 +10,8 @@ from .excluding import top_k_except as top_k_except
 from .io.embeddings.base import Embeddings as Embeddings
 from .io.embeddings.loading import load_embeddings as load_embeddings
 from .io.embeddings.loading import load_table as load_table
+from .io.repairs import load_repair as load_repair
+from .io.repairs import save_repair as save_repair
 from .precision import set_precision as set_precision
 from .random_tables.conditional.estimator import conditional_consistency as conditional_consistency
 from .random_tables.generated import catalog_consistency as catalog_consistency

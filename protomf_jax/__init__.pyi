@@ -13,6 +13,8 @@ from .evaluation.metrics import recall as recall
 from .evaluation.protocol import Evaluation as Evaluation
 from .evaluation.protocol import evaluate as evaluate
 from .evaluation.ranks import rank_of as rank_of
+from .frontiers import Frontier as Frontier
+from .frontiers import frontier as frontier
 from .hyperparameters import Hyperparameters as Hyperparameters
 from .io.checkpoints import Checkpoints as Checkpoints
 from .io.export import export_run as export_run

@@ -222,5 +222,9 @@ def item_names(row: Mapping[Any, Any]) -> list[str]:
     return [title or item for title, item in named]
 
 
+def term_name(row: Mapping[Any, Any]) -> str:
+    return row["kind"] + f" {row['prototype']}" * (row["kind"] != "inclusion")
+
+
 def _is_many(ids: Any) -> bool:
     return isinstance(ids, Iterable) and not isinstance(ids, str)

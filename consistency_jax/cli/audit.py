@@ -10,15 +10,19 @@ import typer
 
 from ..errors import InputError
 from ..io.files import check_free
+from . import tables
 from .audit_report import FILES, Report
-from .options import Json, Overwrite, Seed, parse_counts, parse_names, parse_optional_count
+from .options import Json, Overwrite, Seed, parse_counts, parse_optional_count
 from .reading import Columns, Encoding, OtherColumn, SkipBadRows, show_sources, text_option
 from .terminal import progress_bar
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from ..diagnosis.diagnosing import Diagnosis
     from ..io.sets import Sets
+
+_USUAL_K = 5
 
 
 class SimilarityName(enum.StrEnum):
@@ -28,11 +32,8 @@ class SimilarityName(enum.StrEnum):
 
 
 def audit(
-    table: Annotated[
-        Path,
-        typer.Argument(help=".npy, .npz, safetensors, Parquet, CSV, word vectors or a saved run."),
-    ],
-    column: Annotated[str | None, text_option("NAME", "One of several tables in a file.")] = None,
+    table: tables.Table,
+    column: tables.Column = None,
     k: Annotated[
         str | None,
         typer.Option("--k", metavar="LIST", help="Set sizes. [default: 2:50; all of --sets]"),
@@ -45,17 +46,19 @@ def audit(
     similarity: Annotated[
         SimilarityName, typer.Option(case_sensitive=False, help="How a mean scores a row.")
     ] = SimilarityName.dot,
-    sets: Annotated[Path | None, typer.Option(help="A log with one set per user.")] = None,
-    ids: Annotated[
-        str | None, text_option("NAME", "The table's column of ids, a file of ids, or none.")
-    ] = None,
-    skip_unknown: Annotated[
-        bool, typer.Option("--skip-unknown", help="Leave out items that the table lacks.")
+    diagnose: Annotated[
+        bool, typer.Option("--diagnose", help="Also say why it falls short, and name its hubs.")
     ] = False,
-    user_column: Annotated[str | None, text_option("COLUMN", "That names each set.")] = None,
-    item_column: Annotated[str | None, text_option("COLUMN", "If its name is unusual.")] = None,
+    item_file: Annotated[Path | None, typer.Option(help="For a diagnosis by group.")] = None,
+    group_by: Annotated[str | None, text_option("COLUMN", "The item file's groups.")] = None,
+    item_file_id: Annotated[str | None, text_option("COLUMN", "The item file's ids.")] = None,
+    sets: tables.SetFile = None,
+    ids: tables.Ids = None,
+    skip_unknown: tables.SkipUnknown = False,
+    user_column: tables.SetColumn = None,
+    item_column: tables.ItemColumn = None,
     rating_column: OtherColumn = None,
-    min_rating: Annotated[float | None, text_option("R", "For an item to be in a set.")] = None,
+    min_rating: tables.MinRating = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -74,27 +77,29 @@ def audit(
     }
     if out is not None:
         check_free(out, FILES, overwrite=overwrite)
+    if item_file is None and (group_by or item_file_id):
+        raise InputError("--group-by and --item-file-id need an --item-file.")
 
     from ..io.embeddings.base import ROW_NUMBERS
-    from ..io.embeddings.loading import load_embeddings
-    from ..io.events import NO_TIMES, Log
-    from ..io.sets import read_sets
+    from ..io.groups import read_row_groups
     from ..io.tabular.options import Reading
 
-    reading = Reading(tuple(parse_names(columns)) or None, encoding, None, skip_bad_rows)
-    log = Log(user_column, item_column, NO_TIMES, rating_column, min_rating, reading)
-    if sets is None and (
-        skip_unknown or log != Log(time_column=NO_TIMES, reading=Reading(None, encoding))
-    ):
-        raise InputError("The flags that describe a log need --sets.")
-    ids = ids if ids or sets else ROW_NUMBERS
-    loaded = load_embeddings(table, column=column, ids=ids, encoding=encoding)
-    given = None if sets is None else read_sets(sets, loaded, log, skip_unknown=skip_unknown)
-    rows = loaded.vectors
+    diagnose |= item_file is not None
+    ids = ids if ids or sets or diagnose else ROW_NUMBERS
+    roles = user_column, item_column, rating_column
+    loaded, given = tables.read_table_and_sets(
+        table, column, ids, sets, skip_unknown, roles, min_rating, columns, encoding, skip_bad_rows
+    )
+    rows, groups = loaded.vectors, None
+    if item_file is not None:
+        groups = read_row_groups(item_file, loaded, group_by, item_file_id, Reading(None, encoding))
     try:
         report = (
             _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)
         )
+        if diagnose:
+            found = _diagnosed(rows, report, groups, seed, options)
+            report = dataclasses.replace(report, diagnosis=found, ids=loaded.ids)
     except InputError as error:
         raise InputError(f"Cannot audit {table}. {error}") from None
 
@@ -146,3 +151,19 @@ def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, 
     }
     curves = {"the given sets": frame, "random sets": random.to_frame()}
     return Report(frame, "random", curves, result.odd_rows, extras)
+
+
+def _diagnosed(
+    rows: "np.ndarray", report: Report, groups: Any, seed: int, options: dict[str, Any]
+) -> "Diagnosis":
+    """At the audited k whose gap to normal entries is widest."""
+    import jax
+
+    from ..diagnosis.diagnosing import diagnose
+
+    frame, k = report.frame, min(_USUAL_K, len(rows))
+    if "normal" in frame:
+        k = int(frame["k"][(frame["normal"] - frame["consistency"]).idxmax()])
+    geometry = {name: options[name] for name in ("similarity", "center")}
+    with progress_bar("surrogate tables") as progress:
+        return diagnose(jax.random.key(seed), rows, k, groups=groups, progress=progress, **geometry)

@@ -10,6 +10,7 @@ from .terminal import records, say, show, show_json, show_table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ..diagnosis.diagnosing import Diagnosis
     from ..inspection import OddRows
 
 FILES = ("audit.csv", "audit.png", "audit.html")
@@ -34,6 +35,8 @@ class Report:
     odd_rows: "OddRows"
     extras: dict[str, Any]
     """Further keys of the JSON."""
+    diagnosis: "Diagnosis | None" = None
+    ids: tuple[str, ...] | None = None
 
     def save(self, title: str, out: Path, overwrite: bool) -> None:
         from ..io.html.audit import audit_page
@@ -44,7 +47,9 @@ class Report:
             self.frame.to_csv(scratch / FILES[0], index=False, float_format="%.7g")
             curve_figure(self.curves, title=title).savefig(scratch / FILES[1])
             table = Grid(*self._table(), labels=0, summary="The figures")
-            page = audit_page(title, self.curves, self.reference, table, self._remarks())
+            page = audit_page(
+                title, self.curves, self.reference, table, self._remarks(), *self._why()
+            )
             (scratch / FILES[2]).write_bytes(page)
         say(f"Wrote {', '.join(FILES)} to {out}")
 
@@ -53,7 +58,16 @@ class Report:
             kind: {"count": len(rows), "rows": rows[:_ROWS_IN_JSON].tolist()}
             for kind, rows in vars(self.odd_rows).items()
         }
-        show_json({**settings, "rows": records(self.frame), "odd_rows": odd_rows, **self.extras})
+        result = {**settings, "rows": records(self.frame), "odd_rows": odd_rows, **self.extras}
+        if found := self.diagnosis:
+            named = [str(self.ids[row] if self.ids else row) for row in found.hubs["row"]]
+            tables = {
+                "causes": found.causes,
+                "hubs": found.hubs.assign(item=named),
+                "groups": found.groups,
+            }
+            result["diagnosis"] = vars(found) | {name: records(own) for name, own in tables.items()}
+        show_json(result)
 
     def show(self, title: str) -> None:
         show(title)
@@ -62,6 +76,20 @@ class Report:
             show(remark)
         total, counted = self.frame["trials"].sum(), _HEADINGS[self.reference][0].lower()
         show(f"{total:,} {counted} in {self.extras['seconds']:.1f} s, compilation included")
+        findings, sections = self._why()
+        for section in sections:
+            show()
+            show(f"{section.title}. {section.text}")
+            show_table(section.table.header, section.table.rows, labels=1)
+        for finding in findings:
+            show(finding)
+
+    def _why(self) -> tuple[list[str], list[Any]]:
+        if self.diagnosis is None:
+            return [], []
+        from ..io.html.diagnosis import diagnosis_sections, verdict
+
+        return [verdict(self.diagnosis)], diagnosis_sections(self.diagnosis, self.ids)
 
     def _table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
         return ("k", "Consistency", "Standard error", *_HEADINGS[self.reference]), [

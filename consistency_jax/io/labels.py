@@ -10,6 +10,7 @@ from .tabular.columns import Role
 from .tabular.layouts import ML_100K_GENRES
 from .tabular.table import Table
 
+GROUP = Role("group", "--group-by", (("group", "groups"), ("genre", "genres", "class")))
 _NO_GENRE = "(no genres listed)"
 _USUAL_SEPARATORS = "[|;]"
 

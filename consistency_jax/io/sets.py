@@ -19,7 +19,7 @@ class Sets(NamedTuple):
 
 def read_sets(path: Path, table: Embeddings, log: Log, *, skip_unknown: bool = False) -> Sets:
     """One set per user. Where the table has no ids, its row numbers serve."""
-    ids = table.ids or [str(row) for row in range(len(table.vectors))]
+    ids = table.names()
     row_of = positions(ids, "The table")
     with unzipped(path) as found:
         events = read_events(find_files(found).log, log, known=row_of, skip_unknown=skip_unknown)

@@ -38,7 +38,7 @@ class RepairResult:
     """`figure`, `k`, `before`, `after`, their `_stderr`, and usefulness's `floor`, from draws that
     the search did not see. The rows are consistency at each k, then usefulness."""
     tried: pd.DataFrame
-    """Each `recipe` of the search, its mean `consistency`, and its `usefulness` if that mattered."""
+    """Each `recipe` of the search, its mean `consistency`, and `usefulness` where it mattered."""
     seconds: float
 
 
@@ -124,7 +124,8 @@ def find_repair(
         search.learn(keys[1], histories)
 
     check = judge(keys[2], _CHECK_ROUNDS)
-    assert (before := check.original).uses is not None
+    before = check.original
+    assert before.uses is not None
     floor = before.uses.mean() if keep is None else keep
     again = (check.judged(c.name, c.repair) for c in search.ranked()[:_MOST_CHECKS])
     after = next((candidate for candidate in again if check.passes(candidate, floor)), before)

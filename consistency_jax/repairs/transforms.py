@@ -87,8 +87,10 @@ class Repair:
 
     def __call__(self, rows: Float[ArrayLike, "*batch d"]) -> Float[Array, "*batch d"]:
         rows = jnp.asarray(rows, jnp.float32)
-        if self.steps and rows.shape[-1:] != (width := _width(self.steps[0]),):
-            raise InputError(f"This repair is for rows of width {width}, not shape {rows.shape}.")
+        if self.steps and rows.shape[-1:] != (self.width,):
+            raise InputError(
+                f"This repair is for rows of width {self.width}, not shape {rows.shape}."
+            )
         for step in self.steps:
             rows = _apply(step, rows)
         return rows
@@ -102,15 +104,17 @@ class Repair:
         the old rows by inner product as the repaired query ranks the repaired ones."""
         if not self.steps or not all(isinstance(step, Shift | Linear) for step in self.steps):
             return None
-        width = _width(self.steps[0])
+        width = self.width
         linear = Repair(tuple(s for s in self.steps if isinstance(s, Linear)))(jnp.eye(width))
         return product(linear, linear.T), product(self(jnp.zeros(width)), linear.T)
 
-
-def _width(step: Step) -> int:
-    if isinstance(step, Learned):
-        return len(step.hidden) - 2
-    return len(step.axis if isinstance(step, Temper) else step[0])
+    @property
+    def width(self) -> int:
+        """Of the rows that its steps take."""
+        step = self.steps[0]
+        if isinstance(step, Learned):
+            return len(step.hidden) - 2
+        return len(step.axis if isinstance(step, Temper) else step[0])
 
 
 @jax.jit

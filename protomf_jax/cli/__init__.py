@@ -3,6 +3,7 @@
 from consistency_jax.cli.running import command, new_app
 
 from .compare import compare
+from .frontier import frontier
 from .saved import evaluate, export, write_report
 from .serve import explain, recommend
 from .sweep import sweep
@@ -16,4 +17,5 @@ command(app, write_report, "protomf report run --out report.html", name="report"
 command(app, evaluate, "protomf evaluate run --cutoffs 5,20")
 command(app, export, "protomf export run --out vectors")
 command(app, sweep, "protomf sweep grid.toml --out runs/grid")
+command(app, frontier, "protomf frontier run --out frontier")
 command(app, compare, "protomf compare runs/mf runs/protomf --format markdown")

@@ -45,7 +45,7 @@ def compare(
     from ..evaluation import comparison
     from ..io import comparisons
 
-    arms = _evaluated([_runs_in(path) for path in runs], runs, part, seed)
+    arms = _evaluated([runs_in(path) for path in runs], runs, part, seed)
     table = comparison.compare(arms, figures=parse_names(figures), level=level)
     if as_json:
         rows = json.loads(table.to_json(orient="records", double_precision=15))
@@ -69,7 +69,7 @@ def compare(
         show(line)
 
 
-def _runs_in(path: Path) -> list[Path]:
+def runs_in(path: Path) -> list[Path]:
     if (path / MANIFEST).is_file():
         return [path]
     found = sorted(manifest.parent for manifest in path.glob(f"[!.]*/{MANIFEST}"))

@@ -28,6 +28,12 @@ GroupSeparator = Annotated[
 ]
 Under = Annotated[str | None, text_option("A,B", "Under-represented groups.")]
 Over = Annotated[str | None, text_option("C,D", "Over-represented groups.")]
+InclusionTarget = Annotated[
+    str | None, text_option("TARGET", "demand (the default), catalogue, or shares: BR=0.02,NL=1%.")
+]
+InclusionBy = Annotated[
+    str | None, text_option("NAME", "groups or popularity. [default: groups, if there are any]")
+]
 Cutoffs = Annotated[
     str | None, text_option("LIST", "Also report full Recall, NDCG and HR at these list lengths.")
 ]

@@ -17,7 +17,14 @@ _POOLS = {
     "no_group": "No group",
     "long_tail": "Long tail",
 }
-_NO_GROUPS: dict[str, Any] = {"groups": [], "pooled": {}, "user_groups": []}
+_NO_GROUPS: dict[str, Any] = {
+    "groups": [],
+    "pooled": {},
+    "bands": [],
+    "user_groups": [],
+    "mix": None,
+}
+_MIX = {"gap": "Mix gap", "local": "Local in top 10", "local_history": "Local in history"}
 _SPLITS = {
     "by time": "each user's last two items are held out",
     "random": "no times were read; --time-column names their column",
@@ -69,8 +76,11 @@ def report(subject: "Subject", start: float, cutoffs: list[int] | None, *, as_js
     else:
         _show_data(result)
         _show_accuracy(accuracy)
-        _show_groups(result["groups"], result["pooled"])
+        aimed = [row["group"] for row in result.get("inclusion") or ()]
+        bands = result["bands"] if aimed == [band["group"] for band in result["bands"]] else []
+        _show_groups(result["groups"], result["pooled"], bands)
         _show_user_groups(result["user_groups"])
+        _show_mix(result["mix"])
 
 
 def _data(subject: "Subject") -> dict[str, Any]:
@@ -130,23 +140,31 @@ def _show_user_groups(groups: list[dict[str, Any]]) -> None:
             _name(group),
             f"{group['users']:,}",
             *(_figure(group[r], n) for r in ("sampled", "full") for n in ("hr@10", "ndcg@10")),
+            *(_figure(group["mix"], name, 3) for name in _MIX if group["mix"]),
         )
         for group in sorted(groups, key=lambda group: -group["users"])
     ]
     if rows:
         header = "User group", "Users", "Sampled HR@10", "NDCG@10", "Full HR@10", "NDCG@10"
-        show_table(header, rows, labels=1)
+        show_table((*header, *_MIX.values())[: len(rows[0])], rows, labels=1)
+
+
+def _show_mix(mix: dict[str, Any] | None) -> None:
+    if mix:
+        known = (name for name in _MIX if mix[name] is not None)
+        show("All users: " + "; ".join(f"{_MIX[n].lower()} {_figure(mix, n, 3)}" for n in known))
 
 
 def _name(group: dict[str, Any]) -> str:
-    return (group["group"] or _POOLS["no_group"]) + (f" ({group['role']})" if group["role"] else "")
+    role = f" ({group['role']})" if group["role"] else ""
+    return (group["group"] or _POOLS["no_group"]) + role + " *" * group["too_small"]
 
 
-def _show_groups(groups: list[dict[str, Any]], pooled: dict[str, dict[str, Any]]) -> None:
+def _show_groups(groups: list[dict], pooled: dict[str, dict], bands: list[dict]) -> None:
     groups = sorted(groups, key=lambda group: -group["demand"])
     most = _MOST_BESIDE_NAMED_GROUPS if any(group["role"] for group in groups) else len(groups)
     shown = [group for place, group in enumerate(groups) if group["role"] or place < most]
-    named = [(_name(group), group) for group in shown]
+    named = [(_name(group), group) for group in (*shown, *bands)]
     rows = (
         (
             name,
@@ -156,14 +174,16 @@ def _show_groups(groups: list[dict[str, Any]], pooled: dict[str, dict[str, Any]]
             f"{100 * group['catalogue']:.1f}",
             _figure(group, "hr@10", 3),
             f"{group['held_out']:,}",
+            f"{group['shown']:,} of {group['items']:,}",
         )
         for name, group in [*named, *((_POOLS[name], pool) for name, pool in pooled.items())]
     )
     header = "Group", "Mean rank", "Exposure %", "Demand %", "Items %", "Full HR@10", "Held out"
-    show_table(header, rows, labels=1)
+    show_table((*header, "Shown"), rows, labels=1)
     if hidden := len(groups) - len(shown):
         show(f"{hidden:,} smaller groups are listed by --json.")
     show("On the test part; ± is a standard error. A mean rank below 49.5 is favoured.")
+    show("* Too small to measure: under 30 held-out items, or users.")
 
 
 def _figure(row: dict[str, Any], name: str, digits: int = 4, *, scale: int = 1) -> str:

@@ -98,12 +98,12 @@ def explain(
 
 
 def _line(row: dict[str, Any]) -> list[str]:
-    from ..recommender import item_names
+    from ..recommender import item_names, term_name
 
     items = item_names(row)[:_SHOWN_ITEMS]
     figures = (f"{row[name]:+.4f}" for name in ("contribution", "specific"))
     return [
-        f"{row['kind']} {row['prototype']}" + ("" if row["shared"] else " (not shared)"),
+        term_name(row) + ("" if row["shared"] else " (not shared)"),
         "; ".join(items),
         ", ".join(row["groups"]),
         *figures,

@@ -50,6 +50,18 @@ def train(
         float | None, text_option("L", "Distribute the item prototypes.")
     ] = None,
     zero_sum: Annotated[float | None, text_option("W", "Weight of the ZeroSum term.")] = None,
+    inclusion: Annotated[
+        float | None, text_option("S", "0 is off; 1 aims each group's top-10 share at its target.")
+    ] = None,
+    inclusion_target: flags.InclusionTarget = None,
+    inclusion_by: flags.InclusionBy = None,
+    consistency: Annotated[
+        float | None, text_option("W", "Weight of the term on the items' consistency.")
+    ] = None,
+    dim: Annotated[str | None, text_option("N", "The width of the embeddings.")] = None,
+    catalogue: Annotated[
+        str | None, text_option("NAME", "What a step scores: whole or sampled. [default: by size]")
+    ] = None,
     item_file: flags.ItemFile = None,
     group_by: flags.GroupBy = None,
     under: flags.Under = None,
@@ -106,6 +118,12 @@ def train(
         k_item=k_item,
         spread_user=spread_user,
         spread_item=spread_item,
+        inclusion=inclusion,
+        inclusion_target=inclusion_target,
+        inclusion_by=inclusion_by,
+        consistency=consistency,
+        dim=parse_optional_count(dim, "--dim"),
+        catalogue=catalogue,
     )
     reading = given(
         min_user=parse_optional_count(min_user, "--min-user"),

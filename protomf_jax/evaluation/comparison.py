@@ -44,8 +44,7 @@ def compare(
             base, own = _by_seed(baseline, figure), _by_seed(arm, figure)
             parts = _uncertainty(base, own, paired=set(arm) == set(baseline))
             difference, stderr = own.mean() - base.mean(), math.sqrt(sum(v for v, _ in parts))
-            # Pooling the two would lend the users' degrees of freedom to a handful of seeds.
-            margin = math.sqrt(sum(v * stats.t.isf(tail, freedom) ** 2 for v, freedom in parts))
+            margin = _margin(parts, tail)
             is_judged = max(len(base), len(own)) > 1 and math.isfinite(margin)
             rows.append(
                 {
@@ -64,8 +63,18 @@ def compare(
     return pd.DataFrame(rows).astype({"differs": "boolean"})
 
 
+def interval(values: np.ndarray) -> tuple[float, float]:
+    """The mean of seeds × users, and its 95% margin."""
+    return float(values.mean()), _margin(_uncertainty(0 * values, values, paired=True), 0.025)
+
+
+def _margin(parts: list[tuple[float, float]], tail: float) -> float:
+    # Pooling the parts would lend the users' degrees of freedom to a handful of seeds.
+    return math.sqrt(sum(v * stats.t.isf(tail, freedom) ** 2 for v, freedom in parts))
+
+
 def _by_seed(arm: Arm, figure: str) -> np.ndarray:
-    return np.stack([(arm[seed].by_user | arm[seed].hits_by_user)[figure] for seed in sorted(arm)])
+    return np.stack([arm[seed].figure_by_user(figure) for seed in sorted(arm)])
 
 
 def _uncertainty(base: np.ndarray, own: np.ndarray, *, paired: bool) -> list[tuple[float, float]]:

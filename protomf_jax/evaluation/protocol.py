@@ -55,6 +55,10 @@ class Evaluation:
     )
     """As `by_user`, for the pools' hit rates, which `compare` takes when they are named."""
 
+    def figure_by_user(self, name: str) -> np.ndarray:
+        """From `by_user` or `hits_by_user`."""
+        return (self.by_user | self.hits_by_user)[name]
+
     def figures(self) -> dict[str, float]:
         """The figures of `by_user`, as one flat row."""
         return {n: float(v.mean()) if len(v) else math.nan for n, v in self.by_user.items()}

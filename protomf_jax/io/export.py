@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from consistency_jax.errors import InputError
-from consistency_jax.io.embeddings.base import Embeddings
+from consistency_jax.io.embeddings.base import Embeddings, id_lines
 from consistency_jax.io.files import staged
 
 from ..data.interactions import entry_rows
@@ -17,14 +16,11 @@ from .storage import load_run
 
 def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
     """Write `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`."""
-    sides = {"user": run.split.user_ids, "item": run.split.item_ids}
-    for side, ids in sides.items():
-        if broken := [name for name in ids if "\n" in name or "\r" in name]:
-            raise InputError(f"The {side} id {broken[0]!r} does not fit on one line of a file.")
+    sides = {side: id_lines(getattr(run.split, f"{side}_ids"), side) for side in ("user", "item")}
     with staged(Path(folder), EXPORTED, overwrite=overwrite) as scratch:
         for (side, ids), vectors in zip(sides.items(), run.vectors(), strict=True):
             np.save(scratch / f"{side}_vectors.npy", vectors)
-            (scratch / f"{side}_ids.txt").write_bytes("".join(f"{n}\n" for n in ids).encode())
+            (scratch / f"{side}_ids.txt").write_bytes(ids)
         _write_split(run.split, scratch / "split.parquet")
 
 

@@ -11,14 +11,18 @@ _FORMULA = r"^(?![-+]\d+\.?\d*$)([-=+@\t\r])"
 
 
 def save_lists(frame: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
-    """Parquet keeps all text as it is. In CSV, an apostrophe guards what could be a formula."""
+    """Parquet keeps all text as it is."""
     with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
         if path.suffix.lower() == ".parquet":
             frame.to_parquet(scratch / path.name, index=False)
             return
-        guarded = {
-            name: frame[name].astype(object).str.replace(_FORMULA, r"'\1", regex=True)
-            for name in frame.columns.intersection(["user", "item", "title"])
-        }
         separator = "\t" if path.suffix.lower() == ".tsv" else ","
-        frame.assign(**guarded).to_csv(scratch / path.name, sep=separator, index=False)
+        as_plain_text(frame).to_csv(scratch / path.name, sep=separator, index=False)
+
+
+def as_plain_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before each id, title or group that could be a formula."""
+    names = frame.columns.intersection(["user", "item", "title", "group"])
+    return frame.assign(
+        **{n: frame[n].astype(object).str.replace(_FORMULA, r"'\1", regex=True) for n in names}
+    )

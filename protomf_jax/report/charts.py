@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy import stats
 
 from ..evaluation.fairness import GroupFigures
+from ..frontiers import Frontier
 from ..run import Run
 
 Z = 1.96
@@ -43,6 +44,25 @@ def exposure_against_demand(groups: Sequence[tuple[str, GroupFigures]]) -> Figur
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(False, axis="y")
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def accuracy_against_exposure(found: Frontier) -> Figure:
+    (figure, axes), rows = _canvas(3.4), found.rows
+    scale = rows["ndcg"][0] or 1
+    places = rows["exposure"], rows["ndcg_change"] / scale
+    margins = rows["ndcg_change_margin"] / scale, rows["exposure_margin"]
+    axes.errorbar(*places, *margins, color=_BLUE, ecolor=_GREY, marker="o")
+    for strength, *place in zip(rows["inclusion"], *places, strict=True):
+        axes.annotate(f"S = {strength:g}", place, (4, 5), textcoords="offset points", size=8)  # type: ignore[arg-type]
+    if found.target == found.target:
+        axes.axvline(found.target, color="black", linestyle=":", label="Target")
+        axes.legend(loc="lower left")
+    axes.set_xlabel(f"Share of the top 10: {_label(', '.join(found.pool))}", parse_math=False)
+    axes.set_ylabel("Change in NDCG@10, 95% margins")
+    axes.margins(x=0.12)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

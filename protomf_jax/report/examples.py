@@ -6,7 +6,7 @@ import numpy as np
 
 from consistency_jax.io.html.page import Card, Section
 
-from ..recommender import Recommender, item_names
+from ..recommender import Recommender, item_names, term_name
 
 _SHOWN_PROTOTYPES, _SAMPLES, _REASONS, _ITEMS_PER_REASON = 9, 3, 3, 2
 
@@ -42,8 +42,9 @@ def explanations(model: Recommender) -> Section:
 
 def _reason(row: dict[Any, Any]) -> str:
     like = " and ".join(item_names(row)[:_ITEMS_PER_REASON])
-    return f"{_name(row)}, like {like}: {row['specific']:+.2f}"
+    about = f"like {like}" if like else f"for {', '.join(row['groups']) or 'no group'}"
+    return f"{_name(row)}, {about}: {row['specific']:+.2f}"
 
 
 def _name(row: dict[Any, Any]) -> str:
-    return f"{row['kind'].capitalize()} {row['prototype']}"
+    return term_name(row).capitalize()

@@ -1,14 +1,20 @@
 """What a run's page says of accuracy and fairness."""
 
+import dataclasses
+
+import numpy as np
+
 from consistency_jax.io.html.page import Grid, Section
 
 from ..evaluation.accuracy import Accuracy
 from ..evaluation.fairness import GroupFigures
 from ..evaluation.protocol import Evaluation
+from ..evaluation.user_groups import Mix
 from .charts import Z, exposure_against_demand
 
 _MOST_CHARTED = 20
 _LEAST_DEMAND_TO_NAME = 0.01
+_TOO_SMALL = "too small"
 _POOLS = {
     "under": "Under-represented",
     "over": "Over-represented",
@@ -64,23 +70,51 @@ def exposure(own: Evaluation) -> Section:
     named = [(group.group + (f" ({group.role})" if group.role else ""), group) for group in groups]
     pools = [(_POOLS[name], pool) for name, pool in own.pooled.items()]
     rows = [
-        [name, f"{g.demand:.1%}", _percent(g.exposure, g.exposure_stderr), f"{g.catalogue:.1%}"]
-        for name, g in (*named, *pools)
+        [
+            name,
+            f"{g.demand:.1%}",
+            _percent(g.exposure, g.exposure_stderr),
+            f"{g.catalogue:.1%}",
+            _TOO_SMALL if g.too_small else _percent(g.hit_rate, g.hit_rate_stderr),
+            f"{g.shown:,} of {g.items:,}",
+        ]
+        for name, g in (*named, *pools, *((band.group, band) for band in own.bands))
     ]
     text = (
         "Demand is a group's share of what people chose, and exposure its share of the top-10 "
         "lists, with a 95% margin. A group whose exposure is below its demand is recommended less "
-        "than people want it. An item can be in several groups."
+        "than people want it. Exposure is wanted if the group's hidden items are found (hit rate), "
+        "and broad if many of its items are shown. An item can be in several groups. The bands "
+        "go from the most popular items to the least."
     )
-    table = Grid(("Group", "Demand", "Exposure", "Of all items"), rows, summary="Every group")
+    header = "Group", "Demand", "Exposure", "Of all items", "Hit rate", "Items shown"
     chart = exposure_against_demand([*named[:_MOST_CHARTED], *pools])
-    return Section("Exposure against demand", text, [chart], table)
+    return Section("Exposure against demand", text, [chart], Grid(header, rows, 1, "Every group"))
 
 
-def user_groups(own: Evaluation) -> list[Section]:
-    rows = [[g.group or "No group", f"{g.users:,}", *_hits(g.full)] for g in own.user_groups]
-    table = Grid(("Group", "Users", "Hit rate", "NDCG"), rows)
-    return [Section("Accuracy by group of users", "Among all items.", table=table)] if rows else []
+def listeners(own: Evaluation) -> list[Section]:
+    if not own.user_groups and own.mix is None:
+        return []
+    groups = sorted(own.user_groups, key=lambda group: -group.users)
+    rows = [["All", f"{own.full.users:,}", *_hits(own.full), *_mix(own.mix)]]
+    for g in groups:
+        figures = [*_hits(g.full), *_mix(g.mix)]
+        shown = [_TOO_SMALL, *[""] * (len(figures) - 1)] if g.too_small else figures
+        rows.append([g.group or "No group", f"{g.users:,}", *shown])
+    header = "Group", "Users", "Hit rate", "NDCG", "Mix gap", "Local", "Local before"
+    text = "Accuracy is among all items."
+    if own.mix:
+        text += (
+            " The mix gap is the share of a top 10 that would have to change group to match its "
+            "listener's own history. Local items are those of the group that has the name of the "
+            "listener's, in the top 10 and in the history before."
+        )
+    return [Section("The listeners' side", text, table=Grid(header[: len(rows[0])], rows))]
+
+
+def _mix(mix: Mix | None) -> list[str]:
+    values = np.reshape(dataclasses.astuple(mix) if mix else (), (-1, 2))
+    return [_percent(value, stderr) if value == value else "n/a" for value, stderr in values]
 
 
 def _shares(group: GroupFigures) -> str:

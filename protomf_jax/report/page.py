@@ -12,7 +12,7 @@ from consistency_jax.trials import Progress
 from ..evaluation.protocol import evaluate
 from ..recommender import Recommender
 from ..run import Run
-from . import charts, examples, figures
+from . import charts, examples, figures, inclusion
 
 _REFITTED = (
     "This model was trained on all the data, to be served. Nothing is left to test it on, so this "
@@ -45,12 +45,14 @@ def save_report(
         sections = [
             figures.accuracy(own, popular),
             figures.exposure(own),
-            *figures.user_groups(own),
+            *figures.listeners(own),
         ]
     sections += [
+        *inclusion.dial(run),
         Section("Rank against popularity", _POPULARITY, [charts.rank_against_popularity(run)]),
         examples.explanations(model),
         examples.gallery(model),
+        *inclusion.prototype_health(model.diagnose_prototypes()),
         Section(
             "Learning curves",
             _CHOOSING if run.is_refitted else _LEARNING,

@@ -19,6 +19,10 @@ class Embeddings(NamedTuple):
     """Of shape (items, dimensions), in the file's own type of number."""
     ids: tuple[str, ...] | None = None
 
+    def names(self) -> Sequence[str]:
+        """The ids, or else the row numbers as text."""
+        return self.ids or [str(row) for row in range(len(self.vectors))]
+
 
 def _id_like(names: Sequence[str]) -> list[int]:
     endings = ("id", "ids", "index", "idx", "indexlevel0")
@@ -71,6 +75,13 @@ def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[st
     if len(ids) != rows:
         raise InputError(f"{path} has {len(ids):,} ids, one per line, for {rows:,} vectors.")
     return ids
+
+
+def id_lines(ids: Sequence[str], side: str) -> bytes:
+    """What `read_id_file` reads."""
+    if broken := [name for name in ids if "\n" in name or "\r" in name]:
+        raise InputError(f"The {side} id {broken[0]!r} does not fit on one line of a file.")
+    return "".join(f"{name}\n" for name in ids).encode()
 
 
 def positions(ids: Sequence[str], origin: object) -> dict[str, int]:

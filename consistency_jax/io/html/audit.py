@@ -20,16 +20,24 @@ _METHOD = (
 
 
 def audit_page(
-    title: str, curves: dict[str, pd.DataFrame], reference: str, table: Grid, remarks: Sequence[str]
+    title: str,
+    curves: dict[str, pd.DataFrame],
+    reference: str,
+    table: Grid,
+    remarks: Sequence[str],
+    more_findings: Sequence[str],
+    more_sections: Sequence[Section],
 ) -> bytes:
     """`curves` holds the audited curve, then that of `reference`."""
     figure = curve_figure(curves, title="")
     figure.set_size_inches(5.4, 3.8)
-    sections = [Section("Consistency by set size", _METHOD, [figure], table)]
+    sections = [Section("Consistency by set size", _METHOD, [figure], table), *more_sections]
     if remarks:
         sections.append(Section("Remarks", " ".join(f"{remark}." for remark in remarks)))
     own, other = curves.values()
-    return render(f"Audit of {title}", _findings(own, other, reference), sections)
+    return render(
+        f"Audit of {title}", [*_findings(own, other, reference), *more_findings], sections
+    )
 
 
 def _findings(own: pd.DataFrame, other: pd.DataFrame, reference: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from consistency_jax.errors import InputError
-from consistency_jax.io.labels import Labels, has_groups, read_labels
+from consistency_jax.io.labels import GROUP, Labels, has_groups, read_labels
 from consistency_jax.io.tabular.columns import ITEM, USER, Role, simplify, wanted
 from consistency_jax.io.tabular.layouts import MUSIC, Folder
 from consistency_jax.io.tabular.opening import Wanted, open_table
@@ -15,7 +15,6 @@ from ..groups import Groups
 from ..interactions import Interactions, item_counts
 from .artists import join_by_name
 
-_GROUP = Role("group", "--group-by", (("group", "groups"), ("genre", "genres", "class")))
 _TITLE = Role("title", "", (("title", "movietitle"), ("name", "track", "trackname")))
 _ARTIST = Role("artist", "--artist-column", (("artistname",), ("artist", "band"), ("name",)))
 
@@ -65,7 +64,7 @@ def describe(
     if wishes.user_file is None and wishes.user_group_by is None:
         return known
     key = _key(USER, "--user-file-id", simplify(names["user"])).named(wishes.user_file_id)
-    group = dataclasses.replace(_GROUP, flag="--user-group-by", chosen=wishes.user_group_by)
+    group = dataclasses.replace(GROUP, flag="--user-group-by", chosen=wishes.user_group_by)
     source = files.users if wishes.user_file is None else wishes.user_file
     with open_table(source, wanted(key), reading) as table:
         users = read_labels(table, key, group, among=log.user_ids, separator=wishes.group_separator)
@@ -81,7 +80,7 @@ def _describe_items(
     key = _key(ITEM, "--item-file-id", own_name).named(wishes.item_file_id)
     if wishes.artist_file is not None:
         return _by_artist(log, source, wishes.artist_file, key, wishes, reading)
-    group, artist = _GROUP.named(wishes.group_by), _ARTIST.named(wishes.artist_column)
+    group, artist = GROUP.named(wishes.group_by), _ARTIST.named(wishes.artist_column)
     # Beside a music data set, the item file may be a table of artists' names.
     may_be_names = files.family in MUSIC and files.items and wishes.item_file is not None
     header = wanted(key)
@@ -103,7 +102,7 @@ def _describe_items(
 def _by_artist(
     log: Interactions, catalogue: Any, artists: Any, key: Role, wishes: Wishes, reading: Reading
 ) -> Description:
-    group, artist = _GROUP.named(wishes.group_by), _ARTIST.named(wishes.artist_column)
+    group, artist = GROUP.named(wishes.group_by), _ARTIST.named(wishes.artist_column)
     with open_table(catalogue, wanted(key), reading) as table:
         own = artist if artist.matches(table.columns) else _ARTIST
         own.require(table)

@@ -1,0 +1,171 @@
+"""`consistency repair`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from ..errors import InputError
+from ..io.files import check_free, staged
+from . import tables
+from .options import Json, Overwrite, Seed, parse_counts, parse_names
+from .reading import Columns, Encoding, OtherColumn, SkipBadRows, show_sources, text_option
+from .terminal import progress_bar, records, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from ..io.embeddings.base import Embeddings
+    from ..repairs.searching import RepairResult
+    from ..repairs.transforms import Repair
+
+_ENTRIES_AT_ONCE = 2**24
+
+
+class _Names(NamedTuple):
+    ids: str
+    repair: str
+    query_matrix: str
+    query_offset: str
+    table: str
+
+    @classmethod
+    def beside(cls, out: Path) -> "_Names":
+        stem = out.stem
+        extras = "repair.safetensors", "query-matrix.npy", "query-offset.npy"
+        ids = f"{stem.removesuffix('_vectors')}_ids.txt"
+        return cls(ids, *(f"{stem}.{extra}" for extra in extras), out.name)  # type: ignore[call-arg]
+
+
+def repair(
+    table: tables.Table,
+    out: Annotated[Path, typer.Option(help="A .npy file. The repair and the ids go beside it.")],
+    k: Annotated[str, typer.Option("--k", metavar="LIST", help="Set sizes.")] = "5,20",
+    sets: tables.SetFile = None,
+    keep: Annotated[
+        float | None, text_option("SHARE", "Of neighbours, without --sets. [default: 0.8]")
+    ] = None,
+    using: Annotated[
+        str, text_option("LIST", "The kinds to try. center,whiten can act on queries alone.")
+    ] = "center,whiten,temper,learned",
+    saved: Annotated[
+        Path | None, typer.Option("--apply", help="A saved repair, in place of the search.")
+    ] = None,
+    column: tables.Column = None,
+    ids: tables.Ids = None,
+    skip_unknown: tables.SkipUnknown = False,
+    user_column: tables.SetColumn = None,
+    item_column: tables.ItemColumn = None,
+    rating_column: OtherColumn = None,
+    min_rating: tables.MinRating = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Write a more consistent TABLE that stays useful, and print both before and after."""
+    sizes, names = parse_counts(k, "--k"), _Names.beside(out)
+    _check_out(out, names, [table, sets, saved, ids and Path(ids)], overwrite)
+    if saved is not None and (sets is not None or keep is not None):
+        raise InputError("--apply makes no search, so it takes neither --sets nor --keep.")
+
+    import jax
+
+    from ..io.repairs import load_repair
+    from ..repairs.searching import find_repair
+
+    roles = user_column, item_column, rating_column
+    loaded, given = tables.read_table_and_sets(
+        table, column, ids, sets, skip_unknown, roles, min_rating, columns, encoding, skip_bad_rows
+    )
+    result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
+    if saved is not None:
+        files = _write(loaded, load_repair(saved), out, names, is_new=False)
+        show_json(result | {"files": files}) if as_json else show(f"Wrote {', '.join(files)}")
+        return
+    kinds = [name.lower().replace("centre", "center") for name in parse_names(using)]
+    try:
+        with progress_bar("repairs tried") as progress:
+            found = find_repair(
+                jax.random.key(seed),
+                loaded.vectors,
+                sizes,
+                sets=given.rows if given else None,
+                keep=keep,
+                using=kinds,
+                progress=progress,
+            )
+    except InputError as error:
+        raise InputError(f"Cannot repair {table}. {error}") from None
+    files = _write(loaded, found.repair, out, names, is_new=True)
+    if as_json:
+        *rows, usefulness = records(found.figures)
+        figures = {"rows": rows, "usefulness": usefulness, "tried": records(found.tried)}
+        outcome = {"recipe": found.recipe, "helps": bool(found.repair.steps), "files": files}
+        show_json(result | outcome | figures | {"seed": seed, "seconds": found.seconds})
+        return
+    if given:
+        show_sources([given.source], given.dropped)
+    _show(found, files)
+
+
+def _check_out(out: Path, names: _Names, inputs: list, overwrite: bool) -> None:
+    if out.suffix != ".npy":
+        raise InputError(f"--out must end in .npy, unlike {out}.")
+    sources = [path for path in inputs if path and path.exists()]
+    for path in (out.parent / name for name in names):
+        for source in sources if path.exists() else ():
+            if path.samefile(source) or (source.is_dir() and path.parent.samefile(source)):
+                raise InputError(f"Writing {path} would replace an input. Choose another --out.")
+    check_free(out.parent, names, overwrite=overwrite)
+
+
+def _write(
+    table: "Embeddings", found: "Repair", out: Path, names: _Names, is_new: bool
+) -> list[str]:
+    import numpy as np
+
+    from ..inspection import inspect_rows
+    from ..io.embeddings.base import id_lines
+    from ..io.repairs import repair_bytes
+
+    rows, query_side = table.vectors, found.query_side() if is_new else None
+    inspect_rows(rows)
+    texts = {names.ids: id_lines(table.ids, "item")} if table.ids else {}
+    texts |= {names.repair: repair_bytes(found)} if is_new else {}
+    arrays = dict(zip((names.query_matrix, names.query_offset), query_side or (), strict=False))
+    written = [*texts, *arrays, names.table]
+    with staged(out.parent, written, overwrite=True) as scratch:
+        repaired = np.lib.format.open_memmap(scratch / names.table, "w+", np.float32, rows.shape)
+        size = max(1, _ENTRIES_AT_ONCE // rows.shape[1])
+        for start in range(0, len(rows), size):
+            repaired[start : start + size] = found(rows[start : start + size])
+        repaired.flush()
+        for name, content in texts.items():
+            (scratch / name).write_bytes(content)
+        for name, array in arrays.items():
+            np.save(scratch / name, array)
+    # What an earlier repair left under these names would now mislead.
+    for name in set(names) - set(written):
+        (out.parent / name).unlink(missing_ok=True)
+    return [str(out.parent / name) for name in reversed(written)]
+
+
+def _show(found: "RepairResult", files: list[str]) -> None:
+    rows = [
+        (
+            row["figure"].capitalize() + (f" at k = {row['k']}" if row["k"] else ""),
+            *(f"{row[n]:.4f} ± {row[f'{n}_stderr']:.4f}" for n in ("before", "after")),
+            "" if row["floor"] is None else f"{row['floor']:.4f}",
+        )
+        for row in records(found.figures)
+    ]
+    show_table(("Figure", "Before", "After", "Floor"), rows, labels=1)
+    if found.repair.steps:
+        show(f"Repair: {found.recipe}; the best of {len(found.tried)} in {found.seconds:.0f} s.")
+    else:
+        show(
+            f"Nothing helps: none of {len(found.tried) - 1} repairs clearly raises consistency "
+            "within the floor on usefulness, so the table is written unchanged."
+        )
+    show(f"Wrote {', '.join(files)}")

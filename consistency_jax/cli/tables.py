@@ -1,0 +1,56 @@
+"""The flags that name a table and its sets, for `audit` and `repair`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import InputError
+from .options import parse_names
+from .reading import text_option
+
+if TYPE_CHECKING:
+    from ..io.embeddings.base import Embeddings
+    from ..io.sets import Sets
+
+Table = Annotated[
+    Path, typer.Argument(help=".npy, .npz, safetensors, Parquet, CSV, word vectors or a saved run.")
+]
+Column = Annotated[str | None, text_option("NAME", "One of several tables in a file.")]
+SetFile = Annotated[Path | None, typer.Option("--sets", help="A log with one set per user.")]
+Ids = Annotated[
+    str | None, text_option("NAME", "The table's column of ids, a file of ids, or none.")
+]
+SkipUnknown = Annotated[
+    bool, typer.Option("--skip-unknown", help="Leave out items that the table lacks.")
+]
+SetColumn = Annotated[str | None, text_option("COLUMN", "That names each set.")]
+ItemColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
+MinRating = Annotated[float | None, text_option("R", "For an item to be in a set.")]
+
+
+def read_table_and_sets(
+    table: Path,
+    column: str | None,
+    ids: str | None,
+    sets: Path | None,
+    skip_unknown: bool,
+    roles: tuple[str | None, str | None, str | None],
+    min_rating: float | None,
+    columns: str | None,
+    encoding: str | None,
+    skip_bad_rows: bool,
+) -> tuple["Embeddings", "Sets | None"]:
+    """`roles` names the log's columns of sets, items and ratings."""
+    from ..io.embeddings.loading import load_embeddings
+    from ..io.events import NO_TIMES, Log
+    from ..io.sets import read_sets
+    from ..io.tabular.options import Reading
+
+    reading = Reading(tuple(parse_names(columns)) or None, encoding, None, skip_bad_rows)
+    log = Log(roles[0], roles[1], NO_TIMES, roles[2], min_rating, reading)
+    plain = Log(time_column=NO_TIMES, reading=Reading(None, encoding))
+    if sets is None and (skip_unknown or log != plain):
+        raise InputError("The flags that describe a log need --sets.")
+    loaded = load_embeddings(table, column=column, ids=ids, encoding=encoding)
+    return loaded, None if sets is None else read_sets(sets, loaded, log, skip_unknown=skip_unknown)

@@ -1,0 +1,107 @@
+"""What each step of the inclusion dial costs in accuracy and gives in exposure."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from consistency_jax.errors import InputError
+from consistency_jax.trials import Progress
+
+from .data.interactions import item_counts
+from .evaluation.comparison import interval
+from .evaluation.protocol import Evaluation
+from .inclusion.targets import Targets
+from .run import Run
+
+STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_FIGURES = {"ndcg": "full_ndcg@10", "exposure": "under_exposure", "hit_rate": "under_hr@10"}
+
+
+class Frontier(NamedTuple):
+    rows: pd.DataFrame
+    """For each `inclusion`: full `ndcg` at 10, and the pool's `exposure`, `hit_rate` and distinct
+    items `shown`. The first three have a 95% `_margin` over users and seeds, and a paired
+    `_change` from inclusion 0 with a margin of its own."""
+    groups: pd.DataFrame
+    """For each `inclusion` and `group`: its `target` at 1, `exposure`, `hit_rate` and `shown`."""
+    pool: tuple[str, ...]
+    """The groups marked as under-represented, or else those that inclusion has to lift."""
+    target: float
+    """The sum of the pool's targets; NaN if its groups overlap."""
+
+
+def frontier(
+    runs: Sequence[Run],
+    strengths: Sequence[float] = STRENGTHS,
+    *,
+    target: str | Mapping[str, float] | None = None,
+    by: str | None = None,
+    part: str = "test",
+    progress: Progress | None = None,
+) -> Frontier:
+    """Turn the dial on trained runs, which are the seeds of one model on one split."""
+    if not runs or len({run.seed for run in runs}) < len(runs):
+        raise InputError("A frontier needs one run or more, each with a seed of its own.")
+    plain = [run.with_inclusion(0, target=target, by=by) for run in runs]
+    if len({(run.config, run.split.fingerprint(), run.split_seed) for run in plain}) > 1:
+        raise InputError("The runs of a frontier must share their data, split and settings.")
+    first, strengths = plain[0], sorted({0.0, *map(float, strengths)})
+    first.check_testable()
+    for strength in strengths:
+        dataclasses.replace(first.config, inclusion=strength)
+    config = first.config
+    targets = Targets.of(first.split, first.groups, config.inclusion_target, config.inclusion_by)
+    groups = targets.groups
+    pool = groups.under or _below_target(first, targets)
+    groups = dataclasses.replace(groups, under=pool, over=())
+
+    found: dict[float, list[Evaluation]] = {strength: [] for strength in strengths}
+    for number, (run, strength) in enumerate(((r, s) for r in plain for s in strengths), 1):
+        turned = dataclasses.replace(run.with_inclusion(strength), groups=groups, user_groups=None)
+        found[strength].append(turned.evaluate(part))
+        if progress:
+            progress(number, len(plain) * len(strengths))
+
+    in_pool = np.isin(groups.names, pool)
+    overlaps = groups.membership[:, in_pool].sum(1).max() > 1
+    return Frontier(
+        pd.DataFrame({"inclusion": s} | _pooled(own, found[0]) for s, own in found.items()),
+        pd.concat([_by_group(s, own, targets) for s, own in found.items()], ignore_index=True),
+        pool,
+        np.nan if overlaps else float(np.nansum(targets.shares[in_pool])),
+    )
+
+
+def _below_target(run: Run, targets: Targets) -> tuple[str, ...]:
+    part = "validation"
+    found = dataclasses.replace(run, groups=targets.groups, user_groups=None).evaluate(part)
+    aimed = [
+        (g, share) for g, share in zip(found.groups, targets.shares, strict=True) if share == share
+    ]
+    if not aimed:
+        raise InputError(
+            f"With {item_counts(run.split.train).sum():,} pairs, every group is too small."
+        )
+    return tuple(g.group for g, share in aimed if g.exposure < share) or (aimed[0][0].group,)
+
+
+def _pooled(own: list[Evaluation], baseline: list[Evaluation]) -> dict[str, float]:
+    row = {}
+    for name, figure in _FIGURES.items():
+        values, base = (
+            np.stack([e.figure_by_user(figure) for e in arm]) for arm in (own, baseline)
+        )
+        row[name], row[f"{name}_margin"] = interval(values)
+        row[f"{name}_change"], row[f"{name}_change_margin"] = interval(values - base)
+    return row | {"shown": float(np.mean([e.pooled["under"].shown for e in own]))}
+
+
+def _by_group(strength: float, own: list[Evaluation], targets: Targets) -> pd.DataFrame:
+    names = ["exposure", "exposure_stderr", "hit_rate", "shown"]
+    means = np.mean([[[getattr(g, n) for n in names] for g in e.groups] for e in own], 0)
+    labels = {"inclusion": strength, "group": targets.groups.names, "target": targets.shares}
+    small = {"too_small": [group.too_small for group in own[0].groups]}
+    return pd.DataFrame(labels | dict(zip(names, means.T, strict=True)) | small)

@@ -1,0 +1,83 @@
+"""What a run's page says of inclusion, and of the health of its prototypes."""
+
+import pandas as pd
+
+from consistency_jax.io.html.page import Grid, Section
+
+from ..frontiers import Frontier, frontier
+from ..run import Run
+from ..serving.diagnostics import COLLIDING_COSINE
+from .charts import accuracy_against_exposure
+
+
+def frontier_table(found: Frontier) -> Grid:
+    base = found.rows["ndcg"][0] or 1
+    rows = [
+        [
+            f"{row['inclusion']:g}",
+            f"{row['ndcg']:.4f} ± {row['ndcg_margin']:.4f}",
+            f"{row['ndcg_change'] / base:+.1%} ± {100 * row['ndcg_change_margin'] / base:.1f}",
+            f"{row['exposure']:.2%} ± {100 * row['exposure_margin']:.2f}",
+            f"{row['hit_rate']:.1%} ± {100 * row['hit_rate_margin']:.1f}".replace(
+                "nan% ± nan", "n/a"
+            ),
+            f"{row['shown']:,.0f}",
+        ]
+        for row in found.rows.to_dict("records")
+    ]
+    return Grid(("Inclusion", "NDCG@10", "Change", "Exposure", "Hit rate", "Items shown"), rows, 0)
+
+
+def dial(run: Run) -> list[Section]:
+    if run.inclusion is None:
+        return []
+    rows = [
+        [
+            row["group"],
+            *(_share(row[n]) for n in ("before", "target", "after")),
+            f"{row['offset']:+.2f}",
+        ]
+        for row in run.inclusion.rows
+    ]
+    text = (
+        f"Inclusion is set to {run.config.inclusion:g}: each group's scores get an offset that "
+        f"moves its exposure that share of the way to its target ({run.config.inclusion_target}). "
+        "A group without a target was given none, or is too small to aim."
+    )
+    table = Grid(("Group", "Before", "Aimed at", "After", "Offset"), rows, summary="Every group")
+    sections = [Section("Inclusion", text, table=table)]
+    if run.is_refitted or all(row["target"] is None for row in run.inclusion.rows):
+        return sections
+    found = frontier([run], sorted({0.5, 1.0, run.config.inclusion}))
+    text = (
+        f"The same model at other settings. Exposure, hit rate and the distinct items shown are "
+        f"those of {', '.join(found.pool)} together. Each ± is a 95% margin over users."
+    )
+    chart = accuracy_against_exposure(found)
+    return [*sections, Section("The price of inclusion", text, [chart], frontier_table(found))]
+
+
+def prototype_health(found: pd.DataFrame) -> list[Section]:
+    if found.empty:
+        return []
+    rows = [
+        [
+            f"{row['kind'].capitalize()} {row['prototype']}",
+            ", ".join(f"{g['group']} {g['share']:.0%} (×{g['lift']:.1f})" for g in row["serves"]),
+            "unused" if row["unused"] else f"{row['share']:.1%}",
+            f"{row['closest']} ({row['cosine']:.2f})" + ", collides" * row["collides"],
+        ]
+        for row in found.to_dict("records")
+    ]
+    text = (
+        f"Of {len(found)} prototypes, {found['collides'].sum()} collide with another (a cosine of "
+        f"{COLLIDING_COSINE} or more), and {found['unused'].sum()} are unused: the nearest of no "
+        "user or item. A prototype serves those whose nearest it is; × compares a group's share "
+        "among them with its share among all."
+    )
+    table = Grid(("Prototype", "Serves", "Nearest of", "Closest other"), rows, 2, "Every prototype")
+    return [Section("Use of the prototypes", text, table=table)]
+
+
+def _share(value: float | None) -> str:
+    return "none" if value is None else f"{value:.2%}"
