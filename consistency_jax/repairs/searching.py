@@ -23,10 +23,12 @@ from .recipes import STARTS, Recipe
 from .transforms import Learned, Linear, Repair
 from .usefulness import HeldOutRecall, KeptNeighbours, Trace, Usefulness
 
+# How much of its change of direction a learned repair keeps. Lengths move no cosine neighbour.
+_TURNS = {"learned lengths": 0, "learned in part": 0.4, "learned": 1}
 KINDS = ("center", "whiten", "temper", "learned")
 _LEAST_ROWS, _MOST_K, _FITTED_ROWS, _TABLE_COPIES = 50, 500, 2**17, 8
 _TRIALS, _CHECK_ROUNDS, _MOST_TRIES, _MOST_CHECKS, _HISTORY = 750, 4, 40, 4, 16
-_STANDARD_ERRORS, _LEAST_GAIN = 2, 0.002
+_STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 2 / 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,9 +160,10 @@ class _Search:
             return np.inf
         if self.keep is not None:
             return self.keep + _STANDARD_ERRORS * _stderr(candidate.uses)
-        # Some trace of the held-out pairs remains, in proportion to the gains that they show.
-        recalls = [c.uses.mean() for c in self.tried.values() if c.uses is not None]
-        return (recalls[0] + max(recalls)) / 2
+        # Some trace of the held-out pairs remains, so most of the best gain in recall must stay.
+        uses = [c.uses for c in self.tried.values() if c.uses is not None]
+        gain = max(own.mean() for own in uses) - uses[0].mean()
+        return uses[0].mean() + max(_GAIN_KEPT * gain, _stderr(candidate.uses - uses[0]))
 
     def climb(self) -> None:
         """From the best of some starts, take better neighbours while there are any."""
@@ -176,13 +179,14 @@ class _Search:
 
     def learn(self, key: PRNGKeyArray, histories: np.ndarray | None) -> None:
         base = self._best()
-        self.progress(len(self.tried), len(self.tried) + 2, "(learning)")
+        self.progress(len(self.tried), len(self.tried) + len(_TURNS), "(learning)")
         rows, sizes = base.repair(self.judge.table), self.judge.sizes.tolist()
         (step,) = learned_repair(key, rows, sizes, histories=histories).steps
         assert isinstance(step, Learned)
-        for share in (0.5, 1):
-            name = f"{base.name}, " * bool(base.repair.steps) + f"learned {share:g}"
-            self._try(name, name, base.repair.then(Repair((step._replace(out=share * step.out),))))
+        for name, turn in _TURNS.items():
+            name = f"{base.name}, " * bool(base.repair.steps) + name
+            out = step.out.at[:, 1:].multiply(turn)
+            self._try(name, name, base.repair.then(Repair((step._replace(out=out),))))
 
     def _best(self) -> _Candidate:
         return [*self.ranked(), self.judge.original][0]

@@ -126,10 +126,7 @@ class Trace:
     def table_from(self, kept: sparse.csr_array) -> np.ndarray:
         """Roughly the table that training on `kept` alone would have given."""
         whole, part = (own.T @ (own @ self.table * self.set_weights) for own in (self.sets, kept))
-        return self.table - _TRACE_FACTOR * ((whole - part) * self.item_weights) @ self.matrix
-
-
-_TRACE_FACTOR = 1.0
+        return self.table - ((whole - part) * self.item_weights) @ self.matrix
 
 
 def _query_count(table: np.ndarray | jax.Array) -> int:

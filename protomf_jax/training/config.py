@@ -42,7 +42,7 @@ _SCHEDULES: dict[str, Callable[..., Any]] = {"cosine": warm_cosine, "constant": 
 _PROTOTYPE_SIDES = {"protomf": ("user", "item"), "u-protomf": ("user",), "i-protomf": ("item",)}
 
 _STEPS_PER_EPOCH, _LEAST_USERS, _MOST_USERS, _INTERACTIONS = 12, 16, 512, 1024
-_MOST_SEGMENTS, _ITEMS_PER_NEGATIVE = 1024, 4
+_MOST_SEGMENTS, _ITEMS_PER_NEGATIVE = 512, 4
 # The mean training interactions of an item at which `l2_growth` changes nothing.
 _USUAL_COUNT = 25
 

@@ -94,8 +94,10 @@ def sampled_pass(
 ) -> Forward:
     """As `forward_pass`, from the touched rows alone."""
     size, variables = len(touched.log_chances), {"params": rows.towers}
-    encodings: Any = model.apply(variables, rows.users, rows.items[:size], hyper)
-    own: Any = model.apply(variables, spread(rows.items[size:]), hyper, method="item_tower")
+    # Slices would be padded on the way back, in one slow fusion with the tower's own gradient.
+    sampled, positives = jnp.split(rows.items, [size])
+    encodings: Any = model.apply(variables, rows.users, sampled, hyper)
+    own: Any = model.apply(variables, spread(positives), hyper, method="item_tower")
     users, items = encodings
     scores = spread(users.vectors @ items.vectors.T)
 
