@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from consistency_jax.devices.cluster import has_peers
 from consistency_jax.errors import InputError
 from consistency_jax.trials import Progress
 
@@ -286,6 +287,6 @@ class Stages:
                 stop_after=stop_after,
             )
         except KeyboardInterrupt:
-            if store and latest:
+            if store and latest and not has_peers():
                 store.offer(name, latest, force=True)
             raise

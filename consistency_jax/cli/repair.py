@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from ..devices.cluster import is_leader
 from ..errors import InputError
 from ..io.files import check_free, staged
 from . import tables
@@ -146,7 +147,7 @@ def _write(
         for name, array in arrays.items():
             np.save(scratch / name, array)
     # What an earlier repair left under these names would now mislead.
-    for name in set(names) - set(written):
+    for name in set(names) - set(written) if is_leader() else ():
         (out.parent / name).unlink(missing_ok=True)
     return [str(out.parent / name) for name in reversed(written)]
 

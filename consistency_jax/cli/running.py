@@ -2,17 +2,29 @@
 
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, NoReturn
 
 import platformdirs
 import typer
 
+from ..devices.cluster import has_peers, join
 from ..errors import InputError
+from .reading import text_option
 from .terminal import say
 
-_BAD_INPUT = 2
+_BAD_INPUT, _LOST_PEERS = 2, 3
+_SIGNS_OF_A_LOST_PEER = (
+    "gloo",
+    "nccl",
+    "connection",
+    "socket",
+    "heartbeat",
+    "barrier",
+    "coordinat",
+)
 
 
 def new_app(description: str) -> typer.Typer:
@@ -23,7 +35,7 @@ def new_app(description: str) -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    app.callback()(_keep_compilations)
+    app.callback()(_start)
     return app
 
 
@@ -41,11 +53,44 @@ def command(
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:
-            say(f"Error: {error}")
-            raise typer.Exit(_BAD_INPUT) from None
+            _stop(str(error), _BAD_INPUT)
+        except Exception as error:
+            # JAX reports these through several types.
+            cause = str(error).partition("\n")[0][:300]
+            if has_peers() and any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_PEER):
+                remedy = "Start all again; with --resume, a training goes on from its checkpoint."
+                _stop(f"This process lost its peers ({cause}). {remedy}", _LOST_PEERS)
+            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in cause:
+                _stop(f"Out of memory ({cause}). Lower the sizes that you gave.", _BAD_INPUT)
+            raise
 
     # \b keeps the example on one line.
     app.command(name, epilog=f"\b\nExample:\n  {example}")(guarded)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    say(f"Error: {message}")
+    if has_peers():
+        # An orderly exit would wait minutes for peers that may never come.
+        sys.stderr.flush()
+        os._exit(status)
+    raise typer.Exit(status)
+
+
+def _start(
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Join the other hosts of a Slurm job or a TPU pod.")
+    ] = False,
+    coordinator: Annotated[str | None, text_option("HOST:PORT", "Elsewhere: process 0's.")] = None,
+    processes: Annotated[int | None, text_option("N", "How many processes join.")] = None,
+    process_id: Annotated[int | None, text_option("I", "This one's number, from 0.")] = None,
+) -> None:
+    _keep_compilations()
+    if cluster or (coordinator, processes, process_id) != (None, None, None):
+        try:
+            join(coordinator, processes, process_id)
+        except InputError as error:
+            _stop(str(error), _BAD_INPUT)
 
 
 def _keep_compilations() -> None:

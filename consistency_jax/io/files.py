@@ -6,11 +6,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..devices.cluster import is_leader
 from ..errors import InputError
 
 
 def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
     """Refuse a folder that cannot take these files. Call it before long work, too."""
+    if not is_leader():
+        return
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise InputError(f"Cannot write into {folder}: {nearest} is not a folder.")
@@ -25,7 +28,14 @@ def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
 
 @contextlib.contextmanager
 def staged(folder: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch folder. Once all is written, `names` move into `folder`, in order."""
+    """Yield a scratch folder. Once all is written, `names` move into `folder`, in order.
+
+    Of several processes, only the leader's files are kept.
+    """
+    if not is_leader():
+        with tempfile.TemporaryDirectory() as name:
+            yield Path(name)
+        return
     check_free(folder, names, overwrite=overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:

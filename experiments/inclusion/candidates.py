@@ -14,14 +14,14 @@ from .methods import METHODS, Bench
 def main(
     data: Path,
     name: str = "lfm-countries",
-    preset: str = "tuned",
+    preset: str = "plain",
     methods: str = ",".join(METHODS),
-    seeds: int = 3,
+    seeds: str = "0,1,2",
     out: Path = RESULTS / "inclusion-candidates.csv",
 ) -> None:
     """Add what OUT lacks, one row for each method, setting and seed."""
     dataset, records = datasets.load(name, data), Records(out)
-    for seed in range(seeds):
+    for seed in map(int, seeds.split(",")):
         bench = Bench(dataset, {"preset": preset}, "validation", seed)
         for method in methods.split(","):
             for setting in METHODS[method][1]:

@@ -16,7 +16,9 @@ from consistency_jax import soft_mask
 from ..references import Vectors
 
 _TOP, _SHORTLIST, _TEMPERATURE, _RESERVED = 10, 64, 0.2, 8
-_epoch = jax.jit(pm.Trainer.epoch, static_argnums=0)
+_init, _epoch, _encode = (
+    jax.jit(pure, static_argnums=0) for pure in (pm.Trainer.init, pm.Trainer.epoch, pm.encode)
+)
 
 
 @dataclasses.dataclass
@@ -47,20 +49,20 @@ class Bench:
     def train_with(
         self, term: Any, extra: dict[str, Any], adjust: Callable[..., Any] | None = None
     ) -> Vectors:
-        """With one more term. `adjust` renews `extra` from each epoch's vectors."""
+        """With one more term. `adjust` renews `extra` every second epoch."""
         trainer, data = self.config.trainer(), self.config.training_data(self.split)
         kept = trainer.terms[1:] if term is _softmax_with_popularity else trainer.terms
         trainer = dataclasses.replace(trainer, terms=(*kept, term))
         first, key = jax.random.split(jax.random.key(self.seed))
-        state = trainer.init(first, data)
-        for _ in range(trainer.epochs):
+        state = _init(trainer, first, data)
+        for epoch in range(trainer.epochs):
             hyper = dataclasses.replace(self.config.hyperparameters(), extra=extra)
             state, _ = _epoch(trainer, key, state, data, hyper)
-            if adjust:
-                sides = pm.encode(trainer.model, state.params, hyper)
+            if adjust and epoch % 2:
+                sides = _encode(trainer.model, state.params, hyper)
                 extra = adjust(extra, *(side.vectors for side in sides))
         params = state.params if adjust else state.best_params
-        users, items = pm.encode(trainer.model, params, hyper)
+        users, items = _encode(trainer.model, params, hyper)
         return np.asarray(users.vectors), np.asarray(items.vectors)
 
 
@@ -136,11 +138,11 @@ def _setting(*names: str, **fixed: Any) -> Callable[[Bench, float], Vectors]:
 METHODS: dict[str, tuple[Callable[[Bench, float], Vectors], tuple[float, ...]]] = {
     "offsets": (offsets, (0, 0.5, 1)),
     "re-ranker": (reranker, (0.5, 1)),
-    "soft-exposure": (soft_exposure, (0.03, 0.1, 0.3)),
-    "popularity-in-logits": (popularity_in_logits, (0.1, 0.25, 0.5)),
-    "reserved-prototypes": (reserved_prototypes, (0.1, 1)),
+    "soft-exposure": (soft_exposure, (0.1, 0.3)),
+    "popularity-in-logits": (popularity_in_logits, (0.15, 0.4)),
+    "reserved-prototypes": (reserved_prototypes, (0.3,)),
     "k-filtering": (_setting("k_item"), (12, 40)),
-    "regularizer": (_setting("spread_user", "spread_item"), (0.1, 1)),
-    "both": (_setting("k_item", spread_user=1, spread_item=1), (12, 40)),
-    "zero-sum": (_setting("zero_sum"), (0.03, 0.3)),
+    "regularizer": (_setting("spread_user", "spread_item"), (1,)),
+    "both": (_setting("k_item", spread_user=1, spread_item=1), (12,)),
+    "zero-sum": (_setting("zero_sum"), (0.3,)),
 }

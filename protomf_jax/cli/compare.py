@@ -11,7 +11,7 @@ from consistency_jax.cli.options import Json, parse_names
 from consistency_jax.cli.terminal import progress_bar, show, show_json, show_table
 from consistency_jax.errors import InputError, unknown_name
 
-from ..io import MANIFEST
+from ..names import MANIFEST
 
 if TYPE_CHECKING:
     from ..evaluation.protocol import Evaluation

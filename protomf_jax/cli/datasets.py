@@ -10,7 +10,7 @@ import typer
 from consistency_jax.cli.reading import text_option
 from consistency_jax.errors import InputError
 
-from ..io import SYNTHETIC
+from ..names import SYNTHETIC
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from consistency_jax.cli.terminal import progress_bar, say
+from consistency_jax.devices.cluster import is_leader
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free
 
-from ..io import CHECKPOINTS, IDENTITY, MANIFEST, REPORT
+from ..names import CHECKPOINTS, IDENTITY, MANIFEST, REPORT
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -64,7 +65,7 @@ def train_into(
             run = train_planned(dataset, config, plan, stages, refit)
     except DivergedError:
         checkpoints.discard()
-        if not any(out.iterdir()):
+        if is_leader() and not any(out.iterdir()):
             out.rmdir()
         raise
     except KeyboardInterrupt:

@@ -12,7 +12,7 @@ from consistency_jax.cli.reading import Encoding, SkipBadRows
 from consistency_jax.cli.terminal import progress_bar, show, show_json
 from consistency_jax.io.files import check_free
 
-from ..io import EXPORTED, REPORT
+from ..names import EXPORTED, REPORT
 from . import datasets as flags
 from .report import parse_cutoffs, report
 

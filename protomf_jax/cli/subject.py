@@ -14,9 +14,9 @@ from ..data.groups import Groups
 from ..data.interactions import Interactions
 from ..data.reading.descriptions import Wishes, describe
 from ..data.splits import Split
-from ..io import EXPORTED, MANIFEST
 from ..io.imported import load_export
 from ..io.storage import load_run
+from ..names import EXPORTED, MANIFEST
 from ..run import Run
 
 

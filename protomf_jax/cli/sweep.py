@@ -36,8 +36,8 @@ def sweep(
     """Train every setting of GRID, and choose the best on validation."""
     start = time.perf_counter()
 
-    from ..io.grids import load_grid
     from ..sweeps.folder import BEST, RESULTS, run_sweep
+    from ..sweeps.grid_file import load_grid
 
     plan = load_grid(grid, seed=seed, data=data)
     dataset = read_dataset(plan.data, plan.reading, plan.under, plan.over)

@@ -1,7 +1,1 @@
 """Saved runs, exports and settings files."""
-
-# Here, so that a command can check --out before it imports JAX.
-MANIFEST, CHECKPOINTS, REPORT = "run.json", "training-state", "report.html"
-IDENTITY = "training.json"
-SYNTHETIC, TFDS = "synthetic", "tfds:"
-EXPORTED = ("user_vectors.npy", "item_vectors.npy", "user_ids.txt", "item_ids.txt", "split.parquet")

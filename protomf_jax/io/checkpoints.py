@@ -14,13 +14,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from consistency_jax.devices.cluster import agreed, is_leader
+from consistency_jax.devices.sharding import on_host
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import staged
 
+from ..names import IDENTITY
 from ..training.config import TrainConfig
 from ..training.loop import Position
 from ..training.trainer import TrainState
-from . import IDENTITY
 from .settings import SINCE_VERSION_3
 
 FORMAT, VERSION = "protomf-checkpoint", 1
@@ -54,14 +56,14 @@ class Checkpoints:
         """Claim the folder for this training, or check that it is already its own."""
         path, self._saved_at = self.folder / IDENTITY, time.monotonic()
         identity = {"format": FORMAT, "version": VERSION, **identity}
-        if not path.exists():
+        if agreed() and is_leader() and not path.exists():
             if other := next(self.folder.glob("[!.]*"), None):
                 raise InputError(
                     f"{self.folder} holds {other.name}; checkpoints need their own folder."
                 )
             with staged(self.folder, [IDENTITY], overwrite=False) as scratch:
                 (scratch / IDENTITY).write_text(json.dumps(identity, indent=2))
-            return
+        agreed()
         earlier = self._identity()
         for name in (name for name, value in identity.items() if earlier.get(name) != value):
             raise InputError(
@@ -81,7 +83,7 @@ class Checkpoints:
             if not np.array_equal(tree["sha256"], _digest([*tree["state"], tree["history"]])):
                 raise ValueError("its checksum differs from the saved one")
             state = jax.tree.unflatten(jax.tree.structure(like), tree["state"])
-            return jax.device_put(state), json.loads(tree["history"].tobytes())
+            return jax.tree.map(_placed_like, state, like), json.loads(tree["history"].tobytes())
         except Exception as error:  # Orbax reports damage through many types.
             raise InputError(
                 f"The checkpoint {saved[-1]} is damaged ({str(error)[:200]}). "
@@ -90,23 +92,23 @@ class Checkpoints:
 
     def offer(self, stage: str, position: Position, *, force: bool = False) -> None:
         """Save, if it is time. Orbax renames a finished folder, and only then do older ones go."""
-        if not force and time.monotonic() - self._saved_at < self.every:
+        if not agreed(force or time.monotonic() - self._saved_at >= self.every):
             return
         state, history = position
         path, older = self.folder / f"{stage}-{len(history):07}", self._saved(stage)
         if path not in older:
-            leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(state)]
+            leaves = on_host(jax.tree.leaves(state))
             text = np.frombuffer(json.dumps(history).encode(), np.uint8)
             tree = {"state": leaves, "history": text, "sha256": _digest([*leaves, text])}
             with _uninterrupted():
                 self._write(path, tree)
-            for folder in older:
+            for folder in older if is_leader() else ():
                 shutil.rmtree(folder)
         self._saved_at = time.monotonic()
 
     def discard(self) -> None:
         """Call it once the run is saved. The rename leaves no half-deleted checkpoint to resume."""
-        if (self.folder / IDENTITY).exists():
+        if is_leader() and (self.folder / IDENTITY).exists():
             shutil.rmtree(gone := self.folder.with_name(f".{self.folder.name}-discarded"), True)
             shutil.rmtree(self.folder.rename(gone))
 
@@ -118,6 +120,15 @@ class Checkpoints:
 
     def _saved(self, stage: str) -> list[Path]:
         return sorted(self.folder.glob(f"{stage}-{'[0-9]' * 7}"))
+
+
+def _placed_like(saved: np.ndarray, like: jax.Array) -> jax.Array:
+    """Another number of devices pads the tables with another number of rows."""
+    saved = np.asarray(saved)
+    if saved.shape != like.shape:
+        missing = max(0, len(like) - len(saved))
+        saved = np.pad(saved[: len(like)], [(0, missing)] + [(0, 0)] * (like.ndim - 1))
+    return jax.make_array_from_callback(like.shape, like.sharding, saved.__getitem__)
 
 
 def _digest(arrays: list[Any]) -> np.ndarray:

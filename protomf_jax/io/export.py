@@ -9,8 +9,8 @@ from consistency_jax.io.files import staged
 
 from ..data.interactions import entry_rows
 from ..data.splits import PARTS, Split
+from ..names import EXPORTED
 from ..run import Run
-from . import EXPORTED
 from .storage import load_run
 
 

@@ -14,7 +14,7 @@ from consistency_jax.io.tabular.options import Reading
 from consistency_jax.io.tabular.table import Table
 
 from ..data.splits import GIVEN, PARTS, Split, pair_matrix
-from . import EXPORTED
+from ..names import EXPORTED
 
 _PART = Role("part", "the name part", (("part",), ("split",)))
 _PART_NUMBERS = {name: number for number, name in enumerate(PARTS)} | {"val": 1, "valid": 1}

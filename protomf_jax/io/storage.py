@@ -12,6 +12,7 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy import sparse
 
+from consistency_jax.devices.cluster import is_leader
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free, staged
 
@@ -19,9 +20,9 @@ from ..data.groups import Groups
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..inclusion.offsets import Inclusion
 from ..models.towers import Parameters
+from ..names import CHECKPOINTS, MANIFEST
 from ..run import Run
 from ..training.config import TrainConfig
-from . import CHECKPOINTS, MANIFEST
 from .settings import SINCE_VERSION_3
 
 FORMAT, VERSION = "protomf-run", 3
@@ -51,6 +52,8 @@ _BEFORE_THEY_WERE_SETTINGS = {
 
 def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
     """Save a run. If this is interrupted, an earlier run in `folder` stays whole."""
+    if not is_leader():
+        return
     folder = Path(folder)
     check_free(folder, [MANIFEST], overwrite=overwrite)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.params)):

@@ -3,12 +3,13 @@
 import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
+from consistency_jax.devices.sharding import BY_ROWS, on_host, over_devices, placed
 from consistency_jax.devices.sizes import device_bytes, is_cpu
 from consistency_jax.tiling import ceil_div
 
@@ -57,13 +58,14 @@ def train_lanes(
         first = group[0].config
         data, hyper = first.training_data(split, seed=split_seed), first.hyperparameters()
         size = _chunk_size(len(group), at_once, lane_bytes(trainer, data))
+        shared = placed((data, hyper))
         names = [n for n in TRACED if len({getattr(lane.config, n) for lane in group}) > 1]
         for start in range(0, len(waiting), size):
             chunk = waiting[start : start + size]
             padded = chunk + chunk[-1:] * (size - len(chunk))
             seeds = np.array([lane.seed for lane in padded], np.uint32)
             varied = {n: np.array([getattr(lane.config, n) for lane in padded]) for n in names}
-            results = jax.device_get(_train(trainer, seeds, data, hyper, varied))
+            results = on_host(_program(trainer)(shared, placed((seeds, varied), BY_ROWS)))
             for number, lane in enumerate(chunk):
                 yield lane, _outcome(results, number)
 
@@ -72,15 +74,17 @@ def _chunk_size(lanes: int, asked: int | None, bytes_each: int) -> int:
     """A CPU is full with one lane, and there vmap only adds memory traffic."""
     wanted = asked or (1 if is_cpu() else _MOST_AT_ONCE)
     most = max(1, min(wanted, device_bytes() // 2 // bytes_each))
-    return ceil_div(lanes, ceil_div(lanes, most))
+    share = ceil_div(lanes, jax.device_count())
+    return jax.device_count() * ceil_div(share, ceil_div(share, most))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _train(
-    trainer: Trainer, seeds: Array, data: TrainingData, hyper: Hyperparameters, varied: dict
-) -> tuple:
-    states, reports = sweep(trainer, jax.vmap(jax.random.key)(seeds), data, hyper, varied)
-    return states.best_params, states.best_epoch, states.diverged, states.epochs, reports
+@functools.cache
+def _program(trainer: Trainer) -> Any:
+    def train(shared: tuple[TrainingData, Hyperparameters], lanes: tuple[Array, dict]) -> tuple:
+        states, reports = sweep(trainer, jax.vmap(jax.random.key)(lanes[0]), *shared, lanes[1])
+        return states.best_params, states.best_epoch, states.diverged, states.epochs, reports
+
+    return over_devices(train)
 
 
 def _outcome(results: tuple, lane: int) -> Outcome:

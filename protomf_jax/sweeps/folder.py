@@ -10,14 +10,16 @@ from typing import Any
 
 import pandas as pd
 
+from consistency_jax.devices.cluster import agreed, is_leader
 from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free, staged
 
 from ..data.dataset import Dataset
-from ..io import MANIFEST as RUN_MANIFEST
 from ..io.storage import config_of, save_run
-from ..run import Run
+from ..names import MANIFEST as RUN_MANIFEST
+from ..run import Run, inclusion_targets
 from ..training.config import TrainConfig
+from ..training.memory import check_training_fits
 from .batching import Lane, train_lanes
 from .grid import SELECTABLE, Grid
 
@@ -67,13 +69,24 @@ def run_sweep(
     if extend and overwrite:
         raise InputError("--extend keeps finished runs and --overwrite deletes them. Choose one.")
     folder, split = Path(folder), dataset.split(split_seed)
-    configs = list(dict.fromkeys(config.for_split(split) for config in grid.configs))
+    asked = grid.configs if overwrite else _as_begun(folder / MANIFEST, grid.configs)
+    configs = list(dict.fromkeys(config.for_split(split) for config in asked))
+    for config in {(c.trainer(), c.catalogue, c.batch_size): c for c in configs}.values():
+        check_training_fits(split, config)
+    for config in {
+        (c.inclusion > 0, c.inclusion_target, c.inclusion_by): c for c in configs
+    }.values():
+        inclusion_targets(split, dataset.groups, config)
     data = {
         "interactions": split.fingerprint(),
         "groups": dataset.groups.fingerprint() if dataset.groups else None,
         "split_seed": int(split_seed),
     }
-    names = _open(folder, data, configs, grid.seeds, extend=extend, overwrite=overwrite)
+    if agreed() and is_leader():
+        _open(folder, data, configs, grid.seeds, extend=extend, overwrite=overwrite)
+    agreed()
+    stored = _read(folder / MANIFEST, "Pass --overwrite.")["settings"]
+    names = {config_of(settings): name for name, settings in stored.items()}
     places = {
         Lane(config, seed): folder / _RUNS / names[config] / f"seed-{seed}"
         for config in configs
@@ -115,6 +128,14 @@ def run_sweep(
     return SweepResult(table, ranking, best, resumed)
 
 
+def _as_begun(manifest: Path, configs: tuple[TrainConfig, ...]) -> tuple[TrainConfig, ...]:
+    """A sweep that began before catalogues were sampled goes on as it began."""
+    stored = _read(manifest, "Pass --overwrite.").get("settings") if manifest.exists() else None
+    if not isinstance(stored, dict) or not isinstance(first := stored.get("setting-1"), dict):
+        return configs
+    return tuple(config.on_catalogue_of(first) for config in configs)
+
+
 def _earlier_result(place: Path, keep_runs: bool) -> dict[str, Any] | None:
     """None if the run is still to do, as it is when its model is wanted and was not kept."""
     if not (place / _RESULT).exists():
@@ -145,7 +166,7 @@ def _open(
     *,
     extend: bool,
     overwrite: bool,
-) -> dict[TrainConfig, str]:
+) -> None:
     """Check the folder against its manifest, and name each setting for good."""
     path, names = folder / MANIFEST, {}
     check_free(folder, [MANIFEST, RESULTS, BEST], overwrite=overwrite or path.exists())
@@ -171,7 +192,6 @@ def _open(
     for stale in (RESULTS, BEST):
         (folder / stale).unlink(missing_ok=True)
     _write(path, json.dumps(manifest, indent=2) + "\n")
-    return names
 
 
 def _resumed(

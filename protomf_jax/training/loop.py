@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 from jaxtyping import PRNGKeyArray
 
+from consistency_jax.devices.sharding import mesh, placed
 from consistency_jax.errors import InputError
 
 from ..hyperparameters import Hyperparameters
 from .batches import TrainingData
+from .placement import collected, padded, shardings
 from .trainer import Trainer, TrainState
 
 History = list[dict[str, float]]
@@ -40,15 +42,13 @@ def fit(
     The model to keep is the state's `best_params`. Raises `DivergedError` rather than return
     a run that diverged. `resume` gets the fresh state, and may return a position that
     `on_position` was given, to go on from. `stop_after` cuts the schedule short at that epoch.
+
+    It shares each batch among all devices, and a sampled catalogue's tables too.
     """
     init_key, key = jax.random.split(key)
-    with ThreadPoolExecutor(1) as background:
-        # Tracing holds one core at most, so the two functions compile side by side.
-        start = _init.trace(trainer, init_key, data)
-        started = background.submit(lambda: start.lower().compile()(init_key, data))
-        epoch = _epoch.lower(trainer, key, start.out_info, data, hyper).compile()
-        state = started.result()
-
+    if is_shared := jax.device_count() > 1:
+        init_key, key, data = placed((init_key, key, data))
+    state, epoch = (_start_on_many if is_shared else _start)(trainer, init_key, key, data, hyper)
     state, history = (resume and resume(state)) or (state, [])
     while not _is_finished(trainer, state) and len(history) != stop_after:
         state, report = epoch(key, state, data, hyper)
@@ -64,4 +64,37 @@ def fit(
             f"there is no model. Lower the learning rate from {hyper.learning_rate:g}, or the "
             "weights of the regularizers."
         )
-    return state, history
+    return collected(state, data) if is_shared else state, history
+
+
+def _start(
+    trainer: Trainer,
+    first: PRNGKeyArray,
+    key: PRNGKeyArray,
+    data: TrainingData,
+    hyper: Hyperparameters,
+) -> tuple[TrainState, Callable]:
+    """The fresh state, and the compiled epoch."""
+    with ThreadPoolExecutor(1) as background:
+        # Tracing holds one core at most, so the two functions compile side by side.
+        start = _init.trace(trainer, first, data)
+        started = background.submit(lambda: start.lower().compile()(first, data))
+        epoch = _epoch.lower(trainer, key, start.out_info, data, hyper).compile()
+        return started.result(), epoch
+
+
+def _start_on_many(
+    trainer: Trainer,
+    first: PRNGKeyArray,
+    key: PRNGKeyArray,
+    data: TrainingData,
+    hyper: Hyperparameters,
+) -> tuple[TrainState, Callable]:
+    def init(key: PRNGKeyArray, data: TrainingData) -> TrainState:
+        return padded(trainer.init(key, data))
+
+    places = shardings(jax.eval_shape(init, first, data))
+    with jax.set_mesh(mesh()):
+        state = jax.jit(init, out_shardings=places)(first, data)
+        epoch = jax.jit(trainer.epoch, out_shardings=(places, places.steps))
+        return state, epoch.lower(key, state, data, hyper).compile()

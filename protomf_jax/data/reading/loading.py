@@ -14,7 +14,7 @@ from consistency_jax.io.tabular.layouts import Folder, find_files
 from consistency_jax.io.tabular.options import Reading
 from consistency_jax.io.tabular.user_lines import LAYOUT
 
-from ...io import TFDS
+from ...names import TFDS
 from ..dataset import Dataset
 from .descriptions import Wishes, describe
 from .parts import SplitRule, merged

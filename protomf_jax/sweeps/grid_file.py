@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from consistency_jax.errors import InputError
 
-from ..sweeps.grid import SELECTABLE, Grid
-from . import SYNTHETIC, TFDS
-from .settings import FILES, READING, SETTINGS, read_toml, with_known_names
+from ..io.settings import FILES, READING, SETTINGS, read_toml, with_known_names
+from ..names import SYNTHETIC, TFDS
+from .grid import SELECTABLE, Grid
 
 _OWN = ("data", "seeds", "seed", "draws", "select", "case", "keep_runs", "split_seed")
 _KINDS = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
