@@ -18,7 +18,7 @@ class Hyperparameters:
     learning_rate: ArrayLike = 0.03
     tower_rate_factor: ArrayLike = 1.0
     """The learning rate of prototypes and projections, as a multiple of the embeddings'."""
-    row_learning_rate: ArrayLike = 0.1
+    row_learning_rate: ArrayLike = 0.15
     """Of the embeddings, where only a batch's rows are updated."""
     l2: ArrayLike = 0.0
     """l2 × parameter is added to every gradient before the optimiser."""

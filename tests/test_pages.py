@@ -49,19 +49,32 @@ def test_a_runs_page_states_its_figures_and_keeps_titles_as_text(opened, tmp_pat
     ids = data.interactions.item_ids
     groups = Groups.from_labels(ids, dict(zip(ids, ODD * 30, strict=True))).compared(under=ODD[:1])
     data = dataclasses.replace(data, groups=groups, titles=ODD * 30)
-    trained = train(data, TrainConfig(model="mf", dim=8))
+    trained = train(data, TrainConfig(model="mf", dim=8, inclusion=1))
     save_report(trained, tmp_path / "report.html")
-    finding, text = opened(tmp_path / "report.html", charts=4)
+    finding, text = opened(tmp_path / "report.html", charts=5)
     found = trained.evaluate()
     assert f"For {found.full.hit_rate:.1%} of users" in finding
     assert f"({ODD[0]}) get {found.pooled['under'].exposure:.1%}" in finding
     assert all(title in text for title in ODD)
+    assert f"{trained.inclusion.rows[0]['target']:.2%}" in text
+    assert f"{found.mix.gap:.1%}" in text
 
 
 def test_a_tables_page_states_its_figures(opened, tmp_path):
-    np.save(table := tmp_path / "<b>$x.npy", np.random.default_rng(0).normal(size=(200, 8)))
+    np.save(
+        table := tmp_path / "<b>$x.npy", rows := np.random.default_rng(0).normal(2, size=(200, 8))
+    )
     arguments = "audit", table, "--k", "2,10", "--trials", 50, "--out", tmp_path
-    row = run_json(consistency, *arguments)["rows"][1]
-    finding, text = opened(tmp_path / "audit.html", charts=1)
+    lines = [f"{row},{ODD[row % 5]}" for row in range(200)]
+    (items := tmp_path / "items.csv").write_text("\n".join(["item,group", *lines]))
+    found = run_json(consistency, *arguments, "--diagnose", "--item-file", items)
+    row, diagnosis = found["rows"][1], found["diagnosis"]
+    finding, text = opened(tmp_path / "audit.html", charts=2)
+    assert (diagnosis["main_cause"], diagnosis["hubs"][0]["item"]) == (
+        "mean",
+        str(rows.sum(1).argmax()),
+    )
+    assert "The largest cause is a mean far from 0" in finding
+    assert all(name in text for name in ODD)
     assert f"{row['consistency']:.1%} of its items, against {row['normal']:.1%}" in finding
     assert "<b>$x.npy" in text

@@ -1,5 +1,6 @@
 """Clocks, and the yardstick that all benchmarks share."""
 
+import contextlib
 import json
 import os
 import statistics
@@ -7,11 +8,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import psutil
 
 
 def seconds(function: Callable[[], Any], repeats: int = 1) -> float:
@@ -35,25 +39,47 @@ def matmul_rate() -> float:
 
 def describe_machine(rate: float) -> str:
     device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, JAX {jax.__version__}"
-    return f"Matmul rate: {rate / 1e9:.0f} GFLOP/s ({device})"
+    return f"Matmul rate: {rate / 1e9:,.0f} GFLOP/s ({device})"
 
 
 class Finished(NamedTuple):
     result: dict[str, Any]
     seconds: float
     peak_bytes: int
+    own_bytes: int
+    """The peak without mapped files, sampled."""
 
 
 def run_command(name: str, *arguments: object) -> Finished:
     """Run one of our commands in a new process that must compile everything anew."""
-    line = [str(Path(sys.executable).with_name(name)), *map(str, arguments), "--json"]
+    program = f"from {name}_jax.cli import app; app()"
+    line = [sys.executable, "-c", program, *map(str, arguments), "--json"]
     settings = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     start = time.perf_counter()
     with subprocess.Popen(line, stdout=subprocess.PIPE, env=os.environ | settings) as process:
         assert process.stdout is not None
-        output = process.stdout.read()
+        with ThreadPoolExecutor(1) as reader:
+            reading, own = reader.submit(process.stdout.read), 0
+            while not reading.done():
+                with contextlib.suppress(psutil.Error):
+                    memory = psutil.Process(process.pid).memory_info()
+                    own = max(own, memory.rss - getattr(memory, "shared", 0))
+                time.sleep(0.05)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{' '.join(line)} failed.")
     unit = 1 if sys.platform == "darwin" else 1024
-    return Finished(json.loads(output), time.perf_counter() - start, usage.ru_maxrss * unit)
+    return Finished(
+        json.loads(reading.result()), time.perf_counter() - start, usage.ru_maxrss * unit, own
+    )
+
+
+def faiss_seconds(table: np.ndarray, queries: np.ndarray, k: int) -> float:
+    """An exact search with faiss's flat index on the CPU; NaN if faiss is not installed."""
+    if not find_spec("faiss"):
+        return np.nan
+    import faiss
+
+    index = faiss.IndexFlatIP(table.shape[1])
+    index.add(table)
+    return seconds(lambda: index.search(queries, k))

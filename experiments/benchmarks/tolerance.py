@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import faiss
 import jax
 import numpy as np
 import typer
 
 from consistency_jax import audit, load_table
 
-from .measuring import describe_machine, matmul_rate, seconds
+from .measuring import describe_machine, faiss_seconds, matmul_rate
 
 
 def main(table: Path, tolerance: float = 0.005) -> None:
@@ -20,20 +19,17 @@ def main(table: Path, tolerance: float = 0.005) -> None:
     variances = np.asarray(adaptive.estimate.stderr**2 * adaptive.estimate.trials)
     equal = audit(jax.random.key(0), rows, trials=int(np.ceil(variances.max() / worst**2)))
 
-    index = faiss.IndexFlatIP(rows.shape[1])
-    index.add(rows)
-    peer = seconds(lambda: index.search(np.resize(rows, (queries, rows.shape[1])), 50))
+    peer = faiss_seconds(rows, np.resize(rows, (queries, rows.shape[1])), 50)
     rate = matmul_rate()
     print(describe_machine(rate))
     for name, result in (("tolerance", adaptive), ("equal trials", equal)):
         count = int(result.estimate.trials.sum())
         print(
-            f"{name:12} {count:9,} queries, worst error {result.estimate.stderr.max():.4f}, "
+            f"{name.capitalize()}: {count:,} queries, error {result.estimate.stderr.max():.4f}, "
             f"{result.seconds:.1f} s with compilation, "
             f"{2 * count * rows.size / rate / result.seconds:.0%} of the matmul rate"
         )
-    print(f"The tolerance needs {queries / equal.estimate.trials.sum():.1%} of the queries.")
-    print(f"faiss searches as many in {peer:.1f} s: {peer / adaptive.seconds:.2f} × our time.")
+    print(f"faiss, as many queries: {peer:.1f} s, {peer / adaptive.seconds:.2f} × our time.")
 
 
 if __name__ == "__main__":

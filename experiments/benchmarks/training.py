@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import math
 import statistics
 import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -54,7 +56,7 @@ def main(data: Path, k: int = 25) -> None:
     rate, epoch, masked = map(statistics.median, zip(*rounds, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         whole = run_command("protomf", "train", data, "--out", folder)
-    als_seconds, als_ndcg = fit_als(split)
+    als_seconds, als_ndcg = fit_als(split) if find_spec("implicit") else (math.nan, math.nan)
     recipe = TrainConfig(preset="published-ml-1m").for_split(split)
     published = seconds(warm_epoch(recipe, recipe.training_data(split))[0])
 

@@ -21,20 +21,22 @@ STEPS = {
 def main(
     data: Annotated[Path, typer.Argument(help="The folder that holds ml-1m and lfm-countries.")],
     step: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(STEPS)}.")] = None,
-    only: Annotated[str | None, typer.Option(help="One of the data sets.")] = None,
+    only: Annotated[str | None, typer.Option(help="One of the data sets, or lfm-2b.")] = None,
     work: Annotated[Path, typer.Option(help="Keeps the runs, to resume.")] = Path("runs/study"),
     out: Path | None = None,
-    quick: Annotated[bool, typer.Option(help="Tiny models on synthetic data.")] = False,
+    quick: Annotated[bool, typer.Option(help="Tiny models, by default on synthetic data.")] = False,
 ) -> None:
     """Write results files and figures. `python -m experiments.study.page` makes the page."""
     if unknown := set(step or ()) - set(STEPS):
         raise typer.BadParameter(f"Unknown step {min(unknown)!r}. Valid: {', '.join(STEPS)}.")
-    if only not in (None, *datasets.NAMES):
-        raise typer.BadParameter(f"Unknown data set {only!r}. Valid: {', '.join(datasets.NAMES)}.")
-    names = [datasets.QUICK] if quick else [only] if only else datasets.NAMES
+    if only not in (None, *(valid := (*datasets.NAMES, "lfm-2b"))):
+        raise typer.BadParameter(f"Unknown data set {only!r}. Valid: {', '.join(valid)}.")
+    names = [only] if only else [datasets.QUICK] if quick else datasets.NAMES
     datasets.require(names, data)
     for name in names:
-        bench = Bench(name, data, work, out or (work / "quick" if quick else RESULTS / "study"))
+        bench = Bench(
+            name, data, work, out or (work / "quick" if quick else RESULTS / "study"), quick
+        )
         for title in step or STEPS:
             typer.echo(f"{name}: {title}", err=True)
             with bench.timed(title):

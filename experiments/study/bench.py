@@ -27,10 +27,7 @@ class Bench:
     work: Path
     """Holds the trained models."""
     out: Path
-
-    @property
-    def quick(self) -> bool:
-        return self.name == datasets.QUICK
+    quick: bool = False
 
     @functools.cached_property
     def dataset(self) -> Dataset:

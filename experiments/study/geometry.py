@@ -7,7 +7,7 @@ from scipy import stats
 from protomf_jax import Run
 
 BINS = 10
-_RANKED_USERS = 1000
+_RANKED_USERS, _MOST_SCORES = 1000, 10**8
 
 
 def directions(run: Run) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +33,9 @@ def measure(run: Run) -> tuple[dict[str, float], pd.DataFrame]:
 def _ranks(run: Run) -> np.ndarray:
     """Each item's mean place in the whole catalogue, from 0 (first) to 99."""
     users, items = run.vectors()
-    sample = np.random.default_rng(0).permutation(len(users))[:_RANKED_USERS]
+    sample = np.random.default_rng(0).permutation(len(users))[
+        : min(_RANKED_USERS, _MOST_SCORES // len(items))
+    ]
     places = stats.rankdata(-users[sample] @ items.T, axis=1) - 1
     return 99 * places.mean(0) / (len(items) - 1)
 

@@ -1,5 +1,6 @@
 """What `protomf train` does with a folder that is already in use."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,8 +36,8 @@ def train_into(
     every: float,
     resume: bool,
     overwrite: bool,
-) -> "Run":
-    """An earlier run in `out` stays whole until the new one replaces it."""
+) -> tuple["Run", float]:
+    """The run, and the seconds that it trained for. An earlier run in `out` stays until then."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
     from ..run import Stages, planned, train_planned
@@ -55,10 +56,11 @@ def train_into(
         is_same = known == (filled, seed, split_seed, split.fingerprint())
         if is_same and _labels(earlier) == _labels(dataset):
             say(f"The run in {out} is already finished.")
-            return earlier
+            return earlier, 0.0
     # An unfinished training beside a run was itself started with --overwrite.
     overwrite |= resume and _is_unfinished(out)
     check_free(out, [MANIFEST], overwrite=overwrite)
+    start = time.perf_counter()
     try:
         with progress_bar("epochs") as progress:
             stages = Stages(seed, split_seed, checkpoints, progress)
@@ -71,12 +73,13 @@ def train_into(
     except KeyboardInterrupt:
         say("Stopped. The same command with --resume goes on.")
         raise
+    seconds = time.perf_counter() - start
     save_run(run, out, overwrite=overwrite)
     checkpoints.discard()
     say(f"Saved the run to {out}")
     if (out / REPORT).exists():
         say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
-    return run
+    return run, seconds
 
 
 def _labels(owner: "Run | Dataset") -> list[object]:

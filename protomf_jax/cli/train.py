@@ -157,7 +157,7 @@ def train(
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     say(f"Reading {data}")
     dataset = read_dataset(data, reading, parse_names(under), parse_names(over))
-    run = train_into(
+    run, seconds = train_into(
         out,
         dataset,
         settings,
@@ -168,4 +168,7 @@ def train(
         resume=resume,
         overwrite=overwrite,
     )
-    report(Subject.of(run), start, lengths, as_json=as_json)
+    subject = Subject.of(run)
+    subject.training["training_seconds"] = seconds
+    del run, dataset  # The tables of a large catalogue are worth freeing.
+    report(subject, start, lengths, as_json=as_json)

@@ -112,7 +112,7 @@ class TrainConfig:
 
     catalogue: str = _choice("auto", "whole", "sampled", default="auto")
     shared_negatives: int = _count(2**16, default=4096)
-    row_learning_rate: float = _number(1e-30, default=0.1)
+    row_learning_rate: float = _number(1e-30, default=0.15)
 
     epochs: int = _count(10**6)
     patience: int = _count(10**6, default=10)

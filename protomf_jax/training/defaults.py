@@ -119,7 +119,10 @@ def sampled_defaults(model: str, preset: str, items: int, dim: int | None) -> di
     dim = dim or (64 if items >= _NARROW_FROM else 128)
     prototypes = max(1, dim // 2) if model == "protomf" else dim
     sizes = dict(zip(_SIZES, (dim, prototypes, prototypes, dim), strict=True))
-    return defaults(model, preset, large=items >= LARGE_FROM) | sizes | PRESETS[preset]
+    values = defaults(model, preset, large=items >= LARGE_FROM)
+    if model in _LARGE and items >= LARGE_FROM:
+        values["l2_total"] /= 2
+    return values | sizes | PRESETS[preset]
 
 
 def defaults(model: str, preset: str, *, large: bool) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import pytest
 from consistency_jax import top_k_except
 
 
-@pytest.mark.parametrize(("items", "k"), [(7, 7), (300, 1), (9001, 12)])
+@pytest.mark.parametrize(("items", "k"), [(7, 7), (300, 1), (9001, 12), (70001, 3)])
 def test_the_search_equals_brute_force_with_ties_and_exclusions(items, k):
     rng = np.random.default_rng(items)
     table, queries = rng.integers(-3, 4, (items, 4)), rng.integers(-3, 4, (5, 4))

@@ -6,7 +6,7 @@ import pytest
 import typer
 from scipy import stats
 
-from experiments import accuracy_page, datasets, markdown
+from experiments import accuracy_page, datasets, long_tailed, markdown
 from experiments.records import RESULTS
 from experiments.study import __main__ as study
 from experiments.study import page, plan, verdicts
@@ -85,3 +85,12 @@ def test_the_quick_study_writes_every_table_and_resumes(tmp_path):
     study.main(tmp_path, ["table-2", "table-1"], work=tmp_path, quick=True)
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")} == trained
     assert (folder / "table-1.csv").read_text() == table
+
+
+@pytest.mark.long
+def test_the_study_takes_a_copy_of_lfm_2b(tmp_path):
+    long_tailed.main(tmp_path / "lfm-2b", users=150, items=400, interactions=6000)
+    steps = ["table-2", "table-1"]
+    study.main(tmp_path, steps, "lfm-2b", work=tmp_path / "work", out=tmp_path / "out", quick=True)
+    table = pd.read_csv(tmp_path / "out/lfm-2b/table-2.csv")
+    assert table["under_exposure"].between(0.001, 0.9).all()

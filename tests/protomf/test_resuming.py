@@ -145,3 +145,21 @@ def test_a_run_of_format_version_2_opens_whole():
         "0.10.2",
         2,
     )
+
+
+def test_a_checkpoint_from_before_the_newer_settings_resumes(tmp_path):
+    shutil.copytree(SAVED.with_name("checkpoint-version-1"), tmp_path / "state")
+    progress, epochs = stopped_at(None, None)
+    resumed = train(DATA, CONFIG, checkpoints=Checkpoints(tmp_path / "state"), progress=progress)
+    assert epochs == [3, 4]
+    chex.assert_trees_all_close(resumed.params, train(DATA, CONFIG).params, atol=1e-4)
+
+
+def test_a_run_of_format_version_3_opens_with_its_offsets():
+    saved = load_run(SAVED.with_name("version-3"))
+    users, items = saved.vectors()
+    np.testing.assert_array_equal(items[:, -1], saved.inclusion.offsets)
+    assert (saved.config.inclusion_target, saved.config.catalogue) == ("minor-1=0.3", "sampled")
+    known = (saved.split.train + saved.split.validation).toarray()
+    lists = np.argsort(np.where(known, np.inf, -users @ items.T))[:, :10]
+    assert saved.groups.membership.toarray()[lists, 2].mean() == pytest.approx(0.3, abs=0.005)

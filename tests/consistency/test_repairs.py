@@ -1,0 +1,153 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy import sparse
+
+import consistency_jax as cj
+from consistency_jax.cli import app
+from consistency_jax.repairs.usefulness import Trace
+from protomf_jax import synthetic_dataset
+from tests import oracles
+from tests.commands import refusal, run, run_json
+
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+NOISE = RNG.normal(size=(300, 16)).astype(np.float32)
+TABLE = np.float32((NOISE * 0.9 ** np.arange(16) + 0.1) * RNG.lognormal(0, 0.6, (300, 1)))
+
+
+def consistency(table, k=5):
+    rng = np.random.default_rng(1)
+    return np.mean([oracles.precision(table, rng.choice(len(table), k, False)) for _ in range(400)])
+
+
+def neighbours(table):
+    unit = table / np.linalg.norm(table, axis=1, keepdims=True)
+    return np.argsort(-unit @ unit.T)[:, 1:11]
+
+
+def test_the_transforms_do_what_they_say():
+    centred = cj.centering(TABLE)(TABLE)
+    np.testing.assert_allclose(centred, TABLE - TABLE.mean(0), atol=1e-5)
+    white = np.asarray(cj.whitening(centred)(centred), float)
+    np.testing.assert_allclose(white.T @ white / 300, np.mean(centred**2) * np.eye(16), atol=1e-4)
+    lengths = np.linalg.norm(TABLE, axis=1, keepdims=True)
+    expected = TABLE * (np.exp(np.log(lengths).mean()) / lengths) ** 0.65
+    np.testing.assert_allclose(cj.tempering(TABLE, 0.65)(TABLE), expected, rtol=1e-3)
+    lifted = cj.tempering(TABLE, 1.0, lift=0.2, axis=np.eye(16)[3])(TABLE)
+    assert np.corrcoef(lifted[:, 3], np.log(lengths[:, 0]))[0, 1] > 0.9999
+
+
+def test_the_query_side_ranks_the_old_rows_as_the_repair_ranks_the_new():
+    repair = cj.centering(TABLE).then(cj.whitening(TABLE, 0.7))
+    (matrix, offset), query = repair.query_side(), TABLE[:4].mean(0)
+    found, truth = TABLE @ (query @ matrix + offset), repair(TABLE) @ repair(TABLE[:4]).mean(0)
+    np.testing.assert_allclose(found - found.mean(), truth - truth.mean(), atol=1e-4)
+    assert repair.then(cj.tempering(TABLE, 0.5)).query_side() is None
+
+
+def test_the_trace_of_held_out_pairs_is_removed_as_training_without_them_would():
+    sets = synthetic_dataset(users=400, items=150).interactions.matrix.astype(np.float32)
+    kept = sparse.csr_array(sets.toarray() * (RNG.random(sets.shape) > 0.1), dtype=np.float32)
+    values, axes = np.linalg.eigh((sets.T @ sets).toarray())
+    table = axes[:, -8:]
+    one_sweep = kept.T @ (kept @ table) / values[-8:]
+    np.testing.assert_allclose(Trace.of(table, sets).table_from(kept), one_sweep, atol=1e-3)
+
+
+def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):
+    ids = [f"id {n}" for n in RNG.permutation(300)]
+    np.savez(source := tmp_path / "in.npz", table=TABLE, ids=ids)
+    out, kinds = tmp_path / "out.npy", "centre,whiten,temper"
+    found = run_json(app, "repair", source, "--out", out, "--k", 5, "--using", kinds)
+    repaired = np.load(out)
+    assert consistency(repaired) == pytest.approx(found["rows"][0]["after"], abs=0.03)
+    assert consistency(repaired) > 1.5 * consistency(TABLE)
+    kept = (neighbours(repaired)[:, :, None] == neighbours(TABLE)[:, None]).any(-1).mean()
+    assert 0.8 <= kept == pytest.approx(found["usefulness"]["after"], abs=0.002)
+    assert (tmp_path / "out_ids.txt").read_text().splitlines() == ids
+    np.save(new := tmp_path / "new.npy", TABLE[:7])
+    run(
+        app,
+        "repair",
+        new,
+        "--apply",
+        tmp_path / "out.repair.safetensors",
+        "--out",
+        tmp_path / "n.npy",
+    )
+    np.testing.assert_allclose(np.load(tmp_path / "n.npy"), repaired[:7], atol=1e-5)
+
+
+def test_where_nothing_helps_it_says_so(tmp_path):
+    np.save(source := tmp_path / "in.npy", table := NOISE - NOISE.mean(0))
+    said = run(app, "repair", source, "--out", tmp_path / "out.npy", "--k", 5, "--using", "center")
+    assert "Nothing helps" in said.stdout
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), table)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "table",
+    [
+        0 * TABLE,
+        TABLE * (np.arange(300) % 3 > 0)[:, None],
+        TABLE[np.arange(300) % 40],
+        TABLE[:, :3] @ NOISE[:3],
+        TABLE * 1e-25,
+        TABLE * 1e25,
+    ],
+)
+def test_odd_tables_give_a_finite_result_that_is_no_worse(table):
+    found = cj.find_repair(KEY, table, 5)
+    assert np.isfinite(repaired := np.asarray(found.repair(table))).all()
+    assert consistency(repaired) >= consistency(table)
+    assert found.figures["after"].iloc[-1] >= 0.8
+
+
+@pytest.mark.long
+def test_with_sets_recall_holds_on_pairs_that_nothing_saw():
+    pairs = synthetic_dataset(users=3000, items=400).interactions.matrix.toarray() > 0
+    known = pairs & (RNG.random(pairs.shape) > 0.2)
+    _, scales, axes = np.linalg.svd(known, full_matrices=False)
+    table = axes[:16].T * np.sqrt(scales[:16])
+
+    def recall(rows):
+        best = np.argsort(np.where(known, np.inf, -known.astype(float) @ rows @ rows.T))[:, :20]
+        return np.take_along_axis(pairs & ~known, best, 1).sum() / (pairs & ~known).sum()
+
+    repaired = np.asarray(
+        cj.find_repair(KEY, table, 5, sets=list(map(np.flatnonzero, known))).repair(table)
+    )
+    assert consistency(repaired) > 1.5 * consistency(table)
+    assert recall(repaired) > 0.99 * recall(table)
+
+
+@pytest.mark.long
+def test_the_learned_repair_helps_rows_that_it_never_saw():
+    learned = cj.learned_repair(KEY, TABLE[:200], 5)
+    assert consistency(np.asarray(learned(TABLE[200:]))) > 1.2 * consistency(TABLE[200:])
+
+
+def test_a_repair_of_format_version_1_opens_whole():
+    saved = cj.load_repair(Path(__file__).parent / "saved/version-1.repair.safetensors")
+    # By hand: shift to (3, 4), double, scale to length 5, then multiply by exp(tanh(0.5)).
+    np.testing.assert_allclose(
+        saved([2.0, 3.0]), np.array([3, 4]) * np.exp(np.tanh(0.5)), rtol=1e-5
+    )
+
+
+def test_bad_input_is_named_and_nothing_is_replaced(tmp_path):
+    np.save(source := tmp_path / "in.npy", TABLE[:20])
+    (tmp_path / "link.npy").symlink_to(source)
+    out = "--out", tmp_path / "out.npy"
+    for flags, cause in [
+        (("--out", source, "--overwrite"), "would replace an input"),
+        (("--out", tmp_path / "link.npy", "--overwrite"), "would replace an input"),
+        (out, "20 × 16 is too small to repair"),
+        ((*out, "--apply", source), "no saved repair"),
+        (("--out", tmp_path / "out.csv"), "must end in .npy"),
+    ]:
+        assert cause in refusal(app, "repair", source, *flags)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", "link.npy"]

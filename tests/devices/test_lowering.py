@@ -1,0 +1,62 @@
+"""The main functions lower for accelerators, at their sizes, without a call to the host."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import consistency_jax as cj
+import protomf_jax as pm
+from consistency_jax.devices import sizes
+
+KEY, TABLE = jax.random.key(0), jax.ShapeDtypeStruct((600_011, 24), np.float32)
+QUERIES, PAIRS = np.ones((5, 24), np.float32), np.zeros((9, 2), np.int32)
+
+
+def epoch(catalogue):
+    split = pm.synthetic_dataset(users=60, items=130).split()
+    config = pm.TrainConfig(dim=8, catalogue=catalogue, consistency=1, mask="soft").for_split(split)
+    trainer, data = config.trainer(), config.training_data(split)
+    return (
+        trainer.epoch,
+        KEY,
+        jax.eval_shape(trainer.init, KEY, data),
+        data,
+        config.hyperparameters(),
+    )
+
+
+EXACT = {
+    "consistency": lambda: (lambda table: cj.consistency(KEY, table, [2, 9]), TABLE),
+    "search": lambda: (lambda table: cj.top_k_search(table, QUERIES, 7), TABLE),
+    "search except": lambda: (lambda table: cj.top_k_except(table, QUERIES, 7, PAIRS), TABLE),
+    "soft": lambda: (jax.grad(lambda table: cj.soft_consistency(KEY, table, 5).value), TABLE),
+    "repair": lambda: (
+        lambda table: cj.whitening(table).then(cj.tempering(table, 0.5))(table),
+        TABLE,
+    ),
+    "conditional": lambda: (
+        lambda key: cj.conditional_consistency(key, cj.uniform(), items=1e9, dim=8, k=5),
+        KEY,
+    ),
+}
+TRAINING = {name: functools.partial(epoch, name) for name in ("sampled", "whole")}
+
+
+@pytest.mark.parametrize("name", [*EXACT, "sampled", pytest.param("whole", marks=pytest.mark.long)])
+def test_it_lowers_for_cuda_and_tpu(monkeypatch, name):
+    monkeypatch.setattr(sizes, "is_cpu", lambda: False)
+    function, *arguments = (EXACT | TRAINING)[name]()
+    try:
+        text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(
+            *arguments
+        ).mlir_module()
+    finally:
+        jax.clear_caches()
+    assert not re.search("callback|infeed|outfeed|stablehlo.send", text)
+    if name in EXACT:
+        products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert products or name == "conditional"
+        assert all("HIGHEST" in line for line in products)
