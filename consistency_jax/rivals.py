@@ -1,7 +1,8 @@
 """Count the rows that beat or tie each member of a set: all that precision depends on.
 
 Two passes. The screen keeps each block's best score, and drops a set as soon as k blocks beat
-its best member. The second pass rescores only the blocks that can matter to a member who may
+its best member. It also stops where the remaining rows are too short to reach any member
+who is still in (Cauchy–Schwarz). The second pass rescores only the blocks that can matter to a member who may
 still be retrieved. The passes round differently, so block maxima serve as bounds alone, widened
 by the largest possible rounding error, and every count compares scores from one operation.
 """
@@ -139,7 +140,17 @@ def _screen(
     """Upper bounds on each block's scores, for the sets that may retrieve a member."""
     best = jnp.where(contest.places > 0, contest.high, -jnp.inf).max(-1, keepdims=True)
 
-    def scan_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    reach = jnp.linalg.norm(contest.queries, axis=-1) + contest.error[:, 0]
+
+    def lowest_still_in(ceilings: Array) -> Array:
+        def lowest(chunk: tuple[Contest, Array]) -> Array:
+            own, floors = chunk[0], chunk[1] - 2 * chunk[0].error * index.longest[0]
+            is_in = _compare(own.high, floors).above < own.places
+            return jnp.where(is_in, own.low, jnp.inf).min(-1)
+
+        return map_chunks(lowest, (contest, ceilings), sizes().rescore_sets)
+
+    def scan_tile(tile: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rows = index.rows[tile]
         features = tile_features(table, index.geometry, rows, index.size)
 
@@ -153,10 +164,19 @@ def _screen(
             left -= _count(maxima - slack > target)
             return ceilings.at[sets, tile].set(maxima + slack), places.at[sets].set(left)
 
-        return _for_chunks_of(state[1] > 0, sizes().screen_sets, scan_sets, state)
+        ceilings, places, lowest = state
+        is_wanted = (places > 0) & (reach * index.longest[tile].max() >= lowest)
+        ceilings, places = _for_chunks_of(
+            is_wanted, sizes().screen_sets, scan_sets, (ceilings, places)
+        )
+        if index.geometry.similarity == "dot" and len(index.rows) > 1:
+            # The first tile has the longest rows, so it puts out nearly all who will be.
+            lowest = lax.cond(tile == 0, lowest_still_in, lambda _: lowest, ceilings[:, 0])
+        return ceilings, places, lowest
 
-    start = (jnp.zeros((len(best), *index.longest.shape), jnp.float32), contest.places.max(-1))
-    ceilings, places = lax.fori_loop(0, len(index.rows), scan_tile, start)
+    ceilings = jnp.full((len(best), *index.longest.shape), -jnp.inf, jnp.float32)
+    start = ceilings, contest.places.max(-1), jnp.full(len(best), -jnp.inf, jnp.float32)
+    ceilings, places, _ = lax.fori_loop(0, len(index.rows), scan_tile, start)
     return ceilings, places > 0
 
 
@@ -185,7 +205,7 @@ def _rescore(
     def sweep(state: tuple[Array, Rivals, Array]) -> tuple[Array, Rivals, Array]:
         ceilings, counts, _ = state
         # Without the barrier, slicing the result turns top_k into a full sort.
-        tops, blocks = lax.optimization_barrier(lax.top_k(ceilings, kept))
+        tops, blocks = map(lax.optimization_barrier, lax.top_k(ceilings, kept))
         floors = tops - 2 * contest.error * take_rows(index.longest.ravel(), blocks)
         is_out = counts.above + _compare(contest.high, floors).above >= contest.places
         counts = counts._replace(above=jnp.where(is_out, contest.places, counts.above))

@@ -68,7 +68,9 @@ def _excess_lengths(rng: np.random.Generator, centred: np.ndarray, noise: np.nda
 
 def _excess_scales(centred: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """Standard deviations along the principal axes, less the scatter that clusters cause."""
-    own, explained = (_spectrum(rows)[0] for rows in (centred, clusters))
+    # A few huge entries would give their columns a variance of their own.
+    trimmed = np.clip(centred, *np.quantile(centred, [0.02, 0.98], axis=0).astype(np.float32))
+    own, explained = (_spectrum(rows)[0] for rows in (trimmed - trimmed.mean(0), clusters))
     return np.sqrt(1 + (own - 1) * _excess(own.var(), explained.var())).astype(np.float32)
 
 

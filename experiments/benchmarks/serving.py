@@ -21,7 +21,7 @@ def main(run: Path) -> None:
 
     model = Recommender.load(run)
     (users, items), split = model.run.vectors(), model.run.split
-    known = sparse.csr_matrix(split.train + split.validation + split.test, dtype=np.float32)
+    known = sparse.csr_matrix(split.known(), dtype=np.float32)
     with threadpool_limits(1, "blas"):
         peer = AlternatingLeastSquares(users.shape[1])
     peer.user_factors, peer.item_factors = users.copy(), items.copy()

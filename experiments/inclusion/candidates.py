@@ -16,7 +16,7 @@ def main(
     name: str = "lfm-countries",
     preset: str = "plain",
     methods: str = ",".join(METHODS),
-    seeds: str = "0,1,2",
+    seeds: str = "0,1",
     out: Path = RESULTS / "inclusion-candidates.csv",
 ) -> None:
     """Add what OUT lacks, one row for each method, setting and seed."""

@@ -1,4 +1,7 @@
-"""The candidates. Each takes a setting and a seed, and gives user and item vectors."""
+"""The candidates. Each takes a setting and a seed, and gives user and item vectors.
+
+The paper's extensions and ZeroSum are not here: the study trains them on the same split.
+"""
 
 import dataclasses
 import functools
@@ -41,10 +44,7 @@ class Bench:
 
     @functools.cached_property
     def plain(self) -> pm.Run:
-        return self.train()
-
-    def train(self, **settings: Any) -> pm.Run:
-        return pm.train(self.dataset, pm.TrainConfig(**self.recipe, **settings), seed=self.seed)
+        return pm.train(self.dataset, self.config, seed=self.seed)
 
     def train_with(
         self, term: Any, extra: dict[str, Any], adjust: Callable[..., Any] | None = None
@@ -89,7 +89,7 @@ def _soft_exposure(forward: pm.Forward, hyper: pm.Hyperparameters) -> jax.Array:
     unseen = forward.scores.at[forward.pair_user, forward.pair_item].min(
         jnp.where(forward.pair_weight > 0, -jnp.inf, jnp.inf)
     )
-    items = lax.top_k(lax.stop_gradient(unseen), _SHORTLIST)[1]
+    items = lax.optimization_barrier(lax.top_k(lax.stop_gradient(unseen), _SHORTLIST)[1])
     mask = soft_mask(jnp.take_along_axis(forward.scores, items, 1), _TOP, _TEMPERATURE)
     prices = jnp.asarray(hyper.extra["under"]) @ hyper.extra["multipliers"]
     return jnp.mean(mask * prices[items], where=forward.user_mask[:, None]) * _SHORTLIST / _TOP
@@ -131,18 +131,10 @@ def reserved_prototypes(bench: Bench, weight: float) -> Vectors:
     return bench.train_with(_reservation, {"pull": np.float32(weight * pull)})
 
 
-def _setting(*names: str, **fixed: Any) -> Callable[[Bench, float], Vectors]:
-    return lambda bench, value: bench.train(**dict.fromkeys(names, value), **fixed).vectors()
-
-
 METHODS: dict[str, tuple[Callable[[Bench, float], Vectors], tuple[float, ...]]] = {
     "offsets": (offsets, (0, 0.5, 1)),
     "re-ranker": (reranker, (0.5, 1)),
-    "soft-exposure": (soft_exposure, (0.1, 0.3)),
+    "soft-exposure": (soft_exposure, (0.1,)),
     "popularity-in-logits": (popularity_in_logits, (0.15, 0.4)),
     "reserved-prototypes": (reserved_prototypes, (0.3,)),
-    "k-filtering": (_setting("k_item"), (12, 40)),
-    "regularizer": (_setting("spread_user", "spread_item"), (1,)),
-    "both": (_setting("k_item", spread_user=1, spread_item=1), (12,)),
-    "zero-sum": (_setting("zero_sum"), (0.3,)),
 }

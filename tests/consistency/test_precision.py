@@ -107,3 +107,14 @@ def test_composes_with_vmap_and_grad():
     values, gradients = jax.vmap(jax.value_and_grad(lambda t: set_precision(t, members)))(tables)
     np.testing.assert_allclose(values, [oracles.precision(t, members) for t in tables], atol=1e-6)
     assert not gradients.any()
+
+
+def test_pruning_by_norm_changes_no_count():
+    rng = np.random.default_rng(3)
+    lengths = np.ceil(rng.pareto(1.5, (13_000, 1))).clip(1, 30)
+    table = (rng.integers(-4, 5, (13_000, 12)) * lengths).astype(np.float32)
+    odds = lengths[:, 0] ** 2 / (lengths**2).sum()
+    sets = np.array([rng.choice(13_000, 4, replace=False, p=odds) for _ in range(150)])
+    truth = [oracles.precision(table, members) for members in sets]
+    assert 0.1 < np.mean(truth) < 0.9
+    np.testing.assert_allclose(set_precision(table, sets), truth, atol=1e-6)

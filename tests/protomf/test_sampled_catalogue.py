@@ -78,7 +78,7 @@ def test_updating_touched_rows_equals_dense_row_wise_adagrad():
 
 
 @pytest.mark.long
-def test_a_step_moves_only_its_own_rows_and_an_epoch_decays_each_row_once():
+def test_a_step_moves_only_its_own_rows():
     data = pm.TrainingData.of(SPLIT, batch_size=8, shared_negatives=20)
     state, row = TRAINER.init(KEY, data), data.shuffle(KEY)[0]
     after, _ = jax.jit(TRAINER.step)(KEY, state, data, row, pm.Hyperparameters(l2=0.1))
@@ -107,7 +107,9 @@ def test_no_array_of_an_epoch_has_users_times_items_entries():
 def test_it_beats_popularity(model):
     data = pm.synthetic_dataset(users=300, items=400, interactions=9000)
     run = pm.train(data, pm.TrainConfig(model=model, dim=16, catalogue="sampled", epochs=10))
-    floor = pm.evaluate(np.ones((300, 1)), run.split.train.sum(0)[:, None], run.split).sampled
+    floor = pm.evaluate(
+        np.ones((len(run.split.user_ids), 1)), run.split.train.sum(0)[:, None], run.split
+    ).sampled
     assert run.evaluate().sampled.ndcg > floor.ndcg + 2 * floor.ndcg_stderr
 
 
