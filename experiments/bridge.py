@@ -24,7 +24,7 @@ MODELS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "ml-1m": {
         "ProtoMF": {},
-        "Consistency term": {"consistency": 1},
+        "Consistency term": {"consistency": 0.2},
         "Sampled catalogue": {"catalogue": "sampled"},
     },
 }
@@ -44,8 +44,9 @@ def _playlists(run: pm.Run, role: str) -> np.ndarray:
 def _figures(run: pm.Run) -> dict[str, float]:
     found, items = run.evaluate(), run.vectors()[1]
     row = {"sampled_ndcg": found.sampled.ndcg, "full_ndcg": found.full.ndcg}
-    for name, table in (("consistency", items), ("centred", items - items.mean(0))):
-        row[name] = float(cj.consistency(jax.random.key(0), table, _K, trials=8000).value)
+    tables = {"consistency": items, "centred": items - items.mean(0)}
+    for name, table in (tables | {"own_basis": np.asarray(run.encodings()[1].vectors)}).items():
+        row[name] = float(cj.consistency(jax.random.key(0), table, _K, trials=4000).value)
     averages = pm.evaluate(run.split.train @ items, items, run.split, groups=run.groups)
     for role in ("under", "over"):
         precisions = np.asarray(cj.set_precision(items, _playlists(run, role)))

@@ -10,6 +10,8 @@ import numpy as np
 
 from consistency_jax.devices.cluster import has_peers
 from consistency_jax.errors import InputError
+from consistency_jax.repairs.transforms import whitening
+from consistency_jax.tiling import ceil_div
 from consistency_jax.trials import Progress
 
 from .data.dataset import Dataset
@@ -109,7 +111,7 @@ class Run:
         return dataclasses.replace(plain, inclusion=solved)
 
     def encodings(self) -> tuple[Encoding, Encoding]:
-        """Every user and item as served. Inclusion adds one last entry to the vectors."""
+        """Every user and item in the model's own basis. Inclusion adds one last entry to the vectors."""
         sides = self._encode(self.params)
         if self.inclusion is None:
             return sides
@@ -123,7 +125,10 @@ class Run:
         return users, items
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
-        """User and item vectors, whose inner product is the score that is served."""
+        """User and item vectors, whose inner product is the score that is served.
+
+        With the consistency term they are in the basis that whitens the items.
+        """
         rows = np.asarray(self.params.items)
         first = dataclasses.replace(self.params, items=rows[:_ROWS_AT_ONCE])
         users, items = (np.asarray(side.vectors) for side in self._encode(first))
@@ -134,6 +139,8 @@ class Run:
             at = slice(min(start, len(rows) - _ROWS_AT_ONCE), start + _ROWS_AT_ONCE)
             piece = Parameters(self.params.users[:1], jnp.asarray(rows[at]), self.params.towers)
             items[at] = self._encode(piece)[1].vectors
+        if self.config.consistency:
+            users, items = _whitened(users, items)
         return (
             with_offsets(users, items, self.inclusion.offsets) if self.inclusion else (users, items)
         )
@@ -167,6 +174,13 @@ class Run:
                 "This run was refitted on all the data, so nothing is left to evaluate it on. "
                 "Train without --refit for its figures."
             )
+
+
+def _whitened(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Users take the inverse map, so consistency rises and no score changes."""
+    sample = items[:: ceil_div(len(items), _ROWS_AT_ONCE)]
+    matrix = np.asarray(whitening(sample)(np.eye(items.shape[1])))
+    return np.linalg.solve(matrix.astype(float), users.T).T.astype(np.float32, "C"), items @ matrix
 
 
 def inclusion_targets(split: Split, groups: Groups | None, config: TrainConfig) -> Targets | None:

@@ -56,7 +56,7 @@ def train(
     inclusion_target: flags.InclusionTarget = None,
     inclusion_by: flags.InclusionBy = None,
     consistency: Annotated[
-        float | None, text_option("W", "Weight of the term on the items' consistency.")
+        float | None, text_option("W", "Weight of the term on the items' consistency; try 0.2.")
     ] = None,
     dim: Annotated[str | None, text_option("N", "The width of the embeddings.")] = None,
     catalogue: Annotated[

@@ -203,3 +203,12 @@ def test_every_model_takes_it(model):
     )
     score, rows = pm.Recommender(run).explain("user-0", "item-3")
     assert rows["contribution"].sum() == pytest.approx(score, rel=1e-4, abs=1e-3)
+
+
+def test_the_basis_of_the_consistency_term_whitens_the_items_and_keeps_the_scores():
+    run = made_up()
+    users, items = dataclasses.replace(
+        run, config=dataclasses.replace(run.config, consistency=1)
+    ).vectors()
+    np.testing.assert_allclose(users @ items.T, run.params.users @ run.params.items.T, atol=1e-4)
+    np.testing.assert_allclose(items.T @ items / np.sum(items**2), np.eye(8) / 8, atol=1e-5)

@@ -1,0 +1,157 @@
+"""Generate the tables of docs/inclusion.md and docs/repair.md from the results files."""
+
+from pathlib import Path
+
+import pandas as pd
+import typer
+
+from .markdown import fill, table
+from .records import RESULTS
+from .study import plan
+
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = (DOCS / "inclusion.md", DOCS / "repair.md")
+_PRICED = {"lfm-countries": "lfm-countries", "lastfm-2k-countries": "lastfm-2k", "ml-1m": "ML-1M"}
+
+
+def main(results: Path = RESULTS) -> None:
+    """Rewrite the pages' marked blocks."""
+    for page in PAGES:
+        fill(page, blocks(results))
+
+
+def blocks(results: Path) -> dict[str, str]:
+    prices = {
+        label: pd.read_csv(results / f"inclusion/{name}.csv") for name, label in _PRICED.items()
+    }
+    times = ", ".join(f"{own['extra_time'][0]:.0%} on {label}" for label, own in prices.items())
+    bridge = pd.read_csv(results / "bridge.csv")
+    return {
+        "inclusion-price": _price(prices),
+        "inclusion-groups": _groups(results / "inclusion"),
+        "inclusion-time": f"In its slowest seed, the solve adds to the time of training: {times}.",
+        "inclusion-candidates": _candidates(results),
+        "repairs": _repairs(pd.read_csv(results / "repairs.csv")),
+        "bridge": _bridge(bridge),
+        "bridge-cultures": _cultures(bridge.query("data == 'lfm-countries'")),
+    }
+
+
+def _price(prices: dict[str, pd.DataFrame]) -> str:
+    rows = [
+        [
+            f"{label}, {r.seeds} seeds; target {r.target:.2%}" if not r.inclusion else "",
+            f"{r.inclusion:g}",
+            f"{r.exposure:.2%} ± {100 * r.exposure_margin:.2f}",
+            f"{r.ndcg_change / own['ndcg'][0]:+.1%} ± {100 * r.ndcg_change_margin / own['ndcg'][0]:.1f}"
+            if r.inclusion
+            else f"{r.ndcg:.4f}",
+            f"{r.hit_rate:.1%}"
+            + f" ({100 * r.hit_rate_change:+.1f} ± {100 * r.hit_rate_change_margin:.1f})"
+            * bool(r.inclusion),
+            f"{r.shown:.0f}",
+        ]
+        for label, own in prices.items()
+        for r in own.itertuples()
+    ]
+    return table(
+        ["Data", "S", "Exposure", "Full NDCG@10", "Hit rate (change)", "Items shown"], rows
+    )
+
+
+def _groups(folder: Path) -> str:
+    rows = []
+    for name, label in _PRICED.items():
+        groups = pd.read_csv(folder / f"{name}-groups.csv").set_index(["group", "inclusion"])
+        for group in groups.index.unique("group"):
+            if group in ("BR", "NL", "PL") or group.startswith("band"):
+                off, on = groups.loc[group, 0], groups.loc[group, 1]
+                hits = (
+                    "too small"
+                    if on["too_small"]
+                    else f"{off['hit_rate']:.1%} → {on['hit_rate']:.1%}"
+                )
+                shares = f"{on['target']:.2%}", f"{off['exposure']:.2%} → {on['exposure']:.2%}"
+                rows.append([label, group, *shares, hits])
+    return table(["Data", "Group", "Demand", "Exposure", "Hit rate"], rows)
+
+
+def _candidates(results: Path) -> str:
+    rows = []
+    runs = pd.read_csv(results / "inclusion-candidates.csv")
+    for (method, setting), own in runs.groupby(["method", "setting"], sort=False):
+        name = "Nothing" if not setting else f"`{method}` {setting:g}"
+        further = (
+            f"{own['worst_miss'].mean():.0%}",
+            f"{own['hit_rate'].mean():.1%}",
+            f"{own['shown'].mean():.0f}",
+        )
+        rows.append([name, _mean(own["ndcg"], 4), _mean(100 * own["exposure"], 2), *further])
+    grid = pd.read_csv(results / "study/lfm-countries/table-2.csv")
+    settings = [own for _, own in grid.groupby(list(plan.KNOBS))]
+    for family in (*plan.EXTENSIONS, plan.ZERO_SUM):
+        alike = (own for own in settings if plan.family(own.iloc[0]) == family)
+        best = max(alike, key=lambda own: own["under_exposure"].mean())
+        figures = _mean(best["full_ndcg@10"], 4), _mean(100 * best["under_exposure"], 2)
+        rows.append([family, *figures, "", "", ""])
+    header = (
+        "Method",
+        "Full NDCG@10",
+        "Exposure %",
+        "Worst country's miss",
+        "Hit rate",
+        "Items shown",
+    )
+    return table(header, rows)
+
+
+def _repairs(found: pd.DataFrame) -> str:
+    rows = (
+        [
+            r.table,
+            f"{r.k5_before:.3f} → {r.k5_after:.3f}",
+            f"{r.k20_before:.3f} → {r.k20_after:.3f}",
+            f"{r.use_before:.3f} → {r.use_after:.3f} ± {r.use_stderr:.3f}",
+            r.recipe,
+        ]
+        for r in found.itertuples()
+    )
+    return table(["Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "Recipe"], rows)
+
+
+def _bridge(runs: pd.DataFrame) -> str:
+    names = "consistency", "own_basis", "centred", "sampled_ndcg", "full_ndcg"
+    rows = (
+        [*labels, len(own), *(_mean(own[name], 4) for name in names)]
+        for labels, own in runs.groupby(["data", "model"], sort=False)
+    )
+    header = (
+        "Data",
+        "Model",
+        "Seeds",
+        "Consistency",
+        "In its own basis",
+        "Once centred",
+        "Sampled NDCG@10",
+        "Full NDCG@10",
+    )
+    return table(header, rows)
+
+
+def _cultures(runs: pd.DataFrame) -> str:
+    names = [f"{role}_{n}" for n in ("precision", "hit_rate") for role in ("under", "over")]
+    rows = (
+        [model, *(f"{own[n].mean():.3f} ± {own[f'{n}_stderr'].mean():.3f}" for n in names)]
+        for model, own in runs.groupby("model", sort=False)
+    )
+    return table(
+        ["Model", "Precision: minority", "Majority", "Hit rate: minority", "Majority"], rows
+    )
+
+
+def _mean(values: pd.Series, digits: int) -> str:
+    return f"{values.mean():.{digits}f} ± {values.sem():.{digits}f}"
+
+
+if __name__ == "__main__":
+    typer.run(main)
