@@ -77,7 +77,8 @@ def inspect_rows(table: np.ndarray, *, by_column: bool = False) -> Inspection:
         bound = np.full(table.shape[1], largest.max())
         return Inspection(odd, -bound, bound, None)
     low, high, total = np.stack(columns, 1)  # type: ignore[arg-type]
-    return Inspection(odd, *np.float32([low.min(0), high.max(0), total.sum(0) / len(table)]))
+    figures = low.min(0), high.max(0), total.sum(0) / len(table)
+    return Inspection(odd, *(figure.astype(np.float32) for figure in figures))
 
 
 def _as_float32(rows: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from .auditing import audit
 from .catalog import index_table
+from .devices.sizes import check_fits, device_bytes
 from .errors import InputError
 from .estimate import Estimate
 from .inspection import OddRows, check_layout
@@ -73,6 +74,7 @@ def audit_sets(
     """
     start, table = time.perf_counter(), np.asarray(table)
     check_layout(table)
+    check_fits("An audit of sets", 4 * table.size, device_bytes(), "Without --sets, it streams.")
     members = [checked_set(number, own, len(table)) for number, own in enumerate(sets)]
     lengths = np.array([len(own) for own in members], int)
     sizes = np.unique(lengths[lengths > 1] if k is None else lengths[np.isin(lengths, k)])

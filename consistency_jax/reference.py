@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .auditing import audit
+from .devices.sizes import check_fits, host_bytes
 from .estimate import Estimate
 from .random_tables.laws.builtin import normal
 from .random_tables.shapes import MOST_DIM, MOST_K
@@ -35,6 +36,8 @@ def normal_reference(
             key, normal(), items=items, dim=dim, k=k, tolerance=_TOLERANCE, progress=progress
         )
         return jax.tree.map(np.ravel, found.estimate)
+    remedy = "Under --similarity dot it needs no table."
+    check_fits("The normal reference", 8 * items * dim, host_bytes(), remedy)
     table = np.random.default_rng(np.asarray(jax.random.key_data(key))).standard_normal(
         shape, np.float32
     )

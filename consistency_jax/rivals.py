@@ -1,10 +1,10 @@
 """Count the rows that beat or tie each member of a set: all that precision depends on.
 
-Two passes. The screen keeps each block's best score, and drops a set as soon as k blocks beat
-its best member. It also stops where the remaining rows are too short to reach any member
-who is still in (Cauchy–Schwarz). The second pass rescores only the blocks that can matter to a member who may
-still be retrieved. The passes round differently, so block maxima serve as bounds alone, widened
-by the largest possible rounding error, and every count compares scores from one operation.
+Two passes. The screen keeps each block's best score. It drops a set as soon as k blocks beat its
+best member, and stops where the remaining rows are too short to reach any member who is still in
+(Cauchy–Schwarz). The second pass rescores only the blocks that can matter to such a member. The
+passes round differently, so block maxima serve as bounds alone, widened by the largest possible
+rounding error, and every count compares scores from one operation.
 """
 
 import dataclasses

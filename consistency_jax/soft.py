@@ -38,7 +38,8 @@ def soft_set_precision(
     precision, unless more than `rivals` rows tie at the k-th place.
 
     >>> table = jnp.array([[1.0, 0.0], [0.0, 1.0], [2.0, 2.0]])
-    >>> soft_set_precision(table, jnp.array([[0, 1], [0, 2]]), temperature=1e-3).tolist()
+    >>> found = soft_set_precision(table, jnp.array([[0, 1], [0, 2]]), temperature=1e-3)
+    >>> found.round(3).tolist()
     [0.5, 1.0]
     """
     table, sets = jnp.asarray(table), jnp.asarray(sets)

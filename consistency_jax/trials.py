@@ -118,7 +118,8 @@ def run_trials(
         hands = jax.device_count() if overlap else 1
         order = np.arange(batch).reshape(-1, hands).T.ravel()
         padded = np.pad(jobs, ((0, 0), (0, batch - jobs.shape[1])), constant_values=-1)
-        samples = np.asarray(compute(*padded[:, order].astype(np.int32), report), np.float64)
+        figure, trial = padded[:, order].astype(np.int32)
+        samples = np.asarray(compute(figure, trial, report), np.float64)
         return samples[np.argsort(order)][: jobs.shape[1]]
 
     pool = ThreadPoolExecutor(_batches_in_flight())

@@ -50,7 +50,7 @@ def _row(name: str, table: np.ndarray, split: pm.Split | None) -> dict[str, obje
     row: dict[str, object] = {"table": name, "recipe": found.recipe}
     row["seconds"], repaired = time.perf_counter() - start, np.asarray(found.repair(table))
     for when, own in (("before", table), ("after", repaired)):
-        estimate = cj.consistency(jax.random.key(1), own, [5, 20], trials=4000)
+        estimate = cj.consistency(jax.random.key(1), own, np.array([5, 20]), trials=4000)
         row |= dict(zip((f"k5_{when}", f"k20_{when}"), estimate.value.tolist(), strict=True))
     row["k_stderr"] = float(estimate.stderr.max())
     if split is None:

@@ -38,22 +38,16 @@ def blocks(results: Path) -> dict[str, str]:
 
 
 def _price(prices: dict[str, pd.DataFrame]) -> str:
-    rows = [
-        [
-            f"{label}, {r.seeds} seeds; target {r.target:.2%}" if not r.inclusion else "",
-            f"{r.inclusion:g}",
-            f"{r.exposure:.2%} ± {100 * r.exposure_margin:.2f}",
-            f"{r.ndcg_change / own['ndcg'][0]:+.1%} ± {100 * r.ndcg_change_margin / own['ndcg'][0]:.1f}"
-            if r.inclusion
-            else f"{r.ndcg:.4f}",
-            f"{r.hit_rate:.1%}"
-            + f" ({100 * r.hit_rate_change:+.1f} ± {100 * r.hit_rate_change_margin:.1f})"
-            * bool(r.inclusion),
-            f"{r.shown:.0f}",
-        ]
-        for label, own in prices.items()
-        for r in own.itertuples()
-    ]
+    rows = []
+    for label, own in prices.items():
+        for r in own.itertuples():
+            name = f"{label}, {r.seeds} seeds; target {r.target:.2%}"
+            ndcg, hits, base = f"{r.ndcg:.4f}", f"{r.hit_rate:.1%}", own["ndcg"][0] / 100
+            if r.inclusion:
+                name, ndcg = "", f"{r.ndcg_change / base:+.1f}% ± {r.ndcg_change_margin / base:.1f}"
+                hits += f" ({100 * r.hit_rate_change:+.1f} ± {100 * r.hit_rate_change_margin:.1f})"
+            exposure = f"{r.exposure:.2%} ± {100 * r.exposure_margin:.2f}"
+            rows.append([name, f"{r.inclusion:g}", exposure, ndcg, hits, f"{r.shown:.0f}"])
     return table(
         ["Data", "S", "Exposure", "Full NDCG@10", "Hit rate (change)", "Items shown"], rows
     )

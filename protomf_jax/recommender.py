@@ -122,7 +122,7 @@ class Recommender:
         )
         rows = self.prototypes()
         if self.run.inclusion:
-            empty = {name: [] for name in rows if name in ("items", "titles")}
+            empty: dict[str, list] = {name: [] for name in rows if name in ("items", "titles")}
             own = {"kind": "inclusion", "prototype": 0, "groups": self._aimed_groups(row)}
             rows = pd.concat([rows, pd.DataFrame([own | empty])], ignore_index=True)
         rows = rows.assign(**self._terms.columns(vector, row))

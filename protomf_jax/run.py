@@ -111,13 +111,12 @@ class Run:
         return dataclasses.replace(plain, inclusion=solved)
 
     def encodings(self) -> tuple[Encoding, Encoding]:
-        """Every user and item in the model's own basis. Inclusion adds one last entry to the vectors."""
+        """Every user and item in the model's own basis. Inclusion adds a last entry to each."""
         sides = self._encode(self.params)
         if self.inclusion is None:
             return sides
-        vectors = with_offsets(
-            *(np.asarray(side.vectors) for side in sides), self.inclusion.offsets
-        )
+        plain_users, plain_items = (np.asarray(side.vectors) for side in sides)
+        vectors = with_offsets(plain_users, plain_items, self.inclusion.offsets)
         users, items = (
             dataclasses.replace(side, vectors=jnp.asarray(own))
             for side, own in zip(sides, vectors, strict=True)
@@ -130,7 +129,7 @@ class Run:
         With the consistency term they are in the basis that whitens the items.
         """
         rows = np.asarray(self.params.items)
-        first = dataclasses.replace(self.params, items=rows[:_ROWS_AT_ONCE])
+        first = dataclasses.replace(self.params, items=jnp.asarray(rows[:_ROWS_AT_ONCE]))
         users, items = (np.asarray(side.vectors) for side in self._encode(first))
         if len(items) < len(rows):
             items = np.pad(items, ((0, len(rows) - len(items)), (0, 0)))

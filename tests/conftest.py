@@ -31,15 +31,14 @@ def pytest_collection_modifyitems(items):
     """Each case of a test marked `long_after_first` takes a compilation of its own."""
     seen = set()
     for item in items:
+        if item.path.name == "extending.md":  # It differentiates through whole runs.
+            item.add_marker(pytest.mark.long)
         if item.get_closest_marker("long_after_first"):
             if (item.path, item.originalname) in seen:
                 item.add_marker(pytest.mark.long)
             seen.add((item.path, item.originalname))
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("long") and not item.config.getoption("--optimized"):
-        pytest.skip("make test-long runs it")
+        if item.get_closest_marker("long") and not item.config.getoption("--optimized"):
+            item.add_marker(pytest.mark.skip("make test-long runs it"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -147,11 +147,14 @@ def _by_group(
 ) -> pd.DataFrame:
     """Groups share calls of the shape that is already compiled. One below k items has NaN."""
     (trials, k), sizable = shape, [name for name, own in groups.items() if len(own) >= shape[1]]
-    each, figures = max(2, trials // min(max(len(sizable), 1), 5)), {}
+    each = max(2, trials // min(max(len(sizable), 1), 5))
+    figures: dict[str, tuple[float, float]] = {}
     for start in range(0, len(sizable), trials // each):
         names = sizable[start : start + trials // each]
         sets = [rng.choice(groups[name], k, replace=False) for name in names for _ in range(each)]
-        found = np.asarray(set_precision(rows, np.resize(np.int32(sets), shape), **geometry), float)
+        found = np.asarray(
+            set_precision(rows, np.resize(np.array(sets, np.int32), (trials, k)), **geometry), float
+        )
         figures |= dict(zip(names, map(_mean, found[: len(sets)].reshape(-1, each)), strict=True))
     return pd.DataFrame(
         [(name, len(own), *figures.get(name, (np.nan, np.nan))) for name, own in groups.items()],

@@ -158,7 +158,7 @@ def _catalog_part(
     def search(plan: list[np.ndarray], first: int) -> Iterator[np.ndarray]:
         """A table on each device at a time."""
         shared, devices = placed((key, law, k.astype(np.int32))), jax.device_count()
-        sets = np.pad(np.int32(plan), ((0, -len(plan) % devices), (0, 0)))
+        sets = np.pad(np.array(plan, np.int32), ((0, -len(plan) % devices), (0, 0)))
         for start in range(0, len(plan), devices):
             at = np.arange(start, start + devices, dtype=np.int32)
             found = on_host(_searched(layout)(shared, placed((first + at, sets[at]), BY_ROWS)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
@@ -34,7 +35,13 @@ def learned_repair(
     """
     table, sizes = jnp.asarray(table, jnp.float32), jnp.atleast_1d(jnp.asarray(k))
     return _learn(
-        key, table, sizes, histories, caution, largest_k(k, None, min(len(table), _POOL)), steps
+        key,
+        table,
+        sizes,
+        histories,
+        caution,
+        largest_k(np.asarray(k), None, min(len(table), _POOL)),
+        steps,
     )
 
 

@@ -260,6 +260,7 @@ def _figures(judge: _Judge, before: _Candidate, after: _Candidate, floor: float)
     ]
     frame = pd.DataFrame(labels, columns=["figure", "k", "floor"]).astype({"k": "Int64"})
     for name, candidate in (("before", before), ("after", after)):
+        assert candidate.uses is not None
         samples = [*candidate.precisions, candidate.uses]
         frame[name] = [float(own.mean()) for own in samples]
         frame[f"{name}_stderr"] = list(map(_stderr, samples))

@@ -86,14 +86,12 @@ class Repair:
     steps: tuple[Step, ...] = ()
 
     def __call__(self, rows: Float[ArrayLike, "*batch d"]) -> Float[Array, "*batch d"]:
-        rows = jnp.asarray(rows, jnp.float32)
-        if self.steps and rows.shape[-1:] != (self.width,):
-            raise InputError(
-                f"This repair is for rows of width {self.width}, not shape {rows.shape}."
-            )
+        found = jnp.asarray(rows, jnp.float32)
+        if self.steps and found.shape[-1:] != (self.width,):
+            raise InputError(f"This repair is for rows of width {self.width}, not {found.shape}.")
         for step in self.steps:
-            rows = _apply(step, rows)
-        return rows
+            found = _apply(step, found)
+        return found
 
     def then(self, other: "Repair") -> "Repair":
         """This repair, and `other` on its result."""
@@ -131,7 +129,7 @@ def whitening(table: Float[ArrayLike, "items d"], power: ArrayLike = 1.0) -> Rep
     can (ZCA), and a missing dimension stays missing.
     """
     variances, axes = principal_axes(jnp.asarray(table, jnp.float32))
-    gains = jnp.maximum(variances, _LEAST_VARIANCE) ** (-power / 2)
+    gains = jnp.maximum(variances, _LEAST_VARIANCE) ** (power * -0.5)
     gains /= jnp.sqrt(jnp.maximum(jnp.mean(variances * gains**2), _LEAST_VARIANCE))
     return Repair((Linear(product(axes * gains, axes.T)),))
 

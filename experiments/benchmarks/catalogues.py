@@ -7,6 +7,7 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -40,7 +41,7 @@ def command(
         f"d = {done.result['config']['dim']}: {done.seconds:.0f} s, the time of "
         f"{done.seconds * rate / 1e12:.1f} TFLOP; peak memory {done.peak_bytes / 1e9:.2f} GB"
     )
-    speed = data["parts"]["train"] / done.result["training_seconds"]
+    speed = data["parts"]["train"] / done.training_seconds
     print(f"Its training, with compilation and validation: {speed:,.0f} interactions a second")
 
 
@@ -67,9 +68,9 @@ def step(dim: int = 64) -> None:
         )
 
 
-def _spread_out(data: TrainingData, factor: int) -> TrainingData:
+def _spread_out(data: Any, factor: int) -> TrainingData:
     """The same batches, on every `factor`-th row of a larger catalogue."""
-    ends, counts = (np.repeat(own, factor) for own in (data.negatives.item_ends, data.item_counts))  # type: ignore[union-attr, arg-type]
+    ends, counts = (np.repeat(own, factor) for own in (data.negatives.item_ends, data.item_counts))
     negatives = dataclasses.replace(data.negatives, item_ends=ends)
     changes = {"positives": data.positives * factor, "item_counts": counts, "negatives": negatives}
     return jax.device_put(dataclasses.replace(data, items=data.items * factor, **changes))
@@ -85,7 +86,7 @@ def gowalla(data: Path, seed: int = 0) -> None:
     print(describe_machine(rate))
     print(
         f"ProtoMF on Gowalla: Recall@20 {own['recall@20']:.4f} ± {own['recall@20_stderr']:.4f}; "
-        f"trained in {done.result['training_seconds']:.0f} s, whole command {done.seconds:.0f} s"
+        f"trained in {done.training_seconds:.0f} s, whole command {done.seconds:.0f} s"
     )
     if find_spec("implicit"):
         fit = functools.cache(lambda: als(split, factors=128, l2=30, alpha=20))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -48,6 +49,11 @@ class Finished(NamedTuple):
     peak_bytes: int
     own_bytes: int
     """The peak without mapped files, sampled."""
+    remarks: str
+
+    @property
+    def training_seconds(self) -> float:
+        return float(re.findall(r"Trained in (\S+) s", self.remarks)[0])
 
 
 def run_command(name: str, *arguments: object) -> Finished:
@@ -56,9 +62,11 @@ def run_command(name: str, *arguments: object) -> Finished:
     line = [sys.executable, "-c", program, *map(str, arguments), "--json"]
     settings = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     start = time.perf_counter()
-    with subprocess.Popen(line, stdout=subprocess.PIPE, env=os.environ | settings) as process:
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(line, env=os.environ | settings, **pipes) as process:
         assert process.stdout is not None
-        with ThreadPoolExecutor(1) as reader:
+        with ThreadPoolExecutor(2) as reader:
+            remarks = reader.submit(_echoed, process.stderr)
             reading, own = reader.submit(process.stdout.read), 0
             while not reading.done():
                 with contextlib.suppress(psutil.Error):
@@ -70,8 +78,20 @@ def run_command(name: str, *arguments: object) -> Finished:
         raise SystemExit(f"{' '.join(line)} failed.")
     unit = 1 if sys.platform == "darwin" else 1024
     return Finished(
-        json.loads(reading.result()), time.perf_counter() - start, usage.ru_maxrss * unit, own
+        json.loads(reading.result()),
+        time.perf_counter() - start,
+        usage.ru_maxrss * unit,
+        own,
+        remarks.result(),
     )
+
+
+def _echoed(stream: Any) -> str:
+    lines = []
+    for line in stream:
+        lines.append(line)
+        sys.stderr.write(line)
+    return "".join(lines)
 
 
 def faiss_seconds(table: np.ndarray, queries: np.ndarray, k: int) -> float:

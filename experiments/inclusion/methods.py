@@ -101,7 +101,9 @@ def soft_exposure(bench: Bench, rate: float) -> Vectors:
     def adjust(extra: dict[str, Any], users: jax.Array, items: jax.Array) -> dict[str, Any]:
         found = pm.evaluate(users, items, bench.split, groups=bench.groups, part="validation")
         exposure = {group.group: group.exposure for group in found.groups}
-        ratios = np.float32([exposure[name] for name in bench.groups.under]) / bench.demand
+        ratios = (
+            np.array([exposure[name] for name in bench.groups.under], np.float32) / bench.demand
+        )
         return extra | {"multipliers": extra["multipliers"] + rate * np.clip(ratios - 1, -1, 1)}
 
     extra = {"under": bench.under, "multipliers": np.zeros_like(bench.demand)}

@@ -36,8 +36,8 @@ def train_into(
     every: float,
     resume: bool,
     overwrite: bool,
-) -> tuple["Run", float]:
-    """The run, and the seconds that it trained for. An earlier run in `out` stays until then."""
+) -> "Run":
+    """An earlier run in `out` stays whole until the new one replaces it."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
     from ..run import Stages, planned, train_planned
@@ -56,7 +56,7 @@ def train_into(
         is_same = known == (filled, seed, split_seed, split.fingerprint())
         if is_same and _labels(earlier) == _labels(dataset):
             say(f"The run in {out} is already finished.")
-            return earlier, 0.0
+            return earlier
     # An unfinished training beside a run was itself started with --overwrite.
     overwrite |= resume and _is_unfinished(out)
     check_free(out, [MANIFEST], overwrite=overwrite)
@@ -73,13 +73,13 @@ def train_into(
     except KeyboardInterrupt:
         say("Stopped. The same command with --resume goes on.")
         raise
-    seconds = time.perf_counter() - start
+    say(f"Trained in {time.perf_counter() - start:.1f} s")
     save_run(run, out, overwrite=overwrite)
     checkpoints.discard()
     say(f"Saved the run to {out}")
     if (out / REPORT).exists():
         say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
-    return run, seconds
+    return run
 
 
 def _labels(owner: "Run | Dataset") -> list[object]:

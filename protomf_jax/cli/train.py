@@ -157,7 +157,7 @@ def train(
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     say(f"Reading {data}")
     dataset = read_dataset(data, reading, parse_names(under), parse_names(over))
-    run, seconds = train_into(
+    run = train_into(
         out,
         dataset,
         settings,
@@ -169,6 +169,5 @@ def train(
         overwrite=overwrite,
     )
     subject = Subject.of(run)
-    subject.training["training_seconds"] = seconds
     del run, dataset  # The tables of a large catalogue are worth freeing.
     report(subject, start, lengths, as_json=as_json)

@@ -125,7 +125,7 @@ def _places(owners: np.ndarray) -> np.ndarray:
 def _pair_scores(vectors: Array, table: Array, users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """All from one program, so that equal items tie."""
     size = min(8 * sizes().gathered_rows, power_of_two(len(users)))
-    pairs = np.pad(np.int32([users, items]), ((0, 0), (0, -len(users) % size)))
+    pairs = np.pad(np.array([users, items], np.int32), ((0, 0), (0, -len(users) % size)))
     chunks = np.split(pairs, pairs.shape[1] // size, axis=1)
     found = [_scores(vectors, table, own, theirs[:, None]) for own, theirs in chunks]
     return np.concatenate(found)[: len(users), 0]

@@ -8,12 +8,13 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
+from consistency_jax import audit
 from protomf_jax import load_run
 
-pytestmark = pytest.mark.long
 WORK, PROTOMF = (
     [sys.executable, "-m", "tests.devices.work"],
     [sys.executable, "-c", "from protomf_jax.cli import app; app()"],
@@ -50,6 +51,20 @@ def alone(tmp_path_factory):
     return json.loads((out / "figures.json").read_text())
 
 
+def test_an_audit_on_three_devices_equals_one_on_one(tmp_path):
+    np.save(
+        table := tmp_path / "table.npy", rows := np.random.default_rng(0).integers(-3, 4, (101, 4))
+    )
+    program = f"""
+import jax, numpy, consistency_jax.auditing as a
+a._MOST_COPIED_BYTES = 0
+print(a.audit(jax.random.key(0), numpy.load({str(table)!r}), 3, trials=50).estimate.value[0])"""
+    process = start([sys.executable, "-c", program], devices=3)
+    expected = audit(jax.random.key(0), rows, 3, trials=50).estimate.value[0]
+    assert float(finish(process)[0]) == expected
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(("processes", "devices"), [(1, 3), (1, 4), (2, 1)])
 def test_results_do_not_depend_on_the_devices(alone, tmp_path, processes, devices):
     peers = [[address := free_address(), 0], [address, 1]] if processes == 2 else [[]]
@@ -65,6 +80,7 @@ def test_results_do_not_depend_on_the_devices(alone, tmp_path, processes, device
     )
 
 
+@pytest.mark.long
 def test_a_process_that_loses_its_peer_says_so_and_the_run_resumes_alone(tmp_path):
     (config := tmp_path / "config.toml").write_text("patience = 1000")
     flags = [

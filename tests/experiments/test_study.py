@@ -6,7 +6,7 @@ import pytest
 import typer
 from scipy import stats
 
-from experiments import accuracy_page, datasets, long_tailed, markdown
+from experiments import accuracy_page, datasets, long_tailed, markdown, result_pages
 from experiments.records import RESULTS
 from experiments.study import __main__ as study
 from experiments.study import page, plan, verdicts
@@ -94,3 +94,9 @@ def test_the_study_takes_a_copy_of_lfm_2b(tmp_path):
     study.main(tmp_path, steps, "lfm-2b", work=tmp_path / "work", out=tmp_path / "out", quick=True)
     table = pd.read_csv(tmp_path / "out/lfm-2b/table-2.csv")
     assert table["under_exposure"].between(0.001, 0.9).all()
+
+
+@pytest.mark.parametrize("path", result_pages.PAGES)
+def test_the_pages_on_inclusion_and_repair_show_the_results_files(path):
+    text = path.read_text(encoding="utf-8")
+    assert markdown.filled(text, result_pages.blocks(RESULTS)) == text
