@@ -53,6 +53,13 @@ class Estimate:
         return {**columns, "trials": np.ravel(self.trials).astype(int)}
 
 
+def mean_and_stderr(samples: np.ndarray) -> tuple[float, float]:
+    """In float64, with NaN for what too few samples leave unknown."""
+    count = len(samples)
+    mean = float(samples.mean(dtype=float)) if count else np.nan
+    return mean, float(samples.std(ddof=1, dtype=float)) / count**0.5 if count > 1 else np.nan
+
+
 @jax.jit
 def _wilson(estimate: Estimate, level: float) -> tuple[Array, Array]:
     value, variance = estimate.value, estimate.stderr**2

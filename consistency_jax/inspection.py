@@ -26,12 +26,14 @@ class OddRows:
     """Equal to an earlier row."""
 
 
-def check_layout(table: np.ndarray) -> None:
+def check_layout(table: np.ndarray, least_rows: int = 2) -> None:
     """Refuse an array whose shape or type is not that of an embedding table."""
     if table.ndim != 2 or table.shape[1] == 0:
         raise InputError(f"A table must have shape (items, dimensions), not {table.shape}.")
-    if not 2 <= len(table) < 2**31:
-        raise InputError(f"A table needs from 2 to 2^31 − 1 rows; this one has {len(table):,}.")
+    if not least_rows <= len(table) < 2**31:
+        raise InputError(
+            f"A table needs from {least_rows} to 2^31 − 1 rows; this one has {len(table):,}."
+        )
     if not np.can_cast(table.dtype, np.longdouble):
         raise InputError(f"A table must hold real numbers, not {table.dtype}.")
 

@@ -30,7 +30,7 @@ class Frontier(NamedTuple):
     pool: tuple[str, ...]
     """The groups marked as under-represented, or else those that inclusion has to lift."""
     target: float
-    """The sum of the pool's targets; NaN if its groups overlap."""
+    """The sum of the pool's targets; NaN if its groups overlap, or one has none."""
 
 
 def frontier(
@@ -71,7 +71,7 @@ def frontier(
         pd.DataFrame({"inclusion": s} | _pooled(own, found[0]) for s, own in found.items()),
         pd.concat([_by_group(s, own, targets) for s, own in found.items()], ignore_index=True),
         pool,
-        np.nan if overlaps else float(np.nansum(targets.shares[in_pool])),
+        np.nan if overlaps else float(targets.shares[in_pool].sum()),
     )
 
 

@@ -216,21 +216,19 @@ def train(
     """
     config = config or TrainConfig()
     config = checkpoints.continued(config) if checkpoints else config
-    plan = planned(dataset, config, split_seed)
-    return train_planned(
-        dataset, config, plan, Stages(seed, split_seed, checkpoints, progress), refit
+    plan = planned_stages(dataset, config, split_seed, refit=refit)
+    return train_planned(dataset, plan, Stages(seed, split_seed, checkpoints, progress))
+
+
+def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage: "Stages") -> Run:
+    """`train`, for a caller that has looked at `planned_stages`."""
+    (split, filled), checkpoints, seed, split_seed = (
+        plan[0],
+        stage.store,
+        stage.seed,
+        stage.split_seed,
     )
-
-
-def train_planned(
-    dataset: Dataset,
-    config: TrainConfig,
-    plan: tuple[Split, TrainConfig],
-    stage: "Stages",
-    refit: bool,
-) -> Run:
-    """`train`, for a caller that has looked at what `planned` gives."""
-    (split, filled), checkpoints, seed, split_seed = plan, stage.store, stage.seed, stage.split_seed
+    refit = len(plan) > 1
     if checkpoints:
         seeds = {"seed": int(seed), "split_seed": int(split_seed), "refit": refit}
         checkpoints.begin({"data": split.fingerprint(), **seeds, **dataclasses.asdict(filled)})
@@ -241,7 +239,7 @@ def train_planned(
     del state  # It holds the tables a second time.
     if refit:
         watched = split.validation
-        split, filled = planned(dataset, config, split_seed, refit=True)
+        split, filled = plan[1]
         # Validation pairs train now. Their scores only serve to notice divergence.
         unstoppable = dataclasses.replace(filled, patience=filled.epochs)
         with_watched = dataclasses.replace(split, validation=watched)
@@ -249,15 +247,21 @@ def train_planned(
     return Run.of(dataset, split, filled, seed, split_seed, params, best_epoch, history)
 
 
-def planned(
+def planned_stages(
+    dataset: Dataset, config: TrainConfig, split_seed: int, *, refit: bool
+) -> list[tuple[Split, TrainConfig]]:
+    """The selection's split and settings, then the refit's. What cannot work is refused here."""
+    return [_planned(dataset, config, split_seed, refit=own) for own in (False, True)[: 1 + refit]]
+
+
+def _planned(
     dataset: Dataset, config: TrainConfig, split_seed: int, *, refit: bool = False
 ) -> tuple[Split, TrainConfig]:
-    """The split and the settings that a run will have. What cannot work is refused here."""
     split = whole(dataset.interactions) if refit else dataset.split(split_seed)
     if refit and dataset.test_share is not None:
         # Validation chose a model that ignores order.
         split = dataclasses.replace(split, train_age=None)
-    filled = config.for_split(split)
+    filled = config.by_size(split)
     inclusion_targets(split, dataset.groups, filled)
     check_training_fits(split, filled)
     return split, filled

@@ -30,9 +30,10 @@ class _Names(NamedTuple):
 
     @classmethod
     def beside(cls, out: Path) -> "_Names":
-        stem = out.stem
-        extras = "repair.safetensors", "query-matrix.npy", "query-offset.npy"
-        ids = f"{stem.removesuffix('_vectors')}_ids.txt"
+        from ..io.embeddings.loading import REPAIR, ids_beside
+
+        stem, ids = out.stem, ids_beside(out).name
+        extras = REPAIR, "query-matrix.npy", "query-offset.npy"
         return cls(ids, *(f"{stem}.{extra}" for extra in extras), out.name)  # type: ignore[call-arg]
 
 
@@ -65,8 +66,11 @@ def repair(
     as_json: Json = False,
 ) -> None:
     """Write a more consistent TABLE that stays useful, and print both before and after."""
+    if out.suffix != ".npy":
+        raise InputError(f"--out must end in .npy, unlike {out}.")
     sizes, names = parse_counts(k, "--k"), _Names.beside(out)
-    _check_out(out, names, [table, sets, saved, ids and Path(ids)], overwrite)
+    own_ids = table.with_name(_Names.beside(table).ids) if table.is_file() else None
+    _check_out(out, names, [table, own_ids, sets, saved, ids and Path(ids)], overwrite)
     if saved is not None and (sets is not None or keep is not None):
         raise InputError("--apply makes no search, so it takes neither --sets nor --keep.")
 
@@ -77,11 +81,21 @@ def repair(
 
     roles = user_column, item_column, rating_column
     loaded, given = tables.read_table_and_sets(
-        table, column, ids, sets, skip_unknown, roles, min_rating, columns, encoding, skip_bad_rows
+        table,
+        column,
+        ids,
+        sets,
+        skip_unknown,
+        roles,
+        min_rating,
+        columns,
+        encoding,
+        skip_bad_rows,
+        1,
     )
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:
-        files = _write(loaded, load_repair(saved), out, names, is_new=False)
+        files = _write(loaded, load_repair(saved), out, names)
         show_json(result | {"files": files}) if as_json else show(f"Wrote {', '.join(files)}")
         return
     kinds = [name.lower().replace("centre", "center") for name in parse_names(using)]
@@ -98,7 +112,7 @@ def repair(
             )
     except InputError as error:
         raise InputError(f"Cannot repair {table}. {error}") from None
-    files = _write(loaded, found.repair, out, names, is_new=True)
+    files = _write(loaded, found.repair, out, names)
     if as_json:
         *rows, usefulness = records(found.figures)
         figures = {"rows": rows, "usefulness": usefulness, "tried": records(found.tried)}
@@ -111,8 +125,6 @@ def repair(
 
 
 def _check_out(out: Path, names: _Names, inputs: list, overwrite: bool) -> None:
-    if out.suffix != ".npy":
-        raise InputError(f"--out must end in .npy, unlike {out}.")
     sources = [path for path in inputs if path and path.exists()]
     for path in (out.parent / name for name in names):
         for source in sources if path.exists() else ():
@@ -121,19 +133,17 @@ def _check_out(out: Path, names: _Names, inputs: list, overwrite: bool) -> None:
     check_free(out.parent, names, overwrite=overwrite)
 
 
-def _write(
-    table: "Embeddings", found: "Repair", out: Path, names: _Names, is_new: bool
-) -> list[str]:
+def _write(table: "Embeddings", found: "Repair", out: Path, names: _Names) -> list[str]:
     import numpy as np
 
     from ..inspection import inspect_rows
     from ..io.embeddings.base import id_lines
     from ..io.repairs import repair_bytes
 
-    rows, query_side = table.vectors, found.query_side() if is_new else None
+    rows, query_side = table.vectors, found.query_side()
     inspect_rows(rows)
     texts = {names.ids: id_lines(table.ids, "item")} if table.ids else {}
-    texts |= {names.repair: repair_bytes(found)} if is_new else {}
+    texts |= {names.repair: repair_bytes(found)}
     arrays = dict(zip((names.query_matrix, names.query_offset), query_side or (), strict=False))
     written = [*texts, *arrays, names.table]
     with staged(out.parent, written, overwrite=True) as scratch:

@@ -40,6 +40,7 @@ def read_table_and_sets(
     columns: str | None,
     encoding: str | None,
     skip_bad_rows: bool,
+    least_rows: int = 2,
 ) -> tuple["Embeddings", "Sets | None"]:
     """`roles` names the log's columns of sets, items and ratings."""
     from ..io.embeddings.loading import load_embeddings
@@ -52,5 +53,7 @@ def read_table_and_sets(
     plain = Log(time_column=NO_TIMES, reading=Reading(None, encoding))
     if sets is None and (skip_unknown or log != plain):
         raise InputError("The flags that describe a log need --sets.")
-    loaded = load_embeddings(table, column=column, ids=ids, encoding=encoding)
+    loaded = load_embeddings(
+        table, column=column, ids=ids, encoding=encoding, least_rows=least_rows
+    )
     return loaded, None if sets is None else read_sets(sets, loaded, log, skip_unknown=skip_unknown)

@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from ..catalog import largest_k, trial_sets
 from ..errors import InputError
+from ..estimate import mean_and_stderr
 from ..inspection import check_layout, inspect_rows
 from ..precision import set_precision
 from ..search import top_k_search
@@ -36,6 +37,7 @@ class Diagnosis:
     k: int
     rows: int
     """How many rows it looked at: all, or a random sample of a large table."""
+    is_sampled: bool
     consistency: float
     stderr: float
     normal: float
@@ -85,9 +87,12 @@ def diagnose(
         found[name] = np.asarray(set_precision(own, sets, **geometry), float)
         if progress:
             progress(len(found), len(tables))
-    gap, gap_stderr = _mean(found["normal"] - found["table"])
+    gap, gap_stderr = mean_and_stderr(found["normal"] - found["table"])
     causes = pd.DataFrame(
-        [(name, found[name].mean(), *_mean(found["normal"] - found[name])) for name in MEANINGS],
+        [
+            (name, found[name].mean(), *mean_and_stderr(found["normal"] - found[name]))
+            for name in MEANINGS
+        ],
         columns=["cause", "consistency", "loss", "stderr"],
     ).sort_values("loss", ascending=False, ignore_index=True, kind="stable")
     has_gap = _is_clear(gap, gap_stderr)
@@ -96,17 +101,14 @@ def diagnose(
     return Diagnosis(
         k,
         len(rows),
-        *_mean(found["table"]),
-        *_mean(found["normal"]),
+        len(rows) < len(whole),
+        *mean_and_stderr(found["table"]),
+        *mean_and_stderr(found["normal"]),
         causes=causes,
         main_cause=causes["cause"][0] if is_explained else None,
         hubs=_hubs(rows, sets, kept, geometry),
         groups=_by_group(rng, rows, _among(groups or {}, kept, len(whole)), sets.shape, geometry),
     )
-
-
-def _mean(samples: np.ndarray) -> tuple[float, float]:
-    return float(samples.mean()), float(samples.std(ddof=1) / len(samples) ** 0.5)
 
 
 def _is_clear(difference: float, stderr: float) -> bool:
@@ -155,7 +157,9 @@ def _by_group(
         found = np.asarray(
             set_precision(rows, np.resize(np.array(sets, np.int32), (trials, k)), **geometry), float
         )
-        figures |= dict(zip(names, map(_mean, found[: len(sets)].reshape(-1, each)), strict=True))
+        figures |= dict(
+            zip(names, map(mean_and_stderr, found[: len(sets)].reshape(-1, each)), strict=True)
+        )
     return pd.DataFrame(
         [(name, len(own), *figures.get(name, (np.nan, np.nan))) for name, own in groups.items()],
         columns=["group", "items", "consistency", "stderr"],

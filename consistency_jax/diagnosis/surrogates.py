@@ -23,7 +23,7 @@ def surrogates(rng: np.random.Generator, table: np.ndarray) -> dict[str, np.ndar
     clusters = _clustered(rng, evened, noise)
     return {
         "normal": noise,
-        "mean": noise * centred.std() + mean,
+        "mean": noise * centred.std() + mean if table.any() else noise,
         "norms": noise * lengths,
         "dimensions": noise * _excess_scales(evened, clusters),
         "tails": _shuffled(rng, evened),

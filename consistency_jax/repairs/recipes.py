@@ -69,8 +69,8 @@ STARTS = (
     Recipe(False, 1),
     *(Recipe(False, 0, temper) for temper in (0.3, 1)),
     *(Recipe(True, whiten, temper) for whiten in (0.3, 1) for temper in (0.3, 0.65)),
-    Recipe(True, 1, 0.8, 0.15),
-    Recipe(True, 1, 0.9, 0.2),
+    Recipe(True, 1, 0.65, 0.15),
+    Recipe(True, 1, 0.8, 0.2),
 )
 
 

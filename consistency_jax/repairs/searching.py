@@ -15,6 +15,7 @@ from scipy import sparse
 from ..catalog import largest_k, trial_sets
 from ..devices.sizes import check_fits, device_bytes
 from ..errors import InputError, unknown_name
+from ..estimate import mean_and_stderr
 from ..inspection import check_layout, inspect_rows
 from ..lists import checked_set, padded_rows
 from ..precision import set_precision
@@ -28,7 +29,9 @@ _TURNS = {"learned lengths": 0, "learned in part": 0.4, "learned": 1}
 KINDS = ("center", "whiten", "temper", "learned")
 _LEAST_ROWS, _MOST_K, _FITTED_ROWS, _TABLE_COPIES = 50, 500, 2**17, 8
 _TRIALS, _CHECK_ROUNDS, _MOST_TRIES, _MOST_CHECKS, _HISTORY = 750, 4, 40, 4, 16
-_STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 2 / 3
+_STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 0.75
+# Hits on rare items bear most of what is left of the held-out pairs' trace.
+_RARE_WORTH = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,21 +114,27 @@ def find_repair(
     )
     trace = None if sets is None else Trace.of(np.asarray(rows), _incidence(sets, len(table)))
 
-    def judge(key: PRNGKeyArray, rounds: int) -> _Judge:
+    def judge(key: PRNGKeyArray, rounds: int, rare_worth: float) -> _Judge:
         numbers = np.tile(np.arange(_TRIALS), len(sizes)) + _TRIALS * np.arange(rounds)[:, None]
         shape = len(table), int(sizes.max())
         drawn = [trial_sets(key, np.repeat(sizes, _TRIALS), own, *shape) for own in numbers]
-        useful = KeptNeighbours.of(rng, rows) if trace is None else HeldOutRecall.of(rng, trace)
+        useful = (
+            KeptNeighbours.of(rng, rows)
+            if trace is None
+            else HeldOutRecall.of(rng, trace, rare_worth)
+        )
         return _Judge(rows, drawn, sizes, useful)
 
     sample = rows[np.sort(rng.permutation(len(rows))[:_FITTED_ROWS])]
-    search = _Search(judge(keys[0], 1), sample, keep, using, progress or (lambda *_: None))
+    search = _Search(
+        judge(keys[0], 1, _RARE_WORTH), sample, keep, using, progress or (lambda *_: None)
+    )
     search.climb()
     if "learned" in using:
         histories = None if trace is None else _histories(rng, trace.sets)
         search.learn(keys[1], histories)
 
-    check = judge(keys[2], _CHECK_ROUNDS)
+    check = judge(keys[2], _CHECK_ROUNDS, 1)
     before = check.original
     assert before.uses is not None
     floor = before.uses.mean() if keep is None else keep
@@ -207,7 +216,7 @@ class _Search:
 
 
 def _stderr(samples: np.ndarray) -> float:
-    return float(samples.std(ddof=1) / len(samples) ** 0.5)
+    return mean_and_stderr(samples)[1]
 
 
 def _checked(

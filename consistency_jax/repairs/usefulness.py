@@ -64,10 +64,12 @@ class HeldOutRecall:
     """Without the trace of the held-out pairs."""
     kept: sparse.csr_array
     held: sparse.csr_array
+    worth: np.ndarray
+    """Of a hit on each item."""
     name: str = f"recall@{RECALLED}"
 
     @classmethod
-    def of(cls, rng: np.random.Generator, trace: "Trace") -> "HeldOutRecall":
+    def of(cls, rng: np.random.Generator, trace: "Trace", rare_worth: float) -> "HeldOutRecall":
         sets = trace.sets
         sizes = np.diff(sets.indptr)
         if len(usable := np.flatnonzero(sizes > 1)) < _LEAST_SETS:
@@ -82,15 +84,16 @@ class HeldOutRecall:
         ]
         pairs = np.repeat(chosen, list(map(len, drawn))), np.concatenate(drawn)
         held = sparse.csr_array((np.ones(len(pairs[0]), np.float32), pairs), shape=sets.shape)
-        kept = sets - held
-        return cls(jax.device_put(trace.table_from(kept)), kept[chosen], held[chosen])
+        kept, counts = sets - held, sets.sum(0)
+        worth = np.where(counts < np.median(counts[held.indices]), rare_worth, 1)
+        return cls(jax.device_put(trace.table_from(kept)), kept[chosen], held[chosen], worth)
 
     def __call__(self, repair: Repair) -> np.ndarray:
         rows = repair(self.table)
         found = best_unseen(self.kept @ np.asarray(rows), rows, self.kept, RECALLED)[1]
         owners = np.repeat(np.arange(len(found)), RECALLED)
         hits = self.held[owners, np.maximum(found, 0).ravel()].reshape(found.shape) * (found >= 0)
-        return hits.sum(1) / self.held.sum(1)
+        return (hits * self.worth[found]).sum(1) / self.held.sum(1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,7 @@ def command(
 def step(dim: int = 64) -> None:
     """A warm step, with the item table padded to several sizes."""
     split = synthetic_dataset(users=500, items=50_000, interactions=400_000).split()
-    config, key = TrainConfig(dim=dim).for_split(split), jax.random.key(0)
+    config, key = TrainConfig(dim=dim, catalogue="sampled").for_split(split), jax.random.key(0)
     trainer, data, hyper = config.trainer(), config.training_data(split), config.hyperparameters()
     advance, row = jax.jit(trainer.step, donate_argnums=1), data.shuffle(key)[0]
     print(describe_machine(matmul_rate()))

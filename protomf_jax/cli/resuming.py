@@ -40,18 +40,19 @@ def train_into(
     """An earlier run in `out` stays whole until the new one replaces it."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
-    from ..run import Stages, planned, train_planned
+    from ..run import Stages, planned_stages, train_planned
     from ..training.loop import DivergedError
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
     config = checkpoints.continued(config) if resume else config
-    plan = planned(dataset, config, split_seed)
+    plan = planned_stages(dataset, config, split_seed, refit=refit)
     if not resume and overwrite:
         checkpoints.discard()
     elif resume and (out / MANIFEST).exists() and not _is_unfinished(out):
         earlier = load_run(out)
         alike = config.on_catalogue_of(vars(earlier.config))
-        split, filled = planned(dataset, alike, split_seed, refit=refit)
+        split = plan[-1][0]
+        filled = alike.by_size(split)
         known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
         is_same = known == (filled, seed, split_seed, split.fingerprint())
         if is_same and _labels(earlier) == _labels(dataset):
@@ -64,7 +65,7 @@ def train_into(
     try:
         with progress_bar("epochs") as progress:
             stages = Stages(seed, split_seed, checkpoints, progress)
-            run = train_planned(dataset, config, plan, stages, refit)
+            run = train_planned(dataset, plan, stages)
     except DivergedError:
         checkpoints.discard()
         if is_leader() and not any(out.iterdir()):

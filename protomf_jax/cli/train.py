@@ -16,6 +16,7 @@ from consistency_jax.cli.reading import (
     text_option,
 )
 from consistency_jax.cli.terminal import say
+from consistency_jax.errors import InputError
 
 from . import datasets as flags
 from .datasets import given, read_dataset
@@ -155,6 +156,8 @@ def train(
     from .subject import Subject
 
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
+    if not settings.inclusion and inclusion is None and (inclusion_target or inclusion_by):
+        raise InputError("--inclusion-target and --inclusion-by need --inclusion, such as 1.")
     say(f"Reading {data}")
     dataset = read_dataset(data, reading, parse_names(under), parse_names(over))
     run = train_into(

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse, stats
 
 from consistency_jax.devices.sizes import sizes
+from consistency_jax.estimate import mean_and_stderr
 from consistency_jax.lists import best_unseen, power_of_two
 from consistency_jax.trials import Progress
 
@@ -51,10 +52,8 @@ class Accuracy:
 
     @classmethod
     def of(cls, hits_and_gains: np.ndarray) -> "Accuracy":
-        users, unknown = len(hits_and_gains), np.full(2, np.nan)
-        means = hits_and_gains.mean(0, dtype=float) if users else unknown
-        errors = hits_and_gains.std(0, ddof=1, dtype=float) / users**0.5 if users > 1 else unknown
-        return cls(float(means[0]), float(errors[0]), float(means[1]), float(errors[1]), users)
+        hits, gains = map(mean_and_stderr, hits_and_gains.T)
+        return cls(*hits, *gains, len(hits_and_gains))
 
 
 def rank_users(

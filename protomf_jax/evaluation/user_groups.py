@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.estimate import mean_and_stderr
+
 from ..data.candidates import Candidates
 from ..data.groups import Groups
 from .accuracy import Accuracy, Rankings
@@ -30,13 +32,7 @@ class Mix:
 
     @classmethod
     def of(cls, by_user: np.ndarray) -> "Mix":
-        figures = []
-        for known in (column[np.isfinite(column)] for column in by_user.T):
-            figures.append(float(known.mean()) if len(known) else np.nan)
-            figures.append(
-                float(known.std(ddof=1)) / len(known) ** 0.5 if len(known) > 1 else np.nan
-            )
-        return cls(*figures)
+        return cls(*(x for own in by_user.T for x in mean_and_stderr(own[np.isfinite(own)])))
 
 
 @dataclasses.dataclass(frozen=True)

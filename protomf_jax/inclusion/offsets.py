@@ -28,7 +28,7 @@ class Inclusion:
     """What a run adds to its scores, and why."""
 
     offsets: np.ndarray
-    """One for each item: the sum of its groups', less the mean of all."""
+    """One for each item: the sum of its groups'."""
     rows: tuple[dict[str, Any], ...]
     """For each group: `group`, `before`, `target`, `after` and `offset`. Shares are of the lists
     that the offsets were solved on, and a group without a target has None."""
@@ -81,6 +81,9 @@ def solve_inclusion(
         reach /= 2 if miss @ misses(after) < 0 else 1
         best = min(best, (offsets, after), key=lambda found: np.abs(misses(found[1])).sum())
     offsets, after = best
+    if np.isfinite(wanted).all() and (members.sum(1) == 1).all():
+        # Where every item has one offset, only their differences matter.
+        offsets = offsets - offsets @ after / after.sum()
     _warn_of_misses(targets.groups.names, wanted, after, places)
 
     own = members @ offsets
@@ -90,7 +93,7 @@ def solve_inclusion(
         | {n: None if np.isnan(v[group]) else float(v[group]) for n, v in columns.items()}
         for group, name in enumerate(targets.groups.names)
     )
-    return Inclusion((own - own.mean()).astype(np.float32), table)
+    return Inclusion(own.astype(np.float32), table)
 
 
 def _reach(scores: np.ndarray, rows: np.ndarray) -> float:

@@ -9,6 +9,9 @@ from ..run import Run
 from ..serving.diagnostics import COLLIDING_COSINE
 from .charts import accuracy_against_exposure
 
+# Beyond this, each full ranking takes long enough to leave to `protomf frontier`.
+_MOST_SCORES = 2 * 10**9
+
 
 def frontier_table(found: Frontier) -> Grid:
     base = found.rows["ndcg"][0] or 1
@@ -46,7 +49,8 @@ def dial(run: Run) -> list[Section]:
     )
     table = Grid(("Group", "Before", "Aimed at", "After", "Offset"), rows, summary="Every group")
     sections = [Section("Inclusion", text, table=table)]
-    if run.is_refitted or all(row["target"] is None for row in run.inclusion.rows):
+    is_costly = run.split.train.shape[0] * run.split.train.shape[1] > _MOST_SCORES
+    if is_costly or run.is_refitted or all(row["target"] is None for row in run.inclusion.rows):
         return sections
     found = frontier([run], sorted({0.5, 1.0, run.config.inclusion}))
     text = (

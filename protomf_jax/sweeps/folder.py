@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from consistency_jax.errors import InputError
 from consistency_jax.io.files import check_free, staged
 
 from ..data.dataset import Dataset
+from ..data.splits import Split
+from ..io.settings import SINCE_VERSION_3
 from ..io.storage import config_of, save_run
 from ..names import MANIFEST as RUN_MANIFEST
 from ..run import Run, inclusion_targets
@@ -69,8 +71,10 @@ def run_sweep(
     if extend and overwrite:
         raise InputError("--extend keeps finished runs and --overwrite deletes them. Choose one.")
     folder, split = Path(folder), dataset.split(split_seed)
-    asked = grid.configs if overwrite else _as_begun(folder / MANIFEST, grid.configs)
-    configs = list(dict.fromkeys(config.for_split(split) for config in asked))
+    configs = _on_one_path(grid.configs, split)
+    if not overwrite and any(config.catalogue == "sampled" for config in configs):
+        configs = _as_begun(folder / MANIFEST, grid.configs, split)
+    configs = list(dict.fromkeys(configs))
     for config in {(c.trainer(), c.catalogue, c.batch_size): c for c in configs}.values():
         check_training_fits(split, config)
     for config in {
@@ -128,12 +132,31 @@ def run_sweep(
     return SweepResult(table, ranking, best, resumed)
 
 
-def _as_begun(manifest: Path, configs: tuple[TrainConfig, ...]) -> tuple[TrainConfig, ...]:
-    """A sweep that began before catalogues were sampled goes on as it began."""
+def _on_one_path(configs: Sequence[TrainConfig], split: Split) -> list[TrainConfig]:
+    """For a fair comparison, all automatic catalogues are sampled, or none."""
+    chosen = [config.by_size(split) for config in configs]
+    paths = {
+        own.catalogue
+        for own, asked in zip(chosen, configs, strict=True)
+        if asked.catalogue == "auto"
+    }
+    return chosen if len(paths) < 2 else [config.for_split(split) for config in configs]
+
+
+def _as_begun(manifest: Path, configs: Sequence[TrainConfig], split: Split) -> list[TrainConfig]:
+    """A setting that began before catalogues were sampled goes on as it began."""
     stored = _read(manifest, "Pass --overwrite.").get("settings") if manifest.exists() else None
-    if not isinstance(stored, dict) or not isinstance(first := stored.get("setting-1"), dict):
-        return configs
-    return tuple(config.on_catalogue_of(first) for config in configs)
+    begun = (
+        [SINCE_VERSION_3 | own for own in stored.values() if isinstance(own, dict)]
+        if isinstance(stored, dict)
+        else []
+    )
+    whole = [config.for_split(split) for config in configs]
+    chosen = _on_one_path(configs, split)
+    return [
+        old if vars(new) not in begun and vars(old) in begun else new
+        for old, new in zip(whole, chosen, strict=True)
+    ]
 
 
 def _earlier_result(place: Path, keep_runs: bool) -> dict[str, Any] | None:

@@ -161,6 +161,19 @@ class TrainConfig:
     def _can_sample(self) -> bool:
         return (self.loss, self.batch) == ("softmax", "users")
 
+    def _suits_sampling(self, items: int) -> bool:
+        """Not if that would override an optimiser, a rate or a k that was asked for."""
+        usual = defaults(self.model, self.preset, large=False)
+        sizes = sampled_defaults(self.model, self.preset, items, self.dim)
+        has_room = all(
+            getattr(self, f"k_{side}") <= (getattr(self, name) or sizes[name])
+            for side, name in (("user", "user_prototypes"), ("item", "item_prototypes"))
+        )
+        is_usual = all(
+            getattr(self, name) == usual[name] for name in ("optimizer", "learning_rate")
+        )
+        return self._can_sample() and has_room and is_usual
+
     def _check_extensions(self, side: str) -> None:
         k, most = getattr(self, f"k_{side}"), getattr(self, f"{side}_prototypes")
         if side not in _PROTOTYPE_SIDES.get(self.model, ()):
@@ -176,9 +189,21 @@ class TrainConfig:
             raise InputError(f'k_{side} = {k:g} is not whole, which needs mask = "soft".')
 
     def for_split(self, split: Split) -> "TrainConfig":
-        """These settings, with those left open scaled to the training part."""
+        """These settings, with those left open scaled to the training part.
+
+        An automatic catalogue becomes whole, which is what loss terms of your own expect.
+        `train` and sweeps choose by size instead.
+        """
+        return (
+            self.by_size(split)
+            if self.catalogue != "auto"
+            else self.on_catalogue_of({}).by_size(split)
+        )
+
+    def by_size(self, split: Split) -> "TrainConfig":
+        """As `for_split`, but an automatic catalogue is sampled if it is large."""
         slots, items = split.train.shape
-        is_vast = self.catalogue == "auto" and items >= SAMPLED_FROM and self._can_sample()
+        is_vast = self.catalogue == "auto" and items >= SAMPLED_FROM and self._suits_sampling(items)
         if is_sampled := is_vast or self.catalogue == "sampled":
             slots, most = int(segment_counts(np.diff(split.train.indptr)).sum()), _MOST_SEGMENTS
             filled = self._filled(sampled_defaults(self.model, self.preset, items, self.dim))

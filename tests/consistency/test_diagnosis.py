@@ -37,4 +37,6 @@ def test_a_planted_hub_is_named_and_groups_equal_brute_force():
 
 
 def test_a_table_of_zeros_gives_finite_figures():
-    assert np.isfinite(diagnose(KEY, 0 * NOISE, 3, trials=400).causes["loss"]).all()
+    found = diagnose(KEY, 0 * NOISE, 3, trials=400)
+    assert np.isfinite(found.causes["loss"]).all()
+    assert found.main_cause != "mean"

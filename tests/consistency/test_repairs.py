@@ -66,8 +66,8 @@ def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):
     assert consistency(repaired) > 1.5 * consistency(TABLE)
     kept = (neighbours(repaired)[:, :, None] == neighbours(TABLE)[:, None]).any(-1).mean()
     assert 0.8 <= kept == pytest.approx(found["usefulness"]["after"], abs=0.002)
-    assert (tmp_path / "out_ids.txt").read_text().splitlines() == ids
-    np.save(new := tmp_path / "new.npy", TABLE[:7])
+    assert list(cj.load_embeddings(out).ids) == ids
+    np.save(new := tmp_path / "new.npy", TABLE[:1])
     run(
         app,
         "repair",
@@ -77,7 +77,7 @@ def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):
         "--out",
         tmp_path / "n.npy",
     )
-    np.testing.assert_allclose(np.load(tmp_path / "n.npy"), repaired[:7], atol=1e-5)
+    np.testing.assert_allclose(np.load(tmp_path / "n.npy"), repaired[:1], atol=1e-5)
 
 
 def test_where_nothing_helps_it_says_so(tmp_path):
@@ -141,13 +141,18 @@ def test_a_repair_of_format_version_1_opens_whole():
 def test_bad_input_is_named_and_nothing_is_replaced(tmp_path):
     np.save(source := tmp_path / "in.npy", TABLE[:20])
     (tmp_path / "link.npy").symlink_to(source)
+    (tmp_path / "in_ids.txt").write_text("mine")
     out = "--out", tmp_path / "out.npy"
     for flags, cause in [
         (("--out", source, "--overwrite"), "would replace an input"),
         (("--out", tmp_path / "link.npy", "--overwrite"), "would replace an input"),
+        (
+            ("--out", tmp_path / "in_vectors.npy", "--overwrite"),
+            "in_ids.txt would replace an input",
+        ),
         (out, "20 × 16 is too small to repair"),
         ((*out, "--apply", source), "no saved repair"),
         (("--out", tmp_path / "out.csv"), "must end in .npy"),
     ]:
         assert cause in refusal(app, "repair", source, *flags)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", "link.npy"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", "in_ids.txt", "link.npy"]

@@ -192,6 +192,12 @@ def test_a_group_too_small_to_aim_is_left_alone():
     )
     assert (rows[0]["target"], rows[0]["offset"]) == (None, 0)
     assert rows[1]["offset"] > 0
+    assert (
+        not made_up()
+        .with_inclusion(1, target="minor-1=0.3")
+        .inclusion.offsets[~MEMBERS[:, 2]]
+        .any()
+    )
 
 
 @pytest.mark.long

@@ -1,6 +1,7 @@
 """The path for large catalogues, against the dense one and NumPy."""
 
 import dataclasses
+import json
 import re
 
 import jax
@@ -10,6 +11,8 @@ import pytest
 
 import protomf_jax as pm
 from consistency_jax import InputError
+from protomf_jax.io.settings import SINCE_VERSION_3
+from protomf_jax.sweeps import folder
 from protomf_jax.training import memory
 from protomf_jax.training.forward import Touched
 from protomf_jax.training.rows import update_rows
@@ -90,7 +93,7 @@ def test_a_step_moves_only_its_own_rows():
 
 def test_no_array_of_an_epoch_has_users_times_items_entries():
     split = pm.synthetic_dataset(users=1009, items=30_011, interactions=40_000).split()
-    config = pm.TrainConfig(dim=4).for_split(split)
+    config = pm.TrainConfig(dim=4).by_size(split)
     trainer, data = config.trainer(), config.training_data(split)
     state = jax.eval_shape(trainer.init, KEY, data)
     text = str(jax.jit(trainer.epoch).trace(KEY, state, data, config.hyperparameters()).jaxpr)
@@ -129,3 +132,20 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size_and_a_remedy(monkeypatch
         pm.train(DATA, pm.TrainConfig(model="mf", dim=4096))
     with pytest.raises(InputError, match='needs loss = "softmax"'):
         dataclasses.replace(pm.TrainConfig(loss="bpr"), catalogue="sampled")
+
+
+def test_settings_that_need_the_whole_catalogue_keep_it(monkeypatch, tmp_path):
+    monkeypatch.setattr("protomf_jax.training.config.SAMPLED_FROM", 100)
+    for settings in ({"learning_rate": 0.01}, {"optimizer": "adagrad"}, {"loss": "bpr"}):
+        assert pm.TrainConfig(**settings).by_size(SPLIT).catalogue == "whole"
+    assert pm.TrainConfig(dim=8, k_item=5).by_size(SPLIT).catalogue == "whole"
+    assert pm.TrainConfig(dim=8, k_item=4).by_size(SPLIT).catalogue == "sampled"
+    assert pm.TrainConfig().for_split(SPLIT).catalogue == "whole"
+    rates = pm.Grid.of({"learning_rate": [0.04, 0.01]}).configs
+    assert {config.catalogue for config in folder._on_one_path(rates, SPLIT)} == {"whole"}
+
+    stored = {n: v for n, v in vars(rates[0].for_split(SPLIT)).items() if n not in SINCE_VERSION_3}
+    (manifest := tmp_path / "sweep.json").write_text(
+        json.dumps({"settings": {"setting-1": stored}})
+    )
+    assert folder._as_begun(manifest, rates[:1], SPLIT)[0].catalogue == "whole"

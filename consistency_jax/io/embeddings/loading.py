@@ -17,6 +17,7 @@ from .columns import read_columns
 from .words import has_words, read_words
 
 _EXPORTED = "_vectors.npy"
+REPAIR = "repair.safetensors"
 
 
 def load_embeddings(
@@ -25,6 +26,7 @@ def load_embeddings(
     column: str | None = None,
     ids: str | Path | None = None,
     encoding: str | None = None,
+    least_rows: int = 2,
 ) -> Embeddings:
     """A table and its ids, from any of the formats in docs/reading.md.
 
@@ -35,13 +37,13 @@ def load_embeddings(
     if path.is_dir() and (path / f"item{_EXPORTED}").is_file() and not _opener(path):
         path, column = path / f"{choose(path, ['item', 'user'], column)}{_EXPORTED}", None
     id_file = Path(ids) if ids is not None and Path(ids).is_file() else None
-    if ids is None and path.name.endswith(_EXPORTED):
-        beside = path.with_name(path.name.replace(_EXPORTED, "_ids.txt"))
-        id_file = beside if beside.is_file() else None
+    is_ours = path.name.endswith(_EXPORTED) or path.with_name(f"{path.stem}.{REPAIR}").is_file()
+    if ids is None and is_ours and ids_beside(path).is_file():
+        id_file = ids_beside(path)
     name = ROW_NUMBERS if id_file else None if ids is None else str(ids)
     found = _read(path, column, name, reading)
     try:
-        check_layout(found.vectors)
+        check_layout(found.vectors, least_rows)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if id_file:
@@ -51,6 +53,11 @@ def load_embeddings(
     if name not in (None, ROW_NUMBERS) and found.ids is None:
         raise InputError(f"--ids {ids} is not a file, and {path} has no such column.")
     return Embeddings(found.vectors) if name == ROW_NUMBERS else found
+
+
+def ids_beside(path: Path) -> Path:
+    """Where an export, or a repair, keeps a table's ids."""
+    return path.with_name(f"{path.stem.removesuffix('_vectors')}_ids.txt")
 
 
 def load_table(path: str | Path, *, column: str | None = None) -> np.ndarray:

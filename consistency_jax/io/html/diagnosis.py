@@ -12,6 +12,7 @@ _CAUSES = (
     "loss is what that property costs alone. Causes overlap, so shares need not add up to 100%."
 )
 _HUBS = "The items that most often take a member's place among those that a mean retrieves."
+_SAMPLED = " Only a random sample of {:,} rows was looked at."
 _GROUPS = "Sets drawn within one group, and searched for in the whole table."
 
 
@@ -45,11 +46,18 @@ def diagnosis_sections(found: Diagnosis, ids: Sequence[str] | None) -> list[Sect
         (name, f"{items:,}", f"{value:.3f} ± {stderr:.3f}" if value == value else "too small")
         for name, items, value, stderr in found.groups.itertuples(index=False)
     ]
+    sampled = _SAMPLED.format(found.rows) * found.is_sampled
     header = "Property", "Consistency", "Loss ± s.e.", "Of the gap"
     sections = [
         Section("Why it falls short", _CAUSES, [_chart(found)], Grid(header, causes)),
-        Section("Hubs", _HUBS, table=Grid(("Item", "Sets crowded", "Norm percentile"), hubs)),
-        Section("By group", _GROUPS, table=Grid(("Group", "Items", "Consistency ± s.e."), groups)),
+        Section(
+            "Hubs", _HUBS + sampled, table=Grid(("Item", "Sets crowded", "Norm percentile"), hubs)
+        ),
+        Section(
+            "By group",
+            _GROUPS + sampled,
+            table=Grid(("Group", "Items", "Consistency ± s.e."), groups),
+        ),
     ]
     return [section for section in sections if section.table and section.table.rows]
 
