@@ -282,7 +282,8 @@ class Stages:
         def reached(position: Position) -> None:
             nonlocal latest
             latest, figures = position, position[1][-1]
-            if store:
+            # After the last epoch, saving the run costs no more than a checkpoint would.
+            if store and len(position[1]) < config.epochs:
                 store.offer(name, position)
             if self.progress:
                 aside = (

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy import sparse, stats
+from scipy import sparse
 
 from consistency_jax.devices.sizes import sizes
 from consistency_jax.estimate import mean_and_stderr
 from consistency_jax.lists import best_unseen, power_of_two
+from consistency_jax.tiling import map_chunks
 from consistency_jax.trials import Progress
 
 from ..data.candidates import Candidates
@@ -110,8 +111,7 @@ def _rank(
     order = order[np.lexsort((is_own[order], -scores[order], users[order]))]
     own = order[is_own[order]]
     ranks = first(users[own], _places(users[order])[is_own[order]], ranked, _NO_RANK)
-    sampled, full = _summaries(listed, ranks)
-    shared_ranks = stats.rankdata(-listed, axis=1).astype(np.float32) - 1
+    sampled, full, shared_ranks = _summaries(listed, ranks)
     ranked_items = first(users[own], items[own], ranked, -1)
     return Rankings(*map(np.asarray, (sampled, full, ranks, ranked_items, shared_ranks, top_items)))
 
@@ -132,10 +132,16 @@ def _pair_scores(vectors: Array, table: Array, users: np.ndarray, items: np.ndar
 
 @jax.jit
 def _summaries(listed: Float[Array, "n candidates"], ranks: Int[Array, "n ranked"]) -> list[Array]:
-    return [
+    """The `sampled`, `full` and `candidate_ranks` of `Rankings`."""
+
+    def shared_ranks(own: Array) -> Array:
+        return (own.shape[1] - 1 + jnp.sign(own[:, None, :] - own[:, :, None]).sum(-1)) / 2
+
+    figures = (
         jnp.stack([hit_rate(r), ndcg(r, where=r < _NO_RANK)], -1)
         for r in (rank_of(listed, 0)[:, None], ranks)
-    ]
+    )
+    return [*figures, map_chunks(shared_ranks, listed, sizes().screen_sets)]
 
 
 def at_cutoffs(

@@ -6,6 +6,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from consistency_jax.devices.sizes import sizes
 from consistency_jax.tiling import map_chunks, take_rows
 
+# Scoring this many items in a product takes as long as gathering one.
+_PRODUCTS_PER_GATHER = 50
+
 
 def rank_of(
     scores: Float[Array, "*batch n"],
@@ -31,6 +34,15 @@ def candidate_scores(
     items: Int[Array, "n candidates"],
 ) -> Float[Array, "n candidates"]:
     """Each user's scores for their own candidates."""
+    if items.shape[1] > 1 and len(item_vectors) <= _PRODUCTS_PER_GATHER * items.shape[1]:
+
+        def pick(chunk: tuple[Array, Array]) -> Array:
+            scores = jnp.matmul(
+                take_rows(user_vectors, chunk[0]), item_vectors.T, precision="highest"
+            )
+            return jnp.take_along_axis(scores, chunk[1], -1, mode="clip")
+
+        return map_chunks(pick, (users, items), sizes().scan_queries)
 
     def score(chunk: tuple[Array, Array]) -> Array:
         own, theirs = take_rows(user_vectors, chunk[0]), take_rows(item_vectors, chunk[1])
