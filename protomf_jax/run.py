@@ -282,8 +282,8 @@ class Stages:
         def reached(position: Position) -> None:
             nonlocal latest
             latest, figures = position, position[1][-1]
-            # After the last epoch, saving the run costs no more than a checkpoint would.
-            if store and len(position[1]) < config.epochs:
+            # Large tables are not worth writing twice at the end.
+            if store and (config.catalogue == "whole" or len(position[1]) < config.epochs):
                 store.offer(name, position)
             if self.progress:
                 aside = (
