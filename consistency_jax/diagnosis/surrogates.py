@@ -23,12 +23,18 @@ def surrogates(rng: np.random.Generator, table: np.ndarray) -> dict[str, np.ndar
     clusters = _clustered(rng, evened, noise)
     return {
         "normal": noise,
-        "mean": noise * centred.std() + mean if table.any() else noise,
+        "mean": _shifted(noise, mean, centred) if table.any() else noise,
         "norms": noise * lengths,
         "dimensions": noise * _excess_scales(evened, clusters),
         "tails": _shuffled(rng, evened),
         "clusters": clusters,
     }
+
+
+def _shifted(noise: np.ndarray, mean: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    """A mean harms only as far as the rows vary along it, so it shrinks where they vary little."""
+    usual = centred.std() * np.linalg.norm(mean)
+    return noise * centred.std() + mean * (min(1, (centred @ mean).std() / usual) if usual else 1)
 
 
 def _shuffled(rng: np.random.Generator, centred: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def curve_figure(curves: Mapping[str, pd.DataFrame], *, title: str, along: str =
     if along == "items":
         axes.set_xscale("log")
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(alpha=0.3)
     if len(curves) <= _MOST_IN_LEGEND:
         for text in axes.legend(lines, list(curves), fontsize="small").get_texts():

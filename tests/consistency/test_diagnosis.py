@@ -14,6 +14,7 @@ PLANTED = [
     ("norms", NOISE * RNG.lognormal(0, 0.6, (1200, 1))),
     ("dimensions", NOISE / np.sqrt(np.arange(1, 33))),
     ("dimensions", NOISE[:, :6] @ TURN[:6]),
+    ("dimensions", np.where(np.arange(32) < 20, NOISE, 3)),  # A mean that changes no ranking.
     ("tails", RNG.standard_t(2.5, SHAPE)),
     ("tails", RNG.standard_cauchy(SHAPE)),
     ("clusters", 0.3 * NOISE + NOISE[RNG.integers(12, size=1200)]),
