@@ -30,8 +30,8 @@ def learned_repair(
 ) -> Repair:
     """Train a small network to correct each row. Start from a table that is roughly repaired.
 
-    `caution` weighs a term that keeps the table's own rankings: for the means of `histories`,
-    which are rows padded with −1, or else for each row by cosine.
+    With `histories`, which are rows padded with −1, `caution` weighs a term that keeps the rankings
+    of their means. Without, it corrects lengths alone, which keeps every cosine.
     """
     table, sizes = jnp.asarray(table, jnp.float32), jnp.atleast_1d(jnp.asarray(k))
     return _learn(
@@ -60,20 +60,19 @@ def _learn(
     shuffled = jax.random.permutation(order, items)
     start = jax.random.normal(first, (width + 2, _WIDTH)), jnp.zeros((_WIDTH, width + 1))
 
+    is_free = (jnp.arange(width + 1) == 0) | (histories is not None)
+
     def loss(weights: tuple[Array, Array], key: PRNGKeyArray) -> Array:
-        step, keys = Learned(length, *weights), jax.random.split(key, 3)
+        step, keys = Learned(length, weights[0], weights[1] * is_free), jax.random.split(key, 3)
         window = jax.random.randint(keys[0], (), 0, items) + jnp.arange(min(items, _POOL))
         before = table[shuffled[window % items]]
         after = step(before)
         found = soft_consistency(keys[1], after, k, trials=_SETS, rivals=16, max_k=max_k)
         if histories is None:
-            old, new = (_cosines(rows) for rows in (before, after))
-        else:
-            own = jax.random.choice(keys[2], histories, (_QUERIES,))
-            rows, is_real = table[own], own[..., None] >= 0
-            old, new = (
-                (h * is_real).sum(1) @ p.T for h, p in ((rows, before), (step(rows), after))
-            )
+            return -found.value.mean()
+        own = jax.random.choice(keys[2], histories, (_QUERIES,))
+        rows, is_real = table[own], own[..., None] >= 0
+        old, new = ((h * is_real).sum(1) @ p.T for h, p in ((rows, before), (step(rows), after)))
         old, new = (jax.nn.log_softmax(_SHARPNESS * jax.nn.standardize(s)) for s in (old, new))
         return caution * jnp.sum(jnp.exp(old) * (old - new), -1).mean() - found.value.mean()
 
@@ -85,10 +84,3 @@ def _learn(
 
     (weights, _), _ = lax.scan(update, (start, adam.init(start)), jax.random.split(key, steps))
     return Repair((Learned(length, *weights),))
-
-
-def _cosines(rows: Array) -> Array:
-    """Of the first rows to the others."""
-    rows *= lax.rsqrt(jnp.sum(rows**2, -1, keepdims=True) + 1e-20)
-    queries = min(_QUERIES, len(rows) // 4)
-    return rows[:queries] @ rows[queries:].T

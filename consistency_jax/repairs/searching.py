@@ -192,7 +192,7 @@ class _Search:
         rows, sizes = base.repair(self.judge.table), self.judge.sizes.tolist()
         (step,) = learned_repair(key, rows, sizes, histories=histories).steps
         assert isinstance(step, Learned)
-        for name, turn in _TURNS.items():
+        for name, turn in list(_TURNS.items())[: 1 if histories is None else None]:
             name = f"{base.name}, " * bool(base.repair.steps) + name
             out = step.out.at[:, 1:].multiply(turn)
             self._try(name, name, base.repair.then(Repair((step._replace(out=out),))))
