@@ -30,8 +30,8 @@ DEFAULT_MAX_K = 50
 _MOST_BYTES_ON_A_CPU, _MOST_COPIED_BYTES = 5 * 2**28, 2**26
 _MEMBERS_PER_PASS = 2**20
 _BYTES_PER_ROW, _FEWER = 24, "Audit a sample of its rows."
+_place, _index = jax.jit(Geometry.place), jax.jit(BlockIndex.of, static_argnums=2)
 _geometry = jax.jit(Geometry.within, static_argnums=3)
-_index = jax.jit(BlockIndex.of, static_argnums=2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,17 +128,23 @@ def _on_whole_copies(
         # Compile while the table is checked and indexed.
         shape = jax.ShapeDtypeStruct(table.shape, np.float32)
         geometry = jax.eval_shape(lambda rows: Geometry.of(rows, similarity, False), shape)
-        shared = key, shape, _index.eval_shape(shape, geometry, max_k)
+        shared = key, *jax.eval_shape(functools.partial(_prepared, max_k=max_k), shape, geometry)
         jobs = (jax.ShapeDtypeStruct((batch,), np.int32),) * 2
         program = _trials(max_k).lower
         compiled = background.submit(
             lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
         )
         odd_rows, geometry = inspected()
-        rows = placed(np.asarray(table, np.float32))
-        shared = placed(key), rows, _index(rows, placed(geometry), max_k)
+        shared = placed(key), *_prepared(*placed((np.asarray(table, np.float32), geometry)), max_k)
         precisions = compiled.result()
     return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
+
+
+def _prepared(table: jax.Array, geometry: Geometry, max_k: int) -> tuple[jax.Array, BlockIndex]:
+    """Shifting and scaling once saves a third of the rescoring, which is worth a small copy."""
+    if 4 * table.size <= _MOST_COPIED_BYTES:
+        table, geometry = _place(geometry, table), dataclasses.replace(geometry, is_applied=True)
+    return table, _index(table, geometry, max_k)
 
 
 @functools.cache

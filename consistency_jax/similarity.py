@@ -48,12 +48,14 @@ def inverse_norms(rows: Array) -> Array:
 class Geometry:
     """A similarity, with the shift and scale in which a table is scored.
 
-    Rows are transformed as they are read, so the table is never copied.
+    Rows are transformed as they are read, so the table need not be copied.
     """
 
     shift: Float[Array, " d"]
     scale: Float[Array, ""]
     similarity: Similarity = dataclasses.field(metadata={"static": True})
+    is_applied: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether the table is already shifted and scaled."""
 
     @classmethod
     def of(cls, table: Array, similarity: Similarity, center: bool) -> "Geometry":
@@ -83,7 +85,7 @@ class Geometry:
 
     def place(self, rows: Array) -> Array:
         """Stored rows, shifted and scaled."""
-        return (rows.astype(jnp.float32) - self.shift) * self.scale
+        return rows if self.is_applied else (rows.astype(jnp.float32) - self.shift) * self.scale
 
     def query(self, total: Float[Array, "q d"], count: Float[Array, " q"]) -> Array:
         """The query that ranks rows by similarity to `total / count`, a mean of placed rows."""

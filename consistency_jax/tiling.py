@@ -25,7 +25,7 @@ def plan_tiles(items: int, k: int) -> tuple[int, int, int]:
 
     The block size balances choosing among items / block maxima against rescoring k blocks.
     """
-    block_rows = 2 ** max(0, round(math.log2(items / (6 * max(k, 16))) / 2))
+    block_rows = 2 ** max(0, round(math.log2(items / (12 * max(k, 16))) / 2))
     block_rows = min(block_rows, sizes().tile_rows)
     tiles = ceil_div(items, sizes().tile_rows)
     return tiles, ceil_div(ceil_div(items, block_rows), tiles), block_rows
