@@ -97,6 +97,7 @@ def test_gowalla_matches_its_reference(real_data, center, reference):
     np.testing.assert_allclose(result.estimate.value, reference, atol=0.005)
 
 
+@pytest.mark.long
 def test_a_real_table_with_tiny_rows_equals_brute_force_under_cosine(real_data):
     table = load_table(real_data / "embeddings/ml1m_two_tower.npy")
     rng = np.random.default_rng(0)

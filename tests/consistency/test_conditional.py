@@ -69,7 +69,7 @@ def test_a_single_member_among_a_trillion_follows_its_integral():
     ],
     ids=["normal", "beta", "rademacher"],
 )
-@pytest.mark.long_after_first
+@pytest.mark.long
 def test_gradients_match_finite_differences(shape, at):
     @jax.jit
     @jax.value_and_grad

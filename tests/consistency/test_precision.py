@@ -66,6 +66,7 @@ def test_centring_equals_brute_force(similarity):
     assert_brute_force(table, *sets, similarity=similarity, center=True)
 
 
+@pytest.mark.long
 def test_large_sets_up_to_the_whole_table():
     rng = np.random.default_rng(2)
     table = rng.integers(-2, 3, (333, 6)).astype(np.float32)

@@ -18,6 +18,7 @@ def test_the_three_methods_agree_at_a_thousand_items(tmp_path):
     assert (np.ptp(frame.xs("consistency", axis=1, level=1).to_numpy(), axis=1) < 0.02).all()
 
 
+@pytest.mark.long
 def test_uneven_lengths_fall_short_of_normal_entries(tmp_path):
     rng = np.random.default_rng(0)
     table = rng.normal(size=(300, 32)) * rng.lognormal(0, 1, (300, 1))

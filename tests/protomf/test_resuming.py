@@ -86,6 +86,7 @@ def test_a_manifest_that_does_not_fit_is_named(tmp_path, old, new):
         load_run(path.parent)
 
 
+@pytest.mark.long
 def test_the_command_loses_nothing_and_a_refit_has_no_test_figure(tmp_path, save, monkeypatch):
     rows = "".join(f"{u},{(u * i) % 17}\n" for u in range(1, 12) for i in range(6))
     out = tmp_path / "run"
@@ -119,6 +120,7 @@ def test_the_command_loses_nothing_and_a_refit_has_no_test_figure(tmp_path, save
     assert "gives no accuracy" in (out / "report.html").read_text("utf-8")
 
 
+@pytest.mark.long
 def test_a_model_saved_on_two_devices_serves_the_same_on_one(tmp_path):
     script = """
 import dataclasses, sys, jax, numpy as np, protomf_jax as pm

@@ -63,6 +63,7 @@ def test_filtered_prototypes_contribute_nothing_and_are_described_by_their_neare
     assert counts[DATA.groups.names.index(found["groups"][0])] == counts.max()
 
 
+@pytest.mark.long
 def test_folding_in_finds_the_optimum_whatever_else_is_in_the_batch():
     trained, history = fitted("mf").run, [3, 9, 40]
     items, total = np.asarray(trained.params.items, float), trained.split.train.nnz

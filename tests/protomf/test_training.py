@@ -143,6 +143,7 @@ def test_a_whole_run_is_differentiable_in_its_hyperparameters():
     assert last_loss(0.005)[1] == pytest.approx(float(slope), rel=0.02)
 
 
+@pytest.mark.long
 def test_an_own_term_is_traced_once_and_early_stopping_keeps_the_best_epoch():
     traces = []
 
@@ -161,6 +162,7 @@ def test_an_own_term_is_traced_once_and_early_stopping_keeps_the_best_epoch():
     assert not np.array_equal(state.best_params.items, state.params.items)
 
 
+@pytest.mark.long
 def test_the_seed_decides_the_result_and_the_test_items_do_not():
     users, items = SPLIT.train.nonzero()
     held_users, validation = SPLIT.validation.nonzero()
