@@ -135,7 +135,8 @@ def _on_whole_copies(
             lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
         )
         odd_rows, geometry = inspected()
-        shared = placed(key), *_prepared(*placed((np.asarray(table, np.float32), geometry)), max_k)
+        rows, geometry = placed((np.asarray(table, np.float32), geometry))
+        shared = placed(key), *_prepared(rows, geometry, max_k)
         precisions = compiled.result()
     return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
 
