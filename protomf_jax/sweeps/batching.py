@@ -1,5 +1,6 @@
 """Train many settings: one compilation for each shape, in chunks that fit in memory."""
 
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -24,6 +25,9 @@ from .lanes import TRACED, lane_bytes, sweep
 
 _MOST_AT_ONCE = 64
 _LAYOUT = ("batch", "batch_size", "negative_power", "catalogue", "shared_negatives")
+_NO_INCLUSION: dict[str, Any] = {
+    name: getattr(TrainConfig, name) for name in ("inclusion", "inclusion_target", "inclusion_by")
+}
 
 
 class Lane(NamedTuple):
@@ -48,12 +52,15 @@ def train_lanes(
     skip: Container[Lane] = (),
 ) -> Iterator[tuple[Lane, Outcome]]:
     """Yield each lane as its chunk finishes. `skip` changes no other lane's compiled program."""
-    shapes = defaultdict(list)
+    shapes, served = defaultdict(list), defaultdict[Lane, list[Lane]](list)
     for lane in lanes:
+        # Inclusion comes after training, so lanes that differ in it alone train once.
+        served[Lane(dataclasses.replace(lane.config, **_NO_INCLUSION), lane.seed)].append(lane)
+    for lane in served:
         config = lane.config
         shapes[config.trainer(), *(getattr(config, name) for name in _LAYOUT)].append(lane)
     for (trainer, *_), group in shapes.items():
-        if not (waiting := [lane for lane in group if lane not in skip]):
+        if not (waiting := [lane for lane in group if any(o not in skip for o in served[lane])]):
             continue
         first = group[0].config
         data, hyper = first.training_data(split, seed=split_seed), first.hyperparameters()
@@ -67,7 +74,8 @@ def train_lanes(
             varied = {n: np.array([getattr(lane.config, n) for lane in padded]) for n in names}
             results = on_host(_program(trainer)(shared, placed((seeds, varied), BY_ROWS)))
             for number, lane in enumerate(chunk):
-                yield lane, _outcome(results, number)
+                outcome = _outcome(results, number)
+                yield from ((own, outcome) for own in served[lane] if own not in skip)
 
 
 def _chunk_size(lanes: int, asked: int | None, bytes_each: int) -> int:

@@ -99,6 +99,18 @@ def test_vmapped_chunks_give_the_same_table(swept, tmp_path):
     assert not list(tmp_path.rglob("run.json"))
 
 
+@pytest.mark.long
+def test_settings_that_differ_in_inclusion_train_once(tmp_path, monkeypatch):
+    outcomes, outcome = [], batching._outcome
+    monkeypatch.setattr(batching, "_outcome", lambda *own: outcomes.append(0) or outcome(*own))
+    grid = Grid.of(SMALL | {"inclusion": [0, 0.5, 1], "inclusion_by": "popularity"})
+    assert len(run_sweep(DATASET, grid, tmp_path).table) == 3
+    plain, full = (load_run(tmp_path / f"runs/setting-{n}/seed-0") for n in (1, 3))
+    expected = plain.with_inclusion(1).inclusion.offsets
+    np.testing.assert_array_equal(full.inclusion.offsets, expected)
+    assert (len(outcomes), plain.inclusion, expected.any()) == (1, None, True)
+
+
 def test_chunks_shrink_to_fit_in_memory(monkeypatch):
     monkeypatch.setattr(batching, "device_bytes", lambda: 1000)
     sizes = [batching._chunk_size(16, 64, each) for each in (1, 100, 10**6)]
