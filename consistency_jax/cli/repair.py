@@ -43,7 +43,8 @@ def repair(
     k: Annotated[str, typer.Option("--k", metavar="LIST", help="Set sizes.")] = "5,20",
     sets: tables.SetFile = None,
     keep: Annotated[
-        float | None, text_option("SHARE", "Of neighbours, without --sets. [default: 0.8]")
+        float | None,
+        text_option("SHARE", "Of neighbours (0.8 unless told), or with --sets of the recall."),
     ] = None,
     using: Annotated[
         str, text_option("LIST", "The kinds to try. center,whiten can act on queries alone.")

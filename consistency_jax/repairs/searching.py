@@ -32,6 +32,7 @@ _TRIALS, _CHECK_ROUNDS, _MOST_TRIES, _MOST_CHECKS, _HISTORY = 750, 4, 40, 4, 16
 _STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 0.75
 # Hits on rare items bear most of what is left of the held-out pairs' trace.
 _RARE_WORTH = 0.5
+_KEPT_NEIGHBOURS = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,15 +98,17 @@ def find_repair(
 ) -> RepairResult:
     """Search for the best mean consistency over `k`, by inner product, with none lower.
 
-    With `sets` of rows, recall on items held out of them must not fall. Without, the share `keep`
-    (0.8) of each row's ten nearest neighbours by cosine must stay.
+    With `sets` of rows, recall on items held out of them must not fall, by a wide margin; or, if
+    `keep` is given, just that share of it must stay. Without sets, the share `keep` (0.8) of each
+    row's ten nearest neighbours by cosine must stay.
 
     >>> rows = np.random.default_rng(0).normal(size=(300, 16)) + 0.4
     >>> find_repair(jax.random.key(0), rows, 5, keep=0.5, using=["center"]).recipe
     'centre'
     """
     start, table, sizes = time.perf_counter(), np.asarray(table), np.unique(k)
-    keep = _checked(table, sizes, sets is not None, keep, using)
+    _check(table, sizes, keep, using)
+    keep = _KEPT_NEIGHBOURS if keep is None and sets is None else keep
     scaling = _scaling(table)
     rows = scaling(table)
     keys, rng = (
@@ -126,9 +129,8 @@ def find_repair(
         return _Judge(rows, drawn, sizes, useful)
 
     sample = rows[np.sort(rng.permutation(len(rows))[:_FITTED_ROWS])]
-    search = _Search(
-        judge(keys[0], 1, _RARE_WORTH), sample, keep, using, progress or (lambda *_: None)
-    )
+    first = judge(keys[0], 1, _RARE_WORTH if keep is None else 1)
+    search = _Search(first, sample, keep, using, progress or (lambda *_: None))
     search.climb()
     if "learned" in using:
         histories = None if trace is None else _histories(rng, trace.sets)
@@ -137,7 +139,7 @@ def find_repair(
     check = judge(keys[2], _CHECK_ROUNDS, 1)
     before = check.original
     assert before.uses is not None
-    floor = before.uses.mean() if keep is None else keep
+    floor = before.uses.mean() * (1 if keep is None else keep)
     again = (check.judged(c.name, c.repair) for c in search.ranked()[:_MOST_CHECKS])
     after = next((candidate for candidate in again if check.passes(candidate, floor)), before)
     repair = scaling.then(after.repair) if after.repair.steps else Repair()
@@ -167,10 +169,11 @@ class _Search:
         """Stricter than the promised one, since the best of many tries is partly luck."""
         if candidate.uses is None:
             return np.inf
-        if self.keep is not None:
-            return self.keep + _STANDARD_ERRORS * _stderr(candidate.uses)
-        # Some trace of the held-out pairs remains, so most of the best gain in recall must stay.
         uses = [c.uses for c in self.tried.values() if c.uses is not None]
+        if self.keep is not None:
+            kept = self.keep * uses[0]
+            return kept.mean() + _STANDARD_ERRORS * _stderr(candidate.uses - kept)
+        # Some trace of the held-out pairs remains, so most of the best gain in recall must stay.
         gain = max(own.mean() for own in uses) - uses[0].mean()
         return uses[0].mean() + max(_GAIN_KEPT * gain, _stderr(candidate.uses - uses[0]))
 
@@ -219,10 +222,9 @@ def _stderr(samples: np.ndarray) -> float:
     return mean_and_stderr(samples)[1]
 
 
-def _checked(
-    table: np.ndarray, sizes: np.ndarray, has_sets: bool, keep: float | None, using: Collection[str]
-) -> float | None:
-    """The share of neighbours to keep, if that is the measure."""
+def _check(
+    table: np.ndarray, sizes: np.ndarray, keep: float | None, using: Collection[str]
+) -> None:
     check_layout(table)
     if (max_k := largest_k(sizes, None, np.inf)) > _MOST_K:
         raise InputError(f"A repair is for sets of up to {_MOST_K} items, not {max_k:,}.")
@@ -234,11 +236,10 @@ def _checked(
     for name in using:
         if name not in KINDS:
             raise unknown_name("kind of repair", name, KINDS)
-    if keep is not None and (has_sets or not 0 <= keep <= 1):
-        raise InputError(f"keep is a share from 0 to 1, for a repair without sets; it is {keep}.")
+    if keep is not None and not 0 <= keep <= 1:
+        raise InputError(f"keep must be a share from 0 to 1, not {keep}.")
     remedy = "Repair a sample of its rows, and give that repair to --apply."
     check_fits("This repair", _TABLE_COPIES * 4 * table.size, device_bytes(), remedy)
-    return None if has_sets else 0.8 if keep is None else keep
 
 
 def _scaling(table: np.ndarray) -> Repair:

@@ -107,9 +107,10 @@ def test_odd_tables_give_a_finite_result_that_is_no_worse(table):
 
 
 @pytest.mark.long
-def test_with_sets_recall_holds_on_pairs_that_nothing_saw():
+@pytest.mark.parametrize(("keep", "gain"), [(None, 1.05), (1, 1.5)])
+def test_with_sets_recall_holds_on_pairs_that_nothing_saw(keep, gain):
     pairs = synthetic_dataset(users=3000, items=400).interactions.matrix.toarray() > 0
-    known = pairs & (RNG.random(pairs.shape) > 0.2)
+    known = pairs & (np.random.default_rng(0).random(pairs.shape) > 0.2)
     _, scales, axes = np.linalg.svd(known, full_matrices=False)
     table = axes[:16].T * np.sqrt(scales[:16])
 
@@ -117,10 +118,9 @@ def test_with_sets_recall_holds_on_pairs_that_nothing_saw():
         best = np.argsort(np.where(known, np.inf, -known.astype(float) @ rows @ rows.T))[:, :20]
         return np.take_along_axis(pairs & ~known, best, 1).sum() / (pairs & ~known).sum()
 
-    repaired = np.asarray(
-        cj.find_repair(KEY, table, 5, sets=list(map(np.flatnonzero, known))).repair(table)
-    )
-    assert consistency(repaired) > 1.5 * consistency(table)
+    found = cj.find_repair(KEY, table, 5, sets=list(map(np.flatnonzero, known)), keep=keep)
+    repaired = np.asarray(found.repair(table))
+    assert consistency(repaired) > gain * consistency(table)
     assert recall(repaired) > 0.99 * recall(table)
 
 

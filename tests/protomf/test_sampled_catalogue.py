@@ -121,7 +121,7 @@ def test_validation_scores_are_the_same_from_the_candidates_alone():
     split = pm.synthetic_dataset(users=20, items=3000, interactions=4000).split()
     whole, sampled = (pm.TrainingData.of(split, shared_negatives=n) for n in (None, 8))
     params = TRAINER.init(KEY, whole).params
-    losses = [TRAINER.validation_loss(params, data, HYPER) for data in (whole, sampled)]
+    losses = [TRAINER.validation_loss(params, data, HYPER).item() for data in (whole, sampled)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
