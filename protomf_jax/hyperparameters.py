@@ -18,11 +18,13 @@ class Hyperparameters:
     learning_rate: ArrayLike = 0.03
     tower_rate_factor: ArrayLike = 1.0
     """The learning rate of prototypes and projections, as a multiple of the embeddings'."""
-    row_learning_rate: ArrayLike = 0.15
+    row_learning_rate: ArrayLike = 0.3
     """Of the embeddings, where only a batch's rows are updated."""
     l2: ArrayLike = 0.0
     """l2 × parameter is added to every gradient before the optimiser."""
     tower_l2_factor: ArrayLike = 1.0
+    row_l2_power: ArrayLike = 0.0
+    """On a sampled catalogue, a row's L2 goes by this power of its count over the mean count."""
     recency: ArrayLike = 0.0
     """A positive with n later ones weighs (n + 1)^−recency against its user's others."""
     activity_discount: ArrayLike = 0.0

@@ -18,7 +18,8 @@ SINCE_VERSION_3: dict[str, Any] = {
     "inclusion_by": "auto",
     "catalogue": "whole",
     "shared_negatives": 4096,
-    "row_learning_rate": 0.15,
+    "row_learning_rate": 0.3,
+    "row_l2_power": 0.5,
 }
 """The settings that older files lack, at the values that stand for what was done then."""
 FILES = ("item_file", "user_file", "artist_file", "test_file", "validation_file")

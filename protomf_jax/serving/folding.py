@@ -39,7 +39,9 @@ def fold_in(
     weights /= jnp.maximum(weights.sum(1, keepdims=True), 1e-30)
     items = encode(model, params, hyper)[1].vectors
     targets = jnp.einsum("un,unw->uw", weights, items[histories])
-    l2 = jnp.multiply(hyper.l2, interactions) / jnp.maximum(counts, 1)
+    activity = jnp.maximum(counts, 1)
+    l2 = jnp.multiply(hyper.l2, interactions) / activity
+    l2 *= (activity / interactions * len(params.users)) ** hyper.row_l2_power
 
     def tower(rows: Array) -> Any:
         return model.apply({"params": params.towers}, rows, hyper, method="user_tower")

@@ -112,7 +112,8 @@ class TrainConfig:
 
     catalogue: str = _choice("auto", "whole", "sampled", default="auto")
     shared_negatives: int = _count(2**16, default=4096)
-    row_learning_rate: float = _number(1e-30, default=0.15)
+    row_learning_rate: float = _number(1e-30, default=0.3)
+    row_l2_power: float = _number(0, 1, default=0.5)
 
     epochs: int = _count(10**6)
     patience: int = _count(10**6, default=10)
@@ -234,7 +235,9 @@ class TrainConfig:
 
     def hyperparameters(self) -> Hyperparameters:
         """The traced settings. Before `for_split`, they suit small data and an open `l2` is 0."""
-        values = vars(self._filled())
+        values = vars(self._filled()) | (
+            {} if self.catalogue == "sampled" else {"row_l2_power": 0.0}
+        )
         names = {field.name for field in dataclasses.fields(Hyperparameters)}
         return Hyperparameters(**{n: v for n, v in values.items() if n in names and v is not None})
 

@@ -120,8 +120,10 @@ def sampled_defaults(model: str, preset: str, items: int, dim: int | None) -> di
     prototypes = max(1, dim // 2) if model == "protomf" else dim
     sizes = dict(zip(_SIZES, (dim, prototypes, prototypes, dim), strict=True))
     values = defaults(model, preset, large=items >= LARGE_FROM)
-    if model in _LARGE and items >= LARGE_FROM:
-        values["l2_total"] /= 2
+    if model in _LARGE:
+        values["l2_total"] *= 0.4
+        # An epoch has many more steps here, and towers that follow them all overfit.
+        values["tower_rate_factor"] /= 5 if items >= LARGE_FROM else 1
     return values | sizes | PRESETS[preset]
 
 

@@ -59,10 +59,11 @@ def fit(
         if on_epoch:
             on_epoch(history[-1])
     if state.diverged:
+        rows = f"row_learning_rate from {hyper.row_learning_rate:g}, " * data.is_sampled
         raise DivergedError(
             f"Training diverged in epoch {len(history)} (loss {history[-1]['loss']:.3g}), so "
-            f"there is no model. Lower the learning rate from {hyper.learning_rate:g}, or the "
-            "weights of the regularizers."
+            f"there is no model. Lower {rows}the learning rate from {hyper.learning_rate:g}, "
+            "or the weights of the regularizers."
         )
     return collected(state, data) if is_shared else state, history
 

@@ -185,7 +185,7 @@ class Trainer:
 
         rows = touched.rows(params)
         losses, gradients = jax.value_and_grad(loss, has_aux=True)(rows)
-        decay = _decay(rows, batch, data)
+        decay = _decay(rows, batch, data, hyper.row_l2_power)
         gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, decay)
         rate = jnp.multiply(hyper.row_learning_rate, pace)
         users, user_squares = update_rows(
@@ -289,11 +289,16 @@ class Trainer:
         return scores, jnp.isfinite(total) & (jnp.abs(scores) < _EXPLODED_SCORE).all()
 
 
-def _decay(rows: Parameters, batch: Batch, data: TrainingData) -> Parameters:
+def _decay(rows: Parameters, batch: Batch, data: TrainingData, power: ArrayLike) -> Parameters:
     """What L2 multiplies. A row's mentions as a positive share the decay of a whole epoch."""
     assert data.item_counts is not None
-    users = batch.user_mask * data.steps / segment_counts(batch.user_activity)
-    items = batch.pair_mask * data.steps / jnp.maximum(data.item_counts[batch.pair_item], 1)
+    activity, counts = (
+        jnp.maximum(own, 1) for own in (batch.user_activity, data.item_counts[batch.pair_item])
+    )
+    users = batch.user_mask * data.steps / segment_counts(activity)
+    users *= (activity * (data.users / len(data.positives))) ** power
+    items = batch.pair_mask * data.steps / counts
+    items *= (counts * (data.items / len(data.positives))) ** power
     items = jnp.pad(items, (len(rows.items) - len(items), 0))
     return Parameters(users[:, None] * rows.users, items[:, None] * rows.items, rows.towers)
 

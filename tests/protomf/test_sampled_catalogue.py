@@ -17,6 +17,7 @@ from protomf_jax.training import memory
 from protomf_jax.training.forward import Touched
 from protomf_jax.training.rows import update_rows
 from protomf_jax.training.shared_negatives import SharedNegatives
+from protomf_jax.training.trainer import _decay
 
 KEY = jax.random.key(0)
 DATA = pm.synthetic_dataset(users=61, items=401, interactions=2500)
@@ -91,6 +92,24 @@ def test_a_step_moves_only_its_own_rows():
     assert set(moved) == {*sample.tolist(), *batch.pair_item[batch.pair_mask].tolist()}
 
 
+@pytest.mark.parametrize("power", [0, 0.5])
+def test_an_epoch_decays_each_row_by_the_power_of_its_count(power):
+    data = pm.TrainingData.of(SPLIT, batch_size=16, shared_negatives=8)
+
+    def of_step(row):
+        batch = data.batch(row)
+        rows = pm.Parameters(jnp.ones((len(row), 1)), jnp.ones((len(batch.pair_item), 1)), {})
+        decay = _decay(rows, batch, data, power)
+        return (batch.users, decay.users[:, 0]), (batch.pair_item, decay.items[:, 0])
+
+    for axis, (rows, decay) in zip(
+        (1, 0), jax.jit(jax.vmap(of_step))(data.shuffle(KEY)), strict=True
+    ):
+        counts = SPLIT.train.sum(axis)
+        found = np.bincount(rows.ravel(), decay.ravel(), len(counts)) / data.steps
+        np.testing.assert_allclose(found, (counts > 0) * (counts / counts.mean()) ** power, 1e-5)
+
+
 def test_no_array_of_an_epoch_has_users_times_items_entries():
     split = pm.synthetic_dataset(users=1009, items=30_011, interactions=40_000).split()
     config = pm.TrainConfig(dim=4).by_size(split)
@@ -109,11 +128,18 @@ def test_no_array_of_an_epoch_has_users_times_items_entries():
 @pytest.mark.parametrize("model", ["mf", "protomf", "u-protomf", "i-protomf", "acf"])
 def test_it_beats_popularity(model):
     data = pm.synthetic_dataset(users=300, items=400, interactions=9000)
-    run = pm.train(data, pm.TrainConfig(model=model, dim=16, catalogue="sampled", epochs=10))
+    quick = {} if model == "acf" else {"dim": 16, "epochs": 10}  # ACF needs its many anchors.
+    run = pm.train(data, pm.TrainConfig(model=model, catalogue="sampled", **quick))
     floor = pm.evaluate(
         np.ones((len(run.split.user_ids), 1)), run.split.train.sum(0)[:, None], run.split
     ).sampled
     assert run.evaluate().sampled.ndcg > floor.ndcg + 2 * floor.ndcg_stderr
+
+
+@pytest.mark.long
+def test_a_divergence_names_the_rate_of_the_rows():
+    with pytest.raises(pm.DivergedError, match="Lower row_learning_rate from 1000,"):
+        pm.train(DATA, pm.TrainConfig(model="mf", catalogue="sampled", row_learning_rate=1e3))
 
 
 @pytest.mark.long

@@ -64,13 +64,15 @@ def test_filtered_prototypes_contribute_nothing_and_are_described_by_their_neare
 
 
 @pytest.mark.long
-def test_folding_in_finds_the_optimum_whatever_else_is_in_the_batch():
+@pytest.mark.parametrize("power", [0.0, 0.5])
+def test_folding_in_finds_the_optimum_whatever_else_is_in_the_batch(power):
     trained, history = fitted("mf").run, [3, 9, 40]
     items, total = np.asarray(trained.params.items, float), trained.split.train.nnz
     weights = np.array([3, 2, 1]) ** -0.75
 
     def loss(row):
         penalty = trained.config.l2 * total / 3 * row @ row / 2
+        penalty *= (3 / trained.split.train.sum(1).mean()) ** power
         return (
             special.logsumexp(items @ row)
             - np.average(items[history] @ row, weights=weights)
@@ -82,7 +84,7 @@ def test_folding_in_finds_the_optimum_whatever_else_is_in_the_batch():
         model = trained.config.trainer().model
         return fold_in(model, trained.params, hyper, histories, interactions=total).vectors[0]
 
-    hyper = trained.config.hyperparameters()
+    hyper = dataclasses.replace(trained.config.hyperparameters(), row_l2_power=power)
     assert loss(np.asarray(folded(hyper))) == pytest.approx(
         optimize.minimize(loss, np.zeros(8)).fun, abs=1e-3
     )
