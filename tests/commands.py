@@ -1,8 +1,25 @@
 """Run a command in this process, as a user would."""
 
 import json
+import shlex
 
+import typer
 from typer.testing import CliRunner
+
+from consistency_jax.cli import app as consistency
+from protomf_jax.cli import app as protomf
+
+GROUPS = {
+    "consistency": typer.main.get_command(consistency),
+    "protomf": typer.main.get_command(protomf),
+}
+
+
+def parse(line):
+    """Raises if a command, a flag or a value is not valid."""
+    program, name, *arguments = shlex.split(line.replace("$seed", "0"), comments=True)
+    GROUPS[program].commands[name].make_context(name, arguments)
+    return program, name
 
 
 def run(app, *arguments):

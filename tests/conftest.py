@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(items):
     """Each case of a test marked `long_after_first` takes a compilation of its own."""
     seen = set()
     for item in items:
-        if item.path.name == "extending.md":  # It differentiates through whole runs.
+        if item.path.name == "extending.md" or item.path.name.startswith("example-"):
             item.add_marker(pytest.mark.long)
         if item.get_closest_marker("long_after_first"):
             if (item.path, item.originalname) in seen:

@@ -1,32 +1,18 @@
 """The manual against the product. Its Python examples run as doctests."""
 
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import typer
 
 import consistency_jax
 import protomf_jax
-from consistency_jax.cli import app as consistency
-from protomf_jax.cli import app as protomf
+from tests.commands import GROUPS, parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-GROUPS = {
-    "consistency": typer.main.get_command(consistency),
-    "protomf": typer.main.get_command(protomf),
-}
-
-
-def parse(line):
-    """Raises if a command, a flag or a value is not valid."""
-    program, name, *arguments = shlex.split(line.replace("$seed", "0"), comments=True)
-    GROUPS[program].commands[name].make_context(name, arguments)
-    return program, name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
