@@ -1,7 +1,8 @@
+from .config.settings import TrainConfig as TrainConfig
 from .data.dataset import Dataset as Dataset
 from .data.groups import Groups as Groups
 from .data.interactions import Interactions as Interactions
-from .data.reading.loading import load_dataset as load_dataset
+from .data.readers.loader import load_dataset as load_dataset
 from .data.splits import Split as Split
 from .data.splits import leave_one_out as leave_one_out
 from .data.splits import random_split as random_split
@@ -46,13 +47,12 @@ from .regularizers import prototype_spread as prototype_spread
 from .report.page import save_report as save_report
 from .run import Run as Run
 from .run import train as train
-from .serving.folding import fold_in as fold_in
+from .serving.new_users import fold_in as fold_in
 from .sweeps.folder import SweepResult as SweepResult
 from .sweeps.folder import run_sweep as run_sweep
 from .sweeps.grid import Grid as Grid
 from .sweeps.lanes import sweep as sweep
 from .training.batches import TrainingData as TrainingData
-from .training.config import TrainConfig as TrainConfig
 from .training.loop import DivergedError as DivergedError
 from .training.loop import fit as fit
 from .training.trainer import Trainer as Trainer

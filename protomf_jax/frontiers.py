@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from consistency_jax.errors import InputError
-from consistency_jax.trials import Progress
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.progress import Progress
 
 from .data.interactions import item_counts
 from .evaluation.comparison import interval

@@ -11,22 +11,23 @@ import jax
 import numpy as np
 import pandas as pd
 
-from consistency_jax.errors import InputError
-from consistency_jax.lists import best_unseen, padded_rows, power_of_two
-from consistency_jax.trials import Progress
+from consistency_jax.common.arrays import padded_rows, power_of_two
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.progress import Progress
+from consistency_jax.search.unseen import best_unseen
 
+from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.interactions import item_counts
-from .data.reading.loading import load_dataset
+from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
 from .inclusion.targets import aimed_groups
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .run import Run, train
 from .serving.diagnostics import diagnose_prototypes
-from .serving.folding import fold_in
+from .serving.new_users import fold_in
 from .serving.terms import Terms
-from .training.config import TrainConfig
 
 _SHOWN_ITEMS = 5
 _ANY = -np.inf

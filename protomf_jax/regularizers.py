@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from consistency_jax.soft import soft_consistency
+from consistency_jax.measure.soft import soft_consistency
 
 from .hyperparameters import Hyperparameters
 from .losses import Forward

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from consistency_jax.devices.cluster import has_peers
-from consistency_jax.errors import InputError
-from consistency_jax.repairs.transforms import whitening
-from consistency_jax.tiling import ceil_div
-from consistency_jax.trials import Progress
+from consistency_jax.common.arrays import ceil_div
+from consistency_jax.common.devices.cluster import has_peers
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.progress import Progress
+from consistency_jax.repair.transforms import whitening
 
+from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.groups import Groups
 from .data.splits import WHOLE, Split, whole
@@ -22,7 +23,6 @@ from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets
 from .models.towers import Encoding, Parameters, encode
 from .provenance import versions
-from .training.config import TrainConfig
 from .training.loop import History, Position, fit
 from .training.memory import check_training_fits
 from .training.trainer import TrainState
@@ -171,7 +171,7 @@ class Run:
         if self.is_refitted:
             raise InputError(
                 "This run was refitted on all the data, so nothing is left to evaluate it on. "
-                "Train without --refit for its figures."
+                "Train without `refit=True` for its figures."
             )
 
 

@@ -44,3 +44,10 @@ def test_help_needs_no_heavy_import():
 def test_the_api_page_lists_every_public_name():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8")))
     assert {*consistency_jax.__all__, *protomf_jax.__all__} <= listed
+
+
+def test_no_flag_is_named_outside_the_commands():
+    sources = (path for package in ROOT.glob("*_jax") for path in package.rglob("*.py"))
+    core = {path: path.read_text("utf-8") for path in sources if "cli" not in path.parts}
+    assert len(core) > 50
+    assert [path for path, text in core.items() if re.search(r"(?<![\w-])--[a-z]", text)] == []

@@ -1,8 +1,8 @@
 """The `consistency` command. JAX is imported only once a command runs."""
 
+from ..common.cli.commands import command, new_app
 from .audit import audit
 from .repair import repair
-from .running import command, new_app
 from .simulate import plan, simulate
 
 app = new_app("Does the average of k item embeddings still retrieve those k items?")

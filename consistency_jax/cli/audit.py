@@ -8,18 +8,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..errors import InputError
-from ..io.files import check_free
+from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_optional_count
+from ..common.cli.sources import (
+    Columns,
+    Encoding,
+    OtherColumn,
+    SkipBadRows,
+    show_sources,
+    text_option,
+)
+from ..common.cli.terminal import progress_bar
+from ..common.errors import InputError
+from ..common.files import check_free
 from . import tables
 from .audit_report import FILES, Report
-from .options import Json, Overwrite, Seed, parse_counts, parse_optional_count
-from .reading import Columns, Encoding, OtherColumn, SkipBadRows, show_sources, text_option
-from .terminal import progress_bar
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..diagnosis.diagnosing import Diagnosis
+    from ..diagnosis.causes import Diagnosis
     from ..io.sets import Sets
 
 _USUAL_K = 5
@@ -80,9 +87,9 @@ def audit(
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
+    from ..common.tabular.options import Reading
     from ..io.embeddings.base import ROW_NUMBERS
     from ..io.groups import read_row_groups
-    from ..io.tabular.options import Reading
 
     diagnose |= item_file is not None
     ids = ids if ids or sets or diagnose else ROW_NUMBERS
@@ -118,12 +125,12 @@ def audit(
 def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Report:
     import jax
 
-    from .. import auditing
-    from ..reference import normal_reference
+    from ..measure.audit import audit
+    from ..simulation.reference import normal_reference
 
     key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
     with progress_bar("trials") as progress:
-        result = auditing.audit(key, rows, progress=progress, **options)
+        result = audit(key, rows, progress=progress, **options)
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:
         reference = normal_reference(key, rows.shape, result.k, progress=progress, **geometry)
@@ -137,7 +144,7 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Repo
 def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> Report:
     import jax
 
-    from ..real_sets import audit_sets
+    from ..measure.real_sets import audit_sets
 
     with progress_bar("sets") as progress:
         result = audit_sets(jax.random.key(seed), rows, sets.rows, progress=progress, **options)
@@ -159,7 +166,7 @@ def _diagnosed(
     """At the audited k whose gap to normal entries is widest."""
     import jax
 
-    from ..diagnosis.diagnosing import diagnose
+    from ..diagnosis.causes import diagnose
 
     frame, k = report.frame, min(_USUAL_K, len(rows))
     if "normal" in frame:

@@ -4,14 +4,14 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..io.files import staged
-from .terminal import records, say, show, show_json, show_table
+from ..common.cli.terminal import records, say, show, show_json, show_table
+from ..common.files import staged
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..diagnosis.diagnosing import Diagnosis
-    from ..inspection import OddRows
+    from ..diagnosis.causes import Diagnosis
+    from ..measure.inspection import OddRows
 
 FILES = ("audit.csv", "audit.png", "audit.html")
 _ROWS_IN_TERMINAL, _ROWS_IN_JSON = 10, 1000
@@ -39,9 +39,9 @@ class Report:
     ids: tuple[str, ...] | None = None
 
     def save(self, title: str, out: Path, overwrite: bool) -> None:
-        from ..io.html.audit import audit_page
-        from ..io.html.page import Grid
-        from ..io.plots import curve_figure
+        from ..common.page import Grid
+        from ..report.audit import audit_page
+        from ..report.plots import curve_figure
 
         with staged(out, FILES, overwrite=overwrite) as scratch:
             self.frame.to_csv(scratch / FILES[0], index=False, float_format="%.7g")
@@ -87,7 +87,7 @@ class Report:
     def _why(self) -> tuple[list[str], list[Any]]:
         if self.diagnosis is None:
             return [], []
-        from ..io.html.diagnosis import diagnosis_sections, verdict
+        from ..report.diagnosis import diagnosis_sections, verdict
 
         return [verdict(self.diagnosis)], diagnosis_sections(self.diagnosis, self.ids)
 

@@ -5,18 +5,25 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from ..devices.cluster import is_leader
-from ..errors import InputError
-from ..io.files import check_free, staged
+from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_names
+from ..common.cli.sources import (
+    Columns,
+    Encoding,
+    OtherColumn,
+    SkipBadRows,
+    show_sources,
+    text_option,
+)
+from ..common.cli.terminal import progress_bar, records, show, show_json, show_table
+from ..common.devices.cluster import is_leader
+from ..common.errors import InputError
+from ..common.files import check_free, staged
 from . import tables
-from .options import Json, Overwrite, Seed, parse_counts, parse_names
-from .reading import Columns, Encoding, OtherColumn, SkipBadRows, show_sources, text_option
-from .terminal import progress_bar, records, show, show_json, show_table
 
 if TYPE_CHECKING:
     from ..io.embeddings.base import Embeddings
-    from ..repairs.searching import RepairResult
-    from ..repairs.transforms import Repair
+    from ..repair.choice import RepairResult
+    from ..repair.transforms import Repair
 
 _ENTRIES_AT_ONCE = 2**24
 
@@ -30,7 +37,7 @@ class _Names(NamedTuple):
 
     @classmethod
     def beside(cls, out: Path) -> "_Names":
-        from ..io.embeddings.loading import REPAIR, ids_beside
+        from ..io.embeddings.loader import REPAIR, ids_beside
 
         stem, ids = out.stem, ids_beside(out).name
         extras = REPAIR, "query-matrix.npy", "query-offset.npy"
@@ -78,7 +85,7 @@ def repair(
     import jax
 
     from ..io.repairs import load_repair
-    from ..repairs.searching import find_repair
+    from ..repair.choice import find_repair
 
     roles = user_column, item_column, rating_column
     loaded, given = tables.read_table_and_sets(
@@ -137,9 +144,9 @@ def _check_out(out: Path, names: _Names, inputs: list, overwrite: bool) -> None:
 def _write(table: "Embeddings", found: "Repair", out: Path, names: _Names) -> list[str]:
     import numpy as np
 
-    from ..inspection import inspect_rows
     from ..io.embeddings.base import id_lines
     from ..io.repairs import repair_bytes
+    from ..measure.inspection import inspect_rows
 
     rows, query_side = table.vectors, found.query_side()
     inspect_rows(rows)

@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import InputError
-from ..io.files import check_free, staged
-from .options import Json, Overwrite, Seed, parse_counts, parse_names, parse_optional_count
-from .terminal import progress_bar, say, show, show_json, show_table
+from ..common.cli.options import (
+    Json,
+    Overwrite,
+    Seed,
+    parse_counts,
+    parse_names,
+    parse_optional_count,
+)
+from ..common.cli.terminal import progress_bar, say, show, show_json, show_table
+from ..common.errors import InputError
+from ..common.files import check_free, staged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,12 +82,12 @@ def simulate(
 
     import jax
 
-    from ..random_tables import simulating
-    from ..random_tables.laws.builtin import parse_distribution
+    from ..distributions.builtin import parse_distribution
+    from ..simulation import simulator
 
     laws, start = [parse_distribution(name) for name in names], time.perf_counter()
     with progress_bar("trials") as progress:
-        result = simulating.simulate(
+        result = simulator.simulate(
             jax.random.key(seed),
             laws,
             items=counts,
@@ -128,12 +135,12 @@ def plan(
 
     import jax
 
-    from ..random_tables import planning
-    from ..random_tables.laws.builtin import parse_distribution
+    from ..distributions.builtin import parse_distribution
+    from ..simulation import plans
 
     law, start = parse_distribution(distribution), time.perf_counter()
     with progress_bar("tries") as progress:
-        found = planning.plan(
+        found = plans.plan(
             jax.random.key(seed),
             law,
             target,
@@ -160,7 +167,7 @@ def plan(
 
 
 def _save(frame: "pd.DataFrame", method: str, out: Path, overwrite: bool) -> None:
-    from ..io.plots import sweep_figure
+    from ..report.plots import sweep_figure
 
     with staged(out, _FILES, overwrite=overwrite) as scratch:
         frame.to_csv(scratch / _FILES[0], index=False, float_format="%.7g")

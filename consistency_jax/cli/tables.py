@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import InputError
-from .options import parse_names
-from .reading import text_option
+from ..common.cli.options import parse_names
+from ..common.cli.sources import text_option
+from ..common.errors import InputError
 
 if TYPE_CHECKING:
     from ..io.embeddings.base import Embeddings
@@ -43,10 +43,10 @@ def read_table_and_sets(
     least_rows: int = 2,
 ) -> tuple["Embeddings", "Sets | None"]:
     """`roles` names the log's columns of sets, items and ratings."""
-    from ..io.embeddings.loading import load_embeddings
-    from ..io.events import NO_TIMES, Log
+    from ..common.tabular.events import NO_TIMES, Log
+    from ..common.tabular.options import Reading
+    from ..io.embeddings.loader import load_embeddings
     from ..io.sets import read_sets
-    from ..io.tabular.options import Reading
 
     reading = Reading(tuple(parse_names(columns)) or None, encoding, None, skip_bad_rows)
     log = Log(roles[0], roles[1], NO_TIMES, roles[2], min_rating, reading)

@@ -4,12 +4,12 @@ import collections
 import dataclasses
 from pathlib import Path
 
-from ..errors import InputError
+from ..common.errors import InputError
+from ..common.tabular.columns import ITEM, wanted
+from ..common.tabular.labels import GROUP, read_labels
+from ..common.tabular.options import Reading
+from ..common.tabular.sources import open_table
 from .embeddings.base import Embeddings, positions
-from .labels import GROUP, read_labels
-from .tabular.columns import ITEM, wanted
-from .tabular.opening import open_table
-from .tabular.options import Reading
 
 
 def read_row_groups(
@@ -17,7 +17,7 @@ def read_row_groups(
 ) -> dict[str, list[int]]:
     """Where the table has no ids, its row numbers serve."""
     row_of = positions(table.names(), "The table")
-    key = dataclasses.replace(ITEM, flag="--item-file-id", tiers=(*ITEM.tiers, ("id",))).named(
+    key = dataclasses.replace(ITEM, argument="`item_file_id`", tiers=(*ITEM.tiers, ("id",))).named(
         id_column
     )
     with open_table(path, wanted(key), reading.for_other_files()) as items:
@@ -27,5 +27,5 @@ def read_row_groups(
         for name in names:
             groups[name].append(row_of[item])
     if not groups:
-        raise InputError(f"{path} gives no row a group. Name another column with --group-by.")
+        raise InputError(f"{path} gives no row a group. Name another column with `group_by`.")
     return dict(groups)

@@ -8,9 +8,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..errors import InputError
-from ..repairs.transforms import STEPS, Repair
-from .files import staged
+from ..common.errors import InputError
+from ..common.files import staged
+from ..repair.transforms import STEPS, Repair
 
 FORMAT, VERSION = "consistency-repair", 1
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..common.tabular.events import Log, read_events
+from ..common.tabular.files import unzipped
+from ..common.tabular.layouts import find_files
 from .embeddings.base import Embeddings, positions
-from .events import Log, read_events
-from .tabular.files import unzipped
-from .tabular.layouts import find_files
 
 
 class Sets(NamedTuple):

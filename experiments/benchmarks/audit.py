@@ -9,7 +9,7 @@ import typer
 
 from consistency_jax import audit, load_table
 
-from .measuring import describe_machine, faiss_seconds, matmul_rate, run_command, seconds
+from .clocks import describe_machine, faiss_seconds, matmul_rate, run_command, seconds
 
 
 def main(

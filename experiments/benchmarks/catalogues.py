@@ -17,7 +17,7 @@ from protomf_jax import TrainConfig, TrainingData, evaluate, synthetic_dataset
 
 from .. import datasets
 from ..references import als
-from .measuring import describe_machine, matmul_rate, run_command, seconds
+from .clocks import describe_machine, matmul_rate, run_command, seconds
 
 app = typer.Typer()
 

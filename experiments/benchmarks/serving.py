@@ -9,7 +9,7 @@ from scipy import sparse
 
 from protomf_jax import Recommender
 
-from .measuring import describe_machine, matmul_rate, seconds
+from .clocks import describe_machine, matmul_rate, seconds
 
 _ROUNDS = 9
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from consistency_jax import formula_consistency, normal, rademacher, simulate, uniform
 
-from .measuring import describe_machine, matmul_rate, run_command, seconds
+from .clocks import describe_machine, matmul_rate, run_command, seconds
 
 ITEMS, DIM, SIZES, TOLERANCE, PAPER_TRIALS = 10**6, 128, np.arange(2, 51), 0.002, 1000
 

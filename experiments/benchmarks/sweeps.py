@@ -9,7 +9,7 @@ import typer
 
 from protomf_jax import TrainConfig, fit, leave_one_out, load_dataset, sweep
 
-from .measuring import describe_machine, matmul_rate, seconds
+from .clocks import describe_machine, matmul_rate, seconds
 
 _SETTINGS = 16
 

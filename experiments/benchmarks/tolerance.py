@@ -8,7 +8,7 @@ import typer
 
 from consistency_jax import audit, load_table
 
-from .measuring import describe_machine, faiss_seconds, matmul_rate
+from .clocks import describe_machine, faiss_seconds, matmul_rate
 
 
 def main(table: Path, tolerance: float = 0.005) -> None:

@@ -15,7 +15,7 @@ import typer
 from protomf_jax import Split, TrainConfig, TrainingData, evaluate, leave_one_out, load_dataset
 
 from ..references import als
-from .measuring import describe_machine, matmul_rate, run_command, seconds
+from .clocks import describe_machine, matmul_rate, run_command, seconds
 
 _ROUNDS = 9
 

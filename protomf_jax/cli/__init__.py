@@ -1,6 +1,6 @@
 """The `protomf` command. JAX is imported only once a command runs."""
 
-from consistency_jax.cli.running import command, new_app
+from consistency_jax.common.cli.commands import command, new_app
 
 from .compare import compare
 from .frontier import frontier

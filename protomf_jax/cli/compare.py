@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from consistency_jax.cli.options import Json, parse_names
-from consistency_jax.cli.terminal import progress_bar, show, show_json, show_table
-from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.common.cli.options import Json, parse_names
+from consistency_jax.common.cli.terminal import progress_bar, show, show_json, show_table
+from consistency_jax.common.errors import InputError, unknown_name
 
 from ..names import MANIFEST
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from consistency_jax.cli.reading import text_option
-from consistency_jax.errors import InputError
+from consistency_jax.common.cli.sources import text_option
+from consistency_jax.common.errors import InputError
 
 from ..names import SYNTHETIC
 
@@ -49,7 +49,7 @@ def read_dataset(
     data: Path, options: dict[str, Any], under: Sequence[str], over: Sequence[str]
 ) -> "Dataset":
     """`options` are those of `load_dataset`."""
-    from ..data.reading.loading import load_dataset
+    from ..data.readers.loader import load_dataset
     from ..data.synthetic import synthetic_dataset
 
     if str(data) != SYNTHETIC or data.exists():

@@ -5,11 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from consistency_jax.cli.options import Json, Overwrite, parse_names
-from consistency_jax.cli.reading import text_option
-from consistency_jax.cli.terminal import progress_bar, records, say, show, show_json, show_table
-from consistency_jax.errors import InputError
-from consistency_jax.io.files import check_free, staged
+from consistency_jax.common.cli.options import Json, Overwrite, parse_names
+from consistency_jax.common.cli.sources import text_option
+from consistency_jax.common.cli.terminal import (
+    progress_bar,
+    records,
+    say,
+    show,
+    show_json,
+    show_table,
+)
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free, staged
 
 from . import datasets as flags
 from .compare import runs_in

@@ -3,9 +3,9 @@
 import time
 from typing import TYPE_CHECKING, Any
 
-from consistency_jax.cli.options import parse_counts
-from consistency_jax.cli.reading import show_sources
-from consistency_jax.cli.terminal import progress_bar, show, show_json, show_table
+from consistency_jax.common.cli.options import parse_counts
+from consistency_jax.common.cli.sources import show_sources
+from consistency_jax.common.cli.terminal import progress_bar, show, show_json, show_table
 
 if TYPE_CHECKING:
     from .subject import Subject

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from consistency_jax.cli.options import Json, Overwrite, parse_names
-from consistency_jax.cli.reading import Encoding, SkipBadRows
-from consistency_jax.cli.terminal import progress_bar, show, show_json
-from consistency_jax.io.files import check_free
+from consistency_jax.common.cli.options import Json, Overwrite, parse_names
+from consistency_jax.common.cli.sources import Encoding, SkipBadRows
+from consistency_jax.common.cli.terminal import progress_bar, show, show_json
+from consistency_jax.common.files import check_free
 
 from ..names import EXPORTED, REPORT
 from . import datasets as flags
@@ -46,17 +46,17 @@ def evaluate(
     """Print the accuracy and group figures of a model."""
     start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
 
-    from consistency_jax.io.tabular.options import Reading
+    from consistency_jax.common.tabular.options import Reading
 
-    from ..data.reading.descriptions import Wishes
+    from ..data.readers.descriptions import GroupOptions
     from .subject import Subject
 
-    wishes = Wishes(
+    asked = GroupOptions(
         *(item_file, group_by, item_file_id, artist_file, artist_column),
         *(user_file, user_group_by, user_file_id, group_separator),
     )
     reading = Reading(encoding=encoding, skip_bad_rows=skip_bad_rows)
-    subject = Subject.load(run).regrouped(wishes, reading)
+    subject = Subject.load(run).regrouped(asked, reading)
     subject = flags.with_roles(subject, parse_names(under), parse_names(over))
     if seed is not None:
         subject = dataclasses.replace(subject, split_seed=seed)

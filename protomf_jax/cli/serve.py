@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from consistency_jax.cli.options import Json, Overwrite, parse_count
-from consistency_jax.cli.reading import text_option
-from consistency_jax.cli.terminal import progress_bar, records, show, show_json, show_table
-from consistency_jax.errors import InputError
-from consistency_jax.io.files import check_free
+from consistency_jax.common.cli.options import Json, Overwrite, parse_count
+from consistency_jax.common.cli.sources import text_option
+from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free
 
 from .saved import SavedRun
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from consistency_jax.io.tabular.layouts import Folder
-from consistency_jax.io.tabular.options import Reading
+from consistency_jax.common.tabular.layouts import Folder
+from consistency_jax.common.tabular.options import Reading
 
 from ..data.groups import Groups
 from ..data.interactions import Interactions
-from ..data.reading.descriptions import Wishes, describe
+from ..data.readers.descriptions import GroupOptions, describe
 from ..data.splits import Split
 from ..io.imported import load_export
 from ..io.storage import load_run
@@ -55,12 +55,12 @@ class Subject:
         run.check_testable()
         return cls.of(run)
 
-    def regrouped(self, wishes: Wishes, reading: Reading) -> "Subject":
+    def regrouped(self, asked: GroupOptions, reading: Reading) -> "Subject":
         """Groups from files replace the stored ones."""
         split, files = self.split, Folder(None)
         log = Interactions(split.user_ids, split.item_ids, split.known(), has_times=False)
         names = self.sources[0]["columns"] if self.sources else {"user": "user", "item": "item"}
-        found = describe(log, wishes.checked(files), files, reading, names)
+        found = describe(log, asked.checked(files), files, reading, names)
         return dataclasses.replace(
             self,
             groups=found.groups or self.groups,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from consistency_jax.cli.options import Json, Overwrite, Seed
-from consistency_jax.cli.terminal import progress_bar, records, show, show_json, show_table
-from consistency_jax.errors import InputError
+from consistency_jax.common.cli.options import Json, Overwrite, Seed
+from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.common.errors import InputError
 
 from .datasets import read_dataset
 

@@ -6,8 +6,14 @@ from typing import Annotated
 
 import typer
 
-from consistency_jax.cli.options import Json, Overwrite, Seed, parse_names, parse_optional_count
-from consistency_jax.cli.reading import (
+from consistency_jax.common.cli.options import (
+    Json,
+    Overwrite,
+    Seed,
+    parse_names,
+    parse_optional_count,
+)
+from consistency_jax.common.cli.sources import (
     Columns,
     Encoding,
     OtherColumn,
@@ -15,13 +21,13 @@ from consistency_jax.cli.reading import (
     UserColumn,
     text_option,
 )
-from consistency_jax.cli.terminal import say
-from consistency_jax.errors import InputError
+from consistency_jax.common.cli.terminal import say
+from consistency_jax.common.errors import InputError
 
 from . import datasets as flags
 from .datasets import given, read_dataset
 from .report import parse_cutoffs, report
-from .resuming import check_folder, train_into
+from .run_folder import check_folder, train_into
 
 
 def train(

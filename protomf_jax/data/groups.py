@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.common.errors import InputError, unknown_name
 
 from .fingerprints import fingerprint
 from .splits import pair_matrix

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.errors import InputError
+from consistency_jax.common.errors import InputError
 
-from .ordering import stable_order
+from .order import stable_order
 
 _RARE = "rare user or item"
 
@@ -108,7 +108,7 @@ class Interactions:
         if matrix.nnz == 0:
             raise InputError(
                 f"The filter leaves none of the {self.matrix.nnz:,} interactions: it asks for "
-                f"{min_user} per user and {min_item} per item. Lower --min-user or --min-item."
+                f"{min_user} per user and {min_item} per item. Lower `min_user` or `min_item`."
             )
         if self.cuts is not None:
             matrix = self.matrix[users][:, items]

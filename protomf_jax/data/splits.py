@@ -6,11 +6,11 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.errors import InputError
+from consistency_jax.common.errors import InputError
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, entries_below, entry_rows
-from .ordering import stable_order
+from .order import stable_order
 
 PARTS = ("train", "validation", "test")
 LEAVE_ONE_OUT, RANDOM_SHARE = "leave-one-out", "random share"

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize
 
-from consistency_jax.errors import InputError
+from consistency_jax.common.errors import InputError
 
 from .dataset import Dataset
 from .groups import Groups

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from consistency_jax.devices.sizes import sizes
-from consistency_jax.estimate import mean_and_stderr
-from consistency_jax.lists import best_unseen, power_of_two
-from consistency_jax.tiling import map_chunks
-from consistency_jax.trials import Progress
+from consistency_jax.common.arrays import map_chunks, power_of_two
+from consistency_jax.common.devices.sizes import sizes
+from consistency_jax.common.progress import Progress
+from consistency_jax.measure.estimate import mean_and_stderr
+from consistency_jax.search.unseen import best_unseen
 
 from ..data.candidates import Candidates
 from ..data.interactions import entry_rows
@@ -52,7 +52,7 @@ class Accuracy:
     users: int
 
     @classmethod
-    def of(cls, hits_and_gains: np.ndarray) -> "Accuracy":
+    def from_users(cls, hits_and_gains: np.ndarray) -> "Accuracy":
         hits, gains = map(mean_and_stderr, hits_and_gains.T)
         return cls(*hits, *gains, len(hits_and_gains))
 

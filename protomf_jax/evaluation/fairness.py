@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.tiling import ceil_div
+from consistency_jax.common.arrays import ceil_div
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
@@ -64,7 +64,7 @@ class _Ratios(NamedTuple):
     """Users × ratios."""
 
     @classmethod
-    def of(cls, sums: sparse.csr_array, counts: sparse.csr_array) -> "_Ratios":
+    def from_sums(cls, sums: sparse.csr_array, counts: sparse.csr_array) -> "_Ratios":
         total = counts.sum(0)
         scale = 1 / np.maximum(total, 1)
         value = sums.sum(0) * scale
@@ -121,13 +121,13 @@ def group_figures(
 
     is_full = candidates.is_full
     listed, ranks = candidates.items[is_full], rankings.candidate_ranks[is_full]
-    mean_rank = _Ratios.of(*(per_user(listed, v, items) @ labels for v in (ranks, 1)))
+    mean_rank = _Ratios.from_sums(*(per_user(listed, v, items) @ labels for v in (ranks, 1)))
     mean_rank = mean_rank.averaged(reports)
     lists = per_user(rankings.top_items, 1, items)
     exposure, exposure_stderr = _shares(lists, members)
     held_out = held_out[candidates.users] @ members
     found = per_user(np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1), 1, items)
-    hits = _Ratios.of(found @ members, held_out)
+    hits = _Ratios.from_sums(found @ members, held_out)
     judged = held_out.sum(0).astype(int)
 
     names = [*groups.names, *own, *pools]
@@ -149,7 +149,9 @@ def group_figures(
     for pool in (*pools, "long_tail"):
         column = names.index(pool, len(roles))
         by_user[f"{pool}_mean_rank"] = mean_rank.by_user(column)
-        by_user[f"{pool}_exposure"] = _Ratios.of(lists @ members[:, [column]], lengths).by_user(0)
+        by_user[f"{pool}_exposure"] = _Ratios.from_sums(
+            lists @ members[:, [column]], lengths
+        ).by_user(0)
         hits_by_user[f"{pool}_hr@10"] = hits.by_user(column)
     if len(pools) == 2:
         by_user["mean_rank_gap"] = by_user["under_mean_rank"] - by_user["over_mean_rank"]
@@ -157,7 +159,7 @@ def group_figures(
 
 
 def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """As `_Ratios.of`, when all ratios share a denominator, which would make its pulls dense."""
+    """As `_Ratios`, when all ratios share a denominator, which would make its pulls dense."""
     sums, lengths = lists @ members, lists.sum(1)
     share, users = sums.sum(0) / lengths.sum(), len(lengths)
     squares = sums.power(2).sum(0) - 2 * share * (lengths @ sums) + share**2 * (lengths @ lengths)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from consistency_jax.errors import InputError, unknown_name
-from consistency_jax.trials import Progress
+from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.progress import Progress
 
 from ..data.candidates import draw_candidates
 from ..data.groups import Groups, popularity_bands
@@ -130,15 +130,15 @@ def evaluate(
         served = user_group_figures(rankings, candidates, user_groups, mixes)
     faced = split.fingerprint(), part, seed, groups.fingerprint() if groups else None
     return Evaluation(
-        sampled=Accuracy.of(sampled),
-        full=Accuracy.of(full),
+        sampled=Accuracy.from_users(sampled),
+        full=Accuracy.from_users(full),
         groups=fairness.groups,
         pooled=fairness.pooled,
         by_user=accuracy | fairness.by_user,
         fingerprint=faced,
         user_groups=served,
         bands=bands.groups,
-        mix=None if mixes is None else Mix.of(mixes),
+        mix=None if mixes is None else Mix.from_users(mixes),
         hits_by_user=fairness.hits_by_user,
     )
 

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from consistency_jax.devices.sizes import sizes
-from consistency_jax.tiling import map_chunks, take_rows
+from consistency_jax.common.arrays import map_chunks, take_rows
+from consistency_jax.common.devices.sizes import sizes
 
 # Scoring this many items in a product takes as long as gathering one.
 _PRODUCTS_PER_GATHER = 50

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.estimate import mean_and_stderr
+from consistency_jax.measure.estimate import mean_and_stderr
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
@@ -31,7 +31,7 @@ class Mix:
     local_history_stderr: float
 
     @classmethod
-    def of(cls, by_user: np.ndarray) -> "Mix":
+    def from_users(cls, by_user: np.ndarray) -> "Mix":
         return cls(*(x for own in by_user.T for x in mean_and_stderr(own[np.isfinite(own)])))
 
 
@@ -60,9 +60,9 @@ def user_group_figures(
     return [
         UserGroupFigures(
             *(name, roles.get(name), size),
-            Accuracy.of(rankings.sampled[own[is_sampled[own]]]),
-            Accuracy.of(rankings.full[own]),
-            None if mixes is None else Mix.of(mixes[own]),
+            Accuracy.from_users(rankings.sampled[own[is_sampled[own]]]),
+            Accuracy.from_users(rankings.full[own]),
+            None if mixes is None else Mix.from_users(mixes[own]),
             len(own) < LEAST_HELD_OUT,
         )
         for name, size, own in found

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.lists import best_unseen
+from consistency_jax.search.unseen import best_unseen
 
 from ..evaluation.metrics import CUTOFF
 from .targets import Targets

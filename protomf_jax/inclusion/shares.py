@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.common.errors import InputError, unknown_name
 
 DEMAND, CATALOGUE = NAMED = "demand", "catalogue"
 # A name may hold commas, so a share ends only at a comma that follows its value.

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.errors import InputError
+from consistency_jax.common.errors import InputError
 
 from ..data.groups import Groups, popularity_bands
 from ..data.interactions import item_counts
@@ -46,7 +46,7 @@ class Targets:
         for group in np.flatnonzero((sizes == 0) & np.isfinite(shares)):
             raise InputError(
                 f"Group {groups.names[group]!r} is empty: it has 0 of the {items:,} items, so it "
-                "cannot be shown. Leave it out, or loosen --min-item."
+                "cannot be shown. Leave it out, or loosen `min_item`."
             )
         if target in NAMED:
             shares[shares * CUTOFF * seen.shape[0] < LEAST_PLACES] = np.nan
@@ -70,7 +70,7 @@ class Targets:
 
 def aimed_groups(counts: np.ndarray, groups: Groups | None, by: str) -> Groups:
     if by == "groups" and groups is None:
-        raise InputError("Inclusion by groups needs some: give --item-file and --group-by.")
+        raise InputError("Inclusion by groups needs some: give `item_file` and `group_by`.")
     return popularity_bands(counts) if groups is None or by == "popularity" else groups
 
 

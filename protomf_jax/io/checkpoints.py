@@ -14,13 +14,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from consistency_jax.devices.cluster import agreed, is_leader
-from consistency_jax.devices.sharding import on_host
-from consistency_jax.errors import InputError
-from consistency_jax.io.files import staged
+from consistency_jax.common.devices.cluster import agreed, is_leader
+from consistency_jax.common.devices.sharding import on_host
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import staged
 
+from ..config.settings import TrainConfig
 from ..names import IDENTITY
-from ..training.config import TrainConfig
 from ..training.loop import Position
 from ..training.trainer import TrainState
 from .settings import SINCE_VERSION_3
@@ -50,7 +50,9 @@ class Checkpoints:
         try:
             return SINCE_VERSION_3 | dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). --overwrite starts again.") from None
+            raise InputError(
+                f"{path} is damaged ({error}). `overwrite=True` starts again."
+            ) from None
 
     def begin(self, identity: dict[str, Any]) -> None:
         """Claim the folder for this training, or check that it is already its own."""
@@ -68,8 +70,8 @@ class Checkpoints:
         for name in (name for name, value in identity.items() if earlier.get(name) != value):
             raise InputError(
                 f"{path} is of another training: its {name} is {earlier.get(name)!r}, not "
-                f"{identity[name]!r}. Repeat the first command to resume it, or start "
-                "again with --overwrite in place of --resume."
+                f"{identity[name]!r}. Repeat its settings to `resume` it, or start "
+                "again with `overwrite=True`."
             )
 
     def restore(self, stage: str, like: TrainState) -> Position | None:
@@ -87,7 +89,7 @@ class Checkpoints:
         except Exception as error:  # Orbax reports damage through many types.
             raise InputError(
                 f"The checkpoint {saved[-1]} is damaged ({str(error)[:200]}). "
-                "--overwrite starts again."
+                "`overwrite=True` starts again."
             ) from None
 
     def offer(self, stage: str, position: Position, *, force: bool = False) -> None:

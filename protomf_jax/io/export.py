@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from consistency_jax.common.files import staged
 from consistency_jax.io.embeddings.base import Embeddings, id_lines
-from consistency_jax.io.files import staged
 
 from ..data.interactions import entry_rows
 from ..data.splits import PARTS, Split

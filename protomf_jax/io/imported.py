@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consistency_jax.errors import InputError
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.tabular.columns import ITEM, USER, Role, wanted
+from consistency_jax.common.tabular.options import Reading
+from consistency_jax.common.tabular.sources import open_table
+from consistency_jax.common.tabular.table import Table
 from consistency_jax.io.embeddings.base import positions
-from consistency_jax.io.embeddings.loading import load_embeddings
-from consistency_jax.io.tabular.columns import ITEM, USER, Role, wanted
-from consistency_jax.io.tabular.opening import open_table
-from consistency_jax.io.tabular.options import Reading
-from consistency_jax.io.tabular.table import Table
+from consistency_jax.io.embeddings.loader import load_embeddings
 
 from ..data.splits import GIVEN, PARTS, Split, pair_matrix
 from ..names import EXPORTED

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from consistency_jax.io.files import staged
+from consistency_jax.common.files import staged
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number.
 _FORMULA = r"^(?![-+]\d+\.?\d*$)([-=+@\t\r])"

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.common.errors import InputError, unknown_name
 
-from ..training.config import TrainConfig
+from ..config.settings import TrainConfig
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(TrainConfig))
 SINCE_VERSION_3: dict[str, Any] = {

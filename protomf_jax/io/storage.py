@@ -12,17 +12,17 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy import sparse
 
-from consistency_jax.devices.cluster import is_leader
-from consistency_jax.errors import InputError
-from consistency_jax.io.files import check_free, staged
+from consistency_jax.common.devices.cluster import is_leader
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free, staged
 
+from ..config.settings import TrainConfig
 from ..data.groups import Groups
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..inclusion.offsets import Inclusion
 from ..models.towers import Parameters
 from ..names import CHECKPOINTS, MANIFEST
 from ..run import Run
-from ..training.config import TrainConfig
 from .settings import SINCE_VERSION_3
 
 FORMAT, VERSION = "protomf-run", 3
@@ -137,7 +137,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
         if (folder / CHECKPOINTS).is_dir():
-            raise InputError(f"{folder} has no {MANIFEST} yet. Finish its training with --resume.")
+            raise InputError(
+                f"{folder} has no {MANIFEST} yet. If its training stopped, `resume` it."
+            )
         raise InputError(f"{folder} is not a saved run: it holds no {MANIFEST}.")
     manifest = json.loads(path.read_bytes())
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:

@@ -6,7 +6,7 @@ from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, ArrayLike, Float
 
-from consistency_jax.topk import Mask, hard_mask
+from consistency_jax.masks import Mask, hard_mask
 
 from ..hyperparameters import Hyperparameters
 from .towers import Encoding, TwoTowers, inverse_lengths, unit_rows

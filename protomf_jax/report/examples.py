@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from consistency_jax.io.html.page import Card, Section
+from consistency_jax.common.page import Card, Section
 
 from ..recommender import Recommender, item_names, term_name
 

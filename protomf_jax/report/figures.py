@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from consistency_jax.io.html.page import Grid, Section
+from consistency_jax.common.page import Grid, Section
 
 from ..evaluation.accuracy import Accuracy
 from ..evaluation.fairness import GroupFigures

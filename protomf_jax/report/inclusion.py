@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from consistency_jax.io.html.page import Grid, Section
+from consistency_jax.common.page import Grid, Section
 
 from ..frontiers import Frontier, frontier
 from ..run import Run

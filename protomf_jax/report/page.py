@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from consistency_jax.io.files import staged
-from consistency_jax.io.html.page import Grid, Section, render
-from consistency_jax.trials import Progress
+from consistency_jax.common.files import staged
+from consistency_jax.common.page import Grid, Section, render
+from consistency_jax.common.progress import Progress
 
 from ..evaluation.protocol import evaluate
 from ..recommender import Recommender

@@ -10,19 +10,19 @@ from typing import Any
 
 import pandas as pd
 
-from consistency_jax.devices.cluster import agreed, is_leader
-from consistency_jax.errors import InputError
-from consistency_jax.io.files import check_free, staged
+from consistency_jax.common.devices.cluster import agreed, is_leader
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free, staged
 
+from ..config.settings import TrainConfig
 from ..data.dataset import Dataset
 from ..data.splits import Split
 from ..io.settings import SINCE_VERSION_3
 from ..io.storage import config_of, save_run
 from ..names import MANIFEST as RUN_MANIFEST
 from ..run import Run, inclusion_targets
-from ..training.config import TrainConfig
 from ..training.memory import check_training_fits
-from .batching import Lane, train_lanes
+from .chunks import Lane, train_lanes
 from .grid import SELECTABLE, Grid
 
 FORMAT, VERSION = "protomf-sweep", 1
@@ -69,7 +69,9 @@ def run_sweep(
     if at_once is not None and at_once < 1:
         raise InputError(f"The number of runs at once must be at least 1, not {at_once}.")
     if extend and overwrite:
-        raise InputError("--extend keeps finished runs and --overwrite deletes them. Choose one.")
+        raise InputError(
+            "`extend=True` keeps finished runs and `overwrite=True` deletes them. Choose one."
+        )
     folder, split = Path(folder), dataset.split(split_seed)
     configs = _on_one_path(grid.configs, split)
     if not overwrite and any(config.catalogue == "sampled" for config in configs):
@@ -89,7 +91,7 @@ def run_sweep(
     if agreed() and is_leader():
         _open(folder, data, configs, grid.seeds, extend=extend, overwrite=overwrite)
     agreed()
-    stored = _read(folder / MANIFEST, "Pass --overwrite.")["settings"]
+    stored = _read(folder / MANIFEST, "Pass `overwrite=True`.")["settings"]
     names = {config_of(settings): name for name, settings in stored.items()}
     places = {
         Lane(config, seed): folder / _RUNS / names[config] / f"seed-{seed}"
@@ -145,7 +147,9 @@ def _on_one_path(configs: Sequence[TrainConfig], split: Split) -> list[TrainConf
 
 def _as_begun(manifest: Path, configs: Sequence[TrainConfig], split: Split) -> list[TrainConfig]:
     """A setting that began before catalogues were sampled goes on as it began."""
-    stored = _read(manifest, "Pass --overwrite.").get("settings") if manifest.exists() else None
+    stored = (
+        _read(manifest, "Pass `overwrite=True`.").get("settings") if manifest.exists() else None
+    )
     begun = (
         [SINCE_VERSION_3 | own for own in stored.values() if isinstance(own, dict)]
         if isinstance(stored, dict)
@@ -199,9 +203,11 @@ def _open(
         for setting in trained:
             shutil.rmtree(setting)
     elif path.exists():
-        names = _resumed(path, _read(path, "Pass --overwrite."), data, configs, seeds, extend)
+        names = _resumed(path, _read(path, "Pass `overwrite=True`."), data, configs, seeds, extend)
     elif trained:
-        raise InputError(f"{trained[0]} exists without {MANIFEST}. Pass --overwrite to delete it.")
+        raise InputError(
+            f"{trained[0]} exists without {MANIFEST}. Pass `overwrite=True` to delete it."
+        )
     for config in configs:
         names.setdefault(config, f"setting-{len(names) + 1}")
     manifest = {
@@ -241,7 +247,7 @@ def _resumed(
         raise InputError(f"{path} is damaged ({error!r}).") from None
     if list(names.values()) != [f"setting-{number + 1}" for number in range(len(names))]:
         raise InputError(f"{path} is damaged: its settings are not numbered in order.")
-    anew = "--overwrite to start anew, or choose another --out."
+    anew = "`overwrite=True` to start anew, or choose another folder."
     if changed:
         raise InputError(
             f"The data has changed ({', '.join(changed)}) since the sweep in {path.parent} began. "
@@ -252,7 +258,7 @@ def _resumed(
     if changes and not extend:
         raise InputError(
             f"The grid has changed since the sweep in {path.parent} began: {'; '.join(changes)}. "
-            f"Pass --extend to keep the finished runs, {anew}"
+            f"Pass `extend=True` to keep the finished runs, {anew}"
         )
     return names
 

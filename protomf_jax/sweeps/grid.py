@@ -9,9 +9,9 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.common.errors import InputError, unknown_name
 
-from ..training.config import TrainConfig, checked
+from ..config.settings import TrainConfig, checked
 
 _MOST_RUNS = 100_000
 _FIELDS = {field.name: field for field in dataclasses.fields(TrainConfig)}

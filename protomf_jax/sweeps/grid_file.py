@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from consistency_jax.errors import InputError
+from consistency_jax.common.errors import InputError
 
 from ..io.settings import FILES, READING, SETTINGS, read_toml, with_known_names
 from ..names import SYNTHETIC, TFDS
@@ -69,7 +69,7 @@ def _plan(written: dict[str, Any], folder: Path, seed: int, data: Path | None) -
     }
     if data is None:
         if "data" not in written:
-            raise InputError('There is no data. Add a line data = "PATH", or pass --data.')
+            raise InputError('There is no data. Add a line data = "PATH", or pass `data`.')
         data = folder / Path(typed("data", str)).expanduser()
         if (written["data"] == SYNTHETIC and not data.exists()) or written["data"].startswith(TFDS):
             data = Path(written["data"])

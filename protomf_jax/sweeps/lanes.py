@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from consistency_jax.errors import InputError, unknown_name
+from consistency_jax.common.errors import InputError, unknown_name
 
 from ..hyperparameters import Hyperparameters
 from ..training.batches import TrainingData

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy import sparse
 
-from consistency_jax.errors import InputError, unknown_name
-from consistency_jax.tiling import ceil_div, take_rows
+from consistency_jax.common.arrays import ceil_div, take_rows
+from consistency_jax.common.errors import InputError, unknown_name
 
 from ..data.candidates import draw_candidates
 from ..data.interactions import entry_rows, item_counts
@@ -205,13 +205,13 @@ class TrainingData:
         if shared_negatives is None:
             drawing: dict[str, Any] = {
                 "layout": LAYOUTS[batch].of(train, batch_size),
-                "negatives": NegativeSampler.of(train, negative_power),
+                "negatives": NegativeSampler.from_pairs(train, negative_power),
             }
         else:
             counts = item_counts(train).astype(np.int32)
             drawing = {
                 "layout": _BySegment.of(train, batch_size),
-                "negatives": SharedNegatives.of(counts, shared_negatives),
+                "negatives": SharedNegatives.from_counts(counts, shared_negatives),
                 "item_counts": counts,
             }
         on_host = cls(

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from consistency_jax.devices.sharding import spread
-from consistency_jax.tiling import take_rows
+from consistency_jax.common.arrays import take_rows
+from consistency_jax.common.devices.sharding import shared_out
 
 from ..hyperparameters import Hyperparameters
 from ..losses import Forward
@@ -31,10 +31,10 @@ def forward_pass(
         touched = Touched.by(key, batch)
         return sampled_pass(key, model, touched.rows(params), touched, batch, hyper, negatives)
     drawn = batch.negatives.draw(key, take_rows(batch.users, batch.pair_user), negatives)
-    rows = spread(take_rows(params.users, batch.users))
+    rows = shared_out(take_rows(params.users, batch.users))
     encodings: Any = model.apply({"params": params.towers}, rows, params.items, hyper)
     users, items = encodings
-    scores = spread(users.vectors @ items.vectors.T)
+    scores = shared_out(users.vectors @ items.vectors.T)
     if batch.has_whole_users:
         positive = scores[batch.pair_user, batch.pair_item]
         negative = scores[batch.pair_user[:, None], drawn]
@@ -80,7 +80,7 @@ class Touched(NamedTuple):
 
     def rows(self, params: Parameters) -> Parameters:
         users, items = take_rows(params.users, self.users), take_rows(params.items, self.items)
-        return Parameters(spread(users), spread(items), params.towers)
+        return Parameters(shared_out(users), shared_out(items), params.towers)
 
 
 def sampled_pass(
@@ -97,9 +97,9 @@ def sampled_pass(
     # Slices would be padded on the way back, in one slow fusion with the tower's own gradient.
     sampled, positives = jnp.split(rows.items, [size])
     encodings: Any = model.apply(variables, rows.users, sampled, hyper)
-    own: Any = model.apply(variables, spread(positives), hyper, method="item_tower")
+    own: Any = model.apply(variables, shared_out(positives), hyper, method="item_tower")
     users, items = encodings
-    scores = spread(users.vectors @ items.vectors.T)
+    scores = shared_out(users.vectors @ items.vectors.T)
 
     sample = touched.items[:size]
     places = jnp.searchsorted(sample, batch.pair_item)

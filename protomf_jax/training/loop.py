@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 from jaxtyping import PRNGKeyArray
 
-from consistency_jax.devices.sharding import mesh, placed
-from consistency_jax.errors import InputError
+from consistency_jax.common.devices.sharding import mesh, placed
+from consistency_jax.common.errors import InputError
 
 from ..hyperparameters import Hyperparameters
 from .batches import TrainingData

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from consistency_jax.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
+from consistency_jax.common.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
 
+from ..config.settings import TrainConfig
 from ..data.splits import Split
 from .batches import SEGMENT
-from .config import TrainConfig
 
 # An epoch holds the parameters and the best ones, before and after; Adam adds two moments to each.
 _TABLE_COPIES = {"sampled": 5, "whole": 10}
@@ -38,11 +38,11 @@ def check_training_fits(split: Split, config: TrainConfig) -> None:
     serving = tables + 2 * 4 * (users + items) * width
 
     job = f"Training on {users:,} users and {items:,} items at dim = {config.dim}"
-    remedy = "Lower --dim, or drop rare items with --min-item."
+    remedy = "Lower `dim`, or drop rare items with `min_item`."
     if step > state:
-        remedy = "Lower batch_size in --config, or --dim."
+        remedy = "Lower the setting batch_size, or `dim`."
     if config.catalogue == "whole":
-        remedy += " --catalogue sampled needs less."
+        remedy += " `catalogue='sampled'` needs less."
     if is_cpu():
         training = (state + step) * jax.local_device_count()
         check_fits(job, data + max(training, serving), host_bytes(), remedy)

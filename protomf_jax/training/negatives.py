@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 from scipy import sparse
 
-from consistency_jax.tiling import take_rows
+from consistency_jax.common.arrays import take_rows
 
 from ..data.interactions import entry_rows, item_counts
 
@@ -29,7 +29,7 @@ class NegativeSampler:
     levels: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, train: sparse.csr_array, power: float) -> "NegativeSampler":
+    def from_pairs(cls, train: sparse.csr_array, power: float) -> "NegativeSampler":
         """Draws in proportion to an item's count^power."""
         train = train.sorted_indices()
         weights = np.maximum(item_counts(train), 1) ** float(power)

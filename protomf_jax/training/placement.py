@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding
 
-from consistency_jax.devices.sharding import BY_ROWS, WHOLE, mesh, on_host
+from consistency_jax.common.devices.sharding import BY_ROWS, WHOLE, mesh, on_host
 
 from ..models.towers import Parameters
 from .batches import TrainingData

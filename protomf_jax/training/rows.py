@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from consistency_jax.tiling import take_rows
+from consistency_jax.common.arrays import take_rows
 
 
 class RowState(NamedTuple):

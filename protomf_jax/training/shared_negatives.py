@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from consistency_jax.tiling import take_rows
+from consistency_jax.common.arrays import take_rows
 
 _LINE = 2**30
 # Between uniform, which seldom meets the items that fill a softmax, and popularity itself.
@@ -24,7 +24,7 @@ class SharedNegatives:
     size: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, counts: np.ndarray, size: int) -> "SharedNegatives":
+    def from_counts(cls, counts: np.ndarray, size: int) -> "SharedNegatives":
         """Chances go by √count, up to 1. With a `size` of all items, every item is in."""
         size, weights = min(size, len(counts)), np.maximum(counts, 1) ** _POWER
         ordered = np.sort(weights)[::-1]

@@ -10,8 +10,8 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from consistency_jax.devices.sizes import sizes
-from consistency_jax.tiling import map_chunks
+from consistency_jax.common.arrays import map_chunks
+from consistency_jax.common.devices.sizes import sizes
 
 from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of

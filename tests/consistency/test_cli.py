@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from consistency_jax.cli import app
-from consistency_jax.io.files import staged
+from consistency_jax.common.files import staged
 from tests.commands import refusal, run, run_json
 
 TABLE = np.random.default_rng(0).normal(size=(60, 8)).astype(np.float32)

@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 import consistency_jax as cj
-from consistency_jax.random_tables.conditional.normal import chi_square_quantile
-from consistency_jax.random_tables.laws.builtin import parse_distribution
+from consistency_jax.distributions.builtin import parse_distribution
+from consistency_jax.simulation.conditional.normal import chi_square_quantile
 
 TWINS = {
     "normal:0.5:2": stats.norm(0.5, 2),

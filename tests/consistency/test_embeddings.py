@@ -89,7 +89,7 @@ def test_a_table_of_users_takes_their_ids(tmp_path):
 def test_deezers_layout_needs_a_column(tmp_path):
     columns = {"song_index": range(4), "features_svd": list(TABLE), "features_mf": list(-TABLE)}
     pd.DataFrame(columns).to_parquet(path := tmp_path / "song_embeddings.parquet")
-    with pytest.raises(InputError, match=r"'features_svd', 'features_mf'\. Choose with --column"):
+    with pytest.raises(InputError, match=r"'features_svd', 'features_mf'\. Choose with `column`"):
         load_table(path)
     vectors, ids = load_embeddings(path, column="features_mf")
     assert (vectors.tolist(), ids) == ((-TABLE).tolist(), tuple("0123"))
@@ -105,7 +105,7 @@ def test_glove_has_words_with_spaces(save):
     [
         ("t.pt", lambda p: p.write_bytes(pickle.dumps(TABLE)), "pickle.*numpy.save"),
         ("t.npz", lambda p: np.savez(p, t=TABLE, ids=np.array(IDS, object)), "pickled.*astype"),
-        ("t.npz", lambda p: np.savez(p, a=TABLE, b=TABLE), "--column"),
+        ("t.npz", lambda p: np.savez(p, a=TABLE, b=TABLE), "`column`"),
         ("t.csv", lambda p: p.write_text("id,d0,d1\n1,0.5\n2,0.5,1\n3,0.5,1\n"), "line 2 has 2"),
         ("t.npz", lambda p: p.write_text("text"), "no .npz file"),
         ("t.safetensors", lambda p: p.write_text("text"), "no safetensors file"),

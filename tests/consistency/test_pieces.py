@@ -4,8 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from consistency_jax import audit, auditing, pieces, sample_set
-from consistency_jax.catalog import trial_key
+from consistency_jax import audit, sample_set
+from consistency_jax.measure import pieces
+from consistency_jax.measure.random_sets import trial_key
 from tests import oracles
 
 KEY = jax.random.key(0)
@@ -17,7 +18,7 @@ def test_a_streamed_audit_equals_brute_force_and_reads_in_turns(monkeypatch, sim
     rng = np.random.default_rng(0)
     table = rng.integers(-3, 4, (101, 4)) if similarity != "cosine" else rng.normal(size=(101, 4))
     small = pieces.sizes()._replace(piece_bytes=30 * 16, member_bytes=90 * 16)
-    monkeypatch.setattr(auditing, "_fits_devices", lambda _: False)
+    monkeypatch.setattr("consistency_jax.measure.audit._fits_devices", lambda _: False)
     monkeypatch.setattr(pieces, "sizes", lambda: small)
     read, reads = pieces.placed_rows, []
     monkeypatch.setattr(

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import consistency_jax as cj
 from consistency_jax.cli import app
-from consistency_jax.repairs.usefulness import Trace
+from consistency_jax.repair.usefulness import Trace
 from protomf_jax import synthetic_dataset
 from tests import oracles
 from tests.commands import refusal, run, run_json
@@ -53,7 +53,7 @@ def test_the_trace_of_held_out_pairs_is_removed_as_training_without_them_would()
     values, axes = np.linalg.eigh((sets.T @ sets).toarray())
     table = axes[:, -8:]
     one_sweep = kept.T @ (kept @ table) / values[-8:]
-    np.testing.assert_allclose(Trace.of(table, sets).table_from(kept), one_sweep, atol=1e-3)
+    np.testing.assert_allclose(Trace.from_sets(table, sets).table_from(kept), one_sweep, atol=1e-3)
 
 
 def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import consistency_jax as cj
 import protomf_jax as pm
-from consistency_jax.devices import sizes
+from consistency_jax.common.devices import sizes
 
 KEY, TABLE = jax.random.key(0), jax.ShapeDtypeStruct((600_011, 24), np.float32)
 QUERIES, PAIRS = np.ones((5, 24), np.float32), np.zeros((9, 2), np.int32)

@@ -9,15 +9,15 @@ import numpy as np
 
 import consistency_jax as cj
 import protomf_jax as pm
-from consistency_jax import auditing
-from consistency_jax.devices.cluster import is_leader, join
+from consistency_jax.common.devices.cluster import is_leader, join
+from consistency_jax.measure import audit
 
 
 def figures(out):
     key, found = jax.random.key(0), {}
     table = np.random.default_rng(0).integers(-3, 4, (1001, 6)).astype(np.float32)
     found["trials"] = cj.audit(key, table, [2, 7], tolerance=0.013).estimate.value
-    auditing._MOST_COPIED_BYTES = 0
+    audit._MOST_COPIED_BYTES = 0
     found["rows"] = cj.audit(key, table, [2, 7], tolerance=0.013).estimate.value
     shape = {"items": 203, "dim": 6, "k": [2, 5], "trials": 53}
     for method in ("conditional", "catalog"):

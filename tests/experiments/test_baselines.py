@@ -12,7 +12,7 @@ from experiments import (
 )
 from experiments.records import RESULTS
 from protomf_jax import leave_one_out, load_dataset, load_export, synthetic_dataset
-from protomf_jax.training.defaults import defaults
+from protomf_jax.config.defaults import defaults
 
 
 def test_ease_is_the_ridge_regression_of_each_item_on_the_others():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from protomf_jax import TrainConfig, encode, evaluate, load_run, save_run, synthetic_dataset, train
-from protomf_jax.training.defaults import MODELS
+from protomf_jax.config.defaults import MODELS
 
 DATASET = synthetic_dataset(users=500, items=300)
 USERS, ITEMS = DATASET.interactions.matrix.shape

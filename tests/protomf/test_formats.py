@@ -83,7 +83,7 @@ def test_a_pickle_is_refused_with_the_way_to_convert_it(tmp_path, name):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(save, encoding):
     log = save("user,item\nZoé,1\n", encoding=encoding)
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding="):
         load_dataset(log)
     assert events(load_dataset(log, encoding=encoding)) == [("Zoé", "1")]
     users = save("user,group\nZoé,é\n", "users.csv")
@@ -164,7 +164,7 @@ def test_lines_of_items_and_files_without_a_header(save, content, options):
 
 def test_rows_of_ratings_are_not_taken_for_lines_of_items(save):
     rows = "".join(f"{user}\t7\n" for user in [*range(200), 0])
-    with pytest.raises(InputError, match=r"line 201: user '0' has a second line.*--columns"):
+    with pytest.raises(InputError, match=r"line 201: user '0' has a second line.*`columns="):
         load_dataset(save(rows))
 
 
@@ -224,7 +224,7 @@ def test_short_dates(save, times, form):
 
 def test_day_against_month_needs_an_answer(save):
     log = dated(save, ["02/01/2024", "01/02/2024"])
-    with pytest.raises(InputError, match=r"line 2: .*'01/02/2024'.*--time-format day-first"):
+    with pytest.raises(InputError, match=r"line 2: .*'01/02/2024'.*`time_format='day-first'`"):
         load_dataset(log)
     for form, order in {"day-first": "01", "month-first": "10", "%m/%d/%Y": "10"}.items():
         assert [item for _, item in events(load_dataset(log, time_format=form))] == list(order)

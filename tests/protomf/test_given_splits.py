@@ -67,7 +67,7 @@ def test_own_files_keep_their_parts_and_the_test_file_shapes_nothing_else(save):
         ({"split": "time:June"}, "neither a number nor a date"),
         ({"split": "time:5", "time_column": "none"}, "needs times"),
         ({"split": "random:0.2", "test_file": LOG}, "Give one of them"),
-        ({"validation_file": LOG}, "needs a --test-file"),
+        ({"validation_file": LOG}, "needs a `test_file`"),
         ({"test_file": LOG}, "nothing in the test part"),
     ],
 )

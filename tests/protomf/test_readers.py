@@ -50,19 +50,19 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
     [
         ("", {}, "is empty"),
         (text(rows=[]), {}, "no rows"),
-        (text()[:-8], {}, "line 4 has 2 fields, not 4.*--skip-bad-rows"),
-        (text().replace("item_id", "thing"), {}, "--item-column"),
+        (text()[:-8], {}, "line 4 has 2 fields, not 4.*`skip_bad_rows=True`"),
+        (text().replace("item_id", "thing"), {}, "`item_column`"),
         (text(), {"time_column": "timestmp"}, "Did you mean 'timestamp'"),
         (text().replace("3.5", "good"), {"min_rating": 1}, "line 4: column 'rating' holds 'good'"),
         (text(end="\n\n").replace("007", ""), {}, "line 3: column 'user_id' holds ''"),
         (text().replace("30\n", "01/02/2024\n"), {}, "line 2: .*'01/02/2024'"),
-        (text().replace("30\n", "May\n"), {}, "--time-column none"),
+        (text().replace("30\n", "May\n"), {}, "`time_column='none'`"),
         ("user,item,rated_at,order_date\na,1,2,3\n", {}, "could each be the time"),
-        ("user_id,song,artist_id\na,1,2\n", {}, "'song' and 'artist_id' .* --item-column"),
+        ("user_id,song,artist_id\na,1,2\n", {}, "'song' and 'artist_id' .* `item_column`"),
         (text(), {"user_column": "item_id"}, "'item_id' cannot be both"),
         (text(), {"rating_column": "plays"}, "Unknown column 'plays'"),
-        (text(), {"min_user": -3}, "--min-user must be 0 or more, not -3"),
-        (text(), {"min_item": -1}, "--min-item must be"),
+        (text(), {"min_user": -3}, "`min_user` must be 0 or more, not -3"),
+        (text(), {"min_item": -1}, "`min_item` must be"),
         ('user,item,title\na,1,"Weird Al\nb,2,foo\nc,3,12"\nd,4,x\n', {}, "line 2: .*Weird Al"),
         ('user;item;x\r\na;1;x\r\n\r\nb;2;"Al\r\nc;3;12"\r\n', {}, "line 4: the quote"),
         (text() + text().replace("007", ""), {}, "line 6: column 'user_id' holds ''"),
@@ -70,16 +70,16 @@ def test_repeats_are_merged_and_every_dropped_row_is_counted(save):
         ('user,item,title\na,1,x\nb,2,"The cu', {}, "line 3 has a quote that is not closed"),
         ("user,item,time\na,1,978300760\nb,2,9783", {}, "line 3: .*'9783'.* cut short"),
         ('user,item,plays\na,1,"1,234"\n', {"min_rating": 1}, "'1,234'.* decimal or group"),
-        ("user_id,userId,item\na,b,1\n", {}, "'user_id' and 'userId' .* --user-column"),
+        ("user_id,userId,item\na,b,1\n", {}, "'user_id' and 'userId' .* `user_column`"),
         ("a,b\n", {"columns": "user,item,time"}, "names 3 columns"),
         (text(), {"encoding": "utf-9"}, "Unknown encoding 'utf-9'"),
-        ("1,2,5,978300760\n", {}, "give --columns"),
-        ("1 2 5 978300760\n2 2 4 978300761\n", {}, "give --columns"),
+        ("1,2,5,978300760\n", {}, "give `columns`"),
+        ("1 2 5 978300760\n2 2 4 978300761\n", {}, "give `columns`"),
         ('user, item, x\n1, 1, "Al\n2, 1, a, b\n3, 1, 12"\n4, 1, x\n', {}, "line 2: the quote"),
         ("user,items\na,[0 1 ... 9]\n", {}, "line 2: .*NumPy shortens"),
         (text(), {"min_rating": 6}, "the highest is 5"),
-        (text(), {"min_user": 3}, "Lower --min-user"),
-        (text(), {"group_by": "country"}, "needs an --item-file"),
+        (text(), {"min_user": 3}, "Lower `min_user`"),
+        (text(), {"group_by": "country"}, "needs an `item_file`"),
     ],
 )
 def test_bad_input_is_named(save, content, options, cause):
@@ -136,7 +136,7 @@ def test_an_item_file_joins_on_the_items_own_id(save, log_header, item_header):
 
 
 def test_artists_are_not_joined_to_a_file_of_tracks(save):
-    with pytest.raises(InputError, match="--item-file-id"):
+    with pytest.raises(InputError, match="`item_file_id`"):
         load_dataset(
             save("user,artist_id\na,1\n"), item_file=save("track_id,group\n1,A\n", "t.csv")
         )
@@ -204,6 +204,6 @@ def test_names_never_become_sql_or_patterns(save):
 
 
 def test_a_log_that_cannot_fit_in_memory_is_refused(save, monkeypatch):
-    monkeypatch.setattr("consistency_jax.io.tabular.limits._MOST_ROWS", 2)
+    monkeypatch.setattr("consistency_jax.common.tabular.limits._MOST_ROWS", 2)
     with pytest.raises(InputError, match=r"about 3 rows .* limit is 2"):
         load_dataset(save(text()))

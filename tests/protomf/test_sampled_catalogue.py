@@ -38,7 +38,7 @@ def test_the_synthetic_log_has_its_size_and_a_long_tail():
 
 
 def test_a_sample_holds_each_item_as_often_as_it_says():
-    sampler = SharedNegatives.of(np.array([900, 1, 4, 0, 400, 16, 9, 1]), 4)
+    sampler = SharedNegatives.from_counts(np.array([900, 1, 4, 0, 400, 16, 9, 1]), 4)
     items, logs = jax.jit(jax.vmap(sampler.draw))(jax.random.split(KEY, 20_000))
     assert (np.diff(items) > 0).all()
     expected = np.array([1, 1 / 6, 2 / 6, 1 / 6, 1, 4 / 6, 3 / 6, 1 / 6])
@@ -154,14 +154,14 @@ def test_validation_scores_are_the_same_from_the_candidates_alone():
 def test_a_job_that_cannot_fit_is_refused_with_its_size_and_a_remedy(monkeypatch):
     monkeypatch.setattr(memory, "host_bytes", lambda: 10**8)
     monkeypatch.setattr(memory, "device_bytes", lambda: 10**8)
-    with pytest.raises(InputError, match=r"needs about 0.1 GB.*Lower --dim"):
+    with pytest.raises(InputError, match=r"needs about 0.1 GB.*Lower `dim`"):
         pm.train(DATA, pm.TrainConfig(model="mf", dim=4096))
     with pytest.raises(InputError, match='needs loss = "softmax"'):
         dataclasses.replace(pm.TrainConfig(loss="bpr"), catalogue="sampled")
 
 
 def test_settings_that_need_the_whole_catalogue_keep_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("protomf_jax.training.config.SAMPLED_FROM", 100)
+    monkeypatch.setattr("protomf_jax.config.settings.SAMPLED_FROM", 100)
     for settings in ({"learning_rate": 0.01}, {"optimizer": "adagrad"}, {"loss": "bpr"}):
         assert pm.TrainConfig(**settings).by_size(SPLIT).catalogue == "whole"
     assert pm.TrainConfig(dim=8, k_item=5).by_size(SPLIT).catalogue == "whole"

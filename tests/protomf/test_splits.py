@@ -7,7 +7,7 @@ from scipy import sparse, stats
 from consistency_jax import InputError
 from protomf_jax import Interactions, leave_one_out
 from protomf_jax.data.candidates import draw_candidates
-from protomf_jax.data.ordering import stable_order
+from protomf_jax.data.order import stable_order
 
 EVENTS = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7), st.integers(0, 3)), max_size=50)
 

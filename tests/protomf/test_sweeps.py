@@ -26,7 +26,7 @@ from protomf_jax import (
 )
 from protomf_jax.cli import app
 from protomf_jax.io.settings import load_config
-from protomf_jax.sweeps import batching
+from protomf_jax.sweeps import chunks
 from tests.commands import refusal, run, run_json
 
 DATASET = synthetic_dataset(users=200, items=150)
@@ -101,8 +101,8 @@ def test_vmapped_chunks_give_the_same_table(swept, tmp_path):
 
 @pytest.mark.long
 def test_settings_that_differ_in_inclusion_train_once(tmp_path, monkeypatch):
-    outcomes, outcome = [], batching._outcome
-    monkeypatch.setattr(batching, "_outcome", lambda *own: outcomes.append(0) or outcome(*own))
+    outcomes, outcome = [], chunks._outcome
+    monkeypatch.setattr(chunks, "_outcome", lambda *own: outcomes.append(0) or outcome(*own))
     grid = Grid.of(SMALL | {"inclusion": [0, 0.5, 1], "inclusion_by": "popularity"})
     assert len(run_sweep(DATASET, grid, tmp_path).table) == 3
     plain, full = (load_run(tmp_path / f"runs/setting-{n}/seed-0") for n in (1, 3))
@@ -112,8 +112,8 @@ def test_settings_that_differ_in_inclusion_train_once(tmp_path, monkeypatch):
 
 
 def test_chunks_shrink_to_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(batching, "device_bytes", lambda: 1000)
-    sizes = [batching._chunk_size(16, 64, each) for each in (1, 100, 10**6)]
+    monkeypatch.setattr(chunks, "device_bytes", lambda: 1000)
+    sizes = [chunks._chunk_size(16, 64, each) for each in (1, 100, 10**6)]
     assert sizes == [16, 4, 1]
 
 

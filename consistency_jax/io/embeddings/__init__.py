@@ -1,1 +1,1 @@
-"""Embedding tables as people save them. `loading` is the way in."""
+"""Embedding tables as people save them. `loader` is the way in."""

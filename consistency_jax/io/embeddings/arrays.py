@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from ...errors import InputError
+from ...common.errors import InputError
 from .base import Embeddings, choose, pick_ids
 
 _PICKLED = (

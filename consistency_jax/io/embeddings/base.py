@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import InputError, unknown_name
-from ..tabular.columns import ITEM, Role, simplify
-from ..tabular.files import check_file, lines_of
+from ...common.errors import InputError, unknown_name
+from ...common.tabular.columns import ITEM, Role, simplify
+from ...common.tabular.files import check_file, lines_of
 
 CONVERSION = 'save the table alone, as with numpy.save("table.npy", array)'
 ROW_NUMBERS = "none"
@@ -31,7 +31,7 @@ def _id_like(names: Sequence[str]) -> list[int]:
 
 _ID = Role(
     "ids",
-    "--ids",
+    "`ids`",
     (
         *ITEM.tiers,
         ("itemids", "user"),
@@ -65,7 +65,7 @@ def choose(path: object, candidates: Sequence[str], column: str | None) -> str:
         if len(found) == 1:
             return found[0]
     listed = ", ".join(map(repr, candidates[:20])) + ", …" * (len(candidates) > 20)
-    raise InputError(f"{path} holds several tables: {listed}. Choose with --column.")
+    raise InputError(f"{path} holds several tables: {listed}. Choose with `column`.")
 
 
 def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[str, ...]:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
-from ..tabular.columns import simplify
-from ..tabular.delimited import SEPARATORS, Header, fields_of, uncommented
-from ..tabular.numbers import numbers_or_nan, read_numbers
-from ..tabular.opening import Wanted, open_table
-from ..tabular.options import Reading
-from ..tabular.table import Table
+from ...common.errors import InputError
+from ...common.tabular.columns import simplify
+from ...common.tabular.delimited import SEPARATORS, Header, fields_of, uncommented
+from ...common.tabular.numbers import numbers_or_nan, read_numbers
+from ...common.tabular.options import Reading
+from ...common.tabular.sources import Wanted, open_table
+from ...common.tabular.table import Table
 from .base import Embeddings, choose, pick_ids
 from .words import is_number
 

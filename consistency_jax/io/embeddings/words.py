@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
-from ..tabular.files import lines_of
+from ...common.errors import InputError
+from ...common.tabular.files import lines_of
 from .base import Embeddings
 
 _SIZES = re.compile(r"\s*(\d+) +(\d+)\s*")

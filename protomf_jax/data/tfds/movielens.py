@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import tensorflow_datasets as tfds
 
-from consistency_jax.io.tabular.files import unzipped
-from consistency_jax.io.tabular.layouts import find_files
-from consistency_jax.io.tabular.opening import Wanted, open_table
-from consistency_jax.io.tabular.options import Reading
+from consistency_jax.common.tabular.files import unzipped
+from consistency_jax.common.tabular.layouts import find_files
+from consistency_jax.common.tabular.options import Reading
+from consistency_jax.common.tabular.sources import Wanted, open_table
 
 DESCRIPTIONS = "descriptions.json"
 _SITE = "https://files.grouplens.org/datasets/movielens"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import tensorflow_datasets as tfds
 
-from consistency_jax.errors import InputError
-from consistency_jax.io.tabular.limits import check_rows
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.tabular.limits import check_rows
 
 # A TFRecord is a length and its checksum, then the bytes and theirs.
 _LENGTH, _CHECKSUM_BYTES = struct.Struct("<Q4x"), 4

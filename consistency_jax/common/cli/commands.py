@@ -1,0 +1,119 @@
+"""How every command of both packages starts and fails."""
+
+import functools
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
+
+import platformdirs
+import typer
+
+from ..devices.cluster import has_peers, join
+from ..errors import InputError
+from .sources import text_option
+from .terminal import say
+
+_BAD_INPUT, _LOST_PEERS = 2, 3
+_ARGUMENT = re.compile(r"`(\w+)(?:=(?:True|'([^`]*)'))?`")
+_SIGNS_OF_A_LOST_PEER = (
+    "gloo",
+    "nccl",
+    "connection",
+    "socket",
+    "heartbeat",
+    "barrier",
+    "coordinat",
+)
+
+
+def new_app(description: str) -> typer.Typer:
+    app = typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(_start)
+    return app
+
+
+def command(
+    app: typer.Typer, function: Callable[..., None], example: str, name: str | None = None
+) -> None:
+    """Add a command whose bad input ends in one message and status 2."""
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **options: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(
+                    f"Warning: {with_flags(str(message), typer.main.get_command(app))}"
+                )
+                function(*args, **options)
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
+            _stop(with_flags(str(error), typer.main.get_command(app)), _BAD_INPUT)
+        except Exception as error:
+            # JAX reports these through several types.
+            cause = str(error).partition("\n")[0][:300]
+            if has_peers() and any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_PEER):
+                remedy = "Start all again; with --resume, a training goes on from its checkpoint."
+                _stop(f"This process lost its peers ({cause}). {remedy}", _LOST_PEERS)
+            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in cause:
+                _stop(f"Out of memory ({cause}). Lower the sizes that you gave.", _BAD_INPUT)
+            raise
+
+    # \b keeps the example on one line.
+    app.command(name, epilog=f"\b\nExample:\n  {example}")(guarded)
+
+
+def with_flags(message: str, group: Any) -> str:
+    """The core names an argument. Where some command has a flag of that name, show the flag."""
+    flags = {f for own in (group, *group.commands.values()) for p in own.params for f in p.opts}
+
+    def as_flag(found: re.Match[str]) -> str:
+        flag = "--" + found[1].replace("_", "-")
+        return " ".join(filter(None, (flag, found[2]))) if flag in flags else found[0]
+
+    return _ARGUMENT.sub(as_flag, message)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    say(f"Error: {message}")
+    if has_peers():
+        # An orderly exit would wait minutes for peers that may never come.
+        sys.stderr.flush()
+        os._exit(status)
+    raise typer.Exit(status)
+
+
+def _start(
+    context: typer.Context,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Join the other hosts of a Slurm job or a TPU pod.")
+    ] = False,
+    coordinator: Annotated[str | None, text_option("HOST:PORT", "Elsewhere: process 0's.")] = None,
+    processes: Annotated[int | None, text_option("N", "How many processes join.")] = None,
+    process_id: Annotated[int | None, text_option("I", "This one's number, from 0.")] = None,
+) -> None:
+    _keep_compilations()
+    if cluster or (coordinator, processes, process_id) != (None, None, None):
+        try:
+            join(coordinator, processes, process_id)
+        except InputError as error:
+            _stop(with_flags(str(error), context.command), _BAD_INPUT)
+
+
+def _keep_compilations() -> None:
+    # JAX reads this when it is imported. JAX_ENABLE_COMPILATION_CACHE=false turns it off.
+    folder = platformdirs.user_cache_path("embedding-recommenders-jax")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))

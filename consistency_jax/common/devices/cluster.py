@@ -1,0 +1,55 @@
+"""Several hosts that run one program. Importing this does not import JAX."""
+
+import os
+import sys
+
+from ..errors import InputError
+
+_SECONDS_TO_JOIN, _SECONDS_OF_SILENCE = 300, 60
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Call `jax.distributed.initialize`, which finds what is left open under Slurm or on a pod."""
+    import jax
+
+    if processes is not None and not 0 <= (process_id or 0) < processes:
+        raise InputError(f"`process_id` must be from 0 to {processes - 1}, not {process_id}.")
+    if coordinator is not None and not coordinator.rpartition(":")[2].isdecimal():
+        raise InputError(f"`coordinator` takes HOST:PORT, not {coordinator!r}.")
+    # Gloo prints to standard output, which belongs to the results.
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            initialization_timeout=_SECONDS_TO_JOIN,
+            heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
+            coordinator_bind_address=coordinator,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Could not join a cluster ({str(error)[:300]}). Outside Slurm, Open MPI, Kubernetes "
+            "and TPU pods, give `coordinator`, `processes` and `process_id`."
+        ) from None
+    sys.stdout = os.fdopen(results if is_leader() else os.open(os.devnull, os.O_WRONLY), "w", 1)
+
+
+def has_peers() -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_leader() -> bool:
+    """Whether this is the one process that writes files."""
+    return not has_peers() or sys.modules["jax"].process_index() == 0
+
+
+def agreed(choice: bool = True) -> bool:
+    """The leader's choice, once every process has come this far."""
+    if not has_peers():
+        return choice
+    from jax.experimental import multihost_utils
+
+    return bool(multihost_utils.broadcast_one_to_all(int(choice)))

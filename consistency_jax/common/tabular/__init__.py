@@ -1,0 +1,1 @@
+"""Files and data frames of rows and columns. DuckDB parses them; `sources` is the way in."""

@@ -1,1 +1,0 @@
-"""Files and data frames of rows and columns. DuckDB parses them; `opening` is the way in."""

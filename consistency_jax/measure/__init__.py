@@ -1,0 +1,1 @@
+"""The precision of a set, and the consistency of a given table."""

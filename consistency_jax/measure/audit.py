@@ -1,0 +1,154 @@
+"""The audit of a stored table: checked input, adaptive trials and progress."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+
+from ..common.arrays import ceil_div
+from ..common.devices.sharding import BY_ROWS, abstract, on_host, over_devices, placed
+from ..common.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
+from ..common.devices.sizes import sizes as device_sizes
+from ..common.progress import Progress
+from ..search.rivals import BlockIndex, sets_per_pass
+from ..search.similarity import Geometry, Similarity
+from .estimate import Estimate
+from .inspection import OddRows, check_layout, inspect_rows
+from .pieces import PieceTrials
+from .random_sets import largest_k, trial_precisions
+from .trials import Budget, batch_size, run_trials
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_MAX_K = 50
+_MOST_BYTES_ON_A_CPU, _MOST_COPIED_BYTES = 5 * 2**28, 2**26
+_MEMBERS_PER_PASS = 2**20
+_BYTES_PER_ROW, _FEWER = 24, "Audit a sample of its rows."
+_place, _index = jax.jit(Geometry.place), jax.jit(BlockIndex.from_table, static_argnums=2)
+_geometry = jax.jit(Geometry.within, static_argnums=3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """A table's consistency at each k, its odd rows, and the time taken with compilation."""
+
+    k: np.ndarray
+    estimate: Estimate
+    odd_rows: OddRows
+    seconds: float
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per k."""
+        import pandas as pd
+
+        return pd.DataFrame({"k": self.k, **self.estimate.columns("consistency")})
+
+
+def audit(
+    key: PRNGKeyArray,
+    table: Float[ArrayLike, "items d"],
+    k: int | Sequence[int] | None = None,
+    *,
+    trials: int | None = None,
+    tolerance: float | None = None,
+    similarity: Similarity = "dot",
+    center: bool = False,
+    progress: Progress | None = None,
+) -> Audit:
+    """Check a table and estimate its consistency at each k (2…50 unless given).
+
+    Every k gets `trials` random sets (1,000 unless given), or as many as bring its standard
+    error down to `tolerance`. It draws the same sets as `consistency`, which is the one to use
+    under `jit` or `vmap`. It uses all devices, and streams a table that is too large for them.
+
+    >>> table = jax.random.normal(jax.random.key(0), (1000, 16))
+    >>> result = audit(jax.random.key(1), table, [2, 10], tolerance=0.02)
+    >>> bool((result.estimate.stderr <= 0.02).all())
+    True
+    """
+    start = time.perf_counter()
+    budget = Budget(trials, tolerance)
+    table = np.asarray(table)
+    check_layout(table)
+    sizes = np.ravel(range(2, min(DEFAULT_MAX_K, len(table)) + 1) if k is None else k)
+    max_k = largest_k(sizes, None, len(table))
+    set_sizes = np.append(sizes, 0).astype(np.int32)  # Padding, figure −1, is an empty set.
+    jobs, is_resident = len(sizes) * budget.first_round, _fits_devices(table)
+    is_whole = is_resident and (jax.device_count() == 1 or 4 * table.size <= _MOST_COPIED_BYTES)
+    check_fits(
+        f"An audit of {len(table):,} rows", _BYTES_PER_ROW * len(table), host_bytes(), _FEWER
+    )
+
+    def inspected() -> tuple[OddRows, Geometry]:
+        found = inspect_rows(table, by_column=center or similarity == "euclidean")
+        mean = found.mean if center else None
+        return found.odd_rows, _geometry(found.low, found.high, mean, similarity)
+
+    if is_whole:
+        most = min(device_sizes().sets_per_batch, sets_per_pass(len(table), max_k))
+        batch = batch_size(jobs, most)
+        odd_rows, precisions = _on_whole_copies(key, table, inspected, similarity, max_k, batch)
+    else:
+        batch = ceil_div(jobs, ceil_div(jobs, max(1, _MEMBERS_PER_PASS // max_k)))
+        odd_rows, geometry = inspected()
+        precisions = PieceTrials(
+            key, table, geometry, max_k, batch, is_resident=is_resident
+        ).compute
+
+    def compute(figure: np.ndarray, trial: np.ndarray, report: Progress) -> np.ndarray:
+        return precisions(set_sizes[figure], trial, report)
+
+    estimate = run_trials(compute, 1 / sizes, budget, batch, progress, overlap=is_whole)
+    return Audit(sizes, estimate, odd_rows, time.perf_counter() - start)
+
+
+def _fits_devices(table: np.ndarray) -> bool:
+    """A CPU gains nothing from a second copy of a large table in the same memory."""
+    if is_cpu():
+        return 4 * table.size <= _MOST_BYTES_ON_A_CPU * jax.process_count()
+    return 4 * table.size <= device_bytes() * jax.device_count() // 3
+
+
+def _on_whole_copies(
+    key: PRNGKeyArray,
+    table: np.ndarray,
+    inspected: Callable[[], tuple[OddRows, Geometry]],
+    similarity: Similarity,
+    max_k: int,
+    batch: int,
+) -> tuple[OddRows, Callable[..., np.ndarray]]:
+    """Every device gets the whole table, and a share of the trials."""
+    with ThreadPoolExecutor(1) as background:
+        # Compile while the table is checked and indexed.
+        shape = jax.ShapeDtypeStruct(table.shape, np.float32)
+        geometry = jax.eval_shape(lambda rows: Geometry.from_table(rows, similarity, False), shape)
+        shared = key, *jax.eval_shape(functools.partial(_prepared, max_k=max_k), shape, geometry)
+        jobs = (jax.ShapeDtypeStruct((batch,), np.int32),) * 2
+        program = _trials(max_k).lower
+        compiled = background.submit(
+            lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
+        )
+        odd_rows, geometry = inspected()
+        rows, geometry = placed((np.asarray(table, np.float32), geometry))
+        shared = placed(key), *_prepared(rows, geometry, max_k)
+        precisions = compiled.result()
+    return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
+
+
+def _prepared(table: jax.Array, geometry: Geometry, max_k: int) -> tuple[jax.Array, BlockIndex]:
+    """Shifting and scaling once saves a third of the rescoring, which is worth a small copy."""
+    if 4 * table.size <= _MOST_COPIED_BYTES:
+        table, geometry = _place(geometry, table), dataclasses.replace(geometry, is_applied=True)
+    return table, _index(table, geometry, max_k)
+
+
+@functools.cache
+def _trials(max_k: int) -> Any:
+    return over_devices(lambda shared, jobs: trial_precisions(*shared, *jobs, max_k))

@@ -1,0 +1,138 @@
+"""Monte Carlo consistency of a given table."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from ..common.errors import InputError
+from ..search.rivals import BlockIndex
+from ..search.similarity import Geometry, Similarity, check_table
+from .estimate import Estimate
+from .precision import valid_set_precision
+
+
+def sample_set(
+    key: PRNGKeyArray, items: int, k: Int[ArrayLike, ""], *, max_k: int | None = None
+) -> tuple[Int[Array, " max_k"], Bool[Array, " max_k"]]:
+    """Draw k distinct rows uniformly, at a cost free of `items` (Floyd's algorithm).
+
+    Returns the rows padded to `max_k`, and the mask of real ones. A traced k needs `max_k`.
+
+    >>> rows, where = sample_set(jax.random.key(0), 3, 3, max_k=4)
+    >>> sorted(rows[where].tolist())
+    [0, 1, 2]
+    """
+    max_k = largest_k(k, max_k, items)
+    slots = jnp.arange(max_k, dtype=jnp.int32)
+    newest = items - jnp.asarray(k, jnp.int32) + slots
+    draws = jax.random.randint(key, (max_k,), 0, newest + 1, jnp.int32)
+
+    def resolve(slot: Array, rows: Array) -> Array:
+        is_taken = ((rows == rows[slot]) & (slots < slot)).any()
+        return jnp.where((slots == slot) & is_taken, newest, rows)
+
+    where = slots < k
+    return jnp.where(where, lax.fori_loop(1, max_k, resolve, draws), 0), where
+
+
+def largest_k(k: ArrayLike, max_k: int | None, items: float) -> int:
+    """The static bound on k, after checking whatever is known before tracing."""
+    if isinstance(k, jax.core.Tracer):
+        if max_k is None:
+            raise InputError("A traced k needs a static bound: pass max_k.")
+        return max_k
+    sizes = np.asarray(k)
+    if sizes.size == 0 or not np.issubdtype(sizes.dtype, np.integer):
+        raise InputError(f"k must be one or more whole numbers, not {k}.")
+    for size in (sizes.min(), sizes.max()):
+        if not 1 <= size <= items:
+            raise InputError(f"k must be between 1 and the {items:,.0f} items, not {size}.")
+    if max_k is not None and sizes.max() > max_k:
+        raise InputError(f"k = {sizes.max()} is above max_k = {max_k}.")
+    return int(sizes.max()) if max_k is None else max_k
+
+
+def trial_key(key: PRNGKeyArray, k: Array, trial: Array) -> PRNGKeyArray:
+    """A trial's own key, so that its draw does not depend on what else is computed."""
+    return jax.random.fold_in(jax.random.fold_in(key, k), trial)
+
+
+@functools.partial(jax.jit, static_argnames=("items", "max_k"))
+def trial_sets(
+    key: PRNGKeyArray, k: Int[Array, " n"], trial: Int[Array, " n"], items: int, max_k: int
+) -> tuple[Int[Array, "n max_k"], Bool[Array, "n max_k"]]:
+    """Numbered random sets, and their masks. A size outside 1…max_k gives an empty set."""
+
+    def draw(k: Array, trial: Array) -> tuple[Array, Array]:
+        return sample_set(trial_key(key, k, trial), items, k, max_k=max_k)
+
+    return jax.vmap(draw)(jnp.where(k > min(max_k, items), 0, k), trial)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def index_table(table: Array, similarity: Similarity, center: bool, max_k: int) -> BlockIndex:
+    """The work that all trials on one table share."""
+    return BlockIndex.from_table(table, Geometry.from_table(table, similarity, center), max_k)
+
+
+@functools.partial(jax.jit, static_argnames="max_k")
+def trial_precisions(
+    key: PRNGKeyArray,
+    table: Array,
+    index: BlockIndex,
+    k: Int[Array, " n"],
+    trial: Int[Array, " n"],
+    max_k: int,
+) -> Float[Array, " n"]:
+    """The precision of numbered random sets. A size outside 1…max_k gives NaN at no cost."""
+    return valid_set_precision(table, index, *trial_sets(key, k, trial, len(table), max_k))
+
+
+def consistency(
+    key: PRNGKeyArray,
+    table: Float[ArrayLike, "items d"],
+    k: Int[ArrayLike, " *sizes"],
+    *,
+    trials: int = 1000,
+    similarity: Similarity = "dot",
+    center: bool = False,
+    max_k: int | None = None,
+) -> Estimate:
+    """Mean precision of `trials` random sets of each size in `k`, drawn without replacement.
+
+    A traced k needs `max_k`. The result is NaN for a table that is not finite.
+
+    >>> table = jax.random.normal(jax.random.key(0), (1000, 128))
+    >>> estimate = consistency(jax.random.key(1), table, [2, 50], trials=200)
+    >>> [round(value, 1) for value in estimate.value.tolist()]
+    [1.0, 0.4]
+    """
+    table = jnp.asarray(table)
+    check_table(table)
+    if trials < 2:
+        raise InputError(f"A standard error needs at least 2 trials, not {trials}.")
+    max_k = largest_k(k, max_k, len(table))
+    return _consistency(key, table, jnp.asarray(k, jnp.int32), trials, similarity, center, max_k)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _consistency(
+    key: PRNGKeyArray,
+    table: Array,
+    k: Array,
+    trials: int,
+    similarity: Similarity,
+    center: bool,
+    max_k: int,
+) -> Estimate:
+    table = lax.stop_gradient(table)
+    index = index_table(table, similarity, center, max_k)
+    sizes, numbers = jnp.broadcast_arrays(
+        k[..., None] * jnp.isfinite(table).all(), jnp.arange(trials)
+    )
+    precisions = trial_precisions(key, table, index, sizes.ravel(), numbers.ravel(), max_k)
+    return Estimate.of_samples(precisions.reshape(sizes.shape))

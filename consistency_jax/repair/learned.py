@@ -1,0 +1,86 @@
+"""A repair that is trained for soft consistency, while it keeps the rankings that matter."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from ..measure.random_sets import largest_k
+from ..measure.soft import soft_consistency
+from .transforms import Learned, Repair, usual_length
+
+_WIDTH, _POOL, _SETS, _QUERIES, _RATE = 64, 4096, 96, 192, 3e-3
+_SHARPNESS = 2.0  # Per standard deviation of a query's scores.
+
+
+def learned_repair(
+    key: PRNGKeyArray,
+    table: Float[ArrayLike, "items d"],
+    k: int | Sequence[int] = (5, 20),
+    *,
+    histories: Int[ArrayLike, "sets longest"] | None = None,
+    caution: ArrayLike = 1.0,
+    steps: int = 200,
+) -> Repair:
+    """Train a small network to correct each row. Start from a table that is roughly repaired.
+
+    With `histories`, which are rows padded with −1, `caution` weighs a term that keeps the rankings
+    of their means. Without, it corrects lengths alone, which keeps every cosine.
+    """
+    table, sizes = jnp.asarray(table, jnp.float32), jnp.atleast_1d(jnp.asarray(k))
+    return _learn(
+        key,
+        table,
+        sizes,
+        histories,
+        caution,
+        largest_k(np.asarray(k), None, min(len(table), _POOL)),
+        steps,
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6))
+def _learn(
+    key: PRNGKeyArray,
+    table: Array,
+    k: Array,
+    histories: Array | None,
+    caution: ArrayLike,
+    max_k: int,
+    steps: int,
+) -> Repair:
+    (items, width), length = table.shape, usual_length(table)
+    first, order, key = jax.random.split(key, 3)
+    shuffled = jax.random.permutation(order, items)
+    start = jax.random.normal(first, (width + 2, _WIDTH)), jnp.zeros((_WIDTH, width + 1))
+
+    is_free = (jnp.arange(width + 1) == 0) | (histories is not None)
+
+    def loss(weights: tuple[Array, Array], key: PRNGKeyArray) -> Array:
+        step, keys = Learned(length, weights[0], weights[1] * is_free), jax.random.split(key, 3)
+        window = jax.random.randint(keys[0], (), 0, items) + jnp.arange(min(items, _POOL))
+        before = table[shuffled[window % items]]
+        after = step(before)
+        found = soft_consistency(keys[1], after, k, trials=_SETS, rivals=16, max_k=max_k)
+        if histories is None:
+            return -found.value.mean()
+        own = jax.random.choice(keys[2], histories, (_QUERIES,))
+        rows, is_real = table[own], own[..., None] >= 0
+        old, new = ((h * is_real).sum(1) @ p.T for h, p in ((rows, before), (step(rows), after)))
+        old, new = (jax.nn.log_softmax(_SHARPNESS * jax.nn.standardize(s)) for s in (old, new))
+        return caution * jnp.sum(jnp.exp(old) * (old - new), -1).mean() - found.value.mean()
+
+    adam = optax.adam(optax.cosine_decay_schedule(_RATE, steps), eps_root=1e-20)
+
+    def update(state: Any, key: PRNGKeyArray) -> tuple[Any, None]:
+        updates, moments = adam.update(jax.grad(loss)(state[0], key), state[1])
+        return (optax.apply_updates(state[0], updates), moments), None
+
+    (weights, _), _ = lax.scan(update, (start, adam.init(start)), jax.random.split(key, steps))
+    return Repair((Learned(length, *weights),))

@@ -1,0 +1,59 @@
+"""The page of an audit."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from ..common.page import Grid, Section, render
+from .plots import curve_figure
+
+_USUAL_K = 10
+_REFERENCES = {
+    "normal": "a table of the same shape with independent normal entries",
+    "random": "random sets of that size",
+}
+_METHOD = (
+    "Take k items, average their vectors, and fetch the k items that match the average best. "
+    "Consistency is the share of the original items that come back; 1 means all of them. "
+    "It matters wherever such an average stands for a user or a playlist."
+)
+
+
+def audit_page(
+    title: str,
+    curves: dict[str, pd.DataFrame],
+    reference: str,
+    table: Grid,
+    remarks: Sequence[str],
+    more_findings: Sequence[str],
+    more_sections: Sequence[Section],
+) -> bytes:
+    """`curves` holds the audited curve, then that of `reference`."""
+    figure = curve_figure(curves, title="")
+    figure.set_size_inches(5.4, 3.8)
+    sections = [Section("Consistency by set size", _METHOD, [figure], table), *more_sections]
+    if remarks:
+        sections.append(Section("Remarks", " ".join(f"{remark}." for remark in remarks)))
+    own, other = curves.values()
+    return render(
+        f"Audit of {title}", [*_findings(own, other, reference), *more_findings], sections
+    )
+
+
+def _findings(own: pd.DataFrame, other: pd.DataFrame, reference: str) -> list[str]:
+    is_given = reference == "random"
+    at = own["trials"].idxmax() if is_given else (own["k"] - _USUAL_K).abs().idxmin()
+    chosen = (
+        f"one of the given sets of {own['k'][at]}" if is_given else f"{own['k'][at]} random items"
+    )
+    findings = [
+        f"The average of {chosen} brings back {own['consistency'][at]:.1%} of its items, against "
+        f"{other['consistency'][at]:.1%} for {_REFERENCES[reference]}."
+    ]
+    if len(own) > 1:
+        below, above = (own["high"] < other["low"]).sum(), (own["low"] > other["high"]).sum()
+        findings.append(
+            f"Of the {len(own)} set sizes, {below} are clearly below that reference and {above} "
+            "clearly above it."
+        )
+    return findings

@@ -1,0 +1,131 @@
+"""How a query scores a row under each similarity, without losing ties or tiny rows.
+
+Rows and queries are only ever scaled by powers of two, and a set is summed rather than
+averaged, so scores that are equal on an integer table stay equal in float32.
+"""
+
+import dataclasses
+from typing import Literal, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..common.errors import InputError, unknown_name
+
+Similarity = Literal["dot", "cosine", "euclidean"]
+
+# With the largest entry at 2^40, squares neither overflow nor, for a row 1e-30 times
+# smaller, underflow.
+_HEADROOM_BITS = 40
+
+
+def check_table(table: Array) -> None:
+    """Refuse anything that is not shaped (items, dimensions)."""
+    if table.ndim != 2 or 0 in table.shape:
+        raise InputError(f"A table must have shape (items, dimensions), not {table.shape}.")
+
+
+def power_of_two_scale(largest: Array, bits: int = 0) -> Array:
+    """The power of two that brings `largest` to about 2^bits, within float32's range."""
+    exponent = lax.bitcast_convert_type(lax.stop_gradient(largest), jnp.int32) >> 23
+    return lax.bitcast_convert_type(jnp.clip(254 + bits - exponent, 1, 254) << 23, jnp.float32)
+
+
+def rescale_rows(rows: Array) -> Array:
+    """Scale each row exactly, so that its largest entry is near 1."""
+    return rows * power_of_two_scale(jnp.abs(rows).max(-1, keepdims=True))
+
+
+def inverse_norms(rows: Array) -> Array:
+    """One over the length of each rescaled row. It is finite for a zero row."""
+    return lax.rsqrt(jnp.sum(rows * rows, -1) + 1e-20)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Geometry:
+    """A similarity, with the shift and scale in which a table is scored.
+
+    Rows are transformed as they are read, so the table need not be copied.
+    """
+
+    shift: Float[Array, " d"]
+    scale: Float[Array, ""]
+    similarity: Similarity = dataclasses.field(metadata={"static": True})
+    is_applied: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether the table is already shifted and scaled."""
+
+    @classmethod
+    def from_table(cls, table: Array, similarity: Similarity, center: bool) -> "Geometry":
+        """The geometry for scoring `table`, less its mean row if `center`."""
+        low, high = table.min(0).astype(jnp.float32), table.max(0).astype(jnp.float32)
+        return cls.within(
+            low, high, table.mean(0, dtype=jnp.float32) if center else None, similarity
+        )
+
+    @classmethod
+    def within(
+        cls, low: Array, high: Array, mean: Array | None, similarity: Similarity
+    ) -> "Geometry":
+        """For a table whose columns have these bounds, less `mean` if it is given."""
+        if similarity not in get_args(Similarity):
+            raise unknown_name("similarity", similarity, get_args(Similarity))
+        if similarity == "euclidean":
+            # Distances ignore a shift. This one stops a far-off table from cancelling, and
+            # unlike the mean it keeps integers whole.
+            shift = jnp.clip(0.0, low, high)
+        elif mean is not None:
+            shift = jnp.clip(mean, low, high)
+        else:
+            shift = jnp.zeros_like(low)
+        largest = jnp.maximum(high - shift, shift - low).max()
+        return cls(shift, power_of_two_scale(largest, _HEADROOM_BITS), similarity)
+
+    def place(self, rows: Array) -> Array:
+        """Stored rows, shifted and scaled."""
+        return rows if self.is_applied else (rows.astype(jnp.float32) - self.shift) * self.scale
+
+    def query(self, total: Float[Array, "q d"], count: Float[Array, " q"]) -> Array:
+        """The query that ranks rows by similarity to `total / count`, a mean of placed rows."""
+        if self.similarity == "euclidean":
+            return jnp.concatenate([total, count[:, None] * self._lift], -1)
+        return rescale_rows(total)
+
+    def features(self, rows: Array) -> Array:
+        """Vectors whose inner product with a query is the score of the stored `rows`."""
+        rows = self.place(rows)
+        if self.similarity == "cosine":
+            rows = rescale_rows(rows)
+            return rows * inverse_norms(rows)[..., None]
+        if self.similarity == "euclidean":
+            half_square = jnp.sum(rows * rows, -1, keepdims=True) / 2
+            return jnp.concatenate([rows, -half_square / self._lift], -1)
+        return rows
+
+    def scores(self, queries: Array, rows: Float[Array, "q n d"]) -> Float[Array, "q n"]:
+        """Each query's score for its own stored rows. Equal rows get equal scores."""
+        if self.similarity == "cosine":
+            rows = rescale_rows(self.place(rows))
+            return _row_dots(queries, rows) * inverse_norms(rows)
+        return _row_dots(queries, self.features(rows))
+
+    def squared_distances(self, queries: Array, rows: Float[Array, "q n d"]) -> Array:
+        """In the reverse order of Euclidean `scores`, which cancel for rows that nearly repeat."""
+        total, count = queries[:, None, :-1], self.sizes_of(queries)[:, None]
+        return jnp.sum(((count * self.place(rows) - total) * self._lift**-0.75) ** 2, -1)
+
+    def sizes_of(self, queries: Array) -> Float[Array, "q 1"]:
+        """How many rows each Euclidean query is the mean of."""
+        return queries[:, -1:] / self._lift
+
+    @property
+    def _lift(self) -> float:
+        """Keeps the extra Euclidean coordinate on the scale of the others."""
+        return 2.0**_HEADROOM_BITS
+
+
+def _row_dots(queries: Array, rows: Array) -> Array:
+    # A matrix product rounds its last few rows differently, which would split equal rows.
+    return jnp.sum(queries[:, None] * rows, -1)

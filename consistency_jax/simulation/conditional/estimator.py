@@ -1,0 +1,141 @@
+"""From each member's chance of being beaten to the set's expected precision."""
+
+import functools
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from ...common.arrays import map_chunks
+from ...common.devices.sizes import sizes
+from ...distributions.binomial import binomial_pmf, log_coefficients
+from ...distributions.builtin import BERNOULLI, BETA, NORMAL, RADEMACHER
+from ...distributions.distribution import Distribution
+from ...distributions.shapes import as_floats, check_point, check_shapes, is_traced, whole_number
+from ...measure.estimate import Estimate
+from ...measure.random_sets import trial_key
+from ...measure.trials import DEFAULT_TRIALS, Budget
+from . import lattice, normal, saddlepoint
+from .members import Trials
+
+_TAILS = {NORMAL: normal.log_beaten, RADEMACHER: lattice.log_beaten, BERNOULLI: lattice.log_beaten}
+
+
+def conditional_consistency(
+    key: PRNGKeyArray,
+    distribution: Distribution,
+    *,
+    items: Any,
+    dim: Any,
+    k: Any,
+    trials: int = DEFAULT_TRIALS,
+    max_k: int | None = None,
+) -> Estimate:
+    """Consistency of a random table, from sampled members alone.
+
+    The result has the axes of `items`, then those of `k`. A traced k needs `max_k`. `items` and
+    the law may be traced, and so may `dim` if the law is normal.
+
+    >>> from consistency_jax import normal
+    >>> found = conditional_consistency(jax.random.key(0), normal(), items=1e9, dim=128, k=3)
+    >>> round(found.value.item(), 1)
+    0.7
+    """
+    Budget(trials)
+    check_point(distribution, dim)
+    warn_if_biased(distribution, dim)
+    max_k, max_dim = check_shapes(items, dim, k, max_k), static_width(distribution, dim)
+    shapes = as_floats(items), as_floats(dim), jnp.asarray(k, jnp.int32)
+    return _estimate(key, distribution, *shapes, int(trials), max_k, max_dim)
+
+
+def warn_if_biased(law: Distribution, dim: Any) -> None:
+    """The saddlepoint needs a smooth score: enough dimensions, and entries that do not pile up."""
+    if law.family in _TAILS or is_traced((law, dim)):
+        return
+    if dim <= 2 or (law.family == BETA and min(law.parameters) < 0.5):
+        warnings.warn(
+            f"For {law.label} at d = {dim:g} the conditional estimate can be off by several "
+            "hundredths, beyond its standard error. The catalog method has no such bias.",
+            stacklevel=3,
+        )
+
+
+def static_width(law: Distribution, dim: Any) -> int:
+    """How many entries to draw for each member."""
+    if law.family == NORMAL:
+        return 1
+    return whole_number("dim", dim, "only normal entries are free of it")
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
+def _estimate(
+    key: PRNGKeyArray,
+    law: Distribution,
+    items: Array,
+    dim: Array,
+    k: Array,
+    trials: int,
+    max_k: int,
+    max_dim: int,
+) -> Estimate:
+    own_k, numbers = jnp.repeat(k.ravel(), trials), jnp.tile(jnp.arange(trials), k.size)
+    each = jnp.broadcast_to(items.ravel(), (len(own_k), items.size))
+    samples = expected_precisions(key, law, each, dim, own_k, numbers, max_k, max_dim)
+    return Estimate.of_samples(samples.T.reshape(*items.shape, *k.shape, trials))
+
+
+@functools.partial(jax.jit, static_argnames=("max_k", "max_dim"))
+def expected_precisions(
+    key: PRNGKeyArray,
+    law: Distribution,
+    items: Float[Array, "trials sizes"],
+    dim: Float[Array, ""],
+    k: Int[Array, " trials"],
+    trial: Int[Array, " trials"],
+    max_k: int,
+    max_dim: int,
+) -> Float[Array, "trials sizes"]:
+    """E[precision | members] of numbered trials, fastest when sorted by k. NaN for a bad k."""
+    log_beaten = _TAILS.get(law.family, saddlepoint.log_beaten)
+
+    def compute(items: Array, keys: PRNGKeyArray, k: Array) -> Array:
+        trials = Trials(
+            jax.random.wrap_key_data(keys, impl=impl), jnp.clip(k, 1, max_k), dim, max_k, max_dim
+        )
+        return _retrieved(trials, log_beaten(law, trials), items)
+
+    def compute_unless_padding(chunk: tuple[Array, Array, Array]) -> Array:
+        return lax.cond((chunk[2] > 0).any(), compute, lambda items, *_: 0 * items, *chunk)
+
+    keys = jax.vmap(trial_key, (None, 0, 0))(key, k, trial)
+    impl, most = jax.random.key_impl(keys), _chunk_size(max_k, max_dim)
+    found = map_chunks(compute_unless_padding, (items, jax.random.key_data(keys), k), most)
+    return jnp.where(((k >= 1) & (k <= max_k))[:, None] & (k[:, None] <= items), found, jnp.nan)
+
+
+def _chunk_size(max_k: int, max_dim: int) -> int:
+    """Trials whose members fit a CPU's cache, or fill an accelerator."""
+    most, entries = sizes().conditional_trials, sizes().conditional_entries
+    return max(1, min(most, entries // (max_k * max_dim)))
+
+
+def _retrieved(
+    trials: Trials, log_beaten: Float[Array, "members trials"], items: Float[Array, "trials sizes"]
+) -> Float[Array, "trials sizes"]:
+    """The i-th best member is retrieved if at most k − i outsiders beat it."""
+    outsiders, slots = items - trials.k[:, None], jnp.arange(trials.max_k)
+    coefficients = log_coefficients(outsiders, trials.max_k)
+
+    def chance(slot: Array) -> Array:
+        own = log_beaten[slot]
+        is_behind = jnp.where(slots[:, None] > slot, log_beaten >= own, log_beaten > own)
+        allowed = jnp.sum(is_behind & trials.is_member, 0, dtype=items.dtype)[:, None]
+        pmf = binomial_pmf(coefficients, outsiders, own[:, None])
+        at_most = jnp.minimum(jnp.where(slots <= allowed[..., None], pmf, 0).sum(-1), 1)
+        return jnp.where((slot < trials.k)[:, None], jnp.where(allowed >= outsiders, 1, at_most), 0)
+
+    return trials.each_member(chance, jnp.zeros_like(items)).sum(0) / trials.k[:, None]

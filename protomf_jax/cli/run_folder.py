@@ -1,0 +1,91 @@
+"""What `protomf train` does with a folder that is already in use."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from consistency_jax.common.cli.terminal import progress_bar, say
+from consistency_jax.common.devices.cluster import is_leader
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free
+
+from ..names import CHECKPOINTS, IDENTITY, MANIFEST, REPORT
+
+if TYPE_CHECKING:
+    from ..config.settings import TrainConfig
+    from ..data.dataset import Dataset
+    from ..run import Run
+
+
+def check_folder(out: Path, *, resume: bool, overwrite: bool) -> None:
+    check_free(out, [MANIFEST], overwrite=overwrite or resume)
+    if _is_unfinished(out) and not (resume or overwrite):
+        raise InputError(
+            f"{out} holds an unfinished training. --resume goes on, and --overwrite starts again."
+        )
+
+
+def train_into(
+    out: Path,
+    dataset: "Dataset",
+    config: "TrainConfig",
+    *,
+    seed: int,
+    split_seed: int,
+    refit: bool,
+    every: float,
+    resume: bool,
+    overwrite: bool,
+) -> "Run":
+    """An earlier run in `out` stays whole until the new one replaces it."""
+    from ..io.checkpoints import Checkpoints
+    from ..io.storage import load_run, save_run
+    from ..run import Stages, planned_stages, train_planned
+    from ..training.loop import DivergedError
+
+    checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
+    config = checkpoints.continued(config) if resume else config
+    plan = planned_stages(dataset, config, split_seed, refit=refit)
+    if not resume and overwrite:
+        checkpoints.discard()
+    elif resume and (out / MANIFEST).exists() and not _is_unfinished(out):
+        earlier = load_run(out)
+        alike = config.on_catalogue_of(vars(earlier.config))
+        split = plan[-1][0]
+        filled = alike.by_size(split)
+        known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
+        is_same = known == (filled, seed, split_seed, split.fingerprint())
+        if is_same and _labels(earlier) == _labels(dataset):
+            say(f"The run in {out} is already finished.")
+            return earlier
+    # An unfinished training beside a run was itself started with --overwrite.
+    overwrite |= resume and _is_unfinished(out)
+    check_free(out, [MANIFEST], overwrite=overwrite)
+    start = time.perf_counter()
+    try:
+        with progress_bar("epochs") as progress:
+            stages = Stages(seed, split_seed, checkpoints, progress)
+            run = train_planned(dataset, plan, stages)
+    except DivergedError:
+        checkpoints.discard()
+        if is_leader() and not any(out.iterdir()):
+            out.rmdir()
+        raise
+    except KeyboardInterrupt:
+        say("Stopped. The same command with --resume goes on.")
+        raise
+    say(f"Trained in {time.perf_counter() - start:.1f} s")
+    save_run(run, out, overwrite=overwrite)
+    checkpoints.discard()
+    say(f"Saved the run to {out}")
+    if (out / REPORT).exists():
+        say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
+    return run
+
+
+def _labels(owner: "Run | Dataset") -> list[object]:
+    return [owner.titles, *(g and g.fingerprint() for g in (owner.groups, owner.user_groups))]
+
+
+def _is_unfinished(out: Path) -> bool:
+    return (out / CHECKPOINTS / IDENTITY).exists()

@@ -1,0 +1,1 @@
+"""Settings by concern, their defaults, and the one function that resolves them."""

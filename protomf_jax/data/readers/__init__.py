@@ -1,0 +1,1 @@
+"""From files and frames to a `Dataset`. `loader` is the way in."""

@@ -1,0 +1,128 @@
+"""Read a log with its held-out files and descriptions, and filter it."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.tabular.events import Events, Log, read_events
+from consistency_jax.common.tabular.files import unzipped
+from consistency_jax.common.tabular.layouts import Folder, find_files
+from consistency_jax.common.tabular.options import Reading
+from consistency_jax.common.tabular.user_lines import LAYOUT
+
+from ...names import TFDS
+from ..dataset import Dataset
+from .descriptions import GroupOptions, describe
+from .parts import SplitRule, merged
+
+# The papers' protocol, which is the default for MovieLens alone.
+_MOVIELENS_MIN_RATING, _MOVIELENS_MIN_COUNT = 4.0, 5
+
+
+def load_dataset(
+    path: Any,
+    *,
+    min_user: int | None = None,
+    min_item: int | None = None,
+    min_rating: float | None = None,
+    split: str | None = None,
+    test_file: Any = None,
+    validation_file: Any = None,
+    item_file: Any = None,
+    group_by: str | None = None,
+    item_file_id: str | None = None,
+    artist_file: Any = None,
+    artist_column: str | None = None,
+    user_file: Any = None,
+    user_group_by: str | None = None,
+    user_file_id: str | None = None,
+    group_separator: str | None = None,
+    user_column: str | None = None,
+    item_column: str | None = None,
+    time_column: str | None = None,
+    rating_column: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+    skip_bad_rows: bool = False,
+) -> Dataset:
+    """Read and filter interactions. The options are the flags in docs/reading.md.
+
+    `path` is a file, a folder, `tfds:NAME`, a data frame, a mapping of columns, a tuple of
+    arrays (users, items and perhaps times) or a SciPy matrix of users × items. The other files
+    may be data frames too.
+
+    MovieLens keeps ratings of 4 or more, then users and items with at least 5. Other data
+    keeps everything unless asked, because such filters remove minorities first.
+
+    >>> load_dataset({"User ID": ["ann", "bob"], "track": ["007", "7"]}).interactions.item_ids
+    ('7', '007')
+    """
+    for name, least in (("min_user", min_user), ("min_item", min_item)):
+        if least is not None and least < 0:
+            raise InputError(f"`{name}` must be 0 or more, not {least}.")
+    rule = SplitRule.parse(split)
+    names = columns.split(",") if isinstance(columns, str) else columns or ()
+    reading = Reading(tuple(n.strip() for n in names) or None, encoding, time_format, skip_bad_rows)
+    asked = GroupOptions(
+        *(item_file, group_by, item_file_id, artist_file, artist_column),
+        *(user_file, user_group_by, user_file_id, group_separator),
+    )
+    with _files(path) as files:
+        min_count = 1
+        if files.family == "MovieLens":
+            min_rating = _MOVIELENS_MIN_RATING if min_rating is None else min_rating
+            min_count = _MOVIELENS_MIN_COUNT
+        min_rating = None if min_rating == -math.inf else min_rating
+        asked = asked.checked(files)
+        log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+        parts = {
+            "train": files.log,
+            "validation": files.validation if validation_file is None else validation_file,
+            "test": files.test if test_file is None else test_file,
+        }
+        if split is not None and (test_file is not None or validation_file is not None):
+            raise InputError("`split` and `test_file` each make the split. Give one of them.")
+        events = _read_parts(parts, log)
+        interactions = merged(events, rule).filtered(
+            min_user=min_count if min_user is None else min_user,
+            min_item=min_count if min_item is None else min_item,
+        )
+        sources = tuple(part.source for part in events.values())
+        known = describe(interactions, asked, files, reading, sources[0]["columns"])
+    return Dataset(
+        interactions,
+        known.groups,
+        known.titles,
+        known.user_groups,
+        sources + known.sources,
+        rule.share,
+    )
+
+
+def _read_parts(parts: dict[str, Any], log: Log) -> dict[str, Events]:
+    train = read_events(parts["train"], log)
+    reading = dataclasses.replace(log.reading, expects_lines=train.source["layout"] == LAYOUT)
+    held_out = dataclasses.replace(log, reading=reading)
+    return {
+        name: train if name == "train" else read_events(part, held_out)
+        for name, part in parts.items()
+        if part is not None
+    }
+
+
+@contextlib.contextmanager
+def _files(source: Any) -> Iterator[Folder]:
+    if not isinstance(source, str | Path):
+        yield Folder(source)
+    elif str(source).startswith(TFDS):
+        from ..tfds.loader import load_tfds
+
+        yield load_tfds(str(source).removeprefix(TFDS))
+    else:
+        with unzipped(Path(source)) as path:
+            yield find_files(path)
