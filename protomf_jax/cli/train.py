@@ -92,7 +92,7 @@ def train(
     user_column: UserColumn = None,
     item_column: OtherColumn = None,
     rating_column: OtherColumn = None,
-    time_column: Annotated[str | None, text_option("COLUMN", "Likewise, or none.")] = None,
+    time_column: Annotated[str | None, text_option("COLUMN", "Likewise, none or order.")] = None,
     time_format: Annotated[
         str | None, text_option("FORM", "day-first, month-first, or a pattern such as %d/%m/%Y.")
     ] = None,

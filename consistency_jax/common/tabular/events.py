@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,15 @@ from scipy import sparse
 
 from ..errors import InputError
 from .columns import ITEM, RATING, TIME, USER, Role, is_plural, wanted
+from .delimited import Header
 from .numbers import read_numbers
 from .options import Reading
 from .sources import as_frame, open_table
 from .table import BAD_ROWS, Table
 from .times import read_times
 
-NO_TIMES = "none"
+NO_TIMES, ROW_ORDER = "none", "order"
+_PLACE = "the order of the rows"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,14 +46,25 @@ class Events:
     dropped: dict[str, int]
     source: dict[str, Any]
 
+    def after(self, earlier: "Events") -> "Events":
+        """Times that are places go on counting from the file before."""
+        if self.source["columns"].get("time") != _PLACE or earlier.times is None:
+            return self
+        return dataclasses.replace(self, times=self.times + earlier.times.max(initial=0) + 1)
+
 
 def read_events(
     source: Any, log: Log, *, known: Collection[str] | None = None, skip_unknown: bool = False
 ) -> Events:
     """An item outside `known` is an error, or with `skip_unknown` a dropped row."""
     user, item = USER.named(log.user_column), ITEM.named(log.item_column)
+    if sparse.issparse(source) and (log.time_column or "").casefold() == ROW_ORDER:
+        raise InputError(f"A matrix keeps no order of events for `time_column='{ROW_ORDER}'`.")
     source = _named_arrays(source, log.reading)
-    with open_table(source, wanted(user, item, is_log=True), log.reading) as table:
+    header = wanted(user, item, is_log=True)
+    if (log.time_column or "").casefold() == ROW_ORDER:
+        header = dataclasses.replace(header, otherwise=_sequence_header)
+    with open_table(source, header, log.reading) as table:
         columns = _load(table, user, item, log)
         user_ids, users = table.ids(columns["user"])
         item_ids, items = table.ids(columns["item"])
@@ -66,6 +79,8 @@ def read_events(
                 table.refuse(int(is_known.argmin()), columns["item"], "in the table", remedy)
             filters["unknown item"] = is_known
         described, keep = table.describe(**columns), table.keep
+        if _is_in_order(table, log):
+            times, described["columns"]["time"] = np.arange(len(keep)), _PLACE
     dropped = {BAD_ROWS: count} if (count := described["skipped"].get(BAD_ROWS)) else {}
     for why, passes in filters.items():
         dropped[why], keep = int((keep & ~passes).sum()), keep & passes
@@ -81,7 +96,7 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
             f"{table.name}: column {table.columns[columns['user']]!r} cannot be both the user and "
             f"the item. Name another with {user.argument} or {item.argument}."
         )
-    if (log.time_column or "").casefold() != NO_TIMES:
+    if (log.time_column or "").casefold() != NO_TIMES and not _is_in_order(table, log):
         time = TIME.named(log.time_column).find(table)
         columns |= {} if time is None else {"time": time}
     if log.min_rating is not None or log.rating_column is not None:
@@ -101,6 +116,18 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
         lists = {column: found for column in beside if (found := as_list(column))}
         table.explode({columns["item"]: items} | lists)
     return columns
+
+
+def _sequence_header(lines: Sequence[str]) -> Header | None:
+    """Papers on sequences share their logs as bare `user item` lines."""
+    is_bare = all(re.fullmatch(r"\d+ \d+ *", line) for line in lines if line)
+    return Header(("user", "item"), " ", is_written=False) if is_bare else None
+
+
+def _is_in_order(table: Table, log: Log) -> bool:
+    """Whether a row's place is its time. A column of that name comes first."""
+    is_asked = (log.time_column or "").casefold() == ROW_ORDER
+    return is_asked and not TIME.named(log.time_column).matches(table.columns)
 
 
 def _is_liked(table: Table, column: int | None, least: float | None) -> np.ndarray:

@@ -108,11 +108,11 @@ def _read_parts(parts: dict[str, Any], log: Log) -> dict[str, Events]:
     train = read_events(parts["train"], log)
     reading = dataclasses.replace(log.reading, expects_lines=train.source["layout"] == LAYOUT)
     held_out = dataclasses.replace(log, reading=reading)
-    return {
-        name: train if name == "train" else read_events(part, held_out)
-        for name, part in parts.items()
-        if part is not None
-    }
+    events = {"train": (last := train)}
+    for name in ("validation", "test"):
+        if parts[name] is not None:
+            events[name] = last = read_events(parts[name], held_out).after(last)
+    return events
 
 
 @contextlib.contextmanager
