@@ -1,13 +1,19 @@
 """Write results without ever leaving half a file, or replacing one unasked."""
 
 import contextlib
+import errno
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .claims import claim_outputs, note_replaced
 from .devices.cluster import is_leader
 from .errors import InputError
+from .signals import uninterrupted
+
+_WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
 def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
@@ -18,13 +24,15 @@ def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
     if not nearest.is_dir():
         raise InputError(f"Cannot write into {folder}: {nearest} is not a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write into {folder}: no permission for {nearest}.")
-    for path in (folder / name for name in names):
-        if path.is_dir():
-            raise InputError(f"Cannot write {path}: a folder has that name.")
+        raise InputError(f"Cannot write into {folder}: no permission, or {nearest} is read-only.")
+    with writing(folder):
+        claim_outputs(folder, names)
+    for name in names:
+        if (path := folder.resolve() / name).is_dir():
+            raise InputError(f"Cannot write {folder / name}: a folder has that name.")
         if os.path.lexists(path) and not overwrite:
             raise InputError(
-                f"{path} already exists. Choose another place, or pass `overwrite=True`."
+                f"{folder / name} already exists. Choose another place, or pass `overwrite=True`."
             )
 
 
@@ -35,16 +43,58 @@ def staged(folder: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[P
     Of several processes, only the leader's files are kept.
     """
     if not is_leader():
-        with tempfile.TemporaryDirectory() as name:
-            yield Path(name)
+        with scratch_folder() as scratch:
+            yield scratch
         return
     check_free(folder, names, overwrite=overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:
-        scratch = Path(name)
-        yield scratch
-        for name in names:
-            with (scratch / name).open("r+b") as file:
-                os.fsync(file.fileno())
-        for name in names:
-            (scratch / name).replace(folder / name)
+    with writing(folder / names[0] if len(names) == 1 else folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(folder) as scratch:
+            yield scratch
+            for name in names:
+                with (scratch / name).open("r+b") as file:
+                    os.fsync(file.fileno())
+            # Another program may have taken a name meanwhile.
+            check_free(folder, names, overwrite=overwrite)
+            with uninterrupted():
+                for name in names:
+                    (scratch / name).replace(folder / name)
+    note_replaced(folder, names)
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A folder, in TMPDIR by default, that no interrupt leaves behind."""
+    name = None
+    try:
+        with uninterrupted():
+            name = tempfile.mkdtemp(prefix=".writing-" if parent else None, dir=parent)
+        yield Path(name)
+    finally:
+        with uninterrupted():
+            if name:
+                shutil.rmtree(name, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def writing(place: object) -> Iterator[None]:
+    """A full or read-only disk becomes an OSError that names `place`."""
+    try:
+        yield
+    except Exception as error:
+        if (number := write_fault(error)) is None:
+            raise
+        raise OSError(number, os.strerror(number), str(place)) from error
+
+
+def write_fault(error: BaseException) -> int | None:
+    """The number of a disk's fault. DuckDB, Orbax and safetensors give only its words."""
+    if isinstance(error, InputError):
+        return None
+    text = str(error)
+    # NumPy says only how much it could not write.
+    if isinstance(error, OSError) and text.endswith(" written") and " requested " in text:
+        return errno.ENOSPC
+    own = getattr(error, "errno", None)
+    found = next((n for n in _WRITE_FAULTS if n == own or os.strerror(n) in text), None)
+    return found or (error.__cause__ and write_fault(error.__cause__)) or None

@@ -3,20 +3,26 @@
 import functools
 import os
 import re
+import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import platformdirs
 import typer
 
+from ..claims import claim_inputs, claims
 from ..devices.cluster import has_peers, join
 from ..errors import InputError
+from ..files import write_fault
+from ..signals import stoppable
 from .sources import text_option
 from .terminal import say
 
-_BAD_INPUT, _LOST_PEERS = 2, 3
+_BAD_INPUT, _LOST_PEERS, _BY_SIGNAL = 2, 3, 128
+_OF_A_RUN = ("run.json", "arrays-*.safetensors")
 _ARGUMENT = re.compile(r"`(\w+)(?:=(?:True|'([^`]*)'))?`")
 _SIGNS_OF_A_LOST_PEER = (
     "gloo",
@@ -48,28 +54,56 @@ def command(
 
     @functools.wraps(function)
     def guarded(*args: Any, **options: Any) -> None:
+        signals: list[int] = []
         try:
-            with warnings.catch_warnings():
+            with stoppable() as signals, claims(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(
                     f"Warning: {with_flags(str(message), typer.main.get_command(app))}"
                 )
+                claim_inputs(_inputs(options))
                 function(*args, **options)
         except BrokenPipeError:
             raise
-        except (InputError, OSError) as error:
-            _stop(with_flags(str(error), typer.main.get_command(app)), _BAD_INPUT)
-        except Exception as error:
-            # JAX reports these through several types.
-            cause = str(error).partition("\n")[0][:300]
-            if has_peers() and any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_PEER):
-                remedy = "Start all again; with --resume, a training goes on from its checkpoint."
-                _stop(f"This process lost its peers ({cause}). {remedy}", _LOST_PEERS)
-            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in cause:
-                _stop(f"Out of memory ({cause}). Lower the sizes that you gave.", _BAD_INPUT)
-            raise
+        except (Exception, KeyboardInterrupt) as error:
+            # Imports and DuckDB turn an interrupt into errors of their own.
+            if signals or isinstance(error, KeyboardInterrupt):
+                _exit(_BY_SIGNAL + (signals or [signal.SIGINT])[0])
+            if (failure := _explained(error, options.get("out"))) is None:
+                raise
+            _stop(with_flags(failure[0], typer.main.get_command(app)), failure[1])
 
     # \b keeps the example on one line.
     app.command(name, epilog=f"\b\nExample:\n  {example}")(guarded)
+
+
+def _inputs(options: dict[str, Any]) -> Iterator[Path]:
+    """Every path but `out`. The readers add what they open, as in a `data` folder."""
+    for name, value in options.items():
+        for path in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(path, Path) and name != "out":
+                yield path
+                if name != "data":
+                    yield from (file for pattern in _OF_A_RUN for file in path.glob(pattern))
+
+
+def _explained(error: Exception, out: Path | None) -> tuple[str, int] | None:
+    """The message and status for an error that is not a fault of the program."""
+    if isinstance(error, InputError):
+        return str(error), _BAD_INPUT
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}.", _BAD_INPUT
+    if number := write_fault(error):
+        return f"Cannot write {out or 'the results'}: {os.strerror(number)}.", _BAD_INPUT
+    if isinstance(error, OSError):
+        return str(error), _BAD_INPUT
+    # JAX reports these through several types.
+    cause = str(error).partition("\n")[0][:300]
+    if has_peers() and any(sign in str(error).lower() for sign in _SIGNS_OF_A_LOST_PEER):
+        remedy = "Start all again; with --resume, a training goes on from its checkpoint."
+        return f"This process lost its peers ({cause}). {remedy}", _LOST_PEERS
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in cause:
+        return f"Out of memory ({cause}). Lower the sizes that you gave.", _BAD_INPUT
+    return None
 
 
 def with_flags(message: str, group: Any) -> str:
@@ -85,6 +119,10 @@ def with_flags(message: str, group: Any) -> str:
 
 def _stop(message: str, status: int) -> NoReturn:
     say(f"Error: {message}")
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
     if has_peers():
         # An orderly exit would wait minutes for peers that may never come.
         sys.stderr.flush()

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 from ..errors import InputError
 
 _SECONDS_TO_JOIN, _SECONDS_OF_SILENCE = 300, 60
+_stop_requests: list[Callable[[], None]] = []
+_has_stopped = False
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -16,6 +19,8 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         raise InputError(f"`process_id` must be from 0 to {processes - 1}, not {process_id}.")
     if coordinator is not None and not coordinator.rpartition(":")[2].isdecimal():
         raise InputError(f"`coordinator` takes HOST:PORT, not {coordinator!r}.")
+    # This service would take SIGTERM for itself, and go on.
+    jax.config.update("jax_enable_preemption_service", False)
     # Gloo prints to standard output, which belongs to the results.
     results = os.dup(1)
     os.dup2(2, 1)
@@ -47,9 +52,30 @@ def is_leader() -> bool:
 
 
 def agreed(choice: bool = True) -> bool:
-    """The leader's choice, once every process has come this far."""
+    """The leader's choice, once every process has come this far.
+
+    If any was asked to stop, all raise KeyboardInterrupt here, and can still save together.
+    """
+    global _has_stopped
     if not has_peers():
         return choice
+    import numpy as np
     from jax.experimental import multihost_utils
 
-    return bool(multihost_utils.broadcast_one_to_all(int(choice)))
+    votes = multihost_utils.process_allgather(np.array([choice, bool(_stop_requests)], np.int32))
+    if votes[:, 1].any() and not _has_stopped:
+        _has_stopped = True
+        for on_agreement in _stop_requests:
+            on_agreement()
+        raise KeyboardInterrupt
+    return bool(votes[0, 0])
+
+
+def request_stop(on_agreement: Callable[[], None]) -> None:
+    """Stop every process at the next `agreed`."""
+    _stop_requests.append(on_agreement)
+
+
+def is_in_step() -> bool:
+    """Whether an interrupt has reached all processes at the same place."""
+    return _has_stopped or not has_peers()

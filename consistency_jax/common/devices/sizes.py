@@ -1,14 +1,11 @@
 """How much to do at once, and how much memory there is."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
-import psutil
 
 from ..errors import InputError
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from .memory import host_bytes
 
 
 class Sizes(NamedTuple):
@@ -42,12 +39,6 @@ def is_cpu() -> bool:
 
 def sizes() -> Sizes:
     return _CPU if is_cpu() else _ACCELERATOR
-
-
-def host_bytes() -> int:
-    """The machine's memory, or a container's limit if that is lower."""
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.is_file() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdecimal() else 2**62)
 
 
 def device_bytes() -> int:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from ..claims import claim_inputs
 from ..errors import InputError
 from .limits import LONGEST_LINE
 
@@ -28,6 +29,7 @@ def check_file(path: Path, conversion: str) -> None:
     """`conversion` tells the owner of a pickle how to save it instead."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    claim_inputs([path])
     with path.open("rb") as file:
         start, suffix = file.read(2), format_suffix(path)
     if not start:

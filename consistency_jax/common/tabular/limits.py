@@ -1,7 +1,6 @@
 """The sizes beyond which input is refused."""
 
-import psutil
-
+from ..devices.memory import host_bytes
 from ..errors import InputError
 
 LONGEST_LINE = 2**23
@@ -11,7 +10,7 @@ _BYTES_PER_ROW = 100
 
 def check_rows(name: object, rows: float) -> None:
     """Refuse a file that could not be held, before the machine starts to swap."""
-    memory = psutil.virtual_memory().total
+    memory = host_bytes()
     if rows > (most := min(_MOST_ROWS, memory // _BYTES_PER_ROW)):
         raise InputError(
             f"{name} has about {rows:,.0f} rows or more. With {memory / 1e9:.0f} GB of memory the "
