@@ -46,8 +46,8 @@ from .regularizers import prototype_grounding as prototype_grounding
 from .regularizers import prototype_spread as prototype_spread
 from .report.page import save_report as save_report
 from .run import Run as Run
-from .run import train as train
 from .serving.new_users import fold_in as fold_in
+from .stages import train as train
 from .sweeps.folder import SweepResult as SweepResult
 from .sweeps.folder import run_sweep as run_sweep
 from .sweeps.grid import Grid as Grid

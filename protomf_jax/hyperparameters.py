@@ -29,6 +29,8 @@ class Hyperparameters:
     """A positive with n later ones weighs (n + 1)^−recency against its user's others."""
     activity_discount: ArrayLike = 0.0
     """Each positive of a user with n weighs n^−discount; at 1 all users weigh the same."""
+    history_keep: ArrayLike = 1.0
+    """The chance that an item of a history is among the inputs of a training step."""
     score_scale: ArrayLike = 1.0
     """Multiplies every score."""
     centering: ArrayLike = 0.0

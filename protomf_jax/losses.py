@@ -48,6 +48,12 @@ class Forward:
 Term = Callable[[Forward, Hyperparameters], Array]
 
 
+def term_name(term: Callable) -> str:
+    """Under which it is reported: its function's name, through any `functools.partial`."""
+    inner = getattr(term, "func", None)
+    return term_name(inner) if inner else getattr(term, "__name__", type(term).__name__)
+
+
 def full_softmax(forward: Forward, hyper: Hyperparameters) -> Array:
     """Cross-entropy of each positive against the whole catalogue.
 

@@ -24,10 +24,11 @@ from .data.splits import pair_matrix
 from .inclusion.targets import aimed_groups
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
-from .run import Run, train
+from .run import Run
 from .serving.diagnostics import diagnose_prototypes
 from .serving.new_users import fold_in
 from .serving.terms import Terms
+from .stages import train
 
 _SHOWN_ITEMS = 5
 _ANY = -np.inf

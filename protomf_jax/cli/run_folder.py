@@ -40,7 +40,7 @@ def train_into(
     """An earlier run in `out` stays whole until the new one replaces it."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
-    from ..run import Stages, planned_stages, train_planned
+    from ..stages import Stages, planned_stages, train_planned
     from ..training.loop import DivergedError
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
@@ -52,7 +52,7 @@ def train_into(
         earlier = load_run(out)
         alike = config.on_catalogue_of(vars(earlier.config))
         split = plan[-1][0]
-        filled = alike.by_size(split)
+        filled = alike.for_split(split)
         known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
         is_same = known == (filled, seed, split_seed, split.fingerprint())
         if is_same and _labels(earlier) == _labels(dataset):

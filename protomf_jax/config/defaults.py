@@ -1,12 +1,20 @@
-"""The values that open settings take: a preset's, those for large data, the model's, the rest."""
+"""The values that open settings take. All but the published ones were chosen on validation."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-LARGE_FROM = 5000
-"""Data is large with this many users and this many items."""
-SAMPLED_FROM = 30_000
-"""From this many items on, a step sees a sample of the catalogue."""
-_NARROW_FROM = 1_000_000
+
+class Situation(NamedTuple):
+    """What the defaults depend on, besides the model, the preset and the kind of users."""
+
+    is_large: bool = False
+    is_sampled: bool = False
+    is_vast: bool = False
+    has_times: bool = False
+
+
+BASELINES = ("popularity", "knn", "ease", "als")
+BETTER_BY_HISTORY = ("protomf", "u-protomf", "i-protomf", "mf")
+"""The models for which validation prefers a history to a table."""
 
 _SIZES = ("dim", "user_prototypes", "item_prototypes", "anchors")
 _COMMON: dict[str, Any] = {
@@ -18,6 +26,7 @@ _COMMON: dict[str, Any] = {
     "negatives": 10,
     "recency": 0.75,
     "activity_discount": 0.0,
+    "history_keep": 1.0,
     "grounding_user": 0.01,
     "grounding_item": 0.2,
     "coverage_user": 0.005,
@@ -50,6 +59,20 @@ _LARGE: dict[str, dict[str, Any]] = {
     "i-protomf": {"l2_total": 60.0},
 }
 _LARGE_COMMON = {**dict.fromkeys(_SIZES, 256), "tower_rate_factor": 0.01}
+
+_HISTORY: dict[str, Any] = {
+    "score_scale": 10.0,
+    "centering": 1.0,
+    "recency": 0.0,
+    "l2": 0.0,
+    "learning_rate": 0.02,
+    "tower_rate_factor": 0.1,
+    "embedding_std": 0.1,
+}
+_HISTORY_BY_TIMES: dict[bool, dict[str, Any]] = {
+    False: {"history_keep": 0.7, "shared_negatives": 4096, "row_learning_rate": 0.1},
+    True: {"history_keep": 1.0, "shared_negatives": 512, "row_learning_rate": 0.1},
+}
 
 _AS_IN_THE_PAPER = {"score_scale": 1.0, "centering": 0.0, "prototype_init": "normal"}
 _PUBLISHED = {
@@ -114,19 +137,29 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def sampled_defaults(model: str, preset: str, items: int, dim: int | None) -> dict[str, Any]:
-    """Memory and the cost of a full ranking grow with the width, so a vast catalogue is narrow."""
-    dim = dim or (64 if items >= _NARROW_FROM else 128)
+def defaults(
+    model: str, preset: str, users: str, situation: Situation, dim: int | None = None
+) -> dict[str, Any]:
+    """`dim`, if it was given, sets the number of prototypes where that follows the width."""
+    if model in BASELINES:
+        # The rest is unused, but stored runs and tables expect a value for it.
+        return _COMMON | {"dim": None, "recency": None, "epochs": 15}
+    values = _COMMON | MODELS[model]
+    if users == "history":
+        values |= _HISTORY | _HISTORY_BY_TIMES[situation.has_times]
+        return values | _sizes(model, dim or (64 if situation.is_vast else 128))
+    if situation.is_large:
+        values |= _LARGE_COMMON | _LARGE.get(model, {})
+    if situation.is_sampled:
+        values |= _sizes(model, dim or (64 if situation.is_vast else 128))
+        if model in _LARGE:
+            values["l2_total"] *= 0.4
+            # An epoch has many more steps here, and towers that follow them all overfit.
+            values["tower_rate_factor"] /= 5 if situation.is_large else 1
+    return values | PRESETS[preset]
+
+
+def _sizes(model: str, dim: int) -> dict[str, int]:
+    """As many prototypes in all as dimensions, which is the most that can start orthonormal."""
     prototypes = max(1, dim // 2) if model == "protomf" else dim
-    sizes = dict(zip(_SIZES, (dim, prototypes, prototypes, dim), strict=True))
-    values = defaults(model, preset, large=items >= LARGE_FROM)
-    if model in _LARGE:
-        values["l2_total"] *= 0.4
-        # An epoch has many more steps here, and towers that follow them all overfit.
-        values["tower_rate_factor"] /= 5 if items >= LARGE_FROM else 1
-    return values | sizes | PRESETS[preset]
-
-
-def defaults(model: str, preset: str, *, large: bool) -> dict[str, Any]:
-    by_size = _LARGE_COMMON | _LARGE.get(model, {}) if large else {}
-    return _COMMON | MODELS[model] | by_size | PRESETS[preset]
+    return dict(zip(_SIZES, (dim, prototypes, prototypes, dim), strict=True))

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, unknown_name
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, entries_below, entry_rows
@@ -30,6 +30,8 @@ class Split:
     train_age: np.ndarray | None = None
     """For each stored entry of `train`, how many of its user's came later. None without times."""
     kind: str = LEAVE_ONE_OUT
+    validation_age: np.ndarray | None = None
+    """As `train_age`, within `validation`. None where no order is known, or needed."""
 
     @property
     def interactions(self) -> int:
@@ -38,6 +40,21 @@ class Split:
     def known(self) -> sparse.csr_array:
         """The pairs of all three parts."""
         return self.train + self.validation + self.test
+
+    def history(self, part: str = "test") -> sparse.csr_array:
+        """What a model may read of each user when `part` is scored: the parts before it.
+
+        An entry is 1 for the user's latest item, 2 for the one before, and so on. Without times,
+        every entry is 1.
+        """
+        if part not in PARTS[1:]:
+            raise unknown_name("part", part, PARTS[1:])
+        places = _places(self.train, self.train_age)
+        if part == "validation":
+            return places
+        if self.train_age is not None:
+            places.data += np.diff(self.validation.indptr)[entry_rows(places)].astype(np.int32)
+        return places + _places(self.validation, self.validation_age)
 
     def fingerprint(self) -> str:
         """Equal for equal ids, parts and order in time."""
@@ -101,7 +118,15 @@ def given_split(interactions: Interactions, *, seed: int = 0) -> Split:
         validation = _entries(train, later < 0)
     parts = [_entries(train, later >= 0), validation, _entries(matrix, matrix.data >= test_from)]
     age = later[later >= 0].astype(np.int32) if interactions.has_times else None
-    return _split(interactions, parts, age, kind)
+    split = _split(interactions, parts, age, kind)
+    if age is None or validation_from == test_from:
+        return split
+    is_held = (matrix.data >= validation_from) & (matrix.data < test_from)
+    places = sparse.csr_array(
+        (matrix.data[is_held], validation.indices, validation.indptr), matrix.shape
+    )
+    later = _later(places, True, np.random.default_rng(seed))
+    return dataclasses.replace(split, validation_age=later.astype(np.int32))
 
 
 def whole(interactions: Interactions) -> Split:
@@ -124,6 +149,11 @@ def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) 
     later = np.empty(len(users), np.int64)
     later[order] = matrix.indptr[users + 1] - 1 - np.arange(len(users))
     return later
+
+
+def _places(part: sparse.csr_array, ages: np.ndarray | None) -> sparse.csr_array:
+    values = np.ones(part.nnz, np.int32) if ages is None else ages.astype(np.int32) + 1
+    return sparse.csr_array((values, part.indices, part.indptr), part.shape)
 
 
 def _entries(matrix: sparse.csr_array, where: np.ndarray) -> sparse.csr_array:

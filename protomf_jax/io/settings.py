@@ -8,6 +8,7 @@ from typing import Any
 
 from consistency_jax.common.errors import InputError, unknown_name
 
+from ..config.fields import BaselineSettings
 from ..config.settings import TrainConfig
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(TrainConfig))
@@ -20,6 +21,9 @@ SINCE_VERSION_3: dict[str, Any] = {
     "shared_negatives": 4096,
     "row_learning_rate": 0.3,
     "row_l2_power": 0.5,
+    "users": "table",
+    "history_keep": 1.0,
+    **dict.fromkeys(field.name for field in dataclasses.fields(BaselineSettings)),
 }
 """The settings that older files lack, at the values that stand for what was done then."""
 FILES = ("item_file", "user_file", "artist_file", "test_file", "validation_file")

@@ -14,6 +14,7 @@ from consistency_jax.common.devices.cluster import agreed, is_leader
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
 
+from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.dataset import Dataset
 from ..data.splits import Split
@@ -78,7 +79,7 @@ def run_sweep(
         configs = _as_begun(folder / MANIFEST, grid.configs, split)
     configs = list(dict.fromkeys(configs))
     for config in {(c.trainer(), c.catalogue, c.batch_size): c for c in configs}.values():
-        check_training_fits(split, config)
+        check_training_fits(split, config, Extensions())
     for config in {
         (c.inclusion > 0, c.inclusion_target, c.inclusion_by): c for c in configs
     }.values():
@@ -127,7 +128,11 @@ def run_sweep(
     best = next(c for c in configs if names[c] == winners.iloc[0]) if len(winners) else None
     _write(folder / RESULTS, table.to_csv(index=False, lineterminator="\n"))
     if best is not None:
-        lines = (f"{name} = {json.dumps(value)}\n" for name, value in vars(best).items())
+        lines = (
+            f"{name} = {json.dumps(value)}\n"
+            for name, value in vars(best).items()
+            if value is not None
+        )
         _write(
             folder / BEST, "# Delete l2 to let l2_total scale it to other data.\n" + "".join(lines)
         )
@@ -136,13 +141,17 @@ def run_sweep(
 
 def _on_one_path(configs: Sequence[TrainConfig], split: Split) -> list[TrainConfig]:
     """For a fair comparison, all automatic catalogues are sampled, or none."""
-    chosen = [config.by_size(split) for config in configs]
+    chosen = [config.for_split(split) for config in configs]
     paths = {
         own.catalogue
         for own, asked in zip(chosen, configs, strict=True)
         if asked.catalogue == "auto"
     }
-    return chosen if len(paths) < 2 else [config.for_split(split) for config in configs]
+    return chosen if len(paths) < 2 else _on_whole_catalogue(configs, split)
+
+
+def _on_whole_catalogue(configs: Sequence[TrainConfig], split: Split) -> list[TrainConfig]:
+    return [config.on_catalogue_of({"users": config.users}).for_split(split) for config in configs]
 
 
 def _as_begun(manifest: Path, configs: Sequence[TrainConfig], split: Split) -> list[TrainConfig]:
@@ -155,7 +164,7 @@ def _as_begun(manifest: Path, configs: Sequence[TrainConfig], split: Split) -> l
         if isinstance(stored, dict)
         else []
     )
-    whole = [config.for_split(split) for config in configs]
+    whole = _on_whole_catalogue(configs, split)
     chosen = _on_one_path(configs, split)
     return [
         old if vars(new) not in begun and vars(old) in begun else new

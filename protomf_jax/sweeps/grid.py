@@ -11,7 +11,8 @@ import numpy as np
 
 from consistency_jax.common.errors import InputError, unknown_name
 
-from ..config.settings import TrainConfig, checked
+from ..config.fields import checked
+from ..config.settings import TrainConfig
 
 _MOST_RUNS = 100_000
 _FIELDS = {field.name: field for field in dataclasses.fields(TrainConfig)}

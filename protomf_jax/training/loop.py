@@ -78,8 +78,8 @@ def _start(
     """The fresh state, and the compiled epoch."""
     with ThreadPoolExecutor(1) as background:
         # Tracing holds one core at most, so the two functions compile side by side.
-        start = _init.trace(trainer, first, data)
-        started = background.submit(lambda: start.lower().compile()(first, data))
+        start = _init.trace(trainer, first, data, hyper)
+        started = background.submit(lambda: start.lower().compile()(first, data, hyper))
         epoch = _epoch.lower(trainer, key, start.out_info, data, hyper).compile()
         return started.result(), epoch
 
@@ -92,7 +92,7 @@ def _start_on_many(
     hyper: Hyperparameters,
 ) -> tuple[TrainState, Callable]:
     def init(key: PRNGKeyArray, data: TrainingData) -> TrainState:
-        return padded(trainer.init(key, data))
+        return padded(trainer.init(key, data, hyper))
 
     places = shardings(jax.eval_shape(init, first, data))
     with jax.set_mesh(mesh()):

@@ -5,21 +5,22 @@ import numpy as np
 
 from consistency_jax.common.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
 
+from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.splits import Split
-from .batches import SEGMENT
+from .layouts import SEGMENT
 
 # An epoch holds the parameters and the best ones, before and after; Adam adds two moments to each.
 _TABLE_COPIES = {"sampled": 5, "whole": 10}
 _TOWER_COPIES, _SCORE_COPIES, _BYTES_PER_INTERACTION = 6, 4, 60
 
 
-def check_training_fits(split: Split, config: TrainConfig) -> None:
+def check_training_fits(split: Split, config: TrainConfig, own: Extensions) -> None:
     """`config` is after `for_split`."""
-    model, (users, items) = config.trainer().model, split.train.shape
+    model, (users, items) = own.trainer(config).model, split.train.shape
     rows = [jax.ShapeDtypeStruct((1, width), np.float32) for width in model.row_widths]
     encodings, _ = jax.eval_shape(
-        model.init_with_output, jax.random.key(0), *rows, config.hyperparameters()
+        model.init_with_output, jax.random.key(0), *rows, own.hyperparameters(config)
     )
     width, batch = encodings[1].vectors.shape[1], config.batch_size or 1
     tables = 4 * (users * model.row_widths[0] + items * model.row_widths[1])

@@ -12,15 +12,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import map_chunks
 from consistency_jax.common.devices.sizes import sizes
+from consistency_jax.common.errors import InputError
 
 from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
-from ..losses import Forward, Term, full_softmax
+from ..losses import Forward, Term, full_softmax, term_name
 from ..models.towers import Parameters, TwoTowers, encode
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
-from .batches import Batch, TrainingData, segment_counts
+from .batches import Batch, TrainingData
 from .forward import Touched, forward_pass, sampled_pass
+from .layouts import segment_counts
 from .rows import RowState, update_rows
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
@@ -83,14 +85,16 @@ class Trainer:
     embedding_std: float = 0.1
     negatives: int = 10
 
-    def init(self, key: PRNGKeyArray, data: TrainingData) -> TrainState:
-        """A fresh state."""
+    def init(
+        self, key: PRNGKeyArray, data: TrainingData, hyper: Hyperparameters | None = None
+    ) -> TrainState:
+        """A fresh state. Towers that read `hyper.extra` need `hyper`."""
         table_key, tower_key = jax.random.split(key)
         widths = self.model.row_widths
         shape = (data.users + data.items, max(widths))
         rows = self.embedding_std * jax.random.normal(table_key, shape)
         users, items = rows[: data.users, : widths[0]], rows[data.users :, : widths[1]]
-        towers = self.model.init(tower_key, users[:1], items[:1], Hyperparameters())
+        towers = self.model.init(tower_key, users[:1], items[:1], hyper or Hyperparameters())
         params = Parameters(users, items, dict(towers.get("params", {})))
         zero = jnp.zeros((), jnp.int32)
         if data.is_sampled:
@@ -122,8 +126,10 @@ class Trainer:
     def _total(self, forward: Forward, hyper: Hyperparameters) -> tuple[Array, dict[str, Array]]:
         terms: dict[str, Array] = {}
         for term in self.terms:
-            name = getattr(getattr(term, "func", term), "__name__", type(term).__name__)
-            terms[name] = terms.get(name, 0) + term(forward, hyper)
+            name, value = term_name(term), term(forward, hyper)
+            if jnp.shape(value):
+                raise InputError(f"The term {name} must give one number, not {jnp.shape(value)}.")
+            terms[name] = terms.get(name, 0) + value
         return jnp.asarray(sum(terms.values())), terms
 
     def step(
@@ -246,7 +252,7 @@ class Trainer:
     ) -> tuple[TrainState, dict[str, Array]]:
         """A whole run, for `jit`, `vmap` and `grad`. Reports are NaN after the last epoch."""
         init_key, key = jax.random.split(key)
-        state = self.init(init_key, data)
+        state = self.init(init_key, data, hyper)
 
         def advance(state: TrainState) -> tuple[TrainState, dict[str, Array]]:
             return self.epoch(key, state, data, hyper)

@@ -112,7 +112,7 @@ def test_an_epoch_decays_each_row_by_the_power_of_its_count(power):
 
 def test_no_array_of_an_epoch_has_users_times_items_entries():
     split = pm.synthetic_dataset(users=1009, items=30_011, interactions=40_000).split()
-    config = pm.TrainConfig(dim=4).by_size(split)
+    config = pm.TrainConfig(dim=4).for_split(split)
     trainer, data = config.trainer(), config.training_data(split)
     state = jax.eval_shape(trainer.init, KEY, data)
     text = str(jax.jit(trainer.epoch).trace(KEY, state, data, config.hyperparameters()).jaxpr)
@@ -160,18 +160,21 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size_and_a_remedy(monkeypatch
         dataclasses.replace(pm.TrainConfig(loss="bpr"), catalogue="sampled")
 
 
-def test_settings_that_need_the_whole_catalogue_keep_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("protomf_jax.config.settings.SAMPLED_FROM", 100)
-    for settings in ({"learning_rate": 0.01}, {"optimizer": "adagrad"}, {"loss": "bpr"}):
-        assert pm.TrainConfig(**settings).by_size(SPLIT).catalogue == "whole"
-    assert pm.TrainConfig(dim=8, k_item=5).by_size(SPLIT).catalogue == "whole"
-    assert pm.TrainConfig(dim=8, k_item=4).by_size(SPLIT).catalogue == "sampled"
-    assert pm.TrainConfig().for_split(SPLIT).catalogue == "whole"
-    rates = pm.Grid.of({"learning_rate": [0.04, 0.01]}).configs
-    assert {config.catalogue for config in folder._on_one_path(rates, SPLIT)} == {"whole"}
+def test_only_settings_that_need_the_whole_catalogue_keep_it(monkeypatch, tmp_path):
+    monkeypatch.setattr("protomf_jax.config.resolution._SAMPLED_FROM", 100)
+    usual = pm.TrainConfig().for_split(SPLIT)
+    assert usual.catalogue == "sampled"
+    for own in ({"learning_rate": 0.039}, {"optimizer": "adagrad"}):
+        assert pm.TrainConfig(**own).for_split(SPLIT) == dataclasses.replace(usual, **own)
+    assert pm.TrainConfig(loss="bpr").for_split(SPLIT).catalogue == "whole"
+    assert pm.TrainConfig(dim=8, k_item=4).for_split(SPLIT).item_prototypes == 4
+    assert pm.TrainConfig(dim=8, k_item=5).for_split(SPLIT).item_prototypes == 64
+    losses = pm.Grid.of({"loss": ["softmax", "bpr"]}).configs
+    assert {config.catalogue for config in folder._on_one_path(losses, SPLIT)} == {"whole"}
 
-    stored = {n: v for n, v in vars(rates[0].for_split(SPLIT)).items() if n not in SINCE_VERSION_3}
+    whole = vars(pm.TrainConfig(catalogue="whole").for_split(SPLIT))
+    stored = {name: value for name, value in whole.items() if name not in SINCE_VERSION_3}
     (manifest := tmp_path / "sweep.json").write_text(
         json.dumps({"settings": {"setting-1": stored}})
     )
-    assert folder._as_begun(manifest, rates[:1], SPLIT)[0].catalogue == "whole"
+    assert folder._as_begun(manifest, losses[:1], SPLIT)[0].catalogue == "whole"

@@ -1,0 +1,164 @@
+"""From a data set to a trained run."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import jax
+
+from consistency_jax.common.devices.cluster import has_peers
+from consistency_jax.masks import Mask
+
+from .config.extensions import NO_EXTENSIONS, Extensions
+from .config.settings import TrainConfig
+from .data.dataset import Dataset
+from .data.splits import Split, whole
+from .losses import Term
+from .models.towers import TwoTowers
+from .run import Run, inclusion_targets
+from .training.loop import Position, fit
+from .training.memory import check_training_fits
+from .training.trainer import TrainState
+
+
+class Store(Protocol):
+    """Where training keeps its state; see `Checkpoints`."""
+
+    def continued(self, config: TrainConfig) -> TrainConfig: ...
+    def begin(self, identity: dict[str, Any]) -> None: ...
+    def restore(self, stage: str, like: TrainState) -> Position | None: ...
+    def offer(self, stage: str, position: Position, *, force: bool = False) -> None: ...
+
+
+def train(
+    dataset: Dataset,
+    config: TrainConfig | None = None,
+    *,
+    seed: int = 0,
+    split_seed: int = 0,
+    refit: bool = False,
+    checkpoints: Store | None = None,
+    progress: Callable[[int, int, str], None] | None = None,
+    towers: TwoTowers | None = None,
+    terms: Mapping[Term, float] | None = None,
+    mask: Mask | None = None,
+    extra: Mapping[str, float] | None = None,
+    on_epoch: Callable[[dict[str, float]], None] | None = None,
+) -> Run:
+    """Split, train and keep the epoch with the best validation figure.
+
+    `seed` draws the first parameters and the batches. `split_seed` draws the candidates of
+    evaluation, and the split of data without times, so that all seeds face the same test.
+    `refit` then trains anew on all the data, up to that epoch.
+    `progress` gets the epoch, the most epochs and a remark; `on_epoch` gets its row of the history.
+
+    `towers` and `mask` take the place of those that `config` names. `terms` maps further loss
+    terms to their weights, and `extra` holds values that any of these read from `hyper.extra`.
+    """
+    config, own = config or TrainConfig(), Extensions(towers, terms, mask, extra)
+    config = checkpoints.continued(config) if checkpoints else config
+    plan = planned_stages(dataset, config, split_seed, refit=refit, own=own)
+    stages = Stages(seed, split_seed, checkpoints, progress, own, on_epoch)
+    return train_planned(dataset, plan, stages)
+
+
+def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage: "Stages") -> Run:
+    """`train`, for a caller that has looked at `planned_stages`."""
+    (split, filled), checkpoints, seed, split_seed = (
+        plan[0],
+        stage.store,
+        stage.seed,
+        stage.split_seed,
+    )
+    refit = len(plan) > 1
+    # Baselines are fitted here, in place of what follows.
+    if checkpoints:
+        seeds = {"seed": int(seed), "split_seed": int(split_seed), "refit": refit}
+        settings = dataclasses.asdict(filled) | {"extensions": stage.own.identity() or None}
+        checkpoints.begin({"data": split.fingerprint(), **seeds, **settings})
+    state, history = stage.fit("selection", split, filled)
+    params, best_epoch = state.best_params, int(state.best_epoch)
+    if refit and checkpoints:
+        checkpoints.offer("selection", (state, history), force=True)
+    del state  # It holds the tables a second time.
+    if refit:
+        watched = split.validation
+        split, filled = plan[1]
+        # Validation pairs train now. Their scores only serve to notice divergence.
+        unstoppable = dataclasses.replace(filled, patience=filled.epochs)
+        with_watched = dataclasses.replace(split, validation=watched)
+        params = stage.fit("refit", with_watched, unstoppable, stop_after=best_epoch)[0].params
+    return Run.of(dataset, split, filled, seed, split_seed, params, best_epoch, history)
+
+
+def planned_stages(
+    dataset: Dataset,
+    config: TrainConfig,
+    split_seed: int,
+    *,
+    refit: bool,
+    own: Extensions = NO_EXTENSIONS,
+) -> list[tuple[Split, TrainConfig]]:
+    """The selection's split and settings, then the refit's. What cannot work is refused here."""
+    return [_planned(dataset, config, split_seed, own, flag) for flag in (False, True)[: 1 + refit]]
+
+
+def _planned(
+    dataset: Dataset, config: TrainConfig, split_seed: int, own: Extensions, refit: bool
+) -> tuple[Split, TrainConfig]:
+    split = whole(dataset.interactions) if refit else dataset.split(split_seed)
+    if refit and dataset.test_share is not None:
+        # Validation chose a model that ignores order.
+        split = dataclasses.replace(split, train_age=None)
+    filled = config.for_split(split)
+    inclusion_targets(split, dataset.groups, filled)
+    own.check(filled)
+    if not filled.is_baseline:
+        check_training_fits(split, filled, own)
+    return split, filled
+
+
+@dataclasses.dataclass(frozen=True)
+class Stages:
+    seed: int
+    split_seed: int
+    store: Store | None
+    progress: Callable[[int, int, str], None] | None
+    own: Extensions = NO_EXTENSIONS
+    on_epoch: Callable[[dict[str, float]], None] | None = None
+
+    def fit(
+        self, name: str, split: Split, config: TrainConfig, stop_after: int | None = None
+    ) -> Position:
+        store, latest = self.store, None
+
+        def reached(position: Position) -> None:
+            nonlocal latest
+            latest, figures = position, position[1][-1]
+            # Large tables are not worth writing twice at the end.
+            if store and (config.catalogue == "whole" or len(position[1]) < config.epochs):
+                store.offer(name, position)
+            if self.progress:
+                aside = (
+                    "refit"
+                    if stop_after
+                    else f"validation NDCG@10 {figures['validation_ndcg']:.3f}"
+                )
+                remark = f"(loss {figures['loss']:.4g}, {aside})"
+                self.progress(int(figures["epoch"]), stop_after or config.epochs, remark)
+
+        try:
+            return fit(
+                jax.random.key(self.seed),
+                self.own.trainer(config),
+                config.training_data(split, seed=self.split_seed),
+                self.own.hyperparameters(config),
+                on_epoch=self.on_epoch,
+                resume=lambda fresh: store.restore(name, fresh) if store else None,
+                on_position=reached,
+                stop_after=stop_after,
+            )
+        except KeyboardInterrupt:
+            if store and latest and not has_peers():
+                store.offer(name, latest, force=True)
+            raise
