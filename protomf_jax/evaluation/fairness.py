@@ -10,8 +10,7 @@ from consistency_jax.common.arrays import ceil_div
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
-from .accuracy import Rankings
-from .metrics import CUTOFF
+from .accuracy import Outcomes
 
 _TAIL_PARTS = 10
 LEAST_HELD_OUT = 30
@@ -91,7 +90,7 @@ class _Ratios(NamedTuple):
 
 
 def group_figures(
-    rankings: Rankings,
+    outcomes: Outcomes,
     candidates: Candidates,
     held_out: sparse.csr_array,
     demand: np.ndarray,
@@ -120,13 +119,13 @@ def group_figures(
     members = (labels @ reports > 0).astype(float)
 
     is_full = candidates.is_full
-    listed, ranks = candidates.items[is_full], rankings.candidate_ranks[is_full]
+    listed, ranks = candidates.items[is_full], outcomes.candidate_ranks[is_full]
     mean_rank = _Ratios.from_sums(*(per_user(listed, v, items) @ labels for v in (ranks, 1)))
     mean_rank = mean_rank.averaged(reports)
-    lists = per_user(rankings.top_items, 1, items)
+    lists = per_user(outcomes.top_items, 1, items)
     exposure, exposure_stderr = _shares(lists, members)
     held_out = held_out[candidates.users] @ members
-    found = per_user(np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1), 1, items)
+    found = per_user(outcomes.found_items, 1, items)
     hits = _Ratios.from_sums(found @ members, held_out)
     judged = held_out.sum(0).astype(int)
 

@@ -1,34 +1,57 @@
-"""The papers' evaluation, for any model whose score is an inner product."""
+"""The papers' evaluation, for any fitted model."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
+from scipy import sparse
 
-from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.measure.estimate import mean_and_stderr
 
 from ..data.candidates import draw_candidates
 from ..data.groups import Groups, popularity_bands
-from ..data.interactions import item_counts
 from ..data.splits import PARTS, Split
-from .accuracy import Accuracy, at_cutoffs, rank_users
+from ..models.fitted import FittedModel
+from .accuracy import Accuracy, Outcomes
 from .fairness import GroupFigures, group_figures
-from .metrics import CUTOFF
+from .metric_names import (
+    ACCURACY,
+    LISTS,
+    RESERVED,
+    Metrics,
+    built_in,
+    named_metrics,
+    values_by_user,
+)
+from .rankings import CUTOFF, held_out_part, rank_users
+from .scoring import first_unsound
 from .user_groups import Mix, UserGroupFigures, mixes_by_user, user_group_figures
 
 _CUTOFFS_FOR_SEVERAL = (10, 20)
 _MOST_CUTOFFS = 100
-_NOT_JSON = ("by_user", "hits_by_user", "fingerprint")
+# Enough to try a user's own metric on, before the long work.
+_TRIAL_USERS = 64
+_NOT_JSON = ("by_user", "hits_by_user", "further_by_user", "fingerprint")
 _JSON_NAMES = {
     "hit_rate": "hr@10",
     "hit_rate_stderr": "hr@10_stderr",
     "ndcg": "ndcg@10",
     "ndcg_stderr": "ndcg@10_stderr",
 }
+
+
+class Faced(NamedTuple):
+    """The test that an evaluation faced."""
+
+    split: str
+    part: str
+    seed: int
+    groups: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +65,8 @@ class Evaluation:
     pooled: dict[str, GroupFigures]
     """`long_tail`; `under` and `over` if such groups were named; `no_group` if it has items."""
     by_user: dict[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
-    """For accuracy and the pools, a value per user whose mean is the figure."""
+    """For accuracy, the pools and the `metrics` asked for, a value per user. Their mean is the
+    figure."""
     fingerprint: tuple = dataclasses.field(repr=False)
     """Equal for evaluations that faced the same test."""
     user_groups: list[UserGroupFigures] = dataclasses.field(default_factory=list)
@@ -54,10 +78,14 @@ class Evaluation:
         default_factory=dict, compare=False, repr=False
     )
     """As `by_user`, for the pools' hit rates, which `compare` takes when they are named."""
+    further_by_user: dict[str, np.ndarray] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """Likewise for the built-in metrics that were not asked for, such as `full_mrr@10`."""
 
     def figure_by_user(self, name: str) -> np.ndarray:
-        """From `by_user` or `hits_by_user`."""
-        return (self.by_user | self.hits_by_user)[name]
+        """From `by_user`, `hits_by_user` or `further_by_user`."""
+        return (self.by_user | self.hits_by_user | self.further_by_user)[name]
 
     def figures(self) -> dict[str, float]:
         """The figures of `by_user`, as one flat row."""
@@ -66,11 +94,31 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for NaN."""
         fields = dataclasses.asdict(self, dict_factory=_json_fields)
-        for name, values in self.by_user.items():
-            if name.startswith("full_") and (figure := name[5:]) not in fields["full"]:
-                stderr = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else None
-                fields["full"] |= {figure: values.mean(), f"{figure}_stderr": stderr}
+        fields |= {"lists": {}, "metrics": {}}
+        for name, values in (self.by_user | self.further_by_user).items():
+            if name.startswith("full_"):
+                place, name = "full", name.removeprefix("full_")
+            elif RESERVED.match(name):
+                continue
+            else:
+                place = "lists" if built_in(name) else "metrics"
+            mean, stderr = mean_and_stderr(values)
+            fields[place] |= {name: mean, f"{name}_stderr": None if math.isnan(stderr) else stderr}
         return {name: value for name, value in fields.items() if name not in _NOT_JSON}
+
+
+class _Vectors(NamedTuple):
+    users: np.ndarray
+    items: np.ndarray
+
+    def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        return self.user_vectors(users, histories) @ self.items.T
+
+    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        return self.users[users]
+
+    def item_vectors(self) -> np.ndarray:
+        return self.items
 
 
 def evaluate(
@@ -83,37 +131,69 @@ def evaluate(
     cutoffs: Sequence[int] | None = None,
     part: str = "test",
     seed: int = 0,
+    metrics: Metrics = (),
+    progress: Progress | None = None,
+) -> Evaluation:
+    """`evaluate_model` for vectors whose inner product is the score."""
+    users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
+    _check_vectors(users, items, split)
+    return evaluate_model(
+        _Vectors(users, items),
+        split,
+        groups=groups,
+        user_groups=user_groups,
+        cutoffs=cutoffs,
+        part=part,
+        seed=seed,
+        metrics=metrics,
+        progress=progress,
+    )
+
+
+def evaluate_model(
+    model: FittedModel,
+    split: Split,
+    *,
+    groups: Groups | None = None,
+    user_groups: Groups | None = None,
+    cutoffs: Sequence[int] | None = None,
+    part: str = "test",
+    seed: int = 0,
+    metrics: Metrics = (),
     progress: Progress | None = None,
 ) -> Evaluation:
     """Rank each user's items in `part` among all but earlier ones, and one among 99 untouched.
 
     Ties count against a held-out item. `seed` draws the 99, and the one. `cutoffs` adds figures
     such as `full_recall@20`; where users have several held-out items, it defaults to 10 and 20.
+    `metrics` adds others: names such as `map@5`, or functions that give a value for each user of
+    `Rankings`. A dict names the functions.
     """
-    if part not in PARTS[1:]:
-        raise unknown_name("part", part, PARTS[1:])
-    users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
-    _check_vectors(users, items, split)
-    held_out = getattr(split, part)
-    if not held_out.nnz:
-        raise InputError(f"The {part} part is empty.")
-    for kind, own, count in (("items", groups, len(items)), ("users", user_groups, len(users))):
-        if own is not None and own.membership.shape[0] != count:
-            raise InputError(f"The groups cover {own.membership.shape[0]} {kind}, not {count}.")
-    relevant = np.diff(held_out.indptr)
+    held_out, own_metrics = held_out_part(split, part), named_metrics(metrics)
+    for kind, own, ids in (
+        ("items", groups, split.item_ids),
+        ("users", user_groups, split.user_ids),
+    ):
+        if own is not None and own.membership.shape[0] != len(ids):
+            raise InputError(f"The groups cover {own.membership.shape[0]} {kind}, not {len(ids)}.")
     if cutoffs is None:
-        cutoffs = _CUTOFFS_FOR_SEVERAL if relevant.max() > 1 else ()
+        cutoffs = _CUTOFFS_FOR_SEVERAL if np.diff(held_out.indptr).max() > 1 else ()
     cutoffs = checked_cutoffs(cutoffs)
+    asked = named_metrics(f"{n}@{at}" for at in cutoffs for n in ("recall", "ndcg", "hr"))
+    asked += own_metrics
+    further = named_metrics([*(f"{n}@{at}" for at in (CUTOFF, *cutoffs) for n in ACCURACY), *LISTS])
+    depth = max(metric.cutoff for metric in asked + further)
 
     rng = np.random.default_rng([seed, PARTS.index(part)])
     candidates = draw_candidates(rng, held_out, split.known())
-    seen = split.train if part == "validation" else split.train + split.validation
-    depth = max([CUTOFF, *cutoffs])
-    rankings = rank_users(users, items, seen, held_out, candidates, depth, progress)
-    sampled, full = rankings.sampled[candidates.is_full], rankings.full
-    demand = item_counts(split.train)
+    if untried := [metric for metric in own_metrics if not built_in(metric.figure)]:
+        trial = rank_users(model, split, part, candidates.users[:_TRIAL_USERS], depth)
+        values_by_user(untried, trial.rankings)
+    ranked = rank_users(model, split, part, candidates.users, depth, candidates.items, progress)
+    outcomes, demand = Outcomes.from_ranked(ranked), ranked.rankings.popularity
+    sampled, full = outcomes.sampled[candidates.is_full], outcomes.full
     fairness, bands = (
-        group_figures(rankings, candidates, held_out, demand, own)
+        group_figures(outcomes, candidates, held_out, demand, own)
         for own in (groups, popularity_bands(demand))
     )
     accuracy = {
@@ -121,26 +201,38 @@ def evaluate(
         for ranking, columns in (("sampled", sampled), ("full", full))
         for name, column in zip(("hr@10", "ndcg@10"), columns.T, strict=True)
     }
-    further = at_cutoffs(rankings, relevant[candidates.users], cutoffs)
-    accuracy |= {f"full_{name}": values for name, values in further.items()}
+    values = values_by_user(asked + further, ranked.rankings)
+    accuracy |= {metric.figure: values[metric.figure] for metric in asked}
     served, mixes = [], None
     if groups is not None:
-        mixes = mixes_by_user(rankings, candidates.users, seen, groups, user_groups)
+        seen = split.history(part).astype(bool)
+        mixes = mixes_by_user(outcomes, candidates.users, seen, groups, user_groups)
     if user_groups is not None:
-        served = user_group_figures(rankings, candidates, user_groups, mixes)
-    faced = split.fingerprint(), part, seed, groups.fingerprint() if groups else None
+        served = user_group_figures(outcomes, candidates, user_groups, mixes)
     return Evaluation(
         sampled=Accuracy.from_users(sampled),
         full=Accuracy.from_users(full),
         groups=fairness.groups,
         pooled=fairness.pooled,
         by_user=accuracy | fairness.by_user,
-        fingerprint=faced,
+        fingerprint=Faced(
+            parts_fingerprint(split), part, seed, groups.fingerprint() if groups else None
+        ),
         user_groups=served,
         bands=bands.groups,
         mix=None if mixes is None else Mix.from_users(mixes),
         hits_by_user=fairness.hits_by_user,
+        further_by_user={name: own for name, own in values.items() if name not in accuracy},
     )
+
+
+def parts_fingerprint(split: Split) -> str:
+    """Equal for equal ids and parts. An export has no order in time, and faces the same test."""
+    if split.train_age is None:
+        return split.fingerprint()
+    return Split(
+        split.user_ids, split.item_ids, split.train, split.validation, split.test
+    ).fingerprint()
 
 
 def checked_cutoffs(cutoffs: Sequence[int]) -> list[int]:
@@ -157,11 +249,8 @@ def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:
     for kind, vectors, ids in (("user", users, split.user_ids), ("item", items, split.item_ids)):
         if len(vectors) != len(ids):
             raise InputError(f"There are {len(vectors):,} {kind} vectors for {len(ids):,} {kind}s.")
-        # Below this length no inner product overflows.
-        if not (is_sound := np.einsum("nd,nd->n", vectors, vectors) < 1e38).all():
-            raise InputError(
-                f"The vector of {kind} {ids[is_sound.argmin()]!r} is not finite, or too long."
-            )
+        if (row := first_unsound(vectors)) is not None:
+            raise InputError(f"The vector of {kind} {ids[row]!r} is not finite, or too long.")
 
 
 def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from consistency_jax.measure.estimate import mean_and_stderr
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
-from .accuracy import Accuracy, Rankings
+from .accuracy import Accuracy, Outcomes
 from .fairness import LEAST_HELD_OUT, per_user
 
 # ISO 3166 reserves UK for the country that it codes as GB, and Last.fm data uses both.
@@ -49,7 +49,7 @@ class UserGroupFigures:
 
 
 def user_group_figures(
-    rankings: Rankings, candidates: Candidates, groups: Groups, mixes: np.ndarray | None
+    outcomes: Outcomes, candidates: Candidates, groups: Groups, mixes: np.ndarray | None
 ) -> list[UserGroupFigures]:
     members, is_sampled = groups.membership[candidates.users].tocsc(), candidates.is_full
     rows = np.split(members.indices, members.indptr[1:-1])
@@ -60,8 +60,8 @@ def user_group_figures(
     return [
         UserGroupFigures(
             *(name, roles.get(name), size),
-            Accuracy.from_users(rankings.sampled[own[is_sampled[own]]]),
-            Accuracy.from_users(rankings.full[own]),
+            Accuracy.from_users(outcomes.sampled[own[is_sampled[own]]]),
+            Accuracy.from_users(outcomes.full[own]),
             None if mixes is None else Mix.from_users(mixes[own]),
             len(own) < LEAST_HELD_OUT,
         )
@@ -70,7 +70,7 @@ def user_group_figures(
 
 
 def mixes_by_user(
-    rankings: Rankings,
+    outcomes: Outcomes,
     evaluated: np.ndarray,
     history: sparse.csr_array,
     groups: Groups,
@@ -80,7 +80,7 @@ def mixes_by_user(
     ungrouped = sparse.csr_array((groups.membership.sum(1) == 0)[:, None])
     # An item in several groups is divided among them, so that a mix adds up to 1.
     parts = _row_shares(sparse.hstack([groups.membership, ungrouped], "csr", float))
-    listed = _row_shares(per_user(rankings.top_items, 1, history.shape[1]) @ parts)
+    listed = _row_shares(per_user(outcomes.top_items, 1, history.shape[1]) @ parts)
     heard = _row_shares(history[evaluated] @ parts)
     local = np.full((2, len(evaluated)), np.nan)
     if user_groups is not None:

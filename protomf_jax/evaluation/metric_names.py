@@ -1,0 +1,110 @@
+"""Metrics by name, such as `map@20`, and a user's own beside them."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from consistency_jax.common.errors import InputError, unknown_name
+
+from .list_metrics import coverage, gini, mean_popularity, novelty
+from .metrics import average_precision, hit_rate, ndcg, precision, recall, reciprocal_rank
+from .rankings import CUTOFF, Rankings
+
+Metric = Callable[[Rankings], ArrayLike]
+"""Gives one value for each row of the rankings."""
+Metrics = Iterable[str | Metric] | Mapping[str, Metric]
+
+ACCURACY: dict[str, Callable[..., Any]] = {
+    "hr": hit_rate,
+    "ndcg": ndcg,
+    "recall": recall,
+    "precision": precision,
+    "mrr": reciprocal_rank,
+    "map": average_precision,
+}
+LISTS: dict[str, Callable[..., Any]] = {
+    own.__name__: own for own in (coverage, gini, novelty, mean_popularity)
+}
+RESERVED = re.compile(r"(full|sampled|under|over|long_tail|mean_rank)_")
+"""How the names of the other figures begin."""
+_NAME = re.compile(r"(?:full_)?([a-z_]+)(?:@([1-9]\d{0,8}))?")
+
+
+class Named(NamedTuple):
+    figure: str
+    metric: Metric
+    cutoff: int = CUTOFF
+
+    def checked(self, values: ArrayLike, rankings: Rankings) -> np.ndarray:
+        values = np.asarray(values, float)
+        if values.shape != rankings.users.shape:
+            raise InputError(
+                f"The metric {self.figure} gave the shape {values.shape}, where one value for "
+                f"each of {len(rankings.users):,} users was due."
+            )
+        if not (is_finite := np.isfinite(values)).all():
+            raise InputError(
+                f"The metric {self.figure} gave {values[is_finite.argmin()]} for user number "
+                f"{rankings.users[is_finite.argmin()]}."
+            )
+        return values
+
+
+def built_in(name: str) -> Named | None:
+    """`mrr@5` is the figure `full_mrr@5`. A name without a cut-off is at 10."""
+    if not (match := _NAME.fullmatch(name.lower())) or match[1] not in ACCURACY | LISTS:
+        return None
+    kind, cutoff = match[1], int(match[2] or CUTOFF)
+    figure = f"full_{kind}@{cutoff}"
+    if kind in LISTS:
+        figure = kind if cutoff == CUTOFF else f"{kind}@{cutoff}"
+    return Named(figure, functools.partial((ACCURACY | LISTS)[kind], cutoff=cutoff), cutoff)
+
+
+def named_metrics(metrics: Metrics) -> list[Named]:
+    """Each with its figure's name. A function in a list goes by its own name."""
+    if isinstance(metrics, str) or callable(metrics):
+        metrics = [metrics]
+    pairs = metrics.items() if isinstance(metrics, Mapping) else [(None, own) for own in metrics]
+    found = [_named(name, own) for name, own in pairs]
+    own = [one.figure for one in found if not built_in(one.figure)]
+    if repeated := [name for name in own if own.count(name) > 1]:
+        raise InputError(f"Two metrics are called {repeated[0]}. Name them in a dict.")
+    return found
+
+
+def values_by_user(metrics: list[Named], rankings: Rankings) -> dict[str, np.ndarray]:
+    """Each metric's value for each user, by the name of its figure."""
+    traced = _accuracy(rankings, tuple(m.figure for m in metrics if m.figure.startswith("full_")))
+    return {
+        m.figure: m.checked(
+            traced[m.figure] if m.figure in traced else m.metric(rankings), rankings
+        )
+        for m in metrics
+    }
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _accuracy(rankings: Rankings, figures: tuple[str, ...]) -> dict[str, ArrayLike]:
+    """In one program, since compiling takes longer than running."""
+    return {named.figure: named.metric(rankings) for named in named_metrics(figures)}
+
+
+def _named(name: str | None, metric: Any) -> Named:
+    kinds = {function: kind for kind, function in (ACCURACY | LISTS).items()}
+    if name is None and (isinstance(metric, str) or (callable(metric) and metric in [*kinds])):
+        if (known := built_in(kinds.get(metric, metric))) is None:
+            raise unknown_name("metric", metric, [*(f"{n}@{CUTOFF}" for n in ACCURACY), *LISTS])
+        return known
+    if not callable(metric):
+        raise InputError(f"A metric is a function of `Rankings` or a name, not {metric!r}.")
+    if (name := name or getattr(metric, "__name__", "<lambda>")) == "<lambda>":
+        raise InputError("A metric has no name. Pass `metrics` as a dict from names to functions.")
+    if built_in(name) or RESERVED.match(name):
+        raise InputError(f"The name {name} is kept for a built-in figure. Choose another.")
+    return Named(name, metric, getattr(metric, "keywords", {}).get("cutoff", CUTOFF))

@@ -1,0 +1,128 @@
+"""A fitted model's scores, a batch of users at a time, and checked before they are used."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from scipy import sparse
+
+from consistency_jax.common.arrays import power_of_two
+from consistency_jax.common.devices.sizes import sizes
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.progress import Progress
+from consistency_jax.search.unseen import best_unseen
+
+from ..data.interactions import entry_rows
+from ..models.fitted import FittedModel, VectorModel
+from .ranks import candidate_scores
+
+# 16 MB of float32: enough to hide the cost of a call.
+_ENTRIES_AT_ONCE = 2**22
+# Below this squared length no inner product overflows.
+_LONGEST = 1e38
+_scores, _top_k = jax.jit(candidate_scores), jax.jit(lax.top_k, static_argnums=1)
+
+
+class VectorBatch(NamedTuple):
+    """Scores that are never written out."""
+
+    users: np.ndarray
+    items: jax.Array
+
+    def best(self, seen: sparse.csr_array, top: int, progress: Progress) -> tuple[np.ndarray, ...]:
+        return best_unseen(self.users, self.items, seen, top, progress)
+
+    def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """All from one program, so that equal items tie."""
+        size = min(8 * sizes().gathered_rows, power_of_two(len(rows)))
+        pairs = np.pad(np.array([rows, items], np.int32), ((0, 0), (0, -len(rows) % size)))
+        chunks, users = np.split(pairs, pairs.shape[1] // size, axis=1), jax.device_put(self.users)
+        found = [_scores(users, self.items, own, theirs[:, None]) for own, theirs in chunks]
+        return np.concatenate(found)[: len(rows), 0]
+
+
+class DenseBatch(NamedTuple):
+    scores: np.ndarray
+
+    def best(self, seen: sparse.csr_array, top: int, progress: Progress) -> tuple[np.ndarray, ...]:
+        users, items = self.scores.shape
+        scores = np.zeros((power_of_two(users), items), np.float32)
+        # Adding 0 turns −0 into 0, which top_k would rank apart.
+        np.add(self.scores, 0, out=scores[:users])
+        scores[entry_rows(seen), seen.indices] = -np.inf
+        best, found = (np.asarray(part)[:users] for part in _top_k(scores, top))
+        progress(users, users)
+        return best, np.where(best > -np.inf, found, -1)
+
+    def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self.scores[rows, items]
+
+
+Batch = VectorBatch | DenseBatch
+Ids = tuple[Sequence[str], Sequence[str]]
+
+
+def scored_batches(
+    model: FittedModel,
+    users: np.ndarray | None,
+    histories: sparse.csr_array,
+    kept: int,
+    ids: Ids | None = None,
+) -> Iterator[tuple[slice, Batch]]:
+    """Batches for a caller who keeps `kept` entries of each user.
+
+    With the `ids` of users and items, an error names the one at fault, and item vectors are
+    checked too, which takes as long as serving one user.
+    """
+    (total, items), name = histories.shape, f"The model {type(model).__name__}"
+    if not isinstance(model, FittedModel):
+        raise InputError(f"{name} has no method scores(users, histories).")
+
+    def user(row: int) -> str:
+        own = row if users is None else int(users[row])
+        return f"user {ids[0][own]!r}" if ids else f"user number {own}"
+
+    if isinstance(model, VectorModel):
+        table = model.item_vectors()
+        if np.ndim(table) != 2 or len(table) != items:
+            raise InputError(
+                f"{name} gave item vectors of shape {np.shape(table)} for {items:,} items."
+            )
+        if ids and (row := first_unsound(np.asarray(table, np.float32))) is not None:
+            raise InputError(f"{name}'s vector of item {ids[1][row]!r} is not finite, or too long.")
+        vectors = model.user_vectors(users, histories)
+        vectors = _shaped(vectors, (total, table.shape[1]), f"{name} gave user vectors")
+        if (row := first_unsound(vectors)) is not None:
+            raise InputError(f"{name}'s vector of {user(row)} is not finite, or too long.")
+        on_device, size = jax.device_put(table), max(1, _ENTRIES_AT_ONCE // kept)
+        for start in range(0, total, size):
+            yield slice(start, start + size), VectorBatch(vectors[start : start + size], on_device)
+        return
+
+    size, largest = power_of_two(max(1, _ENTRIES_AT_ONCE // items)), np.finfo(np.float32).max
+    for start in range(0, total, size):
+        rows = slice(start, start + size)
+        own = histories[rows]
+        scores = model.scores(None if users is None else users[rows], own)
+        scores = _shaped(scores, own.shape, f"{name} gave scores")
+        if not np.isfinite(scores).all():
+            if (is_nan := np.isnan(scores).any(1)).any():
+                raise InputError(f"{name} gave NaN for {user(start + int(is_nan.argmax()))}.")
+            # −∞ marks what is left out, and infinite scores would not tie.
+            scores = scores.clip(-largest, largest)
+        yield rows, DenseBatch(scores)
+
+
+def first_unsound(vectors: np.ndarray) -> int | None:
+    """The first row that is not finite, or so long that a score could overflow."""
+    is_sound = np.einsum("nd,nd->n", vectors, vectors) < _LONGEST
+    return None if is_sound.all() else int(is_sound.argmin())
+
+
+def _shaped(values: Any, shape: tuple[int, int], source: str) -> np.ndarray:
+    values = values.toarray() if sparse.issparse(values) else values
+    if np.shape(values) != shape:
+        raise InputError(f"{source} of shape {np.shape(values)}, where {shape} was due.")
+    return np.asarray(values, np.float32)
