@@ -37,8 +37,8 @@ from .repair.transforms import Repair as Repair
 from .repair.transforms import centering as centering
 from .repair.transforms import tempering as tempering
 from .repair.transforms import whitening as whitening
-from .search.exclusions import top_k_except as top_k_except
 from .search.neighbors import Neighbors as Neighbors
+from .search.neighbors import top_k_except as top_k_except
 from .search.neighbors import top_k_search as top_k_search
 from .simulation.conditional.estimator import conditional_consistency as conditional_consistency
 from .simulation.drawn_tables import catalog_consistency as catalog_consistency

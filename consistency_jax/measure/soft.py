@@ -11,7 +11,7 @@ from ..common.arrays import ceil_div, map_chunks, take_rows
 from ..common.errors import InputError
 from ..masks import soft_mask
 from ..search.neighbors import top_k_search
-from ..search.similarity import Similarity, check_table
+from ..search.similarity import Similarity, check_table, ranking_scores
 from .estimate import Estimate
 from .random_sets import largest_k, trial_sets
 
@@ -59,8 +59,10 @@ def soft_set_precision(
     def precision(members: Array, real: Array, best: Array) -> Array:
         means = _means(table, members, real)
         is_member = ((best[:, :, None] == members[:, None]) & real[:, None]).any(-1)
-        scores = _scores(means, take_rows(table, jnp.concatenate([members, best], 1)), similarity)
-        deviation = jnp.sqrt(_scores(means, sample, similarity).var(-1, keepdims=True) + 1e-18)
+        rows = take_rows(table, jnp.concatenate([members, best], 1))
+        scores = ranking_scores(means, rows, similarity)
+        variance = ranking_scores(means, sample, similarity).var(-1, keepdims=True)
+        deviation = jnp.sqrt(variance + 1e-18)
         scores = jnp.where(jnp.concatenate([real, ~is_member], 1), scores / deviation, -jnp.inf)
         return soft_mask(scores, real.sum(-1), temperature)[:, :width].sum(-1) / real.sum(-1)
 
@@ -108,12 +110,3 @@ def soft_consistency(
 def _means(table: Array, members: Array, real: Array) -> Array:
     rows = jnp.where(real[..., None], take_rows(table, members), 0)
     return rows.sum(1) / jnp.maximum(real.sum(1, keepdims=True), 1)
-
-
-def _scores(means: Array, rows: Array, similarity: Similarity) -> Array:
-    """Against shared rows, or each mean's own. Factors and terms that a set shares are left out."""
-    pattern = "sd,nd->sn" if rows.ndim == 2 else "sd,snd->sn"
-    products = jnp.einsum(pattern, means, rows, precision=lax.Precision.HIGHEST)
-    if similarity == "cosine":
-        return products * lax.rsqrt(jnp.sum(rows * rows, -1) + 1e-20)
-    return products - jnp.sum(rows * rows, -1) / 2 if similarity == "euclidean" else products

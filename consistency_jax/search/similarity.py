@@ -10,7 +10,7 @@ from typing import Literal, get_args
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from ..common.errors import InputError, unknown_name
 
@@ -43,6 +43,37 @@ def inverse_norms(rows: Array) -> Array:
     return lax.rsqrt(jnp.sum(rows * rows, -1) + 1e-20)
 
 
+def row_terms(rows: Array, similarity: Similarity) -> tuple[ArrayLike, ArrayLike]:
+    """Each similarity, defined: a query q ranks the rows x by gain(x) · q·x − cost(x)."""
+    gain = inverse_norms(rows) if similarity == "cosine" else 1.0
+    return gain, jnp.sum(rows * rows, -1) / 2 if similarity == "euclidean" else 0.0
+
+
+def ranking_scores(queries: Float[Array, "q d"], rows: Array, similarity: Similarity) -> Array:
+    """For shared rows (n, d), or each query's own (q, n, d). Equal own rows get equal scores."""
+    if rows.ndim == 2:
+        products = jnp.matmul(queries, rows.T, precision=lax.Precision.HIGHEST)
+    else:
+        # A matrix product rounds its last few rows differently, which would split equal rows.
+        products = jnp.sum(queries[:, None] * rows, -1)
+    if similarity == "dot":
+        return products
+    gain, cost = row_terms(rows, similarity)
+    return products * gain - cost
+
+
+def similarities(
+    queries: Float[Array, "q d"], rows: Float[Array, "q n d"], similarity: Similarity
+) -> Float[Array, "q n"]:
+    """`ranking_scores` in their usual units: inner product, cosine, or minus squared distance."""
+    if similarity == "euclidean":
+        # The ranking form cancels for a row near the query.
+        return -jnp.sum((queries[:, None] - rows) ** 2, -1)
+    if similarity == "cosine":
+        queries, rows = rescale_rows(queries), rescale_rows(rows)
+    return ranking_scores(queries, rows, similarity) * row_terms(queries[:, None], similarity)[0]
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Geometry:
@@ -56,6 +87,11 @@ class Geometry:
     similarity: Similarity = dataclasses.field(metadata={"static": True})
     is_applied: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether the table is already shifted and scaled."""
+
+    @classmethod
+    def plain(cls) -> "Geometry":
+        """The inner product with a float32 table as it is."""
+        return cls(jnp.zeros(1), jnp.ones(()), "dot", is_applied=True)
 
     @classmethod
     def from_table(cls, table: Array, similarity: Similarity, center: bool) -> "Geometry":
@@ -96,20 +132,19 @@ class Geometry:
     def features(self, rows: Array) -> Array:
         """Vectors whose inner product with a query is the score of the stored `rows`."""
         rows = self.place(rows)
+        if self.similarity == "dot":
+            return rows
+        rows = rescale_rows(rows) if self.similarity == "cosine" else rows
+        gain, cost = (jnp.expand_dims(term, -1) for term in row_terms(rows, self.similarity))
         if self.similarity == "cosine":
-            rows = rescale_rows(rows)
-            return rows * inverse_norms(rows)[..., None]
-        if self.similarity == "euclidean":
-            half_square = jnp.sum(rows * rows, -1, keepdims=True) / 2
-            return jnp.concatenate([rows, -half_square / self._lift], -1)
-        return rows
+            return rows * gain
+        return jnp.concatenate([rows, -cost / self._lift], -1)
 
     def scores(self, queries: Array, rows: Float[Array, "q n d"]) -> Float[Array, "q n"]:
         """Each query's score for its own stored rows. Equal rows get equal scores."""
         if self.similarity == "cosine":
-            rows = rescale_rows(self.place(rows))
-            return _row_dots(queries, rows) * inverse_norms(rows)
-        return _row_dots(queries, self.features(rows))
+            return ranking_scores(queries, rescale_rows(self.place(rows)), "cosine")
+        return ranking_scores(queries, self.features(rows), "dot")
 
     def squared_distances(self, queries: Array, rows: Float[Array, "q n d"]) -> Array:
         """In the reverse order of Euclidean `scores`, which cancel for rows that nearly repeat."""
@@ -124,8 +159,3 @@ class Geometry:
     def _lift(self) -> float:
         """Keeps the extra Euclidean coordinate on the scale of the others."""
         return 2.0**_HEADROOM_BITS
-
-
-def _row_dots(queries: Array, rows: Array) -> Array:
-    # A matrix product rounds its last few rows differently, which would split equal rows.
-    return jnp.sum(queries[:, None] * rows, -1)

@@ -10,7 +10,7 @@ from scipy import sparse
 from ..common.arrays import ceil_div, power_of_two
 from ..common.devices.sizes import sizes
 from ..common.progress import Progress
-from .exclusions import top_k_except
+from .neighbors import top_k_except
 
 _LEAST_PAIRS = 1024
 # A second chunk keeps the cores busy while the first is in one of its serial steps.
