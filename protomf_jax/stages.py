@@ -14,8 +14,10 @@ from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.splits import Split, whole
 from .losses import Term
+from .models.baselines.ease import check_ease_fits
 from .models.towers import TwoTowers
 from .run import Run, inclusion_targets
+from .training.baselines import chosen_try, fit_baseline
 from .training.loop import Position, fit
 from .training.memory import check_training_fits
 from .training.trainer import TrainState
@@ -71,7 +73,8 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         stage.split_seed,
     )
     refit = len(plan) > 1
-    # Baselines are fitted here, in place of what follows.
+    if filled.is_baseline:
+        return _baseline_run(dataset, plan, stage)
     if checkpoints:
         seeds = {"seed": int(seed), "split_seed": int(split_seed), "refit": refit}
         settings = dataclasses.asdict(filled) | {"extensions": stage.own.identity() or None}
@@ -89,6 +92,15 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         with_watched = dataclasses.replace(split, validation=watched)
         params = stage.fit("refit", with_watched, unstoppable, stop_after=best_epoch)[0].params
     return Run.of(dataset, split, filled, seed, split_seed, params, best_epoch, history)
+
+
+def _baseline_run(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage: "Stages") -> Run:
+    """Each setting that is tried counts as an epoch. There is no state for a checkpoint."""
+    filled, params, history = fit_baseline(*plan[0], stage.seed, stage.progress, stage.on_epoch)
+    split, best = plan[-1][0], chosen_try(filled, history)
+    if len(plan) > 1:
+        params = fit_baseline(split, filled, stage.seed)[1]
+    return Run.of(dataset, split, filled, stage.seed, stage.split_seed, params, best, history)
 
 
 def planned_stages(
@@ -113,7 +125,9 @@ def _planned(
     filled = config.for_split(split)
     inclusion_targets(split, dataset.groups, filled)
     own.check(filled)
-    if not filled.is_baseline:
+    if filled.model == "ease":
+        check_ease_fits(len(split.item_ids))
+    elif not filled.is_baseline:
         check_training_fits(split, filled, own)
     return split, filled
 

@@ -1,0 +1,41 @@
+"""The models that a new one is measured against. Each reads a user's history alone."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..fitted import FittedModel
+from ..towers import Parameters
+from .als import ALS, als_factors
+from .ease import EASE, ease_weights
+from .knn import ItemKNN, nearest_items
+from .popularity import Popularity
+from .recency import recency_weights
+
+
+def baseline_parameters(config: Any, histories: sparse.csr_array, seed: int) -> Parameters:
+    """Fit the baseline that a filled `TrainConfig` names. Users have no parameters."""
+    towers = {}
+    if config.model == "popularity":
+        items = recency_weights(histories, config.recency).sum(0)[:, None]
+    elif config.model == "knn":
+        items, towers["neighbors"] = nearest_items(histories, config.neighbors, config.shrinkage)
+    elif config.model == "ease":
+        items = ease_weights(histories, config.ridge)
+    else:
+        confidences = config.confidence * recency_weights(histories, config.recency)
+        items = als_factors(confidences, config.dim, config.ridge, config.epochs, seed)
+    return Parameters(np.zeros((histories.shape[0], 0), np.float32), items, towers)  # type: ignore[arg-type]
+
+
+def baseline_model(config: Any, params: Parameters) -> FittedModel:
+    """The model that a filled `TrainConfig` and its `baseline_parameters` make."""
+    items = np.asarray(params.items)
+    if config.model == "popularity":
+        return Popularity(items)
+    if config.model == "knn":
+        return ItemKNN(items, np.asarray(params.towers["neighbors"]), config.recency)
+    if config.model == "ease":
+        return EASE(items, config.recency)
+    return ALS(items, config.ridge, config.confidence, config.recency)
