@@ -24,6 +24,9 @@ _SOURCES = {
         ("War", "Sci-Fi", "Western"),
         ("Drama", "Comedy"),
     ),
+    "ml-1m-sequences": _Source(
+        ("ml-1m.txt",), "It is in the data folder of Kang and McAuley's SASRec repository."
+    ),
     "lfm-countries": _Source(
         ("listens.inter", "tracks.csv"),
         "They are the example data in the code of Lesota et al. (RecSys 2024), an excerpt of "
@@ -71,6 +74,8 @@ def load(name: str, root: Path) -> Dataset:
     options: dict[str, Any] = {"path": folder, "min_user": 5, "min_item": 5}
     if name == "lastfm-2k":
         options |= {"path": files[0]}
+    if name == "ml-1m-sequences":
+        options = {"path": files[0], "time_column": "order"}
     if name.endswith("-countries"):
         options |= {"path": files[0], "item_file": files[1], "group_by": "country"}
     if name == "lfm-2b":

@@ -18,7 +18,8 @@ class Forward:
     """All that a loss term can see of one batch. What no term reads is never computed.
 
     A pair is a user of the batch with one of their training items. `items` and `scores` cover
-    the whole catalogue, or the batch's sample of it.
+    the whole catalogue, or the batch's sample of it. With histories a score also holds the item's
+    bias, and with times too each pair is a user of its own: that user's history up to the pair.
     """
 
     users: Encoding
@@ -43,6 +44,8 @@ class Forward:
     """For a sampled catalogue: how many items each stands for, and −∞ at a user's own pairs."""
     key: PRNGKeyArray | None = None
     """Fresh at every step, for terms that draw."""
+    pairs_compete: bool = dataclasses.field(default=True, metadata={"static": True})
+    """False for histories, where each pair has a query of its own."""
 
 
 Term = Callable[[Forward, Hyperparameters], Array]
@@ -58,10 +61,16 @@ def full_softmax(forward: Forward, hyper: Hyperparameters) -> Array:
     """Cross-entropy of each positive against the whole catalogue.
 
     On a sampled catalogue the denominator is estimated without bias: the user's own pairs count
-    exactly, and every other item of the sample by the inverse of its chance.
+    exactly, and every other item of the sample by the inverse of its chance. With histories
+    a positive meets only the items that its user does not have yet.
     """
     if forward.log_multiples is None:
         normalizers = jax.nn.logsumexp(forward.scores, -1)
+    elif not forward.pairs_compete:
+        # The floor keeps the gradient finite for a user who has every item.
+        others = jax.nn.logsumexp(jnp.maximum(forward.scores + forward.log_multiples, -1e30), -1)
+        margins = others[forward.pair_user] - forward.positive_scores
+        return _pair_mean(forward, jax.nn.softplus(margins))
     else:
         normalizers = _sampled_normalizers(forward, forward.scores + forward.log_multiples)
     return forward.user_weight @ normalizers - _pair_mean(forward, forward.positive_scores)

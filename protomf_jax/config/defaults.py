@@ -62,7 +62,7 @@ _LARGE_COMMON = {**dict.fromkeys(_SIZES, 256), "tower_rate_factor": 0.01}
 
 _HISTORY: dict[str, Any] = {
     "score_scale": 10.0,
-    "centering": 1.0,
+    "centering": 0.0,
     "recency": 0.0,
     "l2": 0.0,
     "learning_rate": 0.02,

@@ -12,6 +12,12 @@ class ACF(TwoTowers):
 
     anchors: int = 64
     anchor_std: float = 0.1
+    signed: bool = False
+    """Mix the anchors by how far the coefficients are from even."""
+
+    @nn.nowrap
+    def for_unit_length(self) -> TwoTowers:
+        return self.clone(signed=True)
 
     def setup(self) -> None:
         draw = nn.initializers.normal(self.anchor_std)
@@ -25,4 +31,5 @@ class ACF(TwoTowers):
 
     def _mixtures(self, rows: Float[Array, "n d"], scale: ArrayLike) -> Encoding:
         coefficients = nn.softmax(rows @ self.matrix.T)
-        return Encoding(coefficients @ (self.matrix * scale), coefficients, self.matrix)
+        mixture = coefficients * self.anchors - 1 if self.signed else coefficients
+        return Encoding(mixture @ (self.matrix * scale), coefficients, self.matrix)

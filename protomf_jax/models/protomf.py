@@ -1,5 +1,7 @@
 """The three prototype models of Melchiorre et al. (2022), with Prototype K-filtering."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import lax
@@ -18,13 +20,15 @@ class PrototypeSide(nn.Module):
     prototypes: int
     other_prototypes: int
     mask: Mask
+    signed: bool
     prototype_init: Initializer
     projection_init: Initializer = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
 
     @nn.compact
     def __call__(
         self, rows: Float[Array, "n d"], k: ArrayLike, hyper: Hyperparameters
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Encoding, Array]:
+        """The similarities as they enter a score, and the projected rows."""
         dim = rows.shape[-1]
         prototypes = self.param("prototypes", self.prototype_init, (self.prototypes, dim))
         projection = prototypes[:0]
@@ -35,14 +39,16 @@ class PrototypeSide(nn.Module):
         # One product for both, and lengths divided out afterwards, is the cheapest order.
         products = rows @ jnp.concatenate([unit_rows(prototypes), projection]).T
         overlaps, projected = jnp.split(products, [self.prototypes], -1)
-        similarities = 1 + overlaps * inverse_lengths(rows)
+        cosines = overlaps * inverse_lengths(rows)
+        similarities = 1 + cosines
         kept = lax.cond(
             jnp.asarray(k) < 0,
             jnp.ones_like,
             lambda scores: self.mask(scores, k, hyper.temperature),
             similarities,
         )
-        return similarities * kept, projected, prototypes
+        scored = cosines if self.signed else similarities
+        return Encoding(scored * kept, similarities * kept, prototypes), projected
 
 
 def _conditioned(weights: Float[Array, "n prototypes"], hyper: Hyperparameters) -> Array:
@@ -55,7 +61,13 @@ def _prototype_init(orthogonal: bool, std: float) -> Initializer:
     return nn.initializers.orthogonal() if orthogonal else nn.initializers.normal(std)
 
 
-class ProtoMF(TwoTowers):
+class _PrototypeTowers(TwoTowers):
+    @nn.nowrap
+    def for_unit_length(self) -> TwoTowers:
+        return self.clone(signed=True)
+
+
+class ProtoMF(_PrototypeTowers):
     """Score = u*·(W_t t) + (W_u u)·t*, where u* and t* hold 1 + cosine to each prototype.
 
     K-filtering multiplies u* and t* by `mask(similarities, k, temperature)`, with k and the
@@ -77,6 +89,8 @@ class ProtoMF(TwoTowers):
     orthogonal: bool = False
     """Start all prototypes orthonormal, with W_t = P_u and W_u = P_t, so that the first scores
     have full rank. Otherwise prototypes are normal and W is uniform, as in the paper."""
+    signed: bool = False
+    """Score with the cosines themselves, without the 1."""
 
     def setup(self) -> None:
         sizes = self.user_prototypes, self.item_prototypes
@@ -85,55 +99,56 @@ class ProtoMF(TwoTowers):
             frame = nn.initializers.orthogonal()(self.make_rng("params"), (sum(sizes), self.dim))
             user_inits = [nn.initializers.constant(part) for part in jnp.split(frame, sizes[:1])]
             item_inits = user_inits[::-1]
-        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, *user_inits)
-        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, *item_inits)
+        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, self.signed, *user_inits)
+        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, self.signed, *item_inits)
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[u*, W_u u]"""
-        similarities, projected, prototypes = self.user(rows, hyper.k_user, hyper)
-        return Encoding(jnp.concatenate([similarities, projected], -1), similarities, prototypes)
+        own, projected = self.user(rows, hyper.k_user, hyper)
+        return dataclasses.replace(own, vectors=jnp.concatenate([own.vectors, projected], -1))
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[W_t t, t*]"""
-        similarities, projected, prototypes = self.item(rows, hyper.k_item, hyper)
-        return Encoding(jnp.concatenate([projected, similarities], -1), similarities, prototypes)
+        own, projected = self.item(rows, hyper.k_item, hyper)
+        return dataclasses.replace(own, vectors=jnp.concatenate([projected, own.vectors], -1))
 
 
-class UProtoMF(TwoTowers):
+class UProtoMF(_PrototypeTowers):
     """Score = u*·t. Only users have prototypes, and an item's embedding has one entry for each."""
 
     prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1
     orthogonal: bool = False
+    signed: bool = False
 
     def setup(self) -> None:
         init = _prototype_init(self.orthogonal, self.prototype_std)
-        self.user = PrototypeSide(self.prototypes, 0, self.mask, init)
+        self.user = PrototypeSide(self.prototypes, 0, self.mask, self.signed, init)
 
     @property
     def row_widths(self) -> tuple[int, int]:
         return self.dim, self.prototypes
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        similarities, _, prototypes = self.user(rows, hyper.k_user, hyper)
-        return Encoding(similarities, similarities, prototypes)
+        return self.user(rows, hyper.k_user, hyper)[0]
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         return Encoding.plain(_conditioned(rows, hyper))
 
 
-class IProtoMF(TwoTowers):
+class IProtoMF(_PrototypeTowers):
     """Score = u·t*. Only items have prototypes, and a user's embedding has one entry for each."""
 
     prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1
     orthogonal: bool = False
+    signed: bool = False
 
     def setup(self) -> None:
         init = _prototype_init(self.orthogonal, self.prototype_std)
-        self.item = PrototypeSide(self.prototypes, 0, self.mask, init)
+        self.item = PrototypeSide(self.prototypes, 0, self.mask, self.signed, init)
 
     @property
     def row_widths(self) -> tuple[int, int]:
@@ -143,5 +158,4 @@ class IProtoMF(TwoTowers):
         return Encoding.plain(_conditioned(rows, hyper))
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        similarities, _, prototypes = self.item(rows, hyper.k_item, hyper)
-        return Encoding(similarities, similarities, prototypes)
+        return self.item(rows, hyper.k_item, hyper)[0]

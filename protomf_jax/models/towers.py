@@ -1,12 +1,15 @@
 """What all models share: two towers over embedding rows, and the tree of their parameters."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from consistency_jax.common.arrays import take_rows
 
 from ..hyperparameters import Hyperparameters
 
@@ -36,6 +39,8 @@ class Parameters:
     users: Float[Array, "users user_width"]
     items: Float[Array, "items item_width"]
     towers: dict[str, Any]
+    history: dict[str, Array] | None = None
+    """Those of `HistoryPooling`, if users are histories. `users` then holds their pooled rows."""
 
 
 class TwoTowers(nn.Module):
@@ -47,6 +52,12 @@ class TwoTowers(nn.Module):
     def row_widths(self) -> tuple[int, int]:
         """Of the user table and the item table."""
         return self.dim, self.dim
+
+    @nn.nowrap
+    def for_unit_length(self) -> "TwoTowers":
+        """The form for histories, whose outputs are scaled to unit length. It must drop any part
+        that all outputs share, since that would leave them all pointing one way."""
+        return self
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         raise NotImplementedError
@@ -64,10 +75,52 @@ class TwoTowers(nn.Module):
 def encode(
     model: TwoTowers, params: Parameters, hyper: Hyperparameters
 ) -> tuple[Encoding, Encoding]:
-    """Every user and item as served, at full float32 precision on any device."""
+    """Every user and item as served, at full float32 precision on any device.
+
+    With histories the vectors have one more entry: 1 for a user, and the bias for an item.
+    """
     with jax.default_matmul_precision("highest"):
-        encodings: Any = model.apply({"params": params.towers}, params.users, params.items, hyper)
-    return encodings
+        if params.history is None:
+            sides: Any = model.apply({"params": params.towers}, params.users, params.items, hyper)
+            return sides
+        users = unit_tower(model, params.towers, "user", params.users, hyper)
+        items = unit_tower(model, params.towers, "item", unit_rows(params.items), hyper)
+    bias = params.history["bias"][: len(params.items)]
+    bias = jnp.pad(bias, (0, len(params.items) - len(bias)))  # Devices may have padded the table.
+    return _with_entry(users, jnp.ones(len(params.users))), _with_entry(items, bias)
+
+
+def _with_entry(side: Encoding, last: Array) -> Encoding:
+    return dataclasses.replace(side, vectors=jnp.column_stack([side.vectors, last]))
+
+
+def unit_tower(
+    model: TwoTowers,
+    towers: dict[str, Any],
+    side: str,
+    rows: Float[Array, "n d"],
+    hyper: Hyperparameters,
+    on_lengths: Callable[[Array], Array] = lambda lengths: lengths,
+) -> Encoding:
+    """The `user` or `item` tower of a history model: a score is `score_scale` × a cosine.
+
+    Without the scaling, a tower could grow its weights and so undo the softmax's temperature.
+    """
+    unscaled, model = dataclasses.replace(hyper, score_scale=1.0), model.for_unit_length()
+    found: Any = model.apply({"params": towers}, rows, unscaled, method=f"{side}_tower")
+    scales = on_lengths(inverse_lengths(found.vectors))
+    scales *= hyper.score_scale if side == "user" else 1
+    return dataclasses.replace(found, vectors=found.vectors * scales)
+
+
+def some_rows(params: Parameters, users: Array, items: Array) -> Parameters:
+    """The parameters with which `encode` gives these users and items alone."""
+    history = params.history and params.history | {
+        name: take_rows(params.history[name], items) for name in ("gain", "bias")
+    }
+    return Parameters(
+        take_rows(params.users, users), take_rows(params.items, items), params.towers, history
+    )
 
 
 def inverse_lengths(rows: Array) -> Array:

@@ -1,5 +1,6 @@
 """Embed new users from their items, with the rest of the model fixed."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Int
 
 from ..hyperparameters import Hyperparameters
+from ..models.history import pool_history
 from ..models.towers import Encoding, Parameters, TwoTowers, encode
 
 _STEPS = 60
@@ -26,7 +28,7 @@ def fold_in(
     interactions: ArrayLike,
     steps: int = _STEPS,
 ) -> Encoding:
-    """Minimise each new user's own share of the training loss: the full softmax, and L2.
+    """Pool each history, or for a table, minimise its user's own share of the training loss.
 
     A history lists item rows, oldest first, and ends in padding of −1. `interactions` is the
     size of the training part, against which L2 was weighed.
@@ -35,6 +37,12 @@ def fold_in(
     is_real = histories >= 0
     counts = is_real.sum(1, keepdims=True)
     ages = jnp.maximum(counts - jnp.arange(histories.shape[1]), 1)
+    if params.history is not None:
+        # Pooling takes the entries in a row, with the padding last.
+        order = jnp.argsort(~is_real.ravel())
+        entries = histories.ravel()[order], ages.ravel()[order] - 1.0
+        rows = pool_history(params.history, params.items, jnp.append(0, counts.cumsum()), *entries)
+        return encode(model, dataclasses.replace(params, users=rows), hyper)[0]
     weights = is_real * jnp.exp(-jnp.log(ages) * hyper.recency)
     weights /= jnp.maximum(weights.sum(1, keepdims=True), 1e-30)
     items = encode(model, params, hyper)[1].vectors

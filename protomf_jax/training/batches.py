@@ -15,11 +15,26 @@ from ..data.candidates import draw_candidates
 from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
-from .layouts import SEGMENT, ByInteraction, BySegment, ByUser, Layout
+from .layouts import HISTORY_SEGMENT, SEGMENT, ByInteraction, BySegment, ByUser, ByWindow, Layout
 from .negatives import NegativeSampler
 from .shared_negatives import SharedNegatives
 
 _VALIDATION_STREAM = 3  # Apart from the streams of `evaluate`.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """Where a batch of windows finds the rest of its users' histories."""
+
+    starts: Int[Array, " windows"]
+    stops: Int[Array, " windows"]
+    past_starts: Int[Array, " windows"]
+    by_age: Int[Array, " interactions"]
+    positives: Int[Array, " interactions"]
+    log_ages: Float[Array, " interactions"]
+    levels: int = dataclasses.field(metadata={"static": True})
+    """Of a binary search in the longest history."""
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +53,8 @@ class Batch:
     """The first n are the log ages of a user with n positives."""
     negatives: NegativeSampler | SharedNegatives
     has_whole_users: bool = dataclasses.field(metadata={"static": True})
+    is_pooled: bool = dataclasses.field(default=False, metadata={"static": True})
+    timeline: Timeline | None = None
 
     def weights(self, hyper: Hyperparameters) -> tuple[Array, Array]:
         """Each user's and each pair's share of the loss."""
@@ -46,10 +63,8 @@ class Batch:
         users = self.user_mask * jnp.exp(jnp.log(activity) * (1 - hyper.activity_discount))
         pairs = jnp.exp(-self.pair_log_age * hyper.recency) * self.pair_mask
         pairs *= take_rows(users / totals, self.pair_user)
-        if isinstance(self.negatives, SharedNegatives):
+        if not self.has_whole_users:
             users = jax.ops.segment_sum(pairs, self.pair_user, len(users))
-        elif not self.has_whole_users:
-            users = pairs
         total = jnp.maximum(users.sum(), 1e-12)
         return users / total, pairs / total
 
@@ -70,6 +85,8 @@ class TrainingData:
     validation_users: Int[Array, " n"]
     validation_candidates: Int[Array, "n candidates"]
     items: int = dataclasses.field(metadata={"static": True})
+    is_pooled: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether a user is the average of their items, and has no row to learn."""
 
     @classmethod
     def from_split(
@@ -88,7 +105,12 @@ class TrainingData:
         Training negatives go by count^`negative_power`. `seed` draws validation negatives.
         `shared_negatives` chooses the path for large catalogues: each step then sees a sample of
         that many items, takes segments of users, and updates only the rows that it touches.
+        `users="history"` trains a model whose users are averages of their items.
         """
+        if users not in (kinds := ("table", "history")):
+            raise unknown_name("kind of users", users, kinds)
+        if users == "history" and batch != "users":
+            raise InputError(f"Histories need batches of users, not of {batch}.")
         if batch not in (batches := ("users", "interactions")):
             raise unknown_name("batch", batch, batches)
         if batch_size < 1:
@@ -104,15 +126,11 @@ class TrainingData:
         ladder = np.arange(np.diff(train.indptr).max()) * (split.train_age is not None)
         if shared_negatives is None:
             drawing: dict[str, Any] = {
-                "layout": ByUser.from_sizes(np.diff(train.indptr), batch_size)
-                if batch == "users"
-                else ByInteraction.from_pairs(train, batch_size),
                 "negatives": NegativeSampler.from_pairs(train, negative_power),
             }
         else:
             counts = item_counts(train).astype(np.int32)
             drawing = {
-                "layout": BySegment.from_sizes(np.diff(train.indptr), batch_size, SEGMENT),
                 "negatives": SharedNegatives.from_counts(counts, shared_negatives),
                 "item_counts": counts,
             }
@@ -124,6 +142,8 @@ class TrainingData:
             validation_users=jnp.asarray(candidates.users),
             validation_candidates=jnp.asarray(candidates.items),
             items=train.shape[1],
+            is_pooled=users == "history",
+            layout=_layout(split, batch_size, batch, users, shared_negatives is not None),
             **drawing,
         )
         return jax.device_put(on_host)
@@ -140,6 +160,11 @@ class TrainingData:
         return isinstance(self.negatives, SharedNegatives)
 
     @property
+    def has_windows(self) -> bool:
+        """Whether histories are read in their order in time."""
+        return isinstance(self.layout, ByWindow)
+
+    @property
     def steps(self) -> int:
         """Batches in an epoch."""
         return self.layout.slots.shape[1]
@@ -151,10 +176,16 @@ class TrainingData:
     def batch(self, row: Int[Array, " batch"]) -> Batch:
         """The batch for one row of `shuffle`."""
         users, pair_user, entries, pair_mask = self.layout.pairs(self.row_starts, row)
+        starts, stops = take_rows(self.row_starts, users), take_rows(self.row_starts, users + 1)
+        timeline = None
+        if isinstance(self.layout, ByWindow):
+            arrays = self.layout.past_starts(self.row_starts, row), self.layout.by_age
+            levels = len(self.log_age_ladder).bit_length()
+            timeline = Timeline(starts, stops, *arrays, self.positives, self.log_ages, levels)
         return Batch(
             users=users,
             user_mask=row >= 0,
-            user_activity=take_rows(self.row_starts, users + 1) - take_rows(self.row_starts, users),
+            user_activity=stops - starts,
             pair_user=pair_user,
             pair_item=take_rows(self.positives, entries),
             pair_mask=pair_mask,
@@ -162,4 +193,17 @@ class TrainingData:
             log_age_ladder=self.log_age_ladder,
             negatives=self.negatives,
             has_whole_users=isinstance(self.layout, ByUser),
+            is_pooled=self.is_pooled,
+            timeline=timeline,
         )
+
+
+def _layout(split: Split, size: int, batch: str, users: str, is_sampled: bool) -> Layout:
+    activity = np.diff(split.train.indptr)
+    if batch == "interactions":
+        return ByInteraction.from_pairs(split.train, size)
+    if users == "table" and not is_sampled:
+        return ByUser.from_sizes(activity, size)
+    if users == "history" and split.train_age is not None:
+        return ByWindow.from_ages(split.train, split.train_age, size)
+    return BySegment.from_sizes(activity, size, HISTORY_SEGMENT if users == "history" else SEGMENT)

@@ -103,7 +103,8 @@ class BySegment:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ByWindow:
-    """Each slot is a run of one user's positives in time, oldest first."""
+    """Each slot is a run of one user's positives in time. A batch's pairs are the oldest of every
+    slot, then the second oldest, and so on."""
 
     slots: Int[Array, "batch steps"]
     owners: Int[Array, " windows"]
@@ -127,11 +128,15 @@ class ByWindow:
 
     def pairs(self, row_starts: Array, row: Array) -> tuple[Array, Array, Array, Array]:
         users = take_rows(self.owners, row)
-        ages = (take_rows(self.numbers, row)[:, None] + 1) * self.length - 1
-        places = take_rows(row_starts, users)[:, None] + ages - jnp.arange(self.length)
-        is_real = places < jnp.where(row < 0, 0, take_rows(row_starts, users + 1))[:, None]
-        slot = jnp.repeat(jnp.arange(len(row)), self.length)
+        places = self.past_starts(row_starts, row) - 1 - jnp.arange(self.length)[:, None]
+        is_real = places < jnp.where(row < 0, 0, take_rows(row_starts, users + 1))
+        slot = jnp.tile(jnp.arange(len(row)), self.length)
         return users, slot, take_rows(self.by_age, places.ravel()), is_real.ravel()
+
+    def past_starts(self, row_starts: Array, row: Array) -> Array:
+        """The place in `by_age` of the latest item before each window."""
+        starts = take_rows(row_starts, take_rows(self.owners, row))
+        return starts + (take_rows(self.numbers, row) + 1) * self.length
 
 
 Layout = ByUser | ByInteraction | BySegment | ByWindow

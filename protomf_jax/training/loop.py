@@ -11,6 +11,7 @@ from consistency_jax.common.errors import InputError
 
 from ..hyperparameters import Hyperparameters
 from .batches import TrainingData
+from .catalogues import catalogue_of
 from .placement import collected, padded, shardings
 from .trainer import Trainer, TrainState
 
@@ -59,11 +60,10 @@ def fit(
         if on_epoch:
             on_epoch(history[-1])
     if state.diverged:
-        rows = f"row_learning_rate from {hyper.row_learning_rate:g}, " * data.is_sampled
+        rates = ", ".join(f"{n} from {getattr(hyper, n):g}" for n in catalogue_of(data).rates)
         raise DivergedError(
             f"Training diverged in epoch {len(history)} (loss {history[-1]['loss']:.3g}), so "
-            f"there is no model. Lower {rows}the learning rate from {hyper.learning_rate:g}, "
-            "or the weights of the regularizers."
+            f"there is no model. Lower {rates}, or the weights of the regularizers."
         )
     return collected(state, data) if is_shared else state, history
 
@@ -92,9 +92,9 @@ def _start_on_many(
     hyper: Hyperparameters,
 ) -> tuple[TrainState, Callable]:
     def init(key: PRNGKeyArray, data: TrainingData) -> TrainState:
-        return padded(trainer.init(key, data, hyper))
+        return padded(trainer.init(key, data, hyper), data)
 
-    places = shardings(jax.eval_shape(init, first, data))
+    places = shardings(jax.eval_shape(init, first, data), data)
     with jax.set_mesh(mesh()):
         state = jax.jit(init, out_shardings=places)(first, data)
         epoch = jax.jit(trainer.epoch, out_shardings=(places, places.steps))

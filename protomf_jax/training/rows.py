@@ -21,11 +21,17 @@ class RowState(NamedTuple):
 def update_rows(
     table: Float[Array, "rows d"],
     squares: Float[Array, " rows"],
-    rows: Int[Array, " n"],
+    rows: Int[Array, " n"] | None,
     gradients: Float[Array, "n d"],
     rate: ArrayLike,
 ) -> tuple[Array, Array]:
-    """The table and its sums of squares after one step. A row may be named several times."""
+    """The table and its sums of squares after one step. A row may be named several times.
+
+    `rows` is None for a gradient of the whole table.
+    """
+    if rows is None:
+        squares += jnp.mean(gradients**2, -1)
+        return table - (rate * lax.rsqrt(squares + 1e-30))[:, None] * gradients, squares
     places = jnp.arange(len(rows))
     # Cheaper than a sort: every mention of a row hands its gradient to the first one.
     firsts = take_rows(jnp.full(len(table), len(rows)).at[rows].min(places), rows)

@@ -17,13 +17,12 @@ from consistency_jax.common.errors import InputError
 from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
-from ..losses import Forward, Term, full_softmax, term_name
-from ..models.towers import Parameters, TwoTowers, encode
+from ..losses import Term, full_softmax, term_name
+from ..models.history import HistoryPooling, pool_history
+from ..models.towers import Parameters, TwoTowers, encode, some_rows
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
 from .batches import Batch, TrainingData
-from .forward import Touched, forward_pass, sampled_pass
-from .layouts import segment_counts
-from .rows import RowState, update_rows
+from .catalogues import Step, View, catalogue_of
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
 # The epsilon inside the root keeps gradients through a run finite.
@@ -96,15 +95,15 @@ class Trainer:
         users, items = rows[: data.users, : widths[0]], rows[data.users :, : widths[1]]
         towers = self.model.init(tower_key, users[:1], items[:1], hyper or Hyperparameters())
         params = Parameters(users, items, dict(towers.get("params", {})))
+        if data.is_pooled:
+            pooling = HistoryPooling(widths[0], data.has_windows)
+            nobody = jnp.zeros(1, jnp.int32), jnp.zeros(0, jnp.int32), jnp.zeros(0)
+            history = dict(pooling.init(tower_key, items, *nobody)["params"])
+            params = Parameters(jnp.zeros_like(users), items, params.towers, history)
         zero = jnp.zeros((), jnp.int32)
-        if data.is_sampled:
-            squares = jnp.zeros(data.users), jnp.zeros(data.items)
-            optimizer_state = RowState(*squares, self.optimizer.init(params.towers))
-        else:
-            optimizer_state = self.optimizer.init(params)
         return TrainState(
             params=params,
-            optimizer_state=optimizer_state,
+            optimizer_state=catalogue_of(data).optimizer_state(self.optimizer, params),
             steps=zero,
             epochs=zero,
             best_params=params,
@@ -119,11 +118,13 @@ class Trainer:
         self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss of one batch, and each of its terms by name."""
-        return self._total(
-            forward_pass(key, self.model, params, batch, hyper, self.negatives), hyper
-        )
+        view = catalogue_of(batch).view(key, batch, len(params.items))
+        return self._view_loss(view.rows(params), key, view, batch, hyper)
 
-    def _total(self, forward: Forward, hyper: Hyperparameters) -> tuple[Array, dict[str, Array]]:
+    def _view_loss(
+        self, rows: Parameters, key: PRNGKeyArray, view: View, batch: Batch, hyper: Hyperparameters
+    ) -> tuple[Array, dict[str, Array]]:
+        forward = view.forward(key, self.model, rows, batch, hyper, self.negatives)
         terms: dict[str, Array] = {}
         for term in self.terms:
             name, value = term_name(term), term(forward, hyper)
@@ -141,9 +142,15 @@ class Trainer:
         hyper: Hyperparameters,
     ) -> tuple[TrainState, dict[str, Array]]:
         """One update on a row of `data.shuffle`. Reports `loss` and each term."""
-        update = self._update_touched if data.is_sampled else self._update_all
+        catalogue, batch = catalogue_of(data), data.batch(row)
+        view = catalogue.view(key, batch, data.items)
+        differentiate = jax.value_and_grad(self._view_loss, has_aux=True)
+        (loss, terms), gradients = differentiate(view.rows(state.params), key, view, batch, hyper)
         pace = self.schedule(state.steps, self.epochs * data.steps)
-        (loss, terms), params, optimizer_state = update(key, state, data, row, hyper, pace)
+        step = Step(data, batch, view, gradients, hyper, pace)
+        params, optimizer_state = catalogue.update(
+            self.optimizer, state.params, state.optimizer_state, step
+        )
         state = dataclasses.replace(
             state,
             params=params,
@@ -152,62 +159,6 @@ class Trainer:
             loss_ceiling=jnp.where(state.steps == 0, _loss_ceiling(terms), state.loss_ceiling),
         )
         return state, {"loss": loss, **terms}
-
-    def _update_all(
-        self,
-        key: PRNGKeyArray,
-        state: TrainState,
-        data: TrainingData,
-        row: Array,
-        hyper: Hyperparameters,
-        pace: ArrayLike,
-    ) -> tuple[Any, Parameters, Any]:
-        differentiate = jax.value_and_grad(self.loss, argnums=1, has_aux=True)
-        losses, gradients = differentiate(key, state.params, data.batch(row), hyper)
-        gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, state.params)
-        directions, moments = self.optimizer.update(gradients, state.optimizer_state, state.params)
-        rate = jnp.multiply(hyper.learning_rate, pace)
-        return (
-            losses,
-            _add_scaled(state.params, -rate, hyper.tower_rate_factor, directions),
-            moments,
-        )
-
-    def _update_touched(
-        self,
-        key: PRNGKeyArray,
-        state: TrainState,
-        data: TrainingData,
-        row: Array,
-        hyper: Hyperparameters,
-        pace: ArrayLike,
-    ) -> tuple[Any, Parameters, RowState]:
-        batch, params, before = data.batch(row), state.params, state.optimizer_state
-        touched = Touched.by(key, batch)
-
-        def loss(rows: Parameters) -> tuple[Array, dict[str, Array]]:
-            forward = sampled_pass(key, self.model, rows, touched, batch, hyper, self.negatives)
-            return self._total(forward, hyper)
-
-        rows = touched.rows(params)
-        losses, gradients = jax.value_and_grad(loss, has_aux=True)(rows)
-        decay = _decay(rows, batch, data, hyper.row_l2_power)
-        gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, decay)
-        rate = jnp.multiply(hyper.row_learning_rate, pace)
-        users, user_squares = update_rows(
-            params.users, before.users, touched.users, gradients.users, rate
-        )
-        items, item_squares = update_rows(
-            params.items, before.items, touched.items, gradients.items, rate
-        )
-        directions, moments = self.optimizer.update(gradients.towers, before.towers, params.towers)
-        tower_rate = jnp.multiply(hyper.learning_rate, pace) * hyper.tower_rate_factor
-        towers = optax.tree.add_scale(params.towers, -tower_rate, directions)
-        return (
-            losses,
-            Parameters(users, items, towers),
-            RowState(user_squares, item_squares, moments),
-        )
 
     def epoch(
         self, key: PRNGKeyArray, state: TrainState, data: TrainingData, hyper: Hyperparameters
@@ -223,6 +174,7 @@ class Trainer:
             (keys[1:], data.shuffle(keys[0])),
         )
         report = jax.tree.map(jnp.mean, reports)
+        state = dataclasses.replace(state, params=_with_pooled_users(state.params, data))
         scores, is_sound = self._validation_scores(lax.stop_gradient(state.params), data, hyper)
         ranks = rank_of(scores, jnp.array(0), where=data.validation_candidates >= 0)[:, None]
         report |= {"validation_ndcg": ndcg(ranks).mean(), "validation_hr": hit_rate(ranks).mean()}
@@ -269,7 +221,7 @@ class Trainer:
         self, params: Parameters, data: TrainingData, hyper: Hyperparameters
     ) -> Float[Array, ""]:
         """Cross-entropy of each validation item among its candidates. It is differentiable."""
-        scores = self._validation_scores(params, data, hyper)[0]
+        scores = self._validation_scores(_with_pooled_users(params, data), data, hyper)[0]
         return -jax.nn.log_softmax(scores, where=data.validation_candidates >= 0)[:, 0].mean()
 
     def _validation_scores(
@@ -279,13 +231,12 @@ class Trainer:
         asked = data.validation_users, data.validation_candidates
 
         def score_own(chunk: tuple[Array, Array]) -> Array:
-            rows = Touched(chunk[0], chunk[1].ravel(), jnp.zeros(0)).rows(params)
-            users, items = encode(self.model, rows, hyper)
+            users, items = encode(self.model, some_rows(params, chunk[0], chunk[1].ravel()), hyper)
             theirs = items.vectors.reshape(*chunk[1].shape, -1)
             return jnp.sum(users.vectors[:, None] * theirs, -1)
 
         # Encode whichever are fewer: the candidates, or the items.
-        if data.is_sampled and data.items > asked[1].size:
+        if data.items > asked[1].size:
             scores = map_chunks(score_own, asked, sizes().gathered_rows // asked[1].shape[1])
             total = params.users.sum() + params.items.sum()
         else:
@@ -295,31 +246,17 @@ class Trainer:
         return scores, jnp.isfinite(total) & (jnp.abs(scores) < _EXPLODED_SCORE).all()
 
 
-def _decay(rows: Parameters, batch: Batch, data: TrainingData, power: ArrayLike) -> Parameters:
-    """What L2 multiplies. A row's mentions as a positive share the decay of a whole epoch."""
-    assert data.item_counts is not None
-    activity, counts = (
-        jnp.maximum(own, 1) for own in (batch.user_activity, data.item_counts[batch.pair_item])
-    )
-    users = batch.user_mask * data.steps / segment_counts(activity)
-    users *= (activity * (data.users / len(data.positives))) ** power
-    items = batch.pair_mask * data.steps / counts
-    items *= (counts * (data.items / len(data.positives))) ** power
-    items = jnp.pad(items, (len(rows.items) - len(items), 0))
-    return Parameters(users[:, None] * rows.users, items[:, None] * rows.items, rows.towers)
+def _with_pooled_users(params: Parameters, data: TrainingData) -> Parameters:
+    if params.history is None:
+        return params
+    # Devices may have padded the table.
+    starts = jnp.pad(data.row_starts, (0, len(params.users) - data.users), "edge")
+    entries = data.positives, jnp.rint(jnp.expm1(data.log_ages))
+    users = pool_history(params.history, params.items, starts, *entries)
+    return dataclasses.replace(params, users=users)
 
 
 def _loss_ceiling(terms: dict[str, Array]) -> Array:
     """Terms can cancel or start at 0, so a rise is measured by their sizes, and by at least 1."""
     values = lax.stop_gradient(jnp.array(list(terms.values()), jnp.float32))
     return values.sum() + _EXPLODED_LOSS_RISE * jnp.maximum(jnp.abs(values).sum(), 1)
-
-
-def _add_scaled(
-    base: Parameters, scale: ArrayLike, tower_factor: ArrayLike, other: Parameters
-) -> Parameters:
-    return Parameters(
-        base.users + scale * other.users,
-        base.items + scale * other.items,
-        optax.tree.add_scale(base.towers, scale * tower_factor, other.towers),
-    )

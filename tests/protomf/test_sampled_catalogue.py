@@ -14,7 +14,7 @@ from consistency_jax import InputError
 from protomf_jax.io.settings import SINCE_VERSION_3
 from protomf_jax.sweeps import folder
 from protomf_jax.training import memory
-from protomf_jax.training.forward import Touched
+from protomf_jax.training.catalogues import Sampled
 from protomf_jax.training.rows import update_rows
 from protomf_jax.training.shared_negatives import SharedNegatives
 from protomf_jax.training.trainer import _decay
@@ -88,7 +88,7 @@ def test_a_step_moves_only_its_own_rows():
     after, _ = jax.jit(TRAINER.step)(KEY, state, data, row, pm.Hyperparameters(l2=0.1))
     moved = np.flatnonzero((after.params.items != state.params.items).any(1))
     batch = data.batch(row)
-    sample = Touched.by(KEY, batch).items[:20]
+    sample = Sampled().view(KEY, batch, len(SPLIT.item_ids)).items[:20]
     assert set(moved) == {*sample.tolist(), *batch.pair_item[batch.pair_mask].tolist()}
 
 
