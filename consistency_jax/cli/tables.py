@@ -7,6 +7,7 @@ import typer
 
 from ..common.cli.options import parse_names
 from ..common.cli.sources import text_option
+from ..common.cli.terminal import say
 from ..common.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def read_table_and_sets(
     """`roles` names the log's columns of sets, items and ratings."""
     from ..common.tabular.events import NO_TIMES, Log
     from ..common.tabular.options import Reading
-    from ..io.embeddings.loader import load_embeddings
+    from ..io.embeddings.loader import find_embeddings
     from ..io.sets import read_sets
 
     reading = Reading(tuple(parse_names(columns)) or None, encoding, None, skip_bad_rows)
@@ -53,7 +54,7 @@ def read_table_and_sets(
     plain = Log(time_column=NO_TIMES, reading=Reading(None, encoding))
     if sets is None and (skip_unknown or log != plain):
         raise InputError("The flags that describe a log need --sets.")
-    loaded = load_embeddings(
-        table, column=column, ids=ids, encoding=encoding, least_rows=least_rows
-    )
+    found = find_embeddings(table, column, ids, encoding, least_rows)
+    say(found.summary(table))
+    loaded = found.table
     return loaded, None if sets is None else read_sets(sets, loaded, log, skip_unknown=skip_unknown)

@@ -1,6 +1,7 @@
 """The one error that both packages raise for input that they cannot use."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 _MOST_LISTED = 70
@@ -12,6 +13,11 @@ class InputError(ValueError):
     An argument stands in backticks, as in `min_user` or `split='random:0.2'`. The command line
     shows its flag there.
     """
+
+
+def warn(message: str) -> None:
+    """About input that was used, but perhaps not as its owner meant."""
+    warnings.warn(message, stacklevel=2)
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:

@@ -32,7 +32,7 @@ def measure(path: Path, is_ours: bool) -> tuple[float, int]:
     if is_ours:
         load_dataset(path).split()
     else:
-        pd.read_csv(path, dtype={"user_id": str, "item_id": str})
+        pd.read_csv(path)
     unit = 1 if sys.platform == "darwin" else 1024
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
@@ -46,7 +46,7 @@ def main(most: int = 10_000_000, dates: bool = False) -> None:
             (ours, peak), (theirs, _) = (processes.apply(measure, (path, n)) for n in (True, False))
             print(
                 f"{rows:,} rows: {ours:.1f} s and {peak / 1e9:.2f} GB; "
-                f"pandas parses them in {theirs:.1f} s, {theirs / ours:.2f} × ours"
+                f"{ours / theirs:.1f} times the {theirs:.1f} s of a plain pandas.read_csv"
             )
 
 

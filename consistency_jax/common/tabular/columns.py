@@ -15,7 +15,8 @@ _ITEMS = (
     *("product", "book", "article", "video", "game"),
     *("anime", "business", "venue", "content", "asin", "isbn", "sku"),
 )
-_MOMENTS = {"timestamp", "date", "datetime"}
+_NEXT_ITEM = "target|next|candidate|impression|parent"
+_MOMENTS = {"timestamp", "date", "datetime", "ts", "unixtime"}
 # Beside "time", these words make it a duration or a time of day.
 _DURATIONS = {
     *("play", "played", "playing", "watch", "watched", "view", "listen", "listening", "read"),
@@ -117,11 +118,19 @@ def _kinds_of_item(names: Sequence[str]) -> list[int]:
         forms = (kind + ending for ending in ("id", "uri", "index", "idx", "", "name"))
         best = next((form for form in forms if form in simple), None)
         found += [column for column, name in enumerate(simple) if name == best]
-    return sorted(found) or [column for column, name in enumerate(names) if is_plural(name)]
+    found = found or [column for column, name in enumerate(simple) if name == "parentasin"]
+    lists = [column for column, name in enumerate(names) if is_plural(name)]
+    # A list beside the item that came next is what came before it.
+    rivals = [column for column, name in enumerate(simple) if re.match(_NEXT_ITEM, name)]
+    return sorted(found or (lists and lists + rivals))
 
 
 def _event_times(names: Sequence[str]) -> list[int]:
-    return [column for column, name in enumerate(names) if _is_event_time(name)]
+    """`date` wins over `ship_date`, but not over `event_ts`, which may be finer."""
+    found = [column for column, name in enumerate(names) if _is_event_time(name)]
+    days = [column for column, name in enumerate(names) if simplify(name) in ("date", "tdat")]
+    finer = [column for column in found if not simplify(names[column]).endswith("date")]
+    return sorted(days + finer) if days else found
 
 
 def _is_event_time(name: str) -> bool:
@@ -147,7 +156,7 @@ ITEM = Role(
 TIME = Role(
     "time",
     "`time_column` (none ignores the times)",
-    (("timestamp",), ("time", "datetime", "date", "ts", "eventtime", "createdat", "playedat")),
+    (("timestamp",), ("time", "datetime", "ts", "eventtime", "createdat", "playedat")),
     _event_times,
 )
 RATING = Role(
@@ -159,3 +168,5 @@ RATING = Role(
         ("count", "plays", "playcount", "weight", "label"),
     ),
 )
+LABEL = Role("label", "`rating_column`", (("label",), ("click", "clicked", "isclick")))
+LIKE = Role("rating", "", (*RATING.tiers, ("like", "liked", "islike", "feedback", "vote")))

@@ -20,6 +20,7 @@ SEPARATORS = {",": "comma", "\t": "tab", ";": "semicolon", "::": "::", "|": "bar
 # Many such files never quote, and hold titles that start with a quote.
 _OFTEN_UNQUOTED = ("\t", "|")
 _LEAST_EPOCH = 1e8
+_OR_EMPTY = "coalesce(f.{}, '')"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,10 +83,10 @@ def fields_of(line: str, separator: str) -> list[str]:
 
 class DelimitedTable(Table):
     def __init__(
-        self, path: Path, header: Header, scratch: Path, reading: Reading, name: object = None
+        self, path: Path, header: Header, scratch: Path, reading: Reading, name: object
     ) -> None:
         layout = f"{SEPARATORS[header.separator]}-separated"
-        super().__init__(name or path, layout, header.names, scratch, reading)
+        super().__init__(name, layout, header.names, scratch, reading)
         self.title_lines, self._header = header.title_lines, header
         self._copy = PlainCopy.from_file(
             path,
@@ -111,9 +112,12 @@ class DelimitedTable(Table):
         self.check(is_whole, column, "as long as the others", "The file seems cut short.")
 
     def _fill(self, columns: Sequence[int]) -> None:
+        if self._fill_plain(columns):
+            return
         problem = self._try(columns)
         if self._is_quoted and (problem or self._stray_quote()):
-            if self._header.separator in _OFTEN_UNQUOTED and not self._quotes_pair_up():
+            may_be_unquoted = self._header.separator in _OFTEN_UNQUOTED
+            if may_be_unquoted and not (self._copy.has_escapes or self._quotes_pair_up()):
                 self._is_quoted = False
             else:
                 self._copy.mend_quotes(self._header.separator, len(self.columns))
@@ -127,6 +131,30 @@ class DelimitedTable(Table):
         if stray := self._stray_quote():
             raise InputError(stray)
 
+    def _fill_plain(self, columns: Sequence[int]) -> bool:
+        """Arrow parses three times as fast. What it cannot take whole is left to DuckDB."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+        import pyarrow.csv
+
+        if self._copy.has_quotes or self._copy.has_padding or len(self._header.separator) > 1:
+            return False
+        kinds = {f"c{column}": pa.string() for column in columns}
+        try:
+            rows = pyarrow.csv.read_csv(
+                self._copy.path,
+                pyarrow.csv.ReadOptions(column_names=[f"c{c}" for c in range(len(self.columns))]),
+                pyarrow.csv.ParseOptions(delimiter=self._header.separator),
+                pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
+            )
+        except pa.ArrowInvalid:
+            return False
+        if pc.any(pc.equal(rows[0], self.columns[columns[0]])).as_py():
+            return False
+        self.lent = rows.append_column("rowid", pa.array(np.arange(len(rows), dtype=np.int32)))
+        self.database.register("fields", self.lent)
+        return True
+
     def _try(self, columns: Sequence[int], *, is_lenient: bool = False) -> str | None:
         """Fill the table, or say why the file cannot be parsed."""
         import duckdb
@@ -136,7 +164,7 @@ class DelimitedTable(Table):
         trimmed = ", ".join(f"coalesce({clean(f'c{c}')}, '') AS c{c}" for c in columns)
         # Files joined end to end repeat their header.
         is_header = " AND ".join(f"coalesce({clean(f'f.{name}')}, '') = ${name}" for name in names)
-        whole = f"concat_ws($separator, {', '.join(f'f.{name}' for name in names)})"
+        whole = f"concat_ws($separator, {', '.join(map(_OR_EMPTY.format, names))})"
         spanning = f"if(contains({whole}, chr(10)), {whole}, NULL)" if self._is_quoted else "NULL"
         try:
             self.database.execute(
@@ -188,7 +216,8 @@ class DelimitedTable(Table):
     def _first_fault(self) -> str | None:
         """DuckDB does not count lines as an editor does, so the file is walked again."""
         width = len(self.columns)
-        for line, fields in self._records():
+        records = itertools.pairwise(itertools.chain(self._records(), [(0, None)]))
+        for (line, fields), (next_line, _) in records:
             if fields is None:
                 fault = "has a quote that is not closed, or text after a closing quote"
             elif len(fields) < width or any(fields[width:]):
@@ -196,9 +225,10 @@ class DelimitedTable(Table):
                 fault = f"has {len(fields)} fields, not {width}: {shown!r}"
             else:
                 continue
-            return (
-                f"{self.name}, line {line} {fault}. Is the file cut? {self.reading.offer}".strip()
-            )
+            advice = 'Quote a field that holds a separator, and write a quote inside it as "".'
+            if not next_line and len(fields or ()) < width:
+                advice = "Is the file cut?"
+            return f"{self.name}, line {line} {fault}. {advice} {self.reading.offer}".strip()
         return None
 
     def _place(self, row: int) -> str:

@@ -1,7 +1,10 @@
 """Who met which item, and when: the rows of a log, from any source."""
 
 import dataclasses
+import math
 import re
+import zipfile
+import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,17 +12,22 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError
-from .columns import ITEM, RATING, TIME, USER, Role, is_plural, wanted
+from ..errors import InputError, warn
+from .columns import ITEM, LABEL, LIKE, RATING, TIME, USER, Role, is_plural, simplify, wanted
 from .delimited import Header
+from .files import check_file
+from .limits import check_rows
+from .lists import FLATTEN, FRAGMENT, as_list
 from .numbers import read_numbers
 from .options import Reading
 from .sources import as_frame, open_table
 from .table import BAD_ROWS, Table
-from .times import read_times
+from .times import finer_order, read_times
 
 NO_TIMES, ROW_ORDER = "none", "order"
 _PLACE = "the order of the rows"
+_NO = r"(?i:[-−][\d.,].*|0([.,]0+)?|false|no|f|n)"
+_YES = r"(?i:\+?1([.,]0+)?|true|yes|t|y|)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Log:
     time_column: str | None = None
     rating_column: str | None = None
     min_rating: float | None = None
+    """-inf keeps every row. None keeps all but those that a label or a sign marks as no like."""
     reading: Reading = dataclasses.field(default_factory=Reading)
 
 
@@ -58,18 +67,20 @@ def read_events(
 ) -> Events:
     """An item outside `known` is an error, or with `skip_unknown` a dropped row."""
     user, item = USER.named(log.user_column), ITEM.named(log.item_column)
-    if sparse.issparse(source) and (log.time_column or "").casefold() == ROW_ORDER:
-        raise InputError(f"A matrix keeps no order of events for `time_column='{ROW_ORDER}'`.")
-    source = _named_arrays(source, log.reading)
     header = wanted(user, item, is_log=True)
+    source = _as_matrix(source)
     if (log.time_column or "").casefold() == ROW_ORDER:
+        if sparse.issparse(source):
+            raise InputError(f"A matrix keeps no order of events for `time_column='{ROW_ORDER}'`.")
         header = dataclasses.replace(header, otherwise=_sequence_header)
-    with open_table(source, header, log.reading) as table:
+    with open_table(_named_arrays(source, log.reading), header, log.reading) as table:
         columns = _load(table, user, item, log)
         user_ids, users = table.ids(columns["user"])
-        item_ids, items = table.ids(columns["item"])
-        times = read_times(table, columns["time"]) if "time" in columns else None
-        filters = {"low rating": _is_liked(table, columns.get("rating"), log.min_rating)}
+        item_ids, items = table.ids(columns["item"], *[(FRAGMENT, FLATTEN)] * table.is_exploded)
+        times, order = None, None
+        if "time" in columns:
+            times, order = read_times(table, columns["time"]), finer_order(table, columns["time"])
+        filters = _liked(table, columns, log, is_matrix=sparse.issparse(source))
         if known is not None:
             is_known = np.array([name in known for name in item_ids])[items] | ~table.keep
             if not (is_known.all() or (skip_unknown and is_known.any())):
@@ -84,8 +95,10 @@ def read_events(
     dropped = {BAD_ROWS: count} if (count := described["skipped"].get(BAD_ROWS)) else {}
     for why, passes in filters.items():
         dropped[why], keep = int((keep & ~passes).sum()), keep & passes
-    times = None if times is None else times[keep]
-    return Events(user_ids, users[keep], item_ids, items[keep], times, dropped, described)
+    # Events of equal times keep the order that they have here.
+    rows = order[keep[order]] if order is not None else slice(None) if keep.all() else keep
+    times = None if times is None else times[rows]
+    return Events(user_ids, users[rows], item_ids, items[rows], times, dropped, described)
 
 
 def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
@@ -96,26 +109,58 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
             f"{table.name}: column {table.columns[columns['user']]!r} cannot be both the user and "
             f"the item. Name another with {user.argument} or {item.argument}."
         )
-    if (log.time_column or "").casefold() != NO_TIMES and not _is_in_order(table, log):
-        time = TIME.named(log.time_column).find(table)
-        columns |= {} if time is None else {"time": time}
-    if log.min_rating is not None or log.rating_column is not None:
-        rating = RATING.named(log.rating_column).require(table)
-        columns |= {} if log.min_rating is None else {"rating": rating}
+    if (time := _time_column(table, log)) is not None:
+        columns["time"] = time
+    elif log.reading.time_format is not None:
+        warn(f"`time_format` has no effect: no times are read from {table.name}.")
+    if log.min_rating is None:
+        columns |= _verdict_column(table, log, taken=columns.values())
+    elif log.min_rating > -math.inf:
+        columns["rating"] = RATING.named(log.rating_column).require(table)
     table.load(*columns.values())
 
-    def as_list(column: int) -> str | None:
+    def listed(column: int) -> str | None:
         name = table.columns[column]
         is_sequence = re.search(r"_seq\s*$", name) or (
             column == columns["item"] and is_plural(name)
         )
-        return table.as_list(column, is_promised=bool(is_sequence))
+        return as_list(table, column, is_promised=bool(is_sequence))
 
-    if items := as_list(columns["item"]):
+    if items := listed(columns["item"]):
+        is_history = item.chosen is None and simplify(table.columns[columns["item"]]) == "history"
+        if is_history and len(table.ids(columns["user"])[0]) < len(table.keep):
+            raise InputError(
+                f"{table.name} has several rows for a user, so 'history' may only tell what came "
+                f"before each. Name the items' column with {item.argument}."
+            )
         beside = [column for role, column in columns.items() if role not in ("user", "item")]
-        lists = {column: found for column in beside if (found := as_list(column))}
+        lists = {column: found for column in beside if (found := listed(column))}
         table.explode({columns["item"]: items} | lists)
     return columns
+
+
+def _time_column(table: Table, log: Log) -> int | None:
+    if (log.time_column or "").casefold() == NO_TIMES or _is_in_order(table, log):
+        return None
+    time = TIME.named(log.time_column).find(table)
+    typed = [name for name, kind in zip(table.columns, table.kinds, strict=True) if kind == "time"]
+    if log.time_column is None and typed and (time is None or table.kinds[time] == "text"):
+        warn(f"{table.name}: the times in {typed[0]!r} are not used. `time_column` names them.")
+    return time
+
+
+def _verdict_column(table: Table, log: Log, taken: Collection[int]) -> dict[str, int]:
+    """Without `min_rating`, the column that could still mark a row as no like."""
+    if log.rating_column is not None:
+        rating = RATING.named(log.rating_column).require(table)
+        if rating not in LABEL.matches(table.columns):
+            warn("`rating_column` has no effect without `min_rating`.")
+            return {}
+        return {"label": rating}
+    for role in (LABEL, LIKE):
+        for column in (c for c in role.matches(table.columns) if c not in taken):
+            return {role.meaning: column}
+    return {}
 
 
 def _sequence_header(lines: Sequence[str]) -> Header | None:
@@ -130,22 +175,61 @@ def _is_in_order(table: Table, log: Log) -> bool:
     return is_asked and not TIME.named(log.time_column).matches(table.columns)
 
 
-def _is_liked(table: Table, column: int | None, least: float | None) -> np.ndarray:
-    if column is None or least is None:
-        return np.ones_like(table.keep)
-    ratings = read_numbers(table, column)
-    if not (ratings >= least).any():
-        raise InputError(
-            f"The filter leaves nothing: no rating in {table.name} reaches {least:g}; the highest "
-            f"is {np.nanmax(ratings):g}. Lower `min_rating`."
+def _liked(
+    table: Table, columns: dict[str, int], log: Log, *, is_matrix: bool
+) -> dict[str, np.ndarray]:
+    """The rows that pass, by the reason of the others. `columns` loses what had no effect."""
+    least, passes = log.min_rating, {"low rating": np.ones_like(table.keep)}
+    if least is not None and "rating" in columns:
+        ratings = read_numbers(table, columns["rating"])
+        if not (ratings >= least).any():
+            raise InputError(
+                f"The filter leaves nothing: no rating in {table.name} reaches {least:g}; the "
+                f"highest is {np.nanmax(ratings):g}. Lower `min_rating`."
+            )
+        return {"low rating": ratings >= least}
+    role = "label" if "label" in columns else "rating"
+    if (column := columns.pop(role, None)) is None or table.kinds[column] == "list":
+        return passes
+    text = table.as_text(column)
+    labels, codes = table.codes(text)
+    is_no = np.array([bool(re.fullmatch(_NO, label)) for label in labels])
+    is_binary = all(re.fullmatch(f"{_NO}|{_YES}", label) for label in labels)
+    if is_no.any() and (is_matrix or (role == "label" and is_binary)):
+        columns[role] = column
+        return passes | {"marked as no like": ~is_no[codes]}
+    if is_no.any():
+        warn(
+            f"{table.name}: {is_no[codes].sum():,} rows whose {table.columns[column]!r} is 0 or "
+            "less count as likes. `min_rating` leaves them out."
         )
-    return ratings >= least
+    return passes
+
+
+def _as_matrix(source: Any) -> Any:
+    """A matrix that SciPy saved. Any other source is passed on."""
+    if not isinstance(source, str | Path) or Path(source).suffix.lower() != ".npz":
+        return source
+    check_file(Path(source), "")
+    try:
+        with zipfile.ZipFile(source) as archive:
+            check_rows(source, max(member.file_size for member in archive.infolist()) / 8)
+        return sparse.load_npz(source)
+    except InputError:
+        raise
+    except (ValueError, LookupError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{source} is cut, or not from scipy.sparse.save_npz ({error}).") from None
 
 
 def _named_arrays(source: Any, reading: Reading) -> Any:
     """Columns by name, for the sources that have no names."""
     if sparse.issparse(source):
         pairs = sparse.coo_array(source, copy=True)
+        for bad in np.flatnonzero(~np.isfinite(pairs.data))[:1]:
+            raise InputError(
+                f"The matrix holds {pairs.data[bad]} in row {pairs.row[bad]}, column "
+                f"{pairs.col[bad]}. Store only the pairs that met."
+            )
         pairs.sum_duplicates()
         pairs.eliminate_zeros()
         return {"user": pairs.row, "item": pairs.col, "rating": pairs.data.astype(float)}

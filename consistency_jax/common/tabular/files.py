@@ -2,8 +2,6 @@
 
 import contextlib
 import lzma
-import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,12 +10,19 @@ from typing import IO
 
 from ..claims import claim_inputs
 from ..errors import InputError
-from .limits import LONGEST_LINE
+from ..files import scratch_folder, writing
+from .limits import LONGEST_LINE, check_rows, check_unpacked
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _PICKLED = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".model", ".kv")
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_OTHER_FORMATS = (".7z", ".rar", ".tar", ".tgz", ".xls", ".ods", ".h5", ".feather", ".bin")
+_OTHER_FORMATS = (
+    *(".7z", ".rar", ".tar", ".tgz", ".xls", ".ods", ".h5", ".hdf5", ".feather", ".arrow"),
+    *(".orc", ".avro", ".snappy", ".lz4", ".bin"),
+)
+_COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+# Far more than a decompressor reads ahead, so that the bytes read tell how far it is.
+_PACKED_SAMPLE = 2**21
 
 
 def format_suffix(path: Path) -> str:
@@ -34,8 +39,9 @@ def check_file(path: Path, conversion: str) -> None:
         start, suffix = file.read(2), format_suffix(path)
     if not start:
         raise InputError(f"{path} is empty.")
-    # A safetensors file starts with a length, which may be any bytes.
-    if suffix in _PICKLED or (start in _PICKLE_STARTS and suffix != ".safetensors"):
+    # These start with a length, which may be any bytes.
+    has_length = suffix.endswith((".safetensors", "vecs"))
+    if suffix in _PICKLED or (start in _PICKLE_STARTS and not has_length):
         raise InputError(
             f"{path} is a pickle, which can run code and is never loaded. If you trust it, open "
             f"it with the library that wrote it, and {conversion}."
@@ -51,18 +57,49 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """Decompressed and decoded, with every line ending as LF."""
     from xopen import xopen
 
+    with (
+        _decoding(path, encoding),
+        xopen(path, "rt", encoding=encoding or "utf-8-sig", threads=0) as file,
+    ):
+        yield file
+
+
+@contextlib.contextmanager
+def _decoding(path: Path, encoding: str | None) -> Iterator[None]:
     try:
-        with xopen(path, "rt", encoding=encoding or "utf-8-sig", threads=0) as file:
-            yield file
+        yield
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Name its encoding, such as "
             f"`encoding='{path.name}=cp1252'`, or `encoding='utf-16'` for all files."
         ) from None
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-        if getattr(error, "errno", None):
+    except Exception as error:
+        is_damage = isinstance(error, EOFError | OSError | zlib.error | lzma.LZMAError)
+        # Each optional decompressor has an error of its own.
+        is_damage |= any(name in type(error).__module__ for name in ("isal", "zlib", "zstd"))
+        if getattr(error, "errno", None) or not is_damage:
             raise
         raise InputError(f"{path} is cut or damaged ({error}).") from None
+
+
+def head(path: Path, encoding: str | None) -> str:
+    with open_text(path, encoding) as file:
+        return file.read(2**16)
+
+
+def check_expansion(path: Path) -> None:
+    """Judge a compressed file by how much its start grows."""
+    from xopen import xopen
+
+    packed, size, rows = path.stat().st_size, 0, 0
+    with path.open("rb") as raw, _decoding(path, None):
+        if not raw.peek(8).startswith(_COMPRESSED_STARTS):
+            return
+        with xopen(raw, "rb", threads=0) as file:
+            while raw.tell() < _PACKED_SAMPLE and (chunk := file.read(2**22)):
+                size, rows = size + len(chunk), rows + max(map(chunk.count, (b"\n", b"},")))
+                check_rows(path, rows * packed / raw.tell())
+                check_unpacked(path, size * packed / raw.tell(), packed)
 
 
 def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -79,19 +116,17 @@ def unzipped(path: Path) -> Iterator[Path]:
     if path.suffix.lower() != ".zip" or not path.is_file():
         yield path
         return
-    with tempfile.TemporaryDirectory() as scratch:
+    claim_inputs([path])
+    with scratch_folder() as scratch:
         try:
-            with zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(path) as archive, writing(f"{scratch.parent} (TMPDIR)"):
                 size = sum(member.file_size for member in archive.infolist())
-                if size > shutil.disk_usage(scratch).free:
-                    raise InputError(
-                        f"{path} unpacks to {size:,} bytes, more than TMPDIR has free."
-                    )
+                check_unpacked(path, size, path.stat().st_size)
                 archive.extractall(scratch)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
             raise InputError(f"{path} cannot be unpacked ({error}).") from None
-        found = [p for p in Path(scratch).iterdir() if not p.name.startswith((".", "__MACOSX"))]
+        found = [p for p in scratch.iterdir() if not p.name.startswith((".", "__MACOSX"))]
         try:
-            yield found[0] if len(found) == 1 else Path(scratch)
+            yield found[0] if len(found) == 1 else scratch
         except InputError as error:
-            raise InputError(str(error).replace(scratch, str(path))) from None
+            raise InputError(str(error).replace(str(scratch), str(path))) from None

@@ -1,18 +1,21 @@
 """The rows of an item, user or artist file: a key, and what is said of it."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from html.entities import html5
 from typing import Any, NamedTuple
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from .columns import Role
 from .layouts import ML_100K_GENRES
+from .lists import FLATTEN, FRAGMENT, as_list
 from .table import Table
 
 GROUP = Role("group", "`group_by`", (("group", "groups"), ("genre", "genres", "class")))
 _NO_GENRE = "(no genres listed)"
-_USUAL_SEPARATORS = "[|;]"
+_ENTITY = re.compile(r"&(#\d+;|#[xX]\w+;|\w+;)")
 
 
 class Labels(NamedTuple):
@@ -75,10 +78,28 @@ def _genre_flags(table: Table, group: Role | None) -> list[int]:
 
 def _lists(table: Table, column: int, separator: str | None) -> list[list[str]]:
     is_sequence = separator is None and table.columns[column].endswith("_seq")
-    if listed := table.as_list(column, is_promised=is_sequence):
+    if listed := as_list(table, column, is_promised=is_sequence):
         query = f"SELECT coalesce({listed}::VARCHAR[], []) FROM fields"
-        return [list(filter(None, own)) for (own,) in table.database.sql(query).fetchall()]
+        lists = [list(filter(None, own)) for (own,) in table.database.sql(query).fetchall()]
+        for row, own in enumerate(lists):
+            if any(re.match(FRAGMENT, name) for name in own):
+                table.refuse(row, column, "a list of groups", FLATTEN)
+        return lists
     if separator == "none":
         return [[field] for field in table.text(column)]
-    pattern = re.compile(re.escape(separator) if separator else _USUAL_SEPARATORS)
-    return [pattern.split(field) for field in table.text(column)]
+    if separator:
+        return [field.split(separator) for field in table.text(column)]
+    lists = [_split(field) for field in table.text(column)]
+    names = {name.strip() for own in lists for name in own}
+    for name, mark in itertools.product(sorted(names), ",/"):
+        if mark in name and names.issuperset(map(str.strip, name.split(mark))):
+            warn(f"{table.name}: {name!r} is one group. `group_separator='{mark}'` splits it.")
+            break
+    return lists
+
+
+def _split(field: str) -> list[str]:
+    """At `|` and `;`, but not at the end of HTML's `&amp;`."""
+    ends = {m.end() for m in _ENTITY.finditer(field) if m[1][0] == "#" or m[1] in html5}
+    cuts = [0, *(m.end() for m in re.finditer("[|;]", field) if m.end() not in ends)]
+    return [field[a : b - 1] for a, b in itertools.pairwise([*cuts, len(field) + 1])]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ..errors import InputError
 from .delimited import Header
-from .typed import parquet_parts
+from .files import head
+from .parts import find_parts
 
 ML_100K_GENRES = (
     *("unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime"),
@@ -31,12 +32,17 @@ class _Known(NamedTuple):
     log: str
     items: str = ""
     users: str = ""
+    start: str = ""
+    """How the log starts, where its name is too common to tell."""
 
 
 _PART = r"(.*[._-])?({})(-\d+-of-\d+)?\.\w+"
+# MovieTweetings has the same files, and ratings up to 10.
+_UP_TO_5_STARS = r"(?s)(?!.*\d::\d+::([6-9]|10)::).*\d::"
+_MOVIELENS_HEADER = r"(?im)(.*\n)*?\W*user.?id\W+movie.?id\W+rating\W+timestamp\W*$"
 _FOLDERS = (
-    _Known("MovieLens", r"ratings\.dat", r"movies\.dat", r"users\.dat"),
-    _Known("MovieLens", r"ratings\.csv", r"movies\.csv"),
+    _Known("MovieLens", r"ratings\.dat", r"movies\.dat", r"users\.dat", _UP_TO_5_STARS),
+    _Known("MovieLens", r"ratings\.csv", r"movies\.csv", "", _MOVIELENS_HEADER),
     _Known("MovieLens", r"u\.data", r"u\.item", r"u\.user"),
     _Known("HetRec", r"user_artists\.dat", r"artists\.dat"),
     _Known("LFM-2b", r"listening[-_]counts\.tsv", r"tracks\.tsv", r"users\.tsv"),
@@ -70,11 +76,13 @@ def find_files(path: Path) -> Folder:
     for known in _FOLDERS:
         if log := _one(path, known.log):
             others = known.items, known.users, *(_HELD_OUT if known.family == "given" else ())
-            return Folder(log, known.family, *(_one(path, pattern) for pattern in others))
-    if parquet_parts(path):
+            is_so = not known.start or re.match(known.start, _ascii_head(log))
+            family = known.family if is_so else None
+            return Folder(log, family, *(_one(path, pattern) for pattern in others))
+    if find_parts(path):
         return Folder(path)
     raise InputError(
-        f"{path} is not a folder of MovieLens, HetRec, LFM-2b, RecBole or Parquet files, and has "
+        f"{path} is not a folder of MovieLens, HetRec, LFM-2b, RecBole or numbered files, and has "
         "no train and test files. Give the path of the interactions file."
     )
 
@@ -94,6 +102,11 @@ def known_header(path: Path, first_line: str) -> Header | None:
         if _is_named(path, pattern) and re.match(rf"\s*\d+\s*{re.escape(separator)}", first_line):
             return Header(names, separator, is_written=False)
     return None
+
+
+def _ascii_head(path: Path) -> str:
+    """In any encoding, UTF-16 too."""
+    return re.sub(r"[^\n -~\t]", "", head(path, "latin-1"))
 
 
 def _is_named(path: Path, pattern: str) -> bool:

@@ -1,9 +1,13 @@
 """What a user can say about a file that does not explain itself."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, warn
+
+_WITHOUT_ENCODING = ("Parquet", "Excel", "data frame")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Reading:
         """What is `known` of a public file yields only to a choice for that very file."""
         chosen = self._encodings()
         return chosen.get(path.name) or known or chosen.get("")
+
+    def warn_if_unused(self, sources: Iterable[dict[str, Any]]) -> None:
+        """`sources` describe all the files that were read."""
+        texts = {s["file"] for s in sources if not s["layout"].startswith(_WITHOUT_ENCODING)}
+        for file in self._encodings():
+            if not texts or (file and file not in texts):
+                warn(f"`encoding` has no effect: no text file {file or 'at all'} was read.")
 
     def _encodings(self) -> dict[str, str]:
         parts = (part.rpartition("=") for part in (self.encoding or "").split(",") if part)

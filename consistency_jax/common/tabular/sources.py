@@ -4,21 +4,22 @@ import contextlib
 import dataclasses
 import itertools
 import re
-import tempfile
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, warn
+from ..files import scratch_folder, writing
 from . import user_lines
 from .delimited import SEPARATORS, DelimitedTable, Header, fields_of, find_header
-from .files import check_file, format_suffix, lines_of, unzipped
+from .files import check_file, format_suffix, head, lines_of, unzipped
 from .layouts import known_encoding, known_header
 from .options import Reading
+from .parts import find_parts, is_parquet, join_text
 from .plain_copy import EMPTY_ROW
 from .table import Table
 from .typed import FrameTable, JsonTable, ParquetTable
+from .workbooks import copy_sheet
 
 _SEARCHED_LINES = 100
 _NAMING = "give `columns`, such as user,item,rating,time, or user,item... for lines of items"
@@ -39,7 +40,8 @@ class Wanted:
 @contextlib.contextmanager
 def open_table(source: Any, wanted: Wanted, reading: Reading) -> Iterator[Table]:
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = stack.enter_context(scratch_folder())
+        stack.enter_context(writing(f"{scratch.parent} (TMPDIR)"))
         if isinstance(source, str | Path):
             table = _open_path(
                 stack.enter_context(unzipped(Path(source))), wanted, scratch, reading
@@ -47,6 +49,8 @@ def open_table(source: Any, wanted: Wanted, reading: Reading) -> Iterator[Table]
         else:
             table = FrameTable(as_frame(source), scratch, reading)
         stack.enter_context(table.database)
+        if reading.columns and isinstance(table, ParquetTable | JsonTable):
+            warn(f"`columns` has no effect on {table.name}, which names its own.")
         yield table
 
 
@@ -71,40 +75,45 @@ def _blanked(lines: Sequence[str]) -> list[str]:
     return ["" if re.fullmatch(EMPTY_ROW, line) else line for line in lines]
 
 
-def is_parquet(path: Path) -> bool:
-    if path.is_dir() or format_suffix(path) in (".parquet", ".pq"):
-        return True
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+def is_json(path: Path, encoding: str | None) -> bool:
+    is_named = format_suffix(path) in (".json", ".jsonl", ".ndjson")
+    return is_named or bool(re.match(r'\s*(\[\s*)?\{\s*"', head(path, encoding)))
 
 
 def _open_path(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> Table:
-    if not path.is_dir():
-        check_file(path, _CONVERSION)
-    if is_parquet(path):
+    if not (parts := find_parts(path) if path.is_dir() else [path]):
+        raise InputError(f"{path} is a folder without Parquet files or numbered parts.")
+    check_file(parts[0], _CONVERSION)
+    if is_parquet(parts[0]):
         return ParquetTable(path, scratch, reading)
+    name, encoding = str(path), reading.encoding_of(path, known_encoding(path))
+    reading = dataclasses.replace(reading, encoding=encoding)
     if format_suffix(path) in (".xlsx", ".xlsm"):
         return _open_workbook(path, wanted, scratch, dataclasses.replace(reading, encoding=None))
-    reading = dataclasses.replace(reading, encoding=reading.encoding_of(path, known_encoding(path)))
+    if path.is_dir():
+        path = scratch / "joined.txt"
+        join_text(parts, path, encoding, has_header=not reading.columns)
+        name, reading = f"{name} (joined)", dataclasses.replace(reading, encoding=None)
+    if is_json(path, reading.encoding):
+        return JsonTable(path, scratch, reading, name)
+    if reading.columns == user_lines.COLUMNS:
+        return user_lines.UserLines(path, 0, scratch, reading, name)
     lines = first_lines(path, reading.encoding)
     first = next(filter(None, lines), "")
-    if format_suffix(path) in (".json", ".jsonl", ".ndjson") or first.startswith('{"'):
-        return JsonTable(path, scratch, reading)
-    if reading.columns == user_lines.COLUMNS:
-        return user_lines.UserLines(path, 0, scratch, reading)
     if reading.columns:
-        header: Header | None = _named_header(path, lines, reading.columns, wanted)
+        header: Header | None = _named_header(name, lines, reading.columns, wanted)
     else:
         header = known_header(path, first) or find_header(lines, wanted.accepts)
     if wanted.is_log and not reading.columns and _may_list_items(header, lines):
         skip = header.skip if header else 0
         if (start := user_lines.first_user_line(lines[skip:], reading.expects_lines)) is not None:
-            return user_lines.UserLines(path, skip + start, scratch, reading)
+            user_lines.check_plain(name, lines[skip + start :])
+            return user_lines.UserLines(path, skip + start, scratch, reading, name)
     if header := header or wanted.otherwise(lines):
-        return DelimitedTable(path, header, scratch, reading)
+        return DelimitedTable(path, header, scratch, reading, name)
     remedy = _NAMING if wanted.is_log else "add a header"
     raise InputError(
-        f"{path} has no header with {wanted.description}. It begins: {first[:200]!r}. "
+        f"{name} has no header with {wanted.description}. It begins: {first[:200]!r}. "
         f"If that is data, {remedy}."
     )
 
@@ -117,7 +126,9 @@ def _may_list_items(header: Header | None, lines: Sequence[str]) -> bool:
     return is_pair and any(len(fields_of(line, " ")) > 2 for line in lines[header.skip :])
 
 
-def _named_header(path: Path, lines: Sequence[str], names: Sequence[str], wanted: Wanted) -> Header:
+def _named_header(
+    path: object, lines: Sequence[str], names: Sequence[str], wanted: Wanted
+) -> Header:
     number, first = next(((n, line) for n, line in enumerate(lines) if line), (0, ""))
     for separator in SEPARATORS:
         if len(fields := fields_of(first, separator)) == len(names):
@@ -129,29 +140,15 @@ def _named_header(path: Path, lines: Sequence[str], names: Sequence[str], wanted
 
 
 def _open_workbook(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> Table:
-    """The one sheet that has the header, by way of CSV."""
-    import pandas as pd
+    def header_of(lines: list[str]) -> Header | None:
+        lines = _blanked(lines)
+        if reading.columns:
+            with contextlib.suppress(InputError):
+                return _named_header(path, lines, reading.columns, wanted)
+        return find_header(lines, wanted.accepts) or wanted.otherwise(lines)
 
-    try:
-        sheets = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise InputError(f"{path} is cut, or no Excel workbook ({error}).") from None
-    headers = {}
-    for name, sheet in sheets.items():
-        top = sheet.head(_SEARCHED_LINES).to_csv(header=False, index=False, lineterminator="\n")
-        lines = _blanked(top.split("\n"))
-        if header := find_header(lines, wanted.accepts) or wanted.otherwise(lines):
-            headers[name] = header
-    if len(headers) != 1:
-        found = " and ".join(map(repr, headers)) or "none"
-        raise InputError(
-            f"{path} needs one sheet with {wanted.description}, and has {found}. "
-            "Save the right sheet alone."
-        )
-    ((name, header),) = headers.items()
-    sheets[name].to_csv(scratch / "sheet.csv", header=False, index=False)
-    table = DelimitedTable(scratch / "sheet.csv", header, scratch, reading, name=path)
+    copy = scratch / "sheet.csv"
+    name, header = copy_sheet(path, copy, header_of, _SEARCHED_LINES, wanted.description)
+    table = DelimitedTable(copy, header, scratch, reading, path)
     table.layout = f"Excel sheet {name!r}"
     return table

@@ -12,15 +12,25 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from ..devices.memory import host_bytes
 from ..errors import InputError
+from ..files import write_fault
 from .limits import check_rows
 from .options import Reading
 
 Kind = Literal["text", "number", "time", "list"]
-"""A time is held as seconds since 1970, and missing text as the empty string."""
+"""Missing text is held as the empty string."""
 
-_BRACKETED = r"^(\[.*\]|\{.*\}|\(.*\))$"
 BAD_ROWS = "bad row"
+_SAFE_DIGITS = 18
+_LEAST_OF_LENGTH = np.array([0, 0, *(10**n for n in range(1, _SAFE_DIGITS))])
+_NOT_IDS = {
+    # The last digits are gone, so distinct ids have merged.
+    r"\d(\.\d{1,5})?E\+[1-9]\d$": "A spreadsheet has rounded it. Save the ids as text.",
+    r"""\[\s*(\d+|'.*'|".*")\s*,.*\]$|\d+([|;]\d+){2,}$|\d+( \d+){4,}$""": (
+        "If the column holds lists of items, write each as [1, 2], or name it `items`."
+    ),
+}
 
 
 class Table(abc.ABC):
@@ -37,11 +47,15 @@ class Table(abc.ABC):
         self.keep = np.ones(0, bool)
         """False for the loaded rows that failed a check, if bad rows are to be skipped."""
         self.unparsed = self.empty_lists = self.title_lines = 0
+        self.lent: Any = None
+        """An Arrow table that serves as `fields` without a copy."""
+        self.is_exploded = False
         self._loaded: list[int] = []
         self._origin = "rowid"
         self.database = duckdb.connect(
             config={"autoinstall_known_extensions": False, "temp_directory": str(scratch / "spill")}
         )
+        self.database.execute(f"SET memory_limit = '{host_bytes() // 2}B'")
         self.database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
 
     @abc.abstractmethod
@@ -58,6 +72,8 @@ class Table(abc.ABC):
         try:
             self._fill(self._loaded)
         except duckdb.Error as error:
+            if write_fault(error):
+                raise
             raise InputError(f"{self.name} cannot be read: {summary(error)}") from None
         self._count()
 
@@ -80,57 +96,65 @@ class Table(abc.ABC):
         return self.fetch(self.as_text(column)).tolist()
 
     def value(self, row: int, column: int) -> str:
+        if self.lent is not None:
+            return self.lent[f"c{column}"][int(row)].as_py()
         query = f"SELECT {self.as_text(column)} FROM fields WHERE rowid = ?"
         return self.database.execute(query, [int(row)]).fetchall()[0][0]
 
+    def whole_numbers(self, column: int) -> np.ndarray | None:
+        """A column of plain digits as int64. With `007` in it, it is no such column."""
+        import pyarrow.compute as pc
+
+        if self.kinds[column] != "text" or not self.value(0, column).isdecimal():
+            return None
+        numbers, start = np.empty(len(self.keep), np.int64), 0
+        for text in self._arrow(f"c{column}").chunks:
+            lengths = pc.binary_length(text).to_numpy()
+            if pc.ascii_is_decimal(text).false_count or lengths.max(initial=0) > _SAFE_DIGITS:
+                return None
+            if ((own := text.cast("int64").to_numpy()) < _LEAST_OF_LENGTH[lengths]).any():
+                return None
+            numbers[start : start + len(own)] = own
+            start += len(own)
+        return numbers
+
     def codes(self, expression: str) -> tuple[list[str], np.ndarray]:
         """The distinct values of some text, shorter first, and each row's position among them."""
-        self.database.execute(
-            f"""DROP TYPE IF EXISTS label; CREATE TYPE label AS ENUM (
-                SELECT v FROM (SELECT DISTINCT {expression} AS v FROM fields) ORDER BY length(v), v
-            )"""
-        )
-        labels = self.database.sql("SELECT unnest(enum_range(NULL::label))").fetchnumpy()
-        codes = self.fetch(f"enum_code(({expression})::label)::INTEGER")
-        return next(iter(labels.values())).tolist(), codes
+        found = self._arrow(expression).dictionary_encode().combine_chunks()
+        labels = found.dictionary.to_pylist()
+        order = sorted(range(len(labels)), key=lambda n: (len(labels[n]), labels[n]))
+        return [labels[n] for n in order], np.argsort(order).astype(np.int32)[found.indices]
 
-    def ids(self, column: int) -> tuple[list[str], np.ndarray]:
+    def ids(self, column: int, *refused: tuple[str, str]) -> tuple[list[str], np.ndarray]:
+        """`refused` holds further patterns of what is no id, each with its remedy."""
         if self.kinds[column] == "list":
             self.refuse(0, column, "an id", "Name another column.")
+        if (numbers := self.whole_numbers(column)) is not None and numbers.max() < len(numbers):
+            is_used = np.zeros(numbers.max() + 1, bool)
+            is_used[numbers] = True
+            places = np.cumsum(is_used, dtype=np.int32) - 1
+            return list(map(str, np.flatnonzero(is_used).tolist())), places[numbers]
         labels, codes = self.codes(self.as_text(column))
         is_id = np.array([bool(label) and "\n" not in label for label in labels])
         self.check(is_id[codes], column, "an id")
+        for pattern, remedy in (*refused, *_NOT_IDS.items()):
+            is_bad = np.fromiter(map(bool, map(re.compile(pattern).match, labels)), bool)
+            if is_bad.any():
+                self.refuse(int(is_bad[codes].argmax()), column, "an id", remedy)
         return labels, codes
-
-    def as_list(self, column: int, *, is_promised: bool = False) -> str | None:
-        """The expression for a column of lists: real ones, `[a, b]`, or plain text if promised."""
-        name = f"c{column}"
-        if self.kinds[column] != "text":
-            return name if self.kinds[column] == "list" else None
-        first = self.database.sql(f"SELECT {name} FROM fields WHERE {name} <> '' LIMIT 50")
-        values = [value for (value,) in first.fetchall()]
-        is_bracketed = values and all(re.match(_BRACKETED, value, re.DOTALL) for value in values)
-        if not (is_bracketed or is_promised):
-            return None
-        marks = "," if is_bracketed else "|;,"
-        gap = next((mark for mark in marks if self.holds(f"contains({name}, '{mark}')")), r"\s")
-        element = rf"""''[^'']*''|"[^"]*"|[^{gap}\s][^{gap}]*"""
-        inner = f"{name}[2:-2]" if is_bracketed else name
-        unquoted = r"""regexp_replace(trim(v), '(?s)^[''"](.*)[''"]$', '\1')"""
-        return f"list_transform(regexp_extract_all({inner}, '{element}'), lambda v: {unquoted})"
 
     def explode(self, lists: Mapping[int, str]) -> None:
         """Give each element of these lists a row of its own. Lists of one row run in parallel."""
         lead = next(iter(lists.values()))
-        self.empty_lists = int(self.fetch(f"coalesce(len({lead}), 0) = 0").sum())
+        lengths = self.fetch(f"coalesce(len({lead}), 0)")
+        check_rows(self.name, lengths.sum())
+        self.empty_lists = int((lengths == 0).sum())
         fields = ", ".join(
             f"coalesce(trim(unnest({lists[c]})::VARCHAR), '') AS c{c}" if c in lists else f"c{c}"
             for c in self._loaded
         )
-        self.database.execute(
-            f"CREATE OR REPLACE TABLE fields AS SELECT rowid AS origin, {fields} FROM fields"
-        )
-        self._origin = "origin"
+        self._replace(f"SELECT rowid AS origin, {fields} FROM fields")
+        self.is_exploded = True
         for column in lists:
             self.kinds[column] = "text"
         self._count()
@@ -144,10 +168,10 @@ class Table(abc.ABC):
         import pandas as pd
 
         self.database.register("kept", pd.DataFrame({"v": list(values)}, dtype=object))
-        return self.database.execute(
-            f"""CREATE OR REPLACE TABLE fields AS FROM fields
-            WHERE {self.as_text(column)} IN (SELECT v FROM kept) ORDER BY rowid"""
-        ).fetchall()[0][0]
+        fields = ", ".join(f"c{c}" for c in self._loaded)
+        is_kept = f"{self.as_text(column)} IN (SELECT v FROM kept)"
+        self._replace(f"SELECT rowid AS origin, {fields} FROM fields WHERE {is_kept} ORDER BY 1")
+        return self.database.sql("SELECT count(*) FROM fields").fetchall()[0][0]
 
     def check(self, is_good: np.ndarray, column: int, expected: str, remedy: str = "") -> None:
         """Refuse the first row that is not good, unless bad rows are to be skipped."""
@@ -187,6 +211,18 @@ class Table(abc.ABC):
             "columns": {role: self.columns[c] for role, c in roles.items() if c is not None},
             "skipped": {why: count for why, count in skipped.items() if count},
         }
+
+    def _arrow(self, expression: str) -> Any:
+        if self.lent is not None and expression in self.lent.column_names:
+            return self.lent[expression]
+        return self.database.sql(f"SELECT {expression} FROM fields").to_arrow_table()[0]
+
+    def _replace(self, query: str) -> None:
+        """The query's `origin` keeps each row's place in the file."""
+        self.database.execute(f"CREATE TABLE next AS {query}")
+        self.database.execute(f"DROP {'TABLE' if self.lent is None else 'VIEW'} fields")
+        self.database.execute("ALTER TABLE next RENAME TO fields")
+        self._origin, self.lent = "origin", None
 
     def _count(self) -> None:
         rows = self.database.sql("SELECT count(*) FROM fields").fetchall()[0][0]

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from .numbers import numbers_or_nan
 from .table import Table, summary
 
@@ -27,12 +27,20 @@ _SAMPLE = 99
 
 
 def read_times(table: Table, column: int) -> np.ndarray:
+    """Whole numbers past 2⁵³, such as nanoseconds, are int64, since as floats they would tie."""
     table.check_whole(column)
-    form = table.reading.time_format
-    if table.kinds[column] == "text" and form is not None and form not in _ORDERS:
+    form, kind = table.reading.time_format, table.kinds[column]
+    if kind == "text" and form is not None and form not in _ORDERS:
         times = _by_pattern(table, column, form)
-    elif table.kinds[column] != "text" or _is_mostly_numbers(table, column):
-        times = numbers_or_nan(table, column)
+    elif kind != "text" or _is_mostly_numbers(table, column):
+        if form is not None:
+            warn(f"`time_format` has no effect: {table.columns[column]!r} holds no dates as text.")
+        if (whole := table.whole_numbers(column)) is not None:
+            return whole
+        if kind == "time":
+            times = table.fetch(f"coalesce(epoch(c{column}), 'nan')")
+        else:
+            times = numbers_or_nan(table, column)
     else:
         # DuckDB's cast is the fastest, but takes 01-02-03 for the year 1.
         is_iso = rf"regexp_matches(c{column}, '^\d{{4}}\D')"
@@ -41,13 +49,26 @@ def read_times(table: Table, column: int) -> np.ndarray:
         if np.isnan(times).any():
             times = _days(table, column, form) + _clock(table, column)
     table.check(np.isfinite(times), column, _EXPECTED, _REMEDY)
+    if 2**53 <= abs(times[table.keep]).max() < 2**63:
+        whole = table.fetch(f"coalesce(try_cast(c{column} AS BIGINT), 0)")
+        return whole if np.allclose(whole[table.keep], times[table.keep]) else times
     return times
+
+
+def finer_order(table: Table, column: int) -> np.ndarray | None:
+    """The rows by their fraction of a second, if it has more digits than a float of seconds."""
+    text = table.as_text(column)
+    top = f"(SELECT {text} AS v FROM fields LIMIT {_SAMPLE})"
+    if not table.database.sql(rf"FROM {top} WHERE regexp_matches(v, '[.,]\d{{7}}')").fetchall():
+        return None
+    digits = rf"regexp_extract({text}, '[.,](\d+)\s*(Z|[A-Z]{{3}}|[-+][\d:]+)?$', 1)"
+    return np.argsort(table.fetch(f"('0.' || {digits} || '0')::DOUBLE"), kind="stable")
 
 
 def moment(text: str, times: np.ndarray) -> float:
     """A number as it is, or an ISO date in the unit that the size of `times` shows."""
     with contextlib.suppress(ValueError):
-        return float(text)
+        return int(text) if text.isdecimal() else float(text)
     try:
         date = datetime.datetime.fromisoformat(text)
     except ValueError:

@@ -1,25 +1,27 @@
 """Sources that name and type their columns themselves: Parquet, JSON and data frames."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .files import lines_of
+from .files import head
 from .limits import check_rows
 from .options import Reading
+from .parts import find_parts
 from .plain_copy import PlainCopy
 from .table import Kind, Table, literal, summary
 
 _NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
-_KEYED_RECORDS = 10_000
-_FORMS: dict[Kind, str] = {
-    "text": "coalesce(trim({}::VARCHAR), '')",
-    "time": "epoch({})",
-    "number": "{}",
-    "list": "{}",
-}
+_KEYED_RECORDS = _MOST_KEYS = 10_000
+# A vector of Spark's MLlib is dense, or lists the entries that are not zero.
+_SPARK_VECTOR = r'STRUCT\("?type"? \S+, "?size"? \S+, "?indices"? \S+, "?values"? \w+\[\]\)'
+_DENSE = """if({0}.type = 1, {0}.values, list_transform(range({0}.size::BIGINT),
+    lambda n: coalesce({0}.values[list_position({0}.indices::BIGINT[], n)], 0)))"""
+_UUID = r"""regexp_replace(
+    lower(hex({})), '^(.{{8}})(.{{4}})(.{{4}})(.{{4}})(.{{12}})$', '\1-\2-\3-\4-\5')"""
 
 
 class _TypedTable(Table):
@@ -37,16 +39,33 @@ class _TypedTable(Table):
         except duckdb.Error as error:
             raise InputError(f"{self.name} is cut, or no {self.layout}: {summary(error)}") from None
         check_rows(self.name, count[0][0])
-        self.kinds = [_kind(row[1]) for row in described]
+        self._types = [row[1] for row in described]
+        self.kinds = list(map(_kind, self._types))
         return [row[0] for row in described]
 
     def _fill(self, columns: Sequence[int]) -> None:
         names = ", ".join(f"c{number}" for number in range(len(self.columns)))
-        fields = ", ".join(f"{_FORMS[self.kinds[c]].format(f't.c{c}')} AS c{c}" for c in columns)
+        source = f"{self._source} t({names})"
+        fields = ", ".join(f"{self._plain(c, source)} AS c{c}" for c in columns)
         self.database.execute(
-            f"CREATE OR REPLACE TABLE fields AS SELECT {fields} FROM {self._source} t({names})",
-            self._parameters,
+            f"CREATE OR REPLACE TABLE fields AS SELECT {fields} FROM {source}", self._parameters
         )
+
+    def _plain(self, column: int, source: str) -> str:
+        name, kind = f"t.c{column}", self._types[column]
+        if re.fullmatch(_SPARK_VECTOR, kind):
+            return _DENSE.format(name)
+        if kind in ("BLOB", "BLOB[]"):
+            # Old writers store text as bytes. Other bytes become hex, and 16 of them a UUID.
+            each = name if kind == "BLOB" else f"unnest({name})"
+            binary = rf"""FROM (SELECT {each} AS b FROM {source}) SELECT 1 WHERE b IS NOT NULL
+                AND coalesce(regexp_matches(try(decode(b)), '[\x00-\x08]'), true) LIMIT 1"""
+            is_binary = self.database.execute(binary, self._parameters).fetchall()
+            form = (_UUID if is_binary else "decode({})").format
+            name = (
+                form(name) if kind == "BLOB" else f"list_transform({name}, lambda b: {form('b')})"
+            )
+        return f"coalesce(trim({name}::VARCHAR), '')" if self.kinds[column] == "text" else name
 
 
 class ParquetTable(_TypedTable):
@@ -56,8 +75,8 @@ class ParquetTable(_TypedTable):
         super().__init__(path, "Parquet file", (), scratch, reading)
         self.columns = self._inspect(
             "read_parquet($paths, hive_partitioning = $is_folder, hive_types_autocast = false, "
-            "union_by_name = true, binary_as_string = true)",
-            paths=[literal(part) for part in parquet_parts(path) or [path]],
+            "union_by_name = true)",
+            paths=[literal(part) for part in (find_parts(path) if path.is_dir() else [path])],
             is_folder=path.is_dir(),
         )
         if path.is_file() and (index := self._range_index(path)):
@@ -94,15 +113,15 @@ class FrameTable(_TypedTable):
 
 
 class JsonTable(Table):
-    """Objects, one to a line or in one array. Values stay text, and `a.b` names a nested one."""
+    """Objects or lists, one to a line or in one array. `a.b` names a nested value."""
 
-    def __init__(self, path: Path, scratch: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, scratch: Path, reading: Reading, name: object) -> None:
         import duckdb
 
-        super().__init__(path, "JSON", (), scratch, reading)
+        super().__init__(name, "JSON", (), scratch, reading)
         copy = PlainCopy.from_file(path, scratch / "rows.json", reading.encoding).path
         self._path = literal(copy)
-        first = next(filter(None, lines_of(copy)), "").strip()
+        first = head(copy, None).strip().partition("\n")[0].strip()
         is_lenient = reading.skip_bad_rows and first.startswith("{") and first.endswith("}")
         form = "'newline_delimited', ignore_errors = true" if is_lenient else "'auto'"
         self._source = f"read_json_objects($path, format = {form}, hive_partitioning = false)"
@@ -113,10 +132,18 @@ class JsonTable(Table):
         except duckdb.Error as error:
             raise self._malformed(error) from None
         self._is_list: dict[tuple[str, ...], bool] = {}
-        for (record,) in records:
-            for keys, value in _leaves(json.loads(record)):
-                self._is_list[keys] = self._is_list.get(keys, False) or isinstance(value, list)
-        self.columns = [".".join(keys) for keys in self._is_list]
+        try:
+            for (record,) in records:
+                for keys, value in _leaves(json.loads(record)):
+                    self._is_list[keys] = self._is_list.get(keys, False) or isinstance(value, list)
+        except (RecursionError, ValueError):
+            raise InputError(f"{self.name} nests too deeply, or has an endless number.") from None
+        if not 0 < len(self._is_list) <= _MOST_KEYS:
+            raise InputError(
+                f"{self.name} has {len(self._is_list):,} keys, so it is no table. Save one object "
+                'for each row, as with frame.to_json(orient="records").'
+            )
+        self.columns = [".".join(keys) or "list" for keys in self._is_list]
         self.kinds = ["list" if is_list else "text" for is_list in self._is_list.values()]
 
     def _fill(self, columns: Sequence[int]) -> None:
@@ -143,15 +170,10 @@ class JsonTable(Table):
         return f"record {row + 1}"
 
     def _malformed(self, error: Exception) -> InputError:
+        if "maximum_object_size" in str(error):
+            return InputError(f"{self.name} has a record of over 16 MB. Save one for each row.")
         problem = summary(error).replace(self._path, self.name)
         return InputError(f"{problem} Is the file cut? {self.reading.offer}".strip())
-
-
-def parquet_parts(folder: Path) -> list[Path]:
-    parts = folder.rglob("*.parquet")
-    # Spark keeps unfinished parts under such names.
-    shown = (p for p in parts if all(name[0] not in "._" for name in p.relative_to(folder).parts))
-    return sorted(filter(Path.is_file, shown))
 
 
 def _plain_types(frame: Any) -> dict[int, str]:
@@ -166,7 +188,7 @@ def _plain_types(frame: Any) -> dict[int, str]:
 
 
 def _kind(sql_type: str) -> Kind:
-    if sql_type.endswith("]"):
+    if sql_type.endswith("]") or re.fullmatch(_SPARK_VECTOR, sql_type):
         return "list"
     if sql_type.startswith(("TIMESTAMP", "DATE")):
         return "time"
@@ -178,5 +200,5 @@ def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _leaves(inner, (*keys, key))
-    elif keys:
+    elif keys or isinstance(value, list):
         yield keys, value

@@ -17,6 +17,8 @@ COLUMNS = ("user", "item...")
 LAYOUT = "one line per user"
 _WIDTHS_OF_A_LOG = (3, 4, 5)
 _GAP = r"[ \t,;]+"
+# As in `user:item`, `item:rating` or `[1, 2]`. An address such as spotify:track:7 has two colons.
+_MARKED = re.compile(r"""[^:]*:[^:]*$|[-:=>]+$|.*[\[\]{}|"=]|\(.*[^)]$|'.*'$""")
 
 
 def first_user_line(lines: Sequence[str], is_expected: bool) -> int | None:
@@ -42,9 +44,22 @@ def first_user_line(lines: Sequence[str], is_expected: bool) -> int | None:
     return min(rows)
 
 
+def check_plain(name: object, lines: Sequence[str]) -> None:
+    """Marks could separate ids, or belong to them."""
+    marked = [next(filter(_MARKED.match, _words(line)), "") for line in lines if line]
+    if 2 * sum(map(bool, marked)) > len(marked):
+        raise InputError(
+            f"{name} seems to have one line per user, but {max(marked)[:50]!r} may be more than an "
+            "id. Leave only ids and spaces, or if the marks belong to the ids, give "
+            f"`columns='{','.join(COLUMNS)}'`."
+        )
+
+
 class UserLines(Table):
-    def __init__(self, path: Path, skip: int, scratch: Path, reading: Reading) -> None:
-        super().__init__(path, LAYOUT, ("user", "item"), scratch, reading)
+    def __init__(
+        self, path: Path, skip: int, scratch: Path, reading: Reading, name: object
+    ) -> None:
+        super().__init__(name, LAYOUT, ("user", "item"), scratch, reading)
         self.kinds, self.title_lines = ["text", "list"], skip
         self._copy = PlainCopy.from_file(path, scratch / "rows.txt", reading.encoding, skip=skip)
 

@@ -1,5 +1,7 @@
-"""Tables in `.npy`, `.npz` and safetensors files. Nothing is unpickled."""
+"""Tables in `.npy`, `.npz`, `.fvecs` and safetensors files. Nothing is unpickled."""
 
+import contextlib
+import json
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,8 +12,11 @@ import numpy as np
 import safetensors
 
 from ...common.errors import InputError
-from .base import Embeddings, choose, pick_ids
+from ...common.tabular.files import check_file
+from .base import CONVERSION, Embeddings, Found, check_size, choose, pick_ids
 
+INDEX = ".safetensors.index.json"
+VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 _PICKLED = (
     "holds pickled objects, which are never loaded. If you trust it, open it with "
     "allow_pickle=True, and save plain arrays: numpy.stack(rows), or ids.astype(str)."
@@ -26,15 +31,18 @@ def read_npy(path: Path) -> np.ndarray:
         raise InputError(f"{path} {_diagnosis(str(error))}") from None
 
 
-def read_npz(path: Path, column: str | None, ids: str | None) -> Embeddings:
+def read_npz(path: Path, column: str | None, ids: str | None) -> Found:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             shapes = {name: _shape(archive.zip, name) for name in archive.files}
             tables = [name for name, shape in shapes.items() if len(shape) == 2]
-            vectors = _typed(archive[chosen := choose(path, tables or list(shapes), column)])
+            check_size(path, shapes[chosen := choose(path, tables or list(shapes), column)], 4)
+            vectors = _typed(archive[chosen])
             lists = [name for name, shape in shapes.items() if shape == vectors.shape[:1]]
             found = pick_ids(lists, chosen, ids, path)
-            return Embeddings(vectors, tuple(archive[found[0]].astype(str)) if found else None)
+            table = Embeddings(vectors, tuple(archive[found[0]].astype(str)) if found else None)
+            others = [name for name in shapes if name != chosen and name not in found]
+            return Found(table, "NumPy archive", [chosen], found, others)
     except InputError:
         raise
     except (ValueError, KeyError, zipfile.BadZipFile, zlib.error, EOFError) as error:
@@ -42,14 +50,43 @@ def read_npz(path: Path, column: str | None, ids: str | None) -> Embeddings:
         raise InputError(f"{path} {problem}") from None
 
 
-def read_safetensors(path: Path, column: str | None) -> Embeddings:
+def read_vecs(path: Path, kind: str) -> np.ndarray:
+    """Mapped. In `.fvecs` and its kin, each vector follows its own length."""
+    width = int.from_bytes(bytes(np.memmap(path, mode="r")[:4]), "little")
+    size = 4 + width * np.dtype(kind).itemsize
+    if not width or path.stat().st_size % size:
+        raise InputError(f"{path} is cut, or holds no vectors of length {width:,} as it starts.")
+    rows = np.memmap(path, np.dtype([("width", "<u4"), ("vector", kind, (width,))]), "r")
+    if (is_other := rows["width"] != width).any():
+        raise InputError(f"{path}: vector {is_other.argmax()} does not have {width} entries.")
+    return np.asarray(rows["vector"])
+
+
+def read_safetensors(path: Path, column: str | None) -> Found:
+    """One file, or the index of several shards."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            names = file.keys()
-            tables = [name for name in names if len(file.get_slice(name).get_shape()) == 2]
-            return Embeddings(file.get_tensor(choose(path, tables, column)))
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context(safetensors.safe_open(p, "numpy")) for p in _shards(path)]
+            owners = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+            shapes = {name: file.get_slice(name).get_shape() for name, file in owners.items()}
+            tables = [name for name, shape in shapes.items() if len(shape) == 2]
+            check_size(path, shapes[chosen := choose(path, tables, column)], 4)
+            table = Embeddings(owners[chosen].get_tensor(chosen))
+            return Found(table, "safetensors", [chosen], (), [n for n in tables if n != chosen])
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is cut, or no safetensors file that we read ({error}).") from None
+
+
+def _shards(path: Path) -> list[Path]:
+    if not path.name.endswith(INDEX):
+        return [path]
+    try:
+        names = set(json.loads(path.read_bytes())["weight_map"].values())
+    except (ValueError, KeyError, RecursionError) as error:
+        raise InputError(f"{path} is cut, or has no weight_map ({error}).") from None
+    for shard in (shards := sorted(path.with_name(Path(name).name or "?") for name in names)):
+        check_file(shard, CONVERSION)
+    return shards
 
 
 def _shape(archive: zipfile.ZipFile | None, name: str) -> tuple[int, ...]:

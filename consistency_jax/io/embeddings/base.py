@@ -1,17 +1,22 @@
 """A table of vectors with the ids of its rows, and the usual names of both."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ...common.devices.memory import host_bytes
 from ...common.errors import InputError, unknown_name
 from ...common.tabular.columns import ITEM, Role, simplify
+from ...common.tabular.delimited import fields_of
 from ...common.tabular.files import check_file, lines_of
+from ...common.tabular.limits import check_bytes
 
 CONVERSION = 'save the table alone, as with numpy.save("table.npy", array)'
 ROW_NUMBERS = "none"
+_MOST_LISTED = 12
 
 
 class Embeddings(NamedTuple):
@@ -22,6 +27,34 @@ class Embeddings(NamedTuple):
     def names(self) -> Sequence[str]:
         """The ids, or else the row numbers as text."""
         return self.ids or [str(row) for row in range(len(self.vectors))]
+
+
+class Found(NamedTuple):
+    """A table, and the columns or arrays of its file that it came from."""
+
+    table: Embeddings
+    layout: str
+    vectors: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    passed_over: Sequence[str] = ()
+
+    def summary(self, path: Path) -> str:
+        parts = ["{:,} × {:,}".format(*self.table.vectors.shape), self.layout]
+        parts += [f"vectors from {_listed(self.vectors)}"] if self.vectors else []
+        parts += [f"ids from {_listed(self.ids)}" if self.ids else "rows by their numbers"]
+        parts += [f"not used: {_listed(self.passed_over)}"] if self.passed_over else []
+        return f"Read {path.name}: {'; '.join(parts)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) <= _MOST_LISTED:
+        return ", ".join(map(repr, names))
+    return f"{names[0]!r}, {names[1]!r}, …, {names[-1]!r} ({len(names):,} in all)"
+
+
+def check_size(name: object, shape: Sequence[int], entry_bytes: int) -> None:
+    limit = "the memory. A .npy file may be larger, since it is mapped"
+    check_bytes(name, math.prod(shape) * entry_bytes, host_bytes(), limit)
 
 
 def _id_like(names: Sequence[str]) -> list[int]:
@@ -40,6 +73,7 @@ _ID = Role(
     ),
     _id_like,
 )
+_NAME = Role("ids", "a column named id", (("name",), ("title",), ("label",)))
 
 
 def pick_ids(names: Sequence[str], table: str, chosen: str | None, path: object) -> list[str]:
@@ -69,11 +103,24 @@ def choose(path: object, candidates: Sequence[str], column: str | None) -> str:
 
 
 def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[str, ...]:
-    """One id per line."""
+    """One id per line, or a header and one row per vector, as TensorFlow's projector takes."""
     check_file(path, "write one id per line")
-    ids = tuple(line.strip(" \t") for line in lines_of(path, encoding) if line)
+    lines = [line for line in lines_of(path, encoding) if line]
+    if len(lines) == rows + 1:
+        mark = next((mark for mark in "\t,;" if mark in lines[0]), "\t")
+        table = [line.split(mark) if mark == "\t" else fields_of(line, mark) for line in lines]
+        names = table[0]
+        key = _ID.pick(names, path) or _NAME.pick(names, path) or names[: "\t" in lines[0]]
+        if key and all(len(row) == len(names) for row in table):
+            return tuple(row[names.index(key[0])].strip() for row in table[1:])
+    ids = tuple(line.strip(" \t") for line in lines)
     if len(ids) != rows:
         raise InputError(f"{path} has {len(ids):,} ids, one per line, for {rows:,} vectors.")
+    if all("\t" in name for name in ids) or simplify(ids[0]) == "itemid":
+        raise InputError(
+            f"{path} starts with {ids[0][:100]!r}, which is no id. Write one id per line, or a "
+            f"header and {rows:,} rows."
+        )
     return ids
 
 

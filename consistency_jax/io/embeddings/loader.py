@@ -5,18 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ...common.errors import InputError
-from ...common.tabular.files import check_file, format_suffix
+from ...common.errors import InputError, warn
+from ...common.tabular.files import check_file, format_suffix, unzipped
 from ...common.tabular.options import Reading
-from ...common.tabular.sources import first_lines, is_parquet
-from ...common.tabular.typed import parquet_parts
+from ...common.tabular.parts import find_parts, is_parquet
+from ...common.tabular.sources import first_lines, is_json
 from ...measure.inspection import check_layout
-from .arrays import read_npy, read_npz, read_safetensors
-from .base import CONVERSION, ROW_NUMBERS, Embeddings, choose, read_id_file
+from .arrays import INDEX, VECS, read_npy, read_npz, read_safetensors, read_vecs
+from .base import CONVERSION, ROW_NUMBERS, Embeddings, Found, choose, read_id_file
 from .columns import read_columns
 from .words import has_words, read_words
 
 _EXPORTED = "_vectors.npy"
+_SAMPLE = 1000
 REPAIR = "repair.safetensors"
 
 
@@ -33,26 +34,55 @@ def load_embeddings(
     `column` chooses among several tables in one file. `ids` is the column or array that holds the
     ids, or a file with one on each line, or "none". A `.npy` file is mapped, not read.
     """
-    path, reading = Path(path), Reading(encoding=encoding, skip_bad_rows=None)
+    return find_embeddings(Path(path), column, ids, encoding, least_rows).table
+
+
+def find_embeddings(
+    path: Path, column: str | None, ids: str | Path | None, encoding: str | None, least_rows: int
+) -> Found:
+    """As `load_embeddings`, with where in the file the table came from."""
+    with unzipped(path) as inner:
+        found = _with_ids(inner, column, ids, Reading(encoding=encoding, skip_bad_rows=None))
+        if inner != path:
+            # A mapped file would go with the scratch folder.
+            found = found._replace(table=Embeddings(np.array(found.table[0]), found.table.ids))
+    try:
+        check_layout(found.table.vectors, least_rows)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    _warn_of_counts(path, found.table.vectors)
+    return found
+
+
+def _with_ids(path: Path, column: str | None, ids: str | Path | None, reading: Reading) -> Found:
     if path.is_dir() and (path / f"item{_EXPORTED}").is_file() and not _opener(path):
         path, column = path / f"{choose(path, ['item', 'user'], column)}{_EXPORTED}", None
     id_file = Path(ids) if ids is not None and Path(ids).is_file() else None
-    is_ours = path.name.endswith(_EXPORTED) or path.with_name(f"{path.stem}.{REPAIR}").is_file()
+    is_ours = path.name.endswith(_EXPORTED) or (path.parent / f"{path.stem}.{REPAIR}").is_file()
     if ids is None and is_ours and ids_beside(path).is_file():
         id_file = ids_beside(path)
     name = ROW_NUMBERS if id_file else None if ids is None else str(ids)
     found = _read(path, column, name, reading)
-    try:
-        check_layout(found.vectors, least_rows)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if id_file:
-        return Embeddings(
-            found.vectors, read_id_file(id_file, len(found.vectors), reading.encoding_of(id_file))
-        )
-    if name not in (None, ROW_NUMBERS) and found.ids is None:
+    vectors = found.table.vectors
+    if id_file and vectors.ndim == 2:
+        own = read_id_file(id_file, len(vectors), reading.encoding_of(id_file))
+        return found._replace(table=Embeddings(vectors, own), ids=[id_file.name])
+    if name not in (None, ROW_NUMBERS) and found.table.ids is None:
         raise InputError(f"`ids` {ids} is not a file, and {path} has no such column.")
-    return Embeddings(found.vectors) if name == ROW_NUMBERS else found
+    return found._replace(table=Embeddings(vectors), ids=()) if name == ROW_NUMBERS else found
+
+
+def _warn_of_counts(path: Path, vectors: np.ndarray) -> None:
+    """An id or a year that was stacked beside the vectors would outweigh them."""
+    with np.errstate(all="ignore"):
+        top = vectors[:_SAMPLE].astype(float)
+        is_whole = ~(top % 1 != 0).any(0)
+        is_count = is_whole & (top.max(0) > 1) & (top.min(0) < top.max(0))
+    if len(top) > 2 and is_count.any() and 2 * is_whole.sum() < len(is_whole):
+        warn(
+            f"{path}: dimension {is_count.argmax()} (counting from 0) holds only whole numbers. "
+            "If it is an id or a label, leave it out."
+        )
 
 
 def ids_beside(path: Path) -> Path:
@@ -65,27 +95,39 @@ def load_table(path: str | Path, *, column: str | None = None) -> np.ndarray:
     return load_embeddings(path, column=column, ids=ROW_NUMBERS).vectors
 
 
-def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> Embeddings:
+def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> Found:
     if path.is_dir():
         if openers := _opener(path):
-            return openers[0].load()(path, choose(path, ["item", "user"], column))
-        if not parquet_parts(path):
-            raise InputError(f"{path} is a folder, but no saved run, export or Parquet table.")
-        return read_columns(path, column, ids, reading)
+            side = choose(path, ["item", "user"], column)
+            return Found(openers[0].load()(path, side), "saved run", [side], [side])
+        models = list(path.glob(f"*{INDEX}")) or list(path.glob("*.safetensors"))
+        if find_parts(path):
+            return read_columns(path, column, ids, reading)
+        if len(models) != 1:
+            raise InputError(f"{path} is a folder, but no saved run, export or table in parts.")
+        path = models[0]
     check_file(path, CONVERSION)
     with path.open("rb") as file:
         suffix = ".npy" if file.read(6) == np.lib.format.MAGIC_PREFIX else format_suffix(path)
     if suffix == ".npz":
         return read_npz(path, column, ids)
-    if suffix == ".safetensors":
+    if suffix == ".safetensors" or path.name.endswith(INDEX):
         return read_safetensors(path, column)
     encoding = reading.encoding_of(path)
-    is_text = suffix not in (".npy", ".zip", ".xlsx") and not is_parquet(path)
-    if suffix != ".npy" and not (is_text and has_words(first_lines(path, encoding))):
+    if suffix not in (".npy", *VECS) and (
+        suffix in (".xlsx", ".xlsm")
+        or is_parquet(path)
+        or is_json(path, encoding)
+        or not has_words(first_lines(path, encoding))
+    ):
         return read_columns(path, column, ids, reading)
     if column is not None:
         raise InputError(f"{path} holds one table, so `column` {column} has nothing to choose.")
-    return read_words(path, encoding) if is_text else Embeddings(read_npy(path))
+    if suffix in VECS:
+        return Found(Embeddings(read_vecs(path, VECS[suffix])), suffix)
+    if suffix == ".npy":
+        return Found(Embeddings(read_npy(path)), "NumPy array")
+    return Found(read_words(path, encoding), "word vectors", ids=["the words"])
 
 
 def _opener(folder: Path) -> list:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.tabular.columns import ITEM, USER, Role, simplify, wanted
 from consistency_jax.common.tabular.labels import GROUP, Labels, has_groups, read_labels
 from consistency_jax.common.tabular.layouts import MUSIC, Folder
@@ -35,6 +35,20 @@ class GroupOptions:
 
     def checked(self, files: Folder) -> "GroupOptions":
         """Refuse what cannot be met, before the log is read."""
+        has_items = self.item_file is not None or files.items is not None
+        has_users = self.user_file is not None or self.user_group_by is not None
+        for name, is_used, needed in (
+            ("item_file_id", has_items, "an `item_file`"),
+            ("user_file_id", has_users, "a `user_file`"),
+            ("group_separator", has_items or has_users, "an `item_file` or a `user_file`"),
+            (
+                "artist_column",
+                self.artist_file is not None or files.family in MUSIC,
+                "an `artist_file`",
+            ),
+        ):
+            if getattr(self, name) is not None and not is_used:
+                warn(f"`{name}` has no effect without {needed}.")
         is_for_users = self.user_file is not None and self.user_group_by is None
         if is_for_users and self.group_by and self.item_file is None and self.artist_file is None:
             return dataclasses.replace(self, group_by=None, user_group_by=self.group_by)
@@ -65,6 +79,8 @@ def describe(
     """`names` are the log's own for its users and items: the best guesses at the files' keys."""
     reading = reading.for_other_files()
     known = _describe_items(log, asked, files, reading, simplify(names["item"]))
+    if asked.item_file is not None and files.items is not None:
+        known = _with_titles(known, log, files.items, reading, simplify(names["item"]))
     if asked.user_file is None and asked.user_group_by is None:
         return known
     key = _key(USER, "`user_file_id`", simplify(names["user"])).named(asked.user_file_id)
@@ -74,6 +90,26 @@ def describe(
         users = read_labels(table, key, group, among=log.user_ids, separator=asked.group_separator)
     groups = _groups(log.user_ids, users, "users", group)
     return known._replace(user_groups=groups, sources=(*known.sources, users.source))
+
+
+def _with_titles(
+    known: Description, log: Interactions, catalogue: Any, reading: Reading, own_name: str
+) -> Description:
+    """The folder's own titles serve where the item file gives none."""
+    if known.titles and all(known.titles):
+        return known
+    key = _key(ITEM, "`item_file_id`", own_name)
+    try:
+        with open_table(catalogue, wanted(key), reading) as table:
+            items = read_labels(table, key, None, _TITLE, among=log.item_ids)
+    except InputError as error:
+        warn(f"The folder's own titles are left out: {error}")
+        return known
+    if (titles := _titles(log, items)) is None:
+        return known
+    titles = tuple(a or b for a, b in zip(known.titles or titles, titles, strict=True))
+    is_listed = items.source["file"] in (source["file"] for source in known.sources)
+    return known._replace(titles=titles, sources=(items.source,) * (not is_listed) + known.sources)
 
 
 def _describe_items(

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -77,7 +76,6 @@ def load_dataset(
         if files.family == "MovieLens":
             min_rating = _MOVIELENS_MIN_RATING if min_rating is None else min_rating
             min_count = _MOVIELENS_MIN_COUNT
-        min_rating = None if min_rating == -math.inf else min_rating
         asked = asked.checked(files)
         log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
         parts = {
@@ -94,6 +92,7 @@ def load_dataset(
         )
         sources = tuple(part.source for part in events.values())
         known = describe(interactions, asked, files, reading, sources[0]["columns"])
+    reading.warn_if_unused(sources + known.sources)
     return Dataset(
         interactions,
         known.groups,

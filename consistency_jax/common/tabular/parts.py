@@ -1,0 +1,70 @@
+"""A table that a warehouse wrote as a folder of parts."""
+
+import re
+from pathlib import Path
+
+from ..claims import claim_inputs
+from ..errors import InputError
+from .files import check_expansion, format_suffix, head, open_text
+
+# Their logs say which of the files still count.
+_TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+# As Spark, Dask, Hive, BigQuery, Snowflake and DuckDB name them.
+_NUMBERED = re.compile(r"part[-_.]?(\w-)?\d|\d+\.part|\d{6}_\d|.*\d{12}|data_\d")
+
+
+def is_parquet(path: Path) -> bool:
+    if format_suffix(path) in (".parquet", ".pq"):
+        return True
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def find_parts(folder: Path) -> list[Path]:
+    """The Parquet files below a folder, or else its numbered parts of text."""
+    inner = [path for path in folder.glob("*") if path.is_dir()]
+    outer = [
+        path.parent
+        for path in (folder.resolve(), *folder.resolve().parents)
+        if "=" in path.name or path.name == "data"
+    ]
+    for place in (folder, *inner, *outer):
+        for name in (name for sign, name in _TABLE_FORMATS.items() if any(place.glob(sign))):
+            raise InputError(
+                f"{place} is a table of the {name} format, which keeps deleted rows in its files. "
+                "Read it with its own library, and save it as plain Parquet."
+            )
+    # Spark keeps unfinished parts under such names.
+    shown = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and all(name[0] not in "._" for name in path.relative_to(folder).parts)
+    )
+    numbered = [path for path in shown if _NUMBERED.match(path.name) and path.stat().st_size]
+    bare = [path for path in shown if path.suffix in ("", ".parquet", ".pq", ".parq")]
+    parts = sorted(filter(is_parquet, {*bare, *numbered})) or numbered
+    claim_inputs(parts)
+    return parts
+
+
+def join_text(parts: list[Path], target: Path, encoding: str | None, *, has_header: bool) -> None:
+    first = ""
+    with target.open("w", encoding="utf-8") as out:
+        for part in parts:
+            if part.parent != parts[0].parent:
+                raise InputError(
+                    f"{part.parent} is one of several folders of text, whose names would be lost. "
+                    "Save the table as Parquet, or as one file."
+                )
+            line = head(part, encoding).partition("\n")[0]
+            if has_header and line and line[0] != "{" and line != (first := first or line):
+                raise InputError(
+                    f"{part} starts with {line[:100]!r}, unlike the first part's {first[:100]!r}. "
+                    "If the parts have no header, give `columns`."
+                )
+            check_expansion(part)
+            with open_text(part, encoding) as file:
+                last = "\n"
+                while chunk := file.read(2**22):
+                    out.write(last := chunk)
+            out.write("\n" * (last[-1] != "\n"))

@@ -1,0 +1,153 @@
+"""Tables that were once misread. Each is read right, or refused for its cause."""
+
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import safetensors.numpy
+
+from consistency_jax import InputError, load_embeddings
+from consistency_jax.cli.tables import read_table_and_sets
+
+TABLE = np.float32([[-0.5, 0, -1.25], [-2.5, 0.75, -3], [1.5, 0, 0], [0.25, -1, 2.125]])
+IDS = ("50", "53", "56", "59")
+SHOP = {"item_id": IDS, "price": [1.5, 2.5, 3.5, 4.5], "score": [0.1, 0.2, 0.3, 0.4]}
+
+
+def lines(*columns, mark=","):
+    rows = zip(*columns, strict=True)
+    return "".join(mark.join(map(str, row)) + "\n" for row in rows)
+
+
+def assert_reads(path, expected=IDS, **options):
+    vectors, ids = load_embeddings(path, **options)
+    assert (vectors.tolist(), ids) == (TABLE.tolist(), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        (lines(*TABLE.T).replace("-", "−"), None),
+        (lines(*TABLE.T).replace("\n", ",\n"), None),
+        (lines(IDS, *TABLE.T, mark=" ").replace("-", "−"), IDS),
+        (lines(range(4), IDS, *TABLE.T), IDS),
+        (lines(range(1, 5), *TABLE.T, IDS), IDS),
+        (pd.DataFrame(np.c_[np.int_(IDS), TABLE]).to_csv(), IDS),
+        (json.dumps(TABLE.tolist()), None),
+    ],
+)
+def test_tables_without_names(save, content, ids):
+    assert_reads(save(content, "t.json" if content[0] == "[" else "t.csv"), ids)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lines(*TABLE.T).replace("-", "–"), "line 1: .*'–0.5'"),
+        ("NA,NA,NA\n" + lines(*TABLE.T), "line 1: .*'NA'"),
+        ("x,?,0.5\n" + lines(*TABLE.T), "line 1"),
+        (lines(IDS, "abcd", *TABLE.T), "Choose with `ids`"),
+    ],
+)
+def test_no_row_or_column_is_lost_for_a_bad_cell(save, content, cause):
+    with pytest.raises(InputError, match=cause):
+        load_embeddings(save(content))
+
+
+def test_a_count_among_the_dimensions_is_pointed_out(tmp_path):
+    np.save(tmp_path / "t.npy", np.c_[TABLE, [1999, 2001, 2001, 2020]])
+    with pytest.warns(UserWarning, match="dimension 3 .* whole numbers"):
+        load_embeddings(tmp_path / "t.npy")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(lambda row: str(list(row)), repr, lambda row: f"tensor({row.tolist()})"),
+        lambda row: f"c{tuple(row.tolist())}",
+    ],
+)
+def test_printed_vectors_win_over_prices(save, form):
+    assert_reads(save(pd.DataFrame(SHOP | {"v": map(form, TABLE)}).to_csv(index=False)))
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ({"v": [None, *TABLE[1:].tolist()]}, "(line 2|row 1): column 'v'"),
+        ({"v": [[], *TABLE[1:].tolist()]}, "(line 2|row 1): column 'v'"),
+        ({"v": ["(3,[0,2],[1.5,2.5])"] * 4}, "column 'v'"),
+        ({"v": [{"a": 0.5, "b": 1.5}] * 4}, "'v' seems to hold the vectors"),
+        ({"embedding": [row.tobytes().hex() for row in TABLE]}, "seems to hold the vectors"),
+    ],
+)
+def test_prices_are_never_audited_in_place_of_vectors(tmp_path, column, cause):
+    for write in (pd.DataFrame.to_csv, pd.DataFrame.to_parquet):
+        write(pd.DataFrame(SHOP | column), tmp_path / "t")
+        with pytest.raises(InputError, match=cause):
+            load_embeddings(tmp_path / "t")
+
+
+def test_sparks_vectors_dense_and_sparse(tmp_path):
+    vectors = [{"type": 1, "size": None, "indices": None, "values": r} for r in TABLE.tolist()]
+    vectors[0] = {"type": 0, "size": 3, "indices": [0, 2], "values": [-0.5, -1.25]}
+    pq.write_table(pa.table(SHOP | {"features": vectors}), tmp_path / "t.parquet")
+    assert_reads(tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize("sizes", ["4 3\n", ""])
+def test_words_with_numbers_in_them_also_zipped(save, tmp_path, sizes):
+    words = ("Route 9", "up", "Web 2.0", "down")
+    words = words if sizes else ("Route 9", "up", "left", "down")
+    path = save(sizes + lines(words, *TABLE.T, mark=" "), "t.vec")
+    with zipfile.ZipFile(tmp_path / "t.vec.zip", "w") as archive:
+        archive.write(path, path.name)
+    assert_reads(path, words)
+    assert_reads(tmp_path / "t.vec.zip", words)
+
+
+@pytest.mark.parametrize(
+    "content", ["name\tgenre\n{}\tjazz\n", "genre,item_id\njazz,{}\n", "item_id\n{}\n"]
+)
+def test_a_file_of_ids_may_have_a_header(save, content):
+    header, row = content.splitlines(keepends=True)
+    path = save(lines(*TABLE.T, mark="\t"), "tensors.tsv")
+    assert_reads(path, ids=save(header + "".join(map(row.format, IDS))))
+    if "," not in header:
+        with pytest.raises(InputError, match="which is no id"):
+            load_embeddings(path, ids=save(header + "".join(map(row.format, IDS[1:]))))
+
+
+def test_fvecs(tmp_path):
+    content = b"".join((3).to_bytes(4, "little") + row.tobytes() for row in TABLE)
+    (path := tmp_path / "t.fvecs").write_bytes(content)
+    assert_reads(path, None)
+    for broken, cause in ((content[:-4], "is cut"), (content + bytes(16), "vector 4")):
+        path.write_bytes(broken)
+        with pytest.raises(InputError, match=cause):
+            load_embeddings(path)
+
+
+def test_sharded_safetensors(tmp_path):
+    shards = {"users": "m-1-of-2.safetensors", "items": "m-2-of-2.safetensors"}
+    for (name, shard), table in zip(shards.items(), (-TABLE, TABLE), strict=True):
+        safetensors.numpy.save_file({name: table}, tmp_path / shard)
+    (index := tmp_path / "m.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    assert_reads(index, None)
+    assert_reads(tmp_path, None)
+    (tmp_path / shards["items"]).unlink()
+    with pytest.raises(InputError, match=r"no file .*m-2-of-2"):
+        load_embeddings(index)
+
+
+def test_a_command_says_what_it_took(save, capsys):
+    path = save(pd.DataFrame(SHOP | {"v": TABLE.tolist()}).to_csv(index=False), "t.csv")
+    read_table_and_sets(path, None, None, None, False, (None,) * 3, None, None, None, False)
+    assert capsys.readouterr().err == (
+        "Read t.csv: 4 × 3; comma-separated; vectors from 'v'; ids from 'item_id'; "
+        "not used: 'price', 'score'\n"
+    )

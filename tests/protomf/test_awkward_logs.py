@@ -1,0 +1,269 @@
+"""Logs and item files that were once misread. Each is read right, or refused for its cause."""
+
+import gzip
+import json
+import uuid
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from consistency_jax import InputError
+from protomf_jax import load_dataset
+from tests.logs import EVENTS, HEADER, ROWS, events, labels, text
+
+FRAME = pd.DataFrame(ROWS, columns=HEADER).astype({"timestamp": int})
+PAIR = {"user": ["a", "a"], "item": [1, 2]}
+LIMITS = "consistency_jax.common.tabular.limits"
+
+
+@pytest.mark.parametrize("form", ["{}:7 8", "{}: 7 8 9", "{} 7:5 8:4", "{} [7, 8]", "{}|7 8 9"])
+def test_marks_on_a_users_line_are_refused(save, form):
+    with pytest.raises(InputError, match="`columns"):
+        load_dataset(save("\n".join(form.format(n) + " 11" * n for n in range(1, 6))))
+
+
+def test_addresses_on_a_users_line_are_ids(save):
+    found = load_dataset(save("u1 a:track:7 a:track:8\nu2 a:track:9\n"))
+    assert events(found)[-1] == ("u2", "a:track:9")
+
+
+@pytest.mark.parametrize("name", ["item_ids", "item"])
+@pytest.mark.parametrize(
+    "field",
+    [
+        *("[np.int64(7), np.int64(8)]", "[np.str_('7'), np.str_('8')]", "c(7, 8)", "{7,8}"),
+        *("array([7, 8], dtype=int32)", "tensor([7, 8])", "[tensor(7), tensor(8)]"),
+        "WrappedArray(7, 8)",
+    ],
+)
+def test_lists_as_libraries_print_them(name, field):
+    log = {"user": list("abcde"), name: [field, field, field, "123", "None"]}
+    found = load_dataset(log)
+    assert found.interactions.item_ids == ("7", "8", "123")
+    assert found.sources[0]["skipped"] == {"empty list": 1}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        *("[(7, 5.0), (8, 4.0)]", "{7: 5.0, 8: 4.0}", "{'a': 5}", "[[7, 8], [9]]"),
+        *("[{'id': 1, 'name': 'Jazz'}]", '[{"id":1}]', "[Row(id=1, n=2)]"),
+        *([{"id": 1}], [[7, 8]], {"id": 1}),
+    ],
+)
+def test_lists_of_records_are_refused(field):
+    with pytest.raises(InputError, match="records or lists"):
+        load_dataset({"user": ["a"], "items": [field]})
+    with pytest.raises(InputError, match="records or lists"):
+        load_dataset(PAIR, item_file={"item": [1], "genres": [field]})
+
+
+@pytest.mark.parametrize(("field", "cause"), [("4.29497E+12", "rounded"), ("1|2|3", "lists")])
+def test_what_is_no_id_is_refused(field, cause):
+    with pytest.raises(InputError, match=f"row 1 .*{cause}"):
+        load_dataset({"user": ["a", "a"], "item": ["5", field]})
+
+
+TICKS = 1_700_000_000_000_000_000 + np.array([3, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        TICKS,
+        TICKS.astype(str),
+        pd.to_datetime(TICKS),
+        pd.to_datetime(TICKS, utc=True).astype(str),
+        [f"1700000000.00000000{n}" for n in (3, 1, 2)],
+    ],
+)
+def test_nanoseconds_do_not_tie(times):
+    log = {"user": ["a"] * 3, "item": [3, 1, 2], "time": times}
+    assert [item for _, item in events(load_dataset(log))] == ["1", "2", "3"]
+
+
+def test_a_split_falls_between_two_nanoseconds():
+    log = {"user": ["a"] * 3, "item": [3, 1, 2], "time": TICKS}
+    assert load_dataset(log, split=f"time:{TICKS[0]}").interactions.cuts.test == 3
+
+
+def test_a_history_beside_an_event_is_not_its_item():
+    log = {"user_id": ["a", "a"], "history": ["8", "8 1"]}
+    assert events(load_dataset(log | {"parent_asin": [1, 2]})) == [("a", "1"), ("a", "2")]
+    for other in ("target", "thing"):
+        with pytest.raises(InputError, match="`item_column`"):
+            load_dataset(log | {other: [1, 2]})
+
+
+def test_a_day_does_not_displace_a_finer_time(tmp_path):
+    (part := tmp_path / "date=2024-01-01/0.parquet").parent.mkdir()
+    FRAME.rename(columns={"timestamp": "event_ts"}).to_parquet(part)
+    with pytest.raises(InputError, match="'event_ts' and 'date' could each be the time"):
+        load_dataset(tmp_path)
+    FRAME.rename(columns={"timestamp": "ts"}).to_parquet(part)
+    assert events(load_dataset(tmp_path)) == EVENTS
+    assert events(load_dataset(FRAME.rename(columns={"timestamp": "t_dat"}))) == EVENTS
+
+
+@pytest.mark.parametrize("sign", ["_delta_log/0.json", ".hoodie/x", "metadata/v1.metadata.json"])
+def test_table_formats_are_refused(tmp_path, sign):
+    for path in (tmp_path / sign, tmp_path / "data/0.parquet"):
+        path.parent.mkdir()
+        FRAME.to_parquet(path)
+    for folder in (tmp_path, tmp_path / "data"):
+        with pytest.raises(InputError, match="keeps deleted rows"):
+            load_dataset(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("part-0000{}-c000.csv", lambda rows, path: rows.to_csv(path, index=False)),
+        ("{}.part.csv.gz", lambda rows, path: rows.to_csv(path, index=False, sep="\t")),
+        ("part-{}.json", lambda rows, path: rows.to_json(path, orient="records", lines=True)),
+        ("2024_x{}", pd.DataFrame.to_parquet),
+    ],
+)
+def test_a_folder_of_parts(tmp_path, name, write):
+    for number in range(3):
+        write(FRAME[number : number + 1], tmp_path / name.format(number))
+    (tmp_path / "_SUCCESS").touch()
+    assert events(load_dataset(tmp_path)) == EVENTS
+
+
+def test_parts_must_agree_on_their_header(save):
+    save("user,item\na,1\n", "part-0.csv")
+    with pytest.raises(InputError, match="unlike the first part"):
+        load_dataset(save("item,user\n2,a\n", "part-1.csv").parent)
+
+
+def test_binary_ids(tmp_path):
+    ids = [uuid.UUID(int=5), uuid.UUID(int=2**127 + 255)]
+    log = pd.DataFrame({"user": [n.bytes for n in ids], "item": ["é".encode(), b"x" * 16]})
+    log.to_parquet(tmp_path / "log.parquet")
+    for source in (log, tmp_path / "log.parquet"):
+        assert events(load_dataset(source)) == [(str(ids[0]), "é"), (str(ids[1]), "x" * 16)]
+
+
+@pytest.mark.parametrize("name", ["label:float", "Clicked"])
+@pytest.mark.parametrize("values", [[0, 1], [-1.0, 1.0], [False, True]])
+def test_a_negative_label_is_no_like(name, values):
+    found = load_dataset(PAIR | {name: values})
+    assert (events(found), found.interactions.dropped["marked as no like"]) == ([("a", "2")], 1)
+    assert len(events(load_dataset(PAIR | {name: values}, min_rating=-np.inf))) == 2
+
+
+def test_a_negative_entry_is_no_like(tmp_path):
+    sparse.save_npz(tmp_path / "log.npz", matrix := sparse.csr_array([[2.5, -1e-9], [0, 1e-9]]))
+    for source in (matrix, tmp_path / "log.npz"):
+        found = load_dataset(source)
+        assert events(found) == [("0", "0"), ("1", "1")]
+        assert found.interactions.dropped["marked as no like"] == 1
+    with pytest.raises(InputError, match="nan in row 0, column 1"):
+        load_dataset(sparse.csr_array([[1, np.nan]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("ratings.csv", text()), ("ratings.dat", "1::2::3::4\n1::3::9::5\n")]
+)
+def test_only_movielens_is_filtered(save, name, content):
+    assert events(load_dataset(save(content, name).parent)) == events(
+        load_dataset(save(content, name))
+    )
+
+
+def test_a_json_array_may_be_one_long_line(save, monkeypatch):
+    monkeypatch.setattr("consistency_jax.common.tabular.files.LONGEST_LINE", 50)
+    assert events(load_dataset(save(FRAME.to_json(orient="records"), "log.txt"))) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("content", "title"),
+    [
+        ('item\tx\ttitle\tgroup\n1\t\t"Open\tA\n2\tx\t7"\tB\n', '"Open'),
+        ('item,title,group\n1,"A \\"b\\", c",A\n2,x,B\n', 'A "b", c'),
+        ('item,title,group\n1,"A 12\\"",A\n2,"x",B\n', 'A 12"'),
+        ('item\ttitle\tgroup\n1\t"A \\"b\\" c"\tA\n2\tx\tB\n', 'A "b" c'),
+    ],
+)
+def test_quotes_in_an_item_file(save, content, title):
+    found = load_dataset(PAIR, item_file=save(content))
+    assert (found.titles[0], found.groups.names) == (title, ("A", "B"))
+
+
+def test_an_entity_is_no_separator():
+    items = {"item": [1, 2], "genres": ["R&B;Soul", "Rhythm &amp; Blues|Rock &#39;n"]}
+    assert labels("12", load_dataset(PAIR, item_file=items).groups) == {
+        "1": ["R&B", "Soul"],
+        "2": ["Rhythm &amp; Blues", "Rock &#39;n"],
+    }
+
+
+def test_an_item_file_adds_to_a_folders_titles(save):
+    save("item_id:token\ttitle:token\n1\tHeat\n2\tUp\n", "x.item")
+    folder = save("user_id:token\titem_id:token\n5\t1\n5\t2\n", "x.inter").parent
+    items = {"item": [1, 2], "group": ["A", "B"]}
+    assert load_dataset(folder, item_file=items).titles == ("Heat", "Up")
+    assert load_dataset(folder, item_file=items | {"title": ["", "Oben"]}).titles == (
+        "Heat",
+        "Oben",
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"rating_column": "rating"}, {"time_format": "day-first"}, {"item_file_id": "x"}),
+        *({"user_file_id": "x"}, {"group_separator": ","}, {"artist_column": "x"}),
+        *({"encoding": "other.csv=cp1252"}, {"time_format": "%Y", "time_column": "none"}),
+    ],
+)
+def test_an_option_without_effect_is_named(save, options):
+    with pytest.warns(UserWarning, match=f"`{next(iter(options))}` has no effect"):
+        assert len(events(load_dataset(save(text()), **options))) == 3
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "remark"),
+    [
+        ({"rating": [-1, 5]}, {}, "1 rows whose 'rating' is 0 or less count as likes"),
+        ({"seen": pd.to_datetime([1, 2])}, {}, "times in 'seen' are not used"),
+        ({}, {"item_file": {"item": [1, 2], "group": ["A", "A, A"]}}, "group_separator=','"),
+    ],
+)
+def test_a_doubtful_reading_is_pointed_out(columns, options, remark):
+    with pytest.warns(UserWarning, match=remark):
+        load_dataset(PAIR | columns, **options)
+
+
+@pytest.mark.parametrize("cell", ["XFD1", "XFD3", "XFD200000"])
+def test_a_stray_cell_is_harmless(tmp_path, cell):
+    book = openpyxl.Workbook()
+    for row in (HEADER, *ROWS):
+        book.active.append(row)
+    book.active[cell] = "x"
+    book.save(tmp_path / "log.xlsx")
+    assert events(load_dataset(tmp_path / "log.xlsx")) == EVENTS
+
+
+def test_deep_json_is_refused(save):
+    with pytest.raises(InputError, match="nests too deeply"):
+        load_dataset(save('[{"user":' + "[" * 10**5 + "]" * 10**5 + "}]", "log.json"))
+
+
+def test_a_file_that_unpacks_past_a_limit_is_refused_before_it_is_copied(tmp_path, monkeypatch):
+    for module in (LIMITS, "consistency_jax.common.tabular.workbooks"):
+        monkeypatch.setattr(f"{module}.host_bytes", lambda: 10**7)
+    monkeypatch.setattr("consistency_jax.common.tabular.plain_copy.open_text", None)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"user,item\n" + b"1,2\n" * 10**6))
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps([" " * 10**7]).encode()))
+    for name in ("a.zip", "a.xlsx"):
+        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("x", b" " * 10**7)
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match="limit is"):
+            load_dataset(path)
