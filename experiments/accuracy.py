@@ -7,16 +7,14 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from protomf_jax import Dataset, Evaluation, TrainConfig, compare, leave_one_out, train
+from protomf_jax import Dataset, Evaluation, TrainConfig, compare, summarize, train
 
 from . import datasets
-from .intervals import summarize
 from .records import RESULTS, write_table
-from .references import evaluations
 from .tune_models import STARTS
-from .tune_references import FIGURES, tuned
 
 PARTS = ("validation", "test")
+FIGURES = ("sampled_ndcg@10", "full_ndcg@10")
 _SEEDS = (0, 1, 2)
 _SHOWN = ["sampled_hr@10", "sampled_ndcg@10", "full_hr@10", "full_ndcg@10"]
 
@@ -34,9 +32,11 @@ def main(
     name = datasets.QUICK if quick else name
     dataset = datasets.load(name, data)
     ours = dict(_models(dataset, model or list(STARTS), quick))
-    references = dict(_references(dataset, "ml-1m" if quick else name, quick))
+    references = dict(_references(dataset, quick))
     summaries = {
-        (label, part): summarize(arm).loc[_SHOWN]
+        (label, part): summarize({label: arm}, figures=_SHOWN)
+        .set_index("figure")
+        .drop(columns="model")
         for label, parts in (ours | references).items()
         for part, arm in parts.items()
     }
@@ -65,19 +65,16 @@ def _models(dataset: Dataset, names: list[str], quick: bool) -> Iterator[tuple[s
         yield label, {part: {run.seed: run.evaluate(part) for run in runs} for part in PARTS}
 
 
-def _references(dataset: Dataset, name: str, quick: bool) -> Iterator[tuple[str, ByPart]]:
-    """Each at its best for each figure, and also with our recency weighting if there are times."""
-    split = leave_one_out(dataset.interactions)
-    chosen: dict[str, tuple[str, dict]] = {"popularity": ("popularity", {})}
-    for recency in (False, True)[: 1 + dataset.interactions.has_times]:
-        for model in ("ease", "als"):
-            for figure in FIGURES:
-                label = f"{model}{' with recency' * recency}, best {figure.split('_')[0]}"
-                chosen[label] = model, tuned(RESULTS, name, model, figure, recency=recency)
-    for label, (model, settings) in chosen.items():
-        settings |= {"factors": 8} if quick and model == "als" else {}
-        typer.echo(f"{label}: {settings}", err=True)
-        yield label, evaluations(model, settings, split, dataset.groups, _SEEDS, PARTS)
+def _references(dataset: Dataset, quick: bool) -> Iterator[tuple[str, ByPart]]:
+    """Each tuned once. Those that draw nothing are fitted once, and count for each seed."""
+    for model in ("popularity", "knn", "ease", "als"):
+        typer.echo(model, err=True)
+        first = train(dataset, TrainConfig(model=model, dim=8 if quick else None))
+        runs = {
+            s: train(dataset, first.config, seed=s) if s and model == "als" else first
+            for s in _SEEDS
+        }
+        yield model, {part: {s: run.evaluate(part) for s, run in runs.items()} for part in PARTS}
 
 
 if __name__ == "__main__":

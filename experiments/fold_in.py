@@ -7,10 +7,9 @@ import jax
 import numpy as np
 import typer
 
-from protomf_jax import Split, TrainConfig, encode, evaluate, fit, fold_in, train
+from protomf_jax import Split, TrainConfig, encode, evaluate, fit, fold_in, interval, train
 
 from . import datasets
-from .intervals import margin
 
 _LEFT_OUT = 0.1
 
@@ -46,7 +45,7 @@ def main(
             found.append(ours / theirs)
             print(f"Seed {seed}, {part}: {ours:.4f} folded in, {theirs:.4f} trained")
     for part, found in ratios.items():
-        print(f"{part}: {np.mean(found):.1%} ± {margin(found):.1%}")
+        print(f"{part}: {np.mean(found):.1%} ± {interval(found).margin:.1%}")
     return {part: float(np.mean(found)) for part, found in ratios.items()}
 
 

@@ -5,10 +5,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
+from scipy import sparse
 
-from protomf_jax import load_dataset
+from protomf_jax import Split, load_dataset
 
-from .references import als
+
+def implicit_als(
+    split: Split, *, factors: int, l2: float, alpha: float, iterations: int = 12, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """User and item vectors from the training part."""
+    from implicit.cpu.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(
+            factors, l2, alpha, iterations=iterations, random_state=seed
+        )
+        model.fit(sparse.csr_matrix(split.train, dtype=np.float32), show_progress=False)
+    return model.user_factors, model.item_factors
 
 
 def main(
@@ -16,7 +30,7 @@ def main(
 ) -> None:
     """Only the split comes from this library; the files need NumPy and pandas alone."""
     split = load_dataset(data).split()
-    vectors = als(split, factors=factors, l2=l2, alpha=alpha)
+    vectors = implicit_als(split, factors=factors, l2=l2, alpha=alpha)
     ids = {"user": np.array(split.user_ids), "item": np.array(split.item_ids)}
     out.mkdir(parents=True)
     for side, table in zip(ids, vectors, strict=True):

@@ -15,8 +15,8 @@ import consistency_jax as cj
 import protomf_jax as pm
 
 from . import datasets
+from .implicit_export import implicit_als
 from .records import RESULTS, Records
-from .references import als
 
 _TRAINED_ON = ("ml-1m", "lfm-countries", "lastfm-2k", "ml-latest-small")
 _WORD_TABLE = "embeddings.word_embeddings.weight"
@@ -31,7 +31,7 @@ def _tables(data: Path) -> Iterator[tuple[str, np.ndarray, pm.Split]]:
         split = _without_validation(pm.random_split(datasets.load(name, data).interactions, 0.2))
         _, scales, axes = svds(split.train.astype(np.float32), 64, rng=0)
         yield f"{name}, SVD", axes.T * np.sqrt(scales), split
-        yield f"{name}, ALS", als(split, factors=64, l2=30, alpha=8)[1], split
+        yield f"{name}, ALS", implicit_als(split, factors=64, l2=30, alpha=8)[1], split
 
 
 def _without_validation(split: pm.Split) -> pm.Split:

@@ -8,6 +8,8 @@ from .data.splits import leave_one_out as leave_one_out
 from .data.splits import random_split as random_split
 from .data.synthetic import synthetic_dataset as synthetic_dataset
 from .evaluation.comparison import compare as compare
+from .evaluation.comparison import interval as interval
+from .evaluation.comparison import summarize as summarize
 from .evaluation.list_metrics import coverage as coverage
 from .evaluation.list_metrics import gini as gini
 from .evaluation.list_metrics import mean_popularity as mean_popularity
@@ -28,6 +30,7 @@ from .frontiers import Frontier as Frontier
 from .frontiers import frontier as frontier
 from .hyperparameters import Hyperparameters as Hyperparameters
 from .io.checkpoints import Checkpoints as Checkpoints
+from .io.comparisons import format_comparison as format_comparison
 from .io.export import export_run as export_run
 from .io.imported import load_export as load_export
 from .io.storage import load_run as load_run
@@ -39,6 +42,7 @@ from .losses import full_softmax as full_softmax
 from .losses import sampled_softmax as sampled_softmax
 from .losses import zero_sum as zero_sum
 from .models.acf import ACF as ACF
+from .models.baselines import baseline_model as baseline_model
 from .models.mf import MF as MF
 from .models.protomf import IProtoMF as IProtoMF
 from .models.protomf import ProtoMF as ProtoMF
@@ -62,6 +66,7 @@ from .sweeps.folder import SweepResult as SweepResult
 from .sweeps.folder import run_sweep as run_sweep
 from .sweeps.grid import Grid as Grid
 from .sweeps.lanes import sweep as sweep
+from .training.baselines import fit_baseline as fit_baseline
 from .training.batches import TrainingData as TrainingData
 from .training.loop import DivergedError as DivergedError
 from .training.loop import fit as fit

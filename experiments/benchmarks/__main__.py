@@ -19,6 +19,7 @@ _BENCHMARKS = {
     "tolerance": "tolerance DATA/embeddings/gowalla_als.npy",
     "simulation": "simulation",
     "training": "training DATA/ml-1m",
+    "baselines": "baselines DATA",
     "sweeps": "sweeps DATA/ml-1m --epochs 1",
     "serving": "serving RUN",
     "reading": "reading",

@@ -16,7 +16,7 @@ import typer
 from protomf_jax import TrainConfig, TrainingData, evaluate, synthetic_dataset
 
 from .. import datasets
-from ..references import als
+from ..implicit_export import implicit_als
 from .clocks import describe_machine, matmul_rate, run_command, seconds
 
 app = typer.Typer()
@@ -89,7 +89,7 @@ def gowalla(data: Path, seed: int = 0) -> None:
         f"trained in {done.training_seconds:.0f} s, whole command {done.seconds:.0f} s"
     )
     if find_spec("implicit"):
-        fit = functools.cache(lambda: als(split, factors=128, l2=30, alpha=20))
+        fit = functools.cache(lambda: implicit_als(split, factors=128, l2=30, alpha=20))
         taken, found = seconds(fit), evaluate(*fit(), split).figures()
         print(f"implicit's ALS: Recall@20 {found['full_recall@20']:.4f}; fitted in {taken:.0f} s")
 

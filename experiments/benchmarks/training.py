@@ -14,7 +14,7 @@ import typer
 
 from protomf_jax import Split, TrainConfig, TrainingData, evaluate, leave_one_out, load_dataset
 
-from ..references import als
+from ..implicit_export import implicit_als
 from .clocks import describe_machine, matmul_rate, run_command, seconds
 
 _ROUNDS = 9
@@ -39,7 +39,7 @@ def warm_epoch(config: TrainConfig, data: TrainingData) -> tuple[Callable[[], ob
 
 def fit_als(split: Split) -> tuple[float, float]:
     """Seconds and validation NDCG@10 of an ALS whose settings were tuned for MovieLens-1M."""
-    fit = functools.partial(als, split, factors=128, l2=60, alpha=10)
+    fit = functools.partial(implicit_als, split, factors=128, l2=60, alpha=10)
     found = evaluate(*fit(), split, part="validation")
     return seconds(fit), found.sampled.ndcg
 

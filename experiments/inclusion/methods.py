@@ -16,7 +16,7 @@ from jax import lax
 import protomf_jax as pm
 from consistency_jax import soft_mask
 
-from ..references import Vectors
+Vectors = tuple[np.ndarray, np.ndarray]
 
 _TOP, _SHORTLIST, _TEMPERATURE, _RESERVED = 10, 64, 0.2, 8
 _init, _epoch, _encode = (

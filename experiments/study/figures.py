@@ -5,10 +5,9 @@ import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from protomf_jax import Run
+from protomf_jax import Run, interval
 
 from ..drawing import panels, save
-from ..intervals import margin
 from . import plan
 from .bench import Bench
 from .geometry import directions, measure
@@ -79,7 +78,7 @@ def _curves(table: pd.DataFrame, labels: dict[str, str]) -> Figure:
             axes.errorbar(
                 x,
                 y.mean(),
-                y.agg(margin),
+                y.agg(lambda seeds: interval(seeds).margin),
                 color=color,
                 marker=marker,
                 ms=4,

@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 import typer
 
-from ..intervals import margin
+from protomf_jax import interval
+
 from ..markdown import fill, table
 from ..records import RESULTS
 from . import plan, verdicts
@@ -64,7 +65,7 @@ def _with_margin(figure: str, value: float, half_width: float) -> str:
 def _over_seeds(runs: pd.DataFrame, keys: dict[str, str], figures: list[str]) -> str:
     rows = (
         [f"{v:g}" if not isinstance(v, str) else v for v in key]
-        + [_with_margin(n, seeds[n].mean(), margin(seeds[n])) for n in figures]
+        + [_with_margin(n, *interval(seeds[n])) for n in figures]
         for key, seeds in runs.groupby(list(keys), sort=False)
     )
     return table([*keys.values(), *map(_LABELS.__getitem__, figures)], rows)

@@ -2,12 +2,8 @@
 
 import pandas as pd
 
-from protomf_jax import Evaluation, compare, leave_one_out
+from protomf_jax import Evaluation, TrainConfig, compare, summarize, train
 
-from ..intervals import summarize
-from ..records import RESULTS
-from ..references import evaluations
-from ..tune_references import tuned
 from . import plan
 from .bench import Bench
 from .plan import ACCURACY, BASELINE, BOTH, EXTENSIONS, FILTER, GAP, SPREAD, ZERO_SUM
@@ -23,23 +19,28 @@ _COMPARED = {
 
 
 def run(bench: Bench) -> None:
-    split, groups = leave_one_out(bench.dataset.interactions), bench.dataset.groups
-    tuning = (RESULTS, "ml-1m" if bench.quick else bench.name)
     arms: dict[str, dict[int, Evaluation]] = {}
     baselines = {name: plan.OTHER_MODELS | {"model": name} for name in ("MF", "ACF")}
     for name, settings in (baselines | bench.chosen()).items():
         arms[name] = {run.seed: run.evaluate() for run in bench.runs(settings, plan.FINAL_SEEDS)}
-    for name in ("Popularity", "EASE", "ALS"):
-        settings = tuned(*tuning, name.lower(), ACCURACY)
-        settings |= {"factors": 8} if bench.quick and name == "ALS" else {}
-        found = evaluations(name.lower(), settings, split, groups, plan.GRID_SEEDS, ["test"])
-        arms[name] = found["test"]
+    arms |= reference_arms(bench)
 
-    table = pd.concat({name: summarize(arm) for name, arm in arms.items()}, names=["model"])
-    bench.write("table-1", table.reset_index())
+    table = summarize(arms, figures=list(arms[BASELINE][0].figures()))
+    bench.write("table-1", table)
     pools = arms[BASELINE][0].pooled.values()
     bench.write("demand", pd.DataFrame(map(vars, pools))[["group", "items", "demand", "catalogue"]])
     bench.write("differences", _differences(arms))
+
+
+def reference_arms(bench: Bench) -> dict[str, dict[int, Evaluation]]:
+    """Tuned once on validation, and like the other models blind to order."""
+    arms: dict[str, dict[int, Evaluation]] = {}
+    for name, seeds in {"Popularity": (0,), "EASE": (0,), "ALS": plan.GRID_SEEDS}.items():
+        config, arms[name] = TrainConfig(model=name, recency=0, dim=8 if bench.quick else None), {}
+        for seed in seeds:
+            trained = train(bench.dataset, config, seed=seed)
+            config, arms[name][seed] = trained.config, trained.evaluate()
+    return arms
 
 
 def _differences(arms: dict[str, dict[int, Evaluation]]) -> pd.DataFrame:

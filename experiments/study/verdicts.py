@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ..intervals import margin
+from protomf_jax import interval
+
 from . import plan
 from .plan import ACCURACY, BASELINE, GAP, SPREAD
 
@@ -64,9 +65,10 @@ def evidence(folder: Path) -> Iterator[Evidence]:
         ("cluster", f"{BASELINE} − random", base["pair_rms"] - _RANDOM_RMS, 1, 0.95),
         ("spread", f"{SPREAD} − {BASELINE}", (spread - base)["pair_rms"], -1, 0.95),
     ):
-        low, high = (values.mean() + side * margin(values, level) for side in (-1, 1))
+        value, margin = interval(values, level=level)
+        low, high = value - margin, value + margin
         verdict = judge(low, high, direction)
-        yield Evidence(claim, subject, values.name, values.mean(), low, high, verdict)
+        yield Evidence(claim, subject, values.name, value, low, high, verdict)
 
     table = pd.read_csv(folder / "table-1.csv", index_col=["model", "figure"])
     has_gap = table.loc[(BASELINE, GAP), "value"] > 0

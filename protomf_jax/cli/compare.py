@@ -1,14 +1,13 @@
 """`protomf compare`"""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from consistency_jax.common.cli.options import Json, parse_names
-from consistency_jax.common.cli.terminal import progress_bar, show, show_json, show_table
+from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
 from consistency_jax.common.errors import InputError, unknown_name
 
 from ..names import MANIFEST
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from ..evaluation.protocol import Evaluation
     from ..run import Run
 
-_FORMATS = ("table", "markdown", "latex")
+_FORMATS = ("table", "markdown", "latex", "csv")
 
 
 def compare(
@@ -26,11 +25,14 @@ def compare(
     ],
     part: Annotated[str, typer.Option(metavar="NAME", help="test or validation.")] = "test",
     figures: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Fewer figures give narrower intervals.")
+        str | None,
+        typer.Option(
+            metavar="A,B", help="Such as ndcg@20, map@5 or coverage. Fewer give narrower intervals."
+        ),
     ] = None,
     level: Annotated[float, typer.Option(help="The chance that all intervals hold.")] = 0.95,
     style: Annotated[
-        str, typer.Option("--format", metavar="NAME", help="table, markdown or latex.")
+        str, typer.Option("--format", metavar="NAME", help="table, markdown, latex or csv.")
     ] = "table",
     seed: Annotated[
         int | None,
@@ -42,31 +44,27 @@ def compare(
     if (style := style.lower()) not in _FORMATS:
         raise unknown_name("format", style, _FORMATS)
 
-    from ..evaluation import comparison
-    from ..io import comparisons
+    from ..evaluation.comparison import check_level
+    from ..evaluation.metric_names import metrics_for
+    from ..io.comparisons import Comparison
 
-    arms = _evaluated([runs_in(path) for path in runs], runs, part, seed)
-    table = comparison.compare(arms, figures=parse_names(figures), level=level)
+    check_level(level)
+    metrics = metrics_for(names := parse_names(figures) or [])
+    arms = _evaluated([runs_in(path) for path in runs], runs, part, seed, metrics)
+    found = Comparison.from_arms(arms, names, level)
     if as_json:
-        rows = json.loads(table.to_json(orient="records", double_precision=15))
         seeds = {name: sorted(arm) for name, arm in arms.items()}
-        show_json({"part": part, "level": level, "seeds": seeds, "rows": rows})
-        return
-    counts = ", ".join(f"{name}: {len(arm)}" for name, arm in arms.items())
-    notes = [
-        f"Each model minus {next(iter(arms))}, on the {part} part. All intervals hold "
-        f"together at {100 * level:g}%. Seeds of {counts}."
-    ]
-    if table["differs"].isna().any():
-        notes.append(
-            "With one seed on both sides, an interval covers only the choice of users and there "
-            "is no verdict. Train more seeds."
-        )
-    rows = comparisons.text_rows(table)
-    if style == "table":
-        show_table(comparisons.HEADER, rows, labels=comparisons.LABELS)
-    for line in notes if style == "table" else getattr(comparisons, style)(rows, notes).split("\n"):
-        show(line)
+        tables = {"rows": records(found.differences), "models": records(found.summary)}
+        show_json({"part": part, "level": level, "seeds": seeds, **tables})
+    elif style == "table":
+        for pieces, notes in found.tables():
+            for header, rows, labels in pieces:
+                show_table(header, rows, labels=labels)
+            for note in notes:
+                show(note)
+    else:
+        for line in found.text(style).splitlines():
+            show(line)
 
 
 def runs_in(path: Path) -> list[Path]:
@@ -84,7 +82,11 @@ def runs_in(path: Path) -> list[Path]:
 
 
 def _evaluated(
-    folders: list[list[Path]], arguments: list[Path], part: str, seed: int | None
+    folders: list[list[Path]],
+    arguments: list[Path],
+    part: str,
+    seed: int | None,
+    metrics: list[str],
 ) -> dict[str, dict[int, "Evaluation"]]:
     """Evaluations by model and seed. Only the first run stays in memory."""
     from ..io.storage import load_run

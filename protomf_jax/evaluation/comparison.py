@@ -1,17 +1,56 @@
-"""Differences between models, with intervals that allow for both users and training seeds."""
+"""Figures of models and their differences, with intervals over users and training seeds."""
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from consistency_jax.common.errors import InputError, unknown_name
 
+from .metric_names import figure_name
 from .protocol import Evaluation
 
 Arm = Mapping[int, Evaluation]
+_FACED = ("split", "part", "seed")
+
+
+class Interval(NamedTuple):
+    value: float
+    margin: float
+    """Half the width; NaN from a single sample."""
+
+
+def interval(values: ArrayLike, *, level: float = 0.95) -> Interval:
+    """The mean of seeds × users, or of independent samples, for which the interval is Student's.
+
+    >>> round(interval([1.0, 2.0, 3.0]).margin, 3)
+    2.484
+    """
+    check_level(level)
+    values = np.atleast_2d(np.asarray(values, float))
+    parts = _uncertainty(0 * values, values, paired=True)
+    return Interval(float(values.mean()), _margin(parts, (1 - level) / 2))
+
+
+def summarize(
+    arms: Mapping[str, Arm], *, figures: Sequence[str] | None = None, level: float = 0.95
+) -> pd.DataFrame:
+    """A row for each `model` and `figure`: its `value`, `margin` and number of `seeds`.
+
+    An arm maps training seeds to evaluations on one split. Each interval holds at `level` alone.
+    """
+    figures = _checked_figures(arms, figures, further=True)
+    return pd.DataFrame(
+        {"model": name, "figure": figure}
+        | interval(_by_seed(arm, figure), level=level)._asdict()
+        | {"seeds": len(arm)}
+        for name, arm in arms.items()
+        for figure in figures
+    )
 
 
 def compare(
@@ -20,24 +59,14 @@ def compare(
     """Each later arm minus the first. An arm maps training seeds to evaluations on one split.
 
     The intervals hold together at `level` (Bonferroni). `differs` is whether one leaves out 0,
-    and is missing where both arms have one seed: such an interval covers users alone.
-    docs/comparing.md gives the method.
+    and is missing where an arm has one seed and the other shows no variation between seeds: such
+    an interval covers users alone. docs/comparing.md gives the method.
     """
     if len(arms) < 2 or not all(arms.values()):
         raise InputError("A comparison needs two models or more, each with a run.")
-    if not 0 < level < 1:
-        raise InputError(f"The level must be between 0 and 1, such as 0.95, not {level}.")
+    check_level(level)
     (first, baseline), *others = arms.items()
-    evaluations = [evaluation for arm in arms.values() for evaluation in arm.values()]
-    if len({evaluation.fingerprint for evaluation in evaluations}) > 1:
-        raise InputError("The evaluations differ in their split, part, seed or groups.")
-    known = [name for name, value in evaluations[0].figures().items() if math.isfinite(value)]
-    figures = list(dict.fromkeys(figures or known))
-    known += [name for name, own in evaluations[0].hits_by_user.items() if np.isfinite(own).all()]
-    for figure in figures:
-        if figure not in known:
-            raise unknown_name("figure", figure, known)
-
+    figures = _checked_figures(arms, figures, further=False)
     tail, rows = (1 - level) / (2 * len(others) * len(figures)), []
     for name, arm in others:
         for figure in figures:
@@ -45,7 +74,8 @@ def compare(
             parts = _uncertainty(base, own, paired=set(arm) == set(baseline))
             difference, stderr = own.mean() - base.mean(), math.sqrt(sum(v for v, _ in parts))
             margin = _margin(parts, tail)
-            is_judged = max(len(base), len(own)) > 1 and math.isfinite(margin)
+            varies = (base != base[0]).any() or (own != own[0]).any()
+            is_judged = (min(len(base), len(own)) > 1 or varies) and math.isfinite(margin)
             rows.append(
                 {
                     "model": name,
@@ -63,9 +93,43 @@ def compare(
     return pd.DataFrame(rows).astype({"differs": "boolean"})
 
 
-def interval(values: np.ndarray) -> tuple[float, float]:
-    """The mean of seeds × users, and its 95% margin."""
-    return float(values.mean()), _margin(_uncertainty(0 * values, values, paired=True), 0.025)
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"The level must be between 0 and 1, such as 0.95, not {level}.")
+
+
+def _checked_figures(
+    arms: Mapping[str, Arm], figures: Sequence[str] | None, *, further: bool
+) -> list[str]:
+    """By default those that all evaluations have, and the `further` built-in ones."""
+    if not arms or not all(arms.values()):
+        raise InputError("Each model needs a run.")
+    named = [(name, evaluation) for name, arm in arms.items() for evaluation in arm.values()]
+    # An export has no groups, and is compared in the figures that need none.
+    grouped = [own for own in named if any(own[1].fingerprint[len(_FACED) :])]
+    for place, what in enumerate((*_FACED, "groups")):
+        among = grouped if what == "groups" else named
+        faced = {own.fingerprint[place : place + 1]: name for name, own in among[::-1]}
+        if len(faced) > 1:
+            one, other = list(faced.values())[-1:-3:-1]
+            raise InputError(f"The evaluations of {one} and {other} differ in their {what}.")
+
+    def shared(field: str) -> list[str]:
+        each = [getattr(evaluation, field) for _, evaluation in named]
+        return [
+            name
+            for name, values in each[0].items()
+            if len(values) and np.isfinite(values).all() and all(name in own for own in each)
+        ]
+
+    if not figures:
+        return shared("all_by_user" if further else "by_user")
+    known = shared("all_by_user") + shared("hits_by_user")
+    figures = list(dict.fromkeys(map(figure_name, figures)))
+    for figure in figures:
+        if figure not in known:
+            raise unknown_name("figure", figure, known)
+    return figures
 
 
 def _margin(parts: list[tuple[float, float]], tail: float) -> float:

@@ -24,11 +24,15 @@ def coverage(rankings: Rankings, *, cutoff: int = CUTOFF) -> ByUser:
 
 
 def gini(rankings: Rankings, *, cutoff: int = CUTOFF) -> ByUser:
-    """The Gini index of how often each item is listed: 0 if all equally, near 1 if only a few."""
+    """The Gini index of how often each item is listed: 0 if all equally, near 1 if only a few.
+
+    The values spread as the jackknife's: an item that loses a list falls below all its equals.
+    """
     lists, shown = _lists(rankings, cutoff)
-    rising = np.sort(shown)
-    fewer, no_more = (np.searchsorted(rising, shown, side) for side in ("left", "right"))
-    return _mean_over_places((fewer + no_more) / len(shown) - 1, lists)
+    rising, items = np.sort(shown), len(shown)
+    weights = (2 * np.arange(items) + 1) / items - 1
+    pulls = _mean_over_places(weights[np.searchsorted(rising, shown)], lists)
+    return weights @ rising / rising.sum() + pulls - pulls.mean()
 
 
 def novelty(rankings: Rankings, *, cutoff: int = CUTOFF) -> ByUser:

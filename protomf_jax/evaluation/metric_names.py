@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -32,6 +32,7 @@ LISTS: dict[str, Callable[..., Any]] = {
 }
 RESERVED = re.compile(r"(full|sampled|under|over|long_tail|mean_rank)_")
 """How the names of the other figures begin."""
+_POOLS = ("under", "over", "long_tail")
 _NAME = re.compile(r"(?:full_)?([a-z_]+)(?:@([1-9]\d{0,8}))?")
 
 
@@ -64,6 +65,27 @@ def built_in(name: str) -> Named | None:
     if kind in LISTS:
         figure = kind if cutoff == CUTOFF else f"{kind}@{cutoff}"
     return Named(figure, functools.partial((ACCURACY | LISTS)[kind], cutoff=cutoff), cutoff)
+
+
+def figure_name(name: str) -> str:
+    """The one spelling of a built-in metric's figure. Other names stay."""
+    return known.figure if (known := built_in(name)) else name
+
+
+def family(figure: str) -> int:
+    """0 for accuracy, 1 for the lists and a user's own metrics, 2 for groups."""
+    return 0 if figure.startswith(("sampled_", "full_")) else 2 if RESERVED.match(figure) else 1
+
+
+def metrics_for(figures: Sequence[str]) -> list[str]:
+    """The `metrics` that an evaluation needs to have these figures. It refuses unknown ones."""
+    others = [f"{pool}_{name}" for pool in _POOLS for name in ("mean_rank", "exposure", "hr@10")]
+    others += "sampled_hr@10", "sampled_ndcg@10", "mean_rank_gap"
+    for figure in figures:
+        if not built_in(figure) and figure not in others:
+            usual = map(figure_name, ACCURACY | LISTS)
+            raise unknown_name("figure", figure, [*usual, *others])
+    return [figure for figure in figures if built_in(figure)]
 
 
 def named_metrics(metrics: Metrics) -> list[Named]:

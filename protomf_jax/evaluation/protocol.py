@@ -25,6 +25,8 @@ from .metric_names import (
     RESERVED,
     Metrics,
     built_in,
+    family,
+    figure_name,
     named_metrics,
     values_by_user,
 )
@@ -83,9 +85,15 @@ class Evaluation:
     )
     """Likewise for the built-in metrics that were not asked for, such as `full_mrr@10`."""
 
+    @property
+    def all_by_user(self) -> dict[str, np.ndarray]:
+        """`by_user` and `further_by_user`: accuracy first, then the lists, then the groups."""
+        both = self.by_user | self.further_by_user
+        return {name: both[name] for name in sorted(both, key=family)}
+
     def figure_by_user(self, name: str) -> np.ndarray:
-        """From `by_user`, `hits_by_user` or `further_by_user`."""
-        return (self.by_user | self.hits_by_user | self.further_by_user)[name]
+        """From `all_by_user` or `hits_by_user`."""
+        return (self.all_by_user | self.hits_by_user)[figure_name(name)]
 
     def figures(self) -> dict[str, float]:
         """The figures of `by_user`, as one flat row."""
@@ -95,7 +103,7 @@ class Evaluation:
         """Plain values for JSON, with None for NaN."""
         fields = dataclasses.asdict(self, dict_factory=_json_fields)
         fields |= {"lists": {}, "metrics": {}}
-        for name, values in (self.by_user | self.further_by_user).items():
+        for name, values in self.all_by_user.items():
             if name.startswith("full_"):
                 place, name = "full", name.removeprefix("full_")
             elif RESERVED.match(name):

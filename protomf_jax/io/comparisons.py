@@ -1,14 +1,23 @@
-"""A comparison as rows of text, Markdown or LaTeX."""
+"""Models × metrics, and the differences between the models, as Markdown, LaTeX or CSV."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
-HEADER = ("Model", "Figure", "Value", "Baseline", "Difference", "Interval", "Verdict")
-LABELS = 2
+from consistency_jax.common.arrays import ceil_div
+from consistency_jax.common.errors import unknown_name
 
-_WORDS = {"hr@10": "HR@10", "ndcg@10": "NDCG@10"}
+from ..evaluation.comparison import Arm, compare, summarize
+from ..evaluation.metric_names import family
+
+STYLES = ("markdown", "latex", "csv")
+# As many as fit a terminal's 100 columns, or a page, with their margins.
+_FIGURES_ABREAST = 5
+_DIFFERENCES = ("Model", "Figure", "Value", "Baseline", "Difference", "Interval", "Verdict")
+_ACRONYMS = re.compile(r"\b(hr|ndcg|mrr|map)(?=@)")
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -22,52 +31,158 @@ _LATEX = {
 }
 
 
-def text_rows(comparison: pd.DataFrame) -> list[tuple[str, ...]]:
+class TextTable(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int
+    """How many columns hold names. The others hold figures."""
+
+
+class Comparison(NamedTuple):
+    summary: pd.DataFrame
+    differences: pd.DataFrame | None
+    """None for a single model."""
+    level: float
+    part: str
+
+    @classmethod
+    def from_arms(
+        cls, arms: Mapping[str, Arm], figures: Sequence[str] | None, level: float
+    ) -> "Comparison":
+        summary = summarize(arms, figures=figures, level=level)
+        differences = compare(arms, figures=figures, level=level) if len(arms) > 1 else None
+        evaluation = next(iter(next(iter(arms.values())).values()))
+        return cls(summary, differences, level, evaluation.fingerprint[1])
+
+    def tables(self) -> list[tuple[list[TextTable], list[str]]]:
+        """Models × metrics in pieces that fit a page, then the differences; each with its notes."""
+        level, seeds = f"{100 * self.level:g}%", self.summary.groupby("model", sort=False)["seeds"]
+        counts = ", ".join(f"{name}: {count}" for name, count in seeds.first().items())
+        notes = [f"On the {self.part} part, each with a {level} margin. Seeds of {counts}."]
+        found = [(_overview(self.summary), notes)]
+        if (differences := self.differences) is None:
+            return found
+        first = differences["baseline"][0]
+        notes = [f"Each model minus {first}. All intervals hold together at {level}."]
+        if differences["differs"].isna().any():
+            notes.append(
+                "Where nothing shows how a model varies with its seed, an interval covers only "
+                "the choice of users and there is no verdict. Train more seeds."
+            )
+        return [*found, ([_differences(differences)], notes)]
+
+    def text(self, style: str) -> str:
+        if style == "csv":
+            return _csv(self.summary, self.differences)
+        write = _latex if style == "latex" else _markdown
+        return "\n\n".join(write(*table) for table in self.tables()) + "\n"
+
+
+def format_comparison(
+    arms: Mapping[str, Arm],
+    style: str = "markdown",
+    *,
+    figures: Sequence[str] | None = None,
+    level: float = 0.95,
+) -> str:
+    """The tables of `summarize` and `compare`, as `markdown`, `latex` or `csv`.
+
+    The LaTeX needs no package. The CSV has one row for each model.
+    """
+    if style not in STYLES:
+        raise unknown_name("style", style, STYLES)
+    return Comparison.from_arms(arms, figures, level).text(style)
+
+
+def _overview(summary: pd.DataFrame) -> list[TextTable]:
+    cells = {
+        (row.model, row.figure): f"{row.value:.{_digits(row.figure)}f}"
+        + (f" ± {row.margin:.{_digits(row.figure)}f}" if pd.notna(row.margin) else "")
+        for row in summary.itertuples()
+    }
+    figures, tables = list(summary["figure"].unique()), []
+    is_wide = len(figures) > _FIGURES_ABREAST
+    for _, alike in itertools.groupby(figures, lambda figure: is_wide and family(figure)):
+        own = list(alike)
+        width = ceil_div(len(own), ceil_div(len(own), _FIGURES_ABREAST))
+        for shown in (own[start : start + width] for start in range(0, len(own), width)):
+            rows = [[m, *(cells[m, figure] for figure in shown)] for m in summary["model"].unique()]
+            tables.append(TextTable(["Model", *map(_label, shown)], rows, 1))
+    return tables
+
+
+def _differences(differences: pd.DataFrame) -> TextTable:
     rows = []
-    for row in comparison.itertuples():
-        digits = 2 if "rank" in row.figure else 4
-        direction = "higher" if row.difference > 0 else "lower"
+    for row in differences.itertuples():
+        digits, direction = _digits(row.figure), "higher" if row.difference > 0 else "lower"
         rows.append(
             (
                 row.model,
-                " ".join(_WORDS.get(word, word) for word in row.figure.split("_")),
+                _label(row.figure),
                 *(f"{value:.{digits}f}" for value in (row.value, row.baseline_value)),
                 f"{row.difference:+.{digits}f}",
                 f"[{row.low:+.{digits}f}, {row.high:+.{digits}f}]",
                 "n/a" if pd.isna(row.differs) else direction if row.differs else "not shown",
             )
         )
-    return rows
+    return TextTable(_DIFFERENCES, rows, 2)
 
 
-def markdown(rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+def _digits(figure: str) -> int:
+    return 2 if re.search("mean_rank|^mean_popularity|^novelty", figure) else 4
+
+
+def _label(figure: str) -> str:
+    return _ACRONYMS.sub(lambda match: match[0].upper(), figure.replace("_", " "))
+
+
+def _csv(summary: pd.DataFrame, differences: pd.DataFrame | None) -> str:
+    rows: dict[str, dict] = {}
+    for row in summary.itertuples():
+        own = rows.setdefault(row.model, {"model": _inert(row.model), "seeds": row.seeds})
+        own |= {row.figure: row.value, f"{row.figure}_margin": row.margin}
+    for row in () if differences is None else differences.itertuples():
+        names = "difference", "low", "high", "differs"
+        rows[row.model] |= {f"{row.figure}_{name}": getattr(row, name) for name in names}
+    return (
+        pd.DataFrame(rows.values()).rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+    )
+
+
+def _inert(text: str) -> str:
+    """With an apostrophe where a spreadsheet would run it as a formula."""
+    return "'" * text.startswith(tuple("=+-@")) + _one_line(text)
+
+
+def _markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", _one_line(text))
 
-    rule = ["---"] * LABELS + ["---:"] * (len(HEADER) - LABELS)
-    body = [[*map(escaped, row[:LABELS]), *row[LABELS:]] for row in rows]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in (HEADER, rule, *body))
-    return "\n\n".join([table, *map(escaped, notes)])
+    def written(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
+        rule = ["---"] * labels + ["---:"] * (len(header) - labels)
+        body = [[*map(escaped, row[:labels]), *row[labels:]] for row in rows]
+        return "\n".join(f"| {' | '.join(row)} |" for row in (map(escaped, header), rule, *body))
+
+    return "\n\n".join([*itertools.starmap(written, tables), *map(escaped, notes)])
 
 
-def latex(rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    """A table environment that needs no package."""
-
+def _latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(char, char) for char in _one_line(text))
 
-    body = [[*map(escaped, r[:LABELS]), *(f"${c}$" for c in r[LABELS:-1]), r[-1]] for r in rows]
-    header, *lines = (" & ".join(row) + r" \\" for row in (HEADER, *body))
-    return "\n".join(
-        [
-            r"\begin{table}",
-            rf"\caption{{{escaped(' '.join(notes))}}}",
-            r"\begin{tabular}{llrrrrl}",
-            *(r"\hline", header, r"\hline", *lines, r"\hline"),
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    )
+    def figure(cell: str) -> str:
+        is_number = any(char.isdigit() for char in cell)
+        return "$" + cell.replace("±", r"\pm") + "$" if is_number else cell
+
+    def written(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
+        body = [[*map(escaped, row[:labels]), *map(figure, row[labels:])] for row in rows]
+        top, *lines = (" & ".join(row) + r" \\" for row in (map(escaped, header), *body))
+        begin = rf"\begin{{tabular}}{{{'l' * labels}{'r' * (len(header) - labels)}}}"
+        return "\n".join([begin, r"\hline", top, r"\hline", *lines, r"\hline", r"\end{tabular}"])
+
+    body = "\n\\par\\medskip\n".join(itertools.starmap(written, tables))
+    caption = rf"\caption{{{escaped(' '.join(notes))}}}"
+    return "\n".join([r"\begin{table}", caption, body, r"\end{table}"])
 
 
 def _one_line(text: str) -> str:

@@ -34,7 +34,7 @@ class Ladder(NamedTuple):
     """The share by which a higher rung has to be better, if it costs more."""
 
 
-_RECENCY = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
+_RECENCY = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0)
 LADDERS: dict[str, dict[str, Ladder]] = {
     # The plain count is what papers mean by it, so recency is off unless given.
     "popularity": {"recency": Ladder((0.0,), 0.0)},
@@ -81,12 +81,15 @@ def fit_baseline(
         split.history("validation"),
         np.flatnonzero(np.diff(split.validation.indptr)),
     )
+    open_names = [name for name, ladder in ladders.items() if len(ladder.rungs) > 1]
     if not len(judges):
-        if open_names := [name for name, ladder in ladders.items() if len(ladder.rungs) > 1]:
+        if open_names:
             raise InputError(f"No validation part is left to tune `{open_names[0]}` on. Give it.")
         config = _with(config, {name: ladder.start for name, ladder in ladders.items()})
         return config, baseline_parameters(config, histories, seed), []
     judges = np.sort(np.random.default_rng(0).permutation(judges)[:_MOST_JUDGES])
+    # All seeds of one model must end on the same settings.
+    tuning_seed = 0 if open_names else seed
     history: History = []
     kept: dict[tuple, Parameters] = {}
 
@@ -98,7 +101,7 @@ def fit_baseline(
         for unwanted in set(kept) - {fitted_on(settings), fitted_on(best)}:
             del kept[unwanted]
         if fitted_on(settings) not in kept:
-            kept[fitted_on(settings)] = baseline_parameters(own, histories, seed)
+            kept[fitted_on(settings)] = baseline_parameters(own, histories, tuning_seed)
         model = baseline_model(own, kept[fitted_on(settings)])
         found = float(_ndcg(rank_users(model, split, "validation", judges, CUTOFF).rankings).mean())
         history.append({"epoch": len(history) + 1, **settings, "validation_ndcg": found})
@@ -110,9 +113,10 @@ def fit_baseline(
         return found
 
     best = climb(score, ladders)
-    if progress:
-        progress(len(history), len(history), "")
-    return _with(config, best), kept[fitted_on(best)], history
+    config, params = _with(config, best), kept[fitted_on(best)]
+    if config.model == "als" and seed != tuning_seed:
+        params = baseline_parameters(config, histories, seed)
+    return config, params, history
 
 
 def climb(score: Callable[[Settings, Settings], float], ladders: Mapping[str, Ladder]) -> Settings:

@@ -6,24 +6,11 @@ from experiments import (
     accuracy,
     fold_in,
     implicit_export,
-    references,
     tune_models,
-    tune_references,
 )
 from experiments.records import RESULTS
-from protomf_jax import leave_one_out, load_dataset, load_export, synthetic_dataset
+from protomf_jax import load_dataset, load_export
 from protomf_jax.config.defaults import defaults
-
-
-def test_ease_is_the_ridge_regression_of_each_item_on_the_others():
-    split = leave_one_out(synthetic_dataset(users=60, items=25).interactions)
-    users, items = references.ease(split, l2=3.0)
-    history = split.train.toarray().astype(float)
-    for item in range(history.shape[1]):
-        others = np.delete(history, item, 1)
-        gram = others.T @ others + 3 * np.eye(others.shape[1])
-        expected = others @ np.linalg.solve(gram, others.T @ history[:, item])
-        np.testing.assert_allclose(users @ items[item], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("model", tune_models.STARTS)
@@ -41,16 +28,12 @@ def test_the_defaults_are_what_the_recorded_search_chose(model):
 
 @pytest.mark.long
 def test_the_quick_modes_tune_and_score_on_synthetic_data(tmp_path):
-    tune_references.main(tmp_path, tmp_path, quick=True)
-    tried = pd.read_csv(tmp_path / "references.csv").query("model == 'ease'")
-    best = tune_references.tuned(tmp_path, "synthetic", "ease", "sampled_ndcg@10")
-    assert tried.l2.min() <= best["l2"] < tried.l2.max()
     tune_models.main(tmp_path, tmp_path, ["mf"], quick=True)
     assert pd.read_csv(tmp_path / "models.csv").l2_total.nunique() == 2
     accuracy.main(tmp_path, model=["protomf"], out=tmp_path, quick=True)
     table = pd.read_csv(tmp_path / "accuracy-synthetic.csv", index_col=[0, 1, 2]).value
     ndcg = table[:, "test", "sampled_ndcg@10"]
-    assert ndcg["ease, best sampled"] > ndcg["popularity"] > 0.1
+    assert ndcg["ease"] > ndcg["popularity"] > 0.1
     assert set(pd.read_csv(tmp_path / "leads-synthetic.csv").model) == {"protomf"}
 
 

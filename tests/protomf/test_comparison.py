@@ -1,10 +1,26 @@
 import dataclasses
+import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
-from protomf_jax import Evaluation, TrainConfig, compare, save_run, synthetic_dataset, train
+from consistency_jax import InputError
+from protomf_jax import (
+    Evaluation,
+    TrainConfig,
+    compare,
+    evaluate,
+    export_run,
+    format_comparison,
+    interval,
+    load_run,
+    save_run,
+    summarize,
+    synthetic_dataset,
+    train,
+)
 from protomf_jax.cli import app
 from tests.commands import refusal, run, run_json
 
@@ -12,7 +28,9 @@ from tests.commands import refusal, run, run_json
 def arm(values, first_seed=0):
     """`values` is seeds × figures × users."""
     return {
-        first_seed + seed: Evaluation(None, None, [], {}, dict(zip("abc", own, strict=False)), ())
+        first_seed + seed: Evaluation(
+            None, None, [], {}, dict(zip("abc", own, strict=False)), ("", "test")
+        )
         for seed, own in enumerate(values)
     }
 
@@ -66,6 +84,45 @@ def test_a_real_difference_is_found_and_single_seeds_get_no_verdict():
     assert compare({"a": arm(base[:1]), "b": arm(own[:1])}).differs.isna().all()
 
 
+def test_a_model_that_draws_nothing_does_not_vouch_for_a_single_seed_of_another():
+    base, own = np.random.default_rng(0).normal(size=(2, 1, 1, 400))
+    assert compare({"a": arm([*base] * 3), "b": arm(own + 1)}).differs.isna().all()
+    assert compare({"a": arm([*base] * 3), "b": arm([*own + 1] * 2)}).differs.all()
+
+
+def test_a_margin_counts_the_noise_of_a_seed_with_a_user_once():
+    rng = np.random.default_rng(0)
+    margins = [interval(rng.normal(size=(20, 100))).margin for _ in range(200)]
+    # Counted with both the seeds and the users, it would be 1.46 times the true margin.
+    assert 1 < np.mean(margins) / (1.96 / 2000**0.5) < 1.25
+
+
+def test_the_tables_hold_each_models_figures():
+    base, own = np.random.default_rng(0).normal(size=(2, 1, 2, 40))
+    arms = {"=base": arm(base), "own, 50%": arm(own)}
+    low, high = stats.ttest_1samp(own[0, 1], 0).confidence_interval()
+    row = summarize(arms).iloc[-1]
+    assert (row.value - row.margin, row.value + row.margin) == pytest.approx((low, high))
+    table = pd.read_csv(io.StringIO(format_comparison(arms, "csv")), index_col="model")
+    assert table.index.tolist() == ["'=base", "own, 50%"]
+    assert table["b"].tolist() == pytest.approx([base[0, 1].mean(), own[0, 1].mean()])
+    assert table["b_difference"].iloc[1] == pytest.approx((own - base)[0, 1].mean())
+    line = rf"own, 50\% & ${row.value:.4f} \pm {row.margin:.4f}$ \\"
+    assert line in format_comparison(arms, "latex", figures=["b"]).splitlines()
+
+
+def test_evaluations_must_face_one_test_but_need_no_times_or_groups():
+    dataset, rng = synthetic_dataset(users=60, items=40), np.random.default_rng(0)
+    split = dataset.split()
+    vectors = [rng.normal(size=(count, 3)) for count in split.train.shape]
+    timed = dataclasses.replace(split, train_age=np.zeros(split.train.nnz, np.int32))
+    arms = {"run": {0: evaluate(*vectors, timed, groups=dataset.groups)}}
+    table = compare(arms | {"export": {0: evaluate(*vectors, split)}})
+    assert set(table["difference"]) == {0}
+    with pytest.raises(InputError, match="of run and export differ in their split"):
+        compare(arms | {"export": {0: evaluate(*vectors, dataset.split(1))}})
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder, dataset = tmp_path_factory.mktemp("runs"), synthetic_dataset(users=300, items=200)
@@ -74,7 +131,21 @@ def runs(tmp_path_factory):
         for seed in range(3):
             save_run(train(dataset, config, seed=seed), folder / name / str(seed))
     save_run(train(dataset, good, split_seed=1), folder / "other")
+    for name, source in (("export", "poor/0"), ("other-export", "other")):
+        export_run(load_run(folder / source), folder / name)
     return folder
+
+
+def test_an_export_equals_its_run_in_any_metric(runs):
+    figures = "map@5,coverage,under_exposure"
+    found = run_json(app, "compare", runs / "export", runs / "poor/0", "--figures", figures)
+    assert [(row["figure"], row["difference"]) for row in found["rows"]] == [
+        *(("full_map@5", 0), ("coverage", 0), ("under_exposure", 0))
+    ]
+    shown = run(app, "compare", runs / "export", runs / "a_|&b", "--format", "csv").stdout
+    table = pd.read_csv(io.StringIO(shown))
+    assert table["seeds"].tolist() == [1, 3]
+    assert table["coverage"][0] == pytest.approx(found["rows"][1]["value"])
 
 
 def test_the_command_groups_seeds_and_reports_accuracy_and_fairness(runs):
@@ -107,6 +178,7 @@ def test_names_stay_text_in_every_format(runs, monkeypatch, style, name):
     ("arguments", "cause"),
     [
         ("poor other", "different splits"),
+        ("poor other-export", "other-export is on another split"),
         ("poor", "seeds of one model"),
         ("poor nowhere", "nowhere is neither"),
         ("poor a_|&b --level 95", "such as 0.95"),
