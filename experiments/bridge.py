@@ -44,8 +44,11 @@ def _playlists(run: pm.Run, role: str) -> np.ndarray:
 def _figures(run: pm.Run) -> dict[str, float]:
     found, items = run.evaluate(), run.vectors()[1]
     row = {"sampled_ndcg": found.sampled.ndcg, "full_ndcg": found.full.ndcg}
+    own_basis = pm.encode(run.config.trainer().model, run.params, run.config.hyperparameters())[
+        1
+    ].vectors
     tables = {"consistency": items, "centred": items - items.mean(0)}
-    for name, table in (tables | {"own_basis": np.asarray(run.encodings()[1].vectors)}).items():
+    for name, table in (tables | {"own_basis": np.asarray(own_basis)}).items():
         row[name] = float(cj.consistency(jax.random.key(0), table, _K, trials=4000).value)
     averages = pm.evaluate(run.split.train @ items, items, run.split, groups=run.groups)
     for role in ("under", "over"):

@@ -43,6 +43,8 @@ from .losses import sampled_softmax as sampled_softmax
 from .losses import zero_sum as zero_sum
 from .models.acf import ACF as ACF
 from .models.baselines import baseline_model as baseline_model
+from .models.fitted import FittedModel as FittedModel
+from .models.fitted import VectorModel as VectorModel
 from .models.mf import MF as MF
 from .models.protomf import IProtoMF as IProtoMF
 from .models.protomf import ProtoMF as ProtoMF

@@ -46,14 +46,16 @@ def frontier(
     if not runs or len({run.seed for run in runs}) < len(runs):
         raise InputError("A frontier needs one run or more, each with a seed of its own.")
     plain = [run.with_inclusion(0, target=target, by=by) for run in runs]
-    if len({(run.config, run.split.fingerprint(), run.split_seed) for run in plain}) > 1:
+    if len({(run.recipe, run.split.fingerprint(), run.split_seed) for run in plain}) > 1:
         raise InputError("The runs of a frontier must share their data, split and settings.")
     first, strengths = plain[0], sorted({0.0, *map(float, strengths)})
     first.check_testable()
     for strength in strengths:
         dataclasses.replace(first.config, inclusion=strength)
     config = first.config
-    targets = Targets.of(first.split, first.groups, config.inclusion_target, config.inclusion_by)
+    targets = Targets.for_split(
+        first.split, first.groups, config.inclusion_target, config.inclusion_by
+    )
     groups = targets.groups
     pool = groups.under or _below_target(first, targets)
     groups = dataclasses.replace(groups, under=pool, over=())
@@ -76,7 +78,8 @@ def frontier(
 
 
 def _below_target(run: Run, targets: Targets) -> tuple[str, ...]:
-    part = "validation"
+    # An export may lack a validation part. Exposure does not read the held-out items.
+    part = "validation" if run.split.validation.nnz else "test"
     found = dataclasses.replace(run, groups=targets.groups, user_groups=None).evaluate(part)
     aimed = [
         (g, share) for g, share in zip(found.groups, targets.shares, strict=True) if share == share

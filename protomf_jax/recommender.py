@@ -1,19 +1,20 @@
 """The front door: fit, recommend, explain, save and load, in the user's own ids."""
 
-import dataclasses
 import functools
 import numbers
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from consistency_jax.common.arrays import padded_rows, power_of_two
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.masks import Mask
 from consistency_jax.search.unseen import best_unseen
 
 from .config.settings import TrainConfig
@@ -21,29 +22,46 @@ from .data.dataset import Dataset
 from .data.interactions import item_counts
 from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
+from .evaluation.rankings import best_items
+from .inclusion.offsets import with_offsets
 from .inclusion.targets import aimed_groups
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
+from .losses import Term
+from .models.fitted import VectorModel
+from .models.towers import Encoding, TwoTowers
 from .run import Run
 from .serving.diagnostics import diagnose_prototypes
-from .serving.new_users import fold_in
+from .serving.reasons import additive_contributions
 from .serving.terms import Terms
+from .serving.towers import TowerModel
+from .serving.vectors import encodings_of
 from .stages import train
 
 _SHOWN_ITEMS = 5
 _ANY = -np.inf
-_FOLDED_AT_ONCE = 256
+_UNNUMBERED = ("inclusion", "bias", "history")
 
 
-class Explanation(NamedTuple):
+class _ScoreAndRows(NamedTuple):
     score: float
     rows: pd.DataFrame
-    """One per prototype, and one for inclusion. `contribution` sums to the score; `shared` ones
-    lead, by `specific`."""
+    """One per prototype, and one each for a bias and inclusion. `contribution` sums to the score;
+    `shared` ones lead, by `specific`."""
+
+
+class Explanation(_ScoreAndRows):
+    """It unpacks as `score, rows`."""
+
+    because: pd.DataFrame | None = None
+    """For a model that adds up a history: each `item` of it, with its `contribution`, largest
+    first. With `bias`, they sum to the score."""
+    bias: float | None = None
+    """What the item gets from any history, inclusion's offset included."""
 
 
 class Recommender:
-    """A trained run, ready to serve. Ids are text, and numbers are taken as their text.
+    """A run, ready to serve. Ids are text, and numbers are taken as their text.
 
     >>> from protomf_jax import synthetic_dataset
     >>> model = Recommender.fit(synthetic_dataset(users=200, items=150), model="mf", dim=8)
@@ -53,27 +71,44 @@ class Recommender:
 
     def __init__(self, run: Run) -> None:
         self.run, split = run, run.split
-        self._encodings = run.encodings()
-        self._users, self._items = (
-            np.asarray(self._encodings[0].vectors),
-            self._encodings[1].vectors,
-        )
-        self._known = split.known()
+        self._plain = run.plain_model()
+        self._model = with_offsets(self._plain, run.offsets)
+        self._known, self._histories = split.known(), split.history()
         self._ids = {"user": pd.Index(split.user_ids), "item": pd.Index(split.item_ids)}
         self._titles = None if run.titles is None else pd.Index(run.titles)
 
     @classmethod
     def fit(
-        cls, data: Any, *, seed: int = 0, refit: bool = False, **settings: Any
+        cls,
+        data: Any,
+        *,
+        seed: int = 0,
+        refit: bool = False,
+        towers: TwoTowers | None = None,
+        terms: Mapping[Term, float] | None = None,
+        extra: Mapping[str, Any] | None = None,
+        on_epoch: Callable[[dict[str, float]], None] | None = None,
+        **settings: Any,
     ) -> "Recommender":
-        """Train on a `Dataset`, or on what `load_dataset` reads, with `TrainConfig`'s settings."""
-        config = TrainConfig(**with_known_names(settings, SETTINGS, "the settings"))
+        """Train on a `Dataset`, or on what `load_dataset` reads, with `TrainConfig`'s settings.
+
+        `users` is `auto` unless given. `towers`, `terms`, `extra`, `on_epoch` and a `mask` that
+        is a function are as in `train`.
+        """
+        mask = settings.pop("mask") if callable(settings.get("mask")) else None
+        known = with_known_names(settings, SETTINGS, "the settings")
+        config = TrainConfig(**{"users": "auto", **known})
         dataset = data if isinstance(data, Dataset) else load_dataset(data)
-        return cls(train(dataset, config, seed=seed, refit=refit))
+        own = {"towers": towers, "terms": terms, "mask": mask, "extra": extra, "on_epoch": on_epoch}
+        given: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
+        return cls(train(dataset, config, seed=seed, refit=refit, **given))
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Recommender":
-        return cls(load_run(folder))
+    def load(
+        cls, folder: str | Path, *, towers: TwoTowers | None = None, mask: Mask | None = None
+    ) -> "Recommender":
+        """A saved run or an export. Only new users need a run's own `towers` or `mask` again."""
+        return cls(load_run(folder, towers=towers, mask=mask))
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         save_run(self.run, folder, overwrite=overwrite)
@@ -85,68 +120,130 @@ class Recommender:
         history: Any = None,
         top: int = 10,
         exclude: Any = None,
+        skip_unknown: bool = False,
         progress: Progress | None = None,
     ) -> pd.DataFrame:
         """The best items that a user does not have yet, for one user, several, or by default all.
 
         `history` instead lists a new user's items, oldest first, or maps names to such lists.
+        `skip_unknown` drops its unknown items; if none is left, the list is by popularity.
         `exclude` is a `Dataset`, or a log, of further pairs to leave out.
         """
+        rows, top = None, self._checked(top)
         if history is None:
-            rows = np.arange(len(self._users)) if users is None else self._rows("user", users)
-            names, vectors, seen = self._ids["user"][rows], self._users[rows], self._known[rows]
+            rows = np.arange(self._known.shape[0]) if users is None else self._rows("user", users)
+            names, seen = self._ids["user"][rows], self._known[rows]
+            histories = self._histories[rows]
         elif users is not None:
             raise InputError("Give a user or a history, not both.")
         else:
             lists = history if isinstance(history, Mapping) else {None: history}
-            names, (vectors, seen) = pd.Index(list(lists), object), self._folded(lists.values())
+            names, histories = (
+                pd.Index(list(lists), object),
+                self._new(lists.values(), skip_unknown),
+            )
+            seen = histories.astype(bool)
         if exclude is not None:
             seen += self._pairs_in(exclude, names)
-        found = best_unseen(vectors, self._items, seen, self._checked(top), progress)
-        return self._frame("user", names, *found)
+        scores, items = map(np.array, best_items(self._model, rows, histories, seen, top, progress))
+        if rows is None and len(empty := np.flatnonzero(np.diff(histories.indptr) == 0)):
+            warnings.warn(
+                f"{len(empty):,} of the histories had no known item, and got the most popular.",
+                stacklevel=2,
+            )
+            shares = item_counts(self._histories)[:, None] / self._histories.shape[0]
+            table = jax.device_put(shares.astype(np.float32))
+            scores[empty], items[empty] = best_unseen(
+                np.ones((len(empty), 1)), table, seen[empty], top
+            )
+        return self._frame("user", names, scores, items)
 
     def similar_items(self, items: Any, *, top: int = 10) -> pd.DataFrame:
-        """By the cosine of the served vectors, less their mean."""
-        rows, shape = self._rows("item", items), self._items.shape[0]
-        own = pair_matrix(np.arange(len(rows)), rows, (len(rows), shape))
-        found = best_unseen(
-            np.asarray(self._directions[rows]), self._directions, own, self._checked(top)
-        )
+        """By the cosine of the served vectors, less their mean.
+
+        A model that only scores gives its list for a history of that one item.
+        """
+        rows, top = self._rows("item", items), self._checked(top)
+        own = pair_matrix(np.arange(len(rows)), rows, (len(rows), self._known.shape[1]))
+        if isinstance(self._plain, VectorModel):
+            found = best_unseen(np.asarray(self._directions[rows]), self._directions, own, top)
+        else:
+            found = best_items(self._plain, None, own.astype(np.int32), own, top)
         return self._frame("query", self._ids["item"][rows], *found)
 
-    def explain(self, user: Any = None, item: Any = None, *, history: Any = None) -> Explanation:
+    def explain(
+        self, user: Any = None, item: Any = None, *, history: Any = None, skip_unknown: bool = False
+    ) -> Explanation:
         """The served score of one item, term by term, for a known user or a new one's history."""
         if (user is None) == (history is None) or item is None or _is_many(user) or _is_many(item):
             raise InputError("An explanation needs one item, and one user or a history.")
-        (row,) = self._rows("item", item)
-        (vector,) = (
-            self._folded([history])[0] if user is None else self._users[self._rows("user", user)]
-        )
-        rows = self.prototypes()
+        (row,), users = self._rows("item", item), None if user is None else self._rows("user", user)
+        histories = self._new([history], skip_unknown) if users is None else self._histories[users]
+        if users is None and not histories.nnz:
+            raise InputError("The history has no known item, so there is nothing to explain.")
+        if self._terms is not None and isinstance(self._plain, VectorModel):
+            (vector,) = self._plain.user_vectors(users, histories)
+            score = float(vector.astype(float) @ self._plain.item_vectors()[row])
+            rows = self._described(self._terms.prototypes).assign(
+                **self._terms.columns(vector, row)
+            )
+        else:
+            score = float(np.asarray(self._plain.scores(users, histories))[0, row])
+            rows = self._single_term("history", score, [])
+        offset = 0.0 if self.run.offsets is None else float(self.run.offsets[row])
         if self.run.inclusion:
-            empty: dict[str, list] = {name: [] for name in rows if name in ("items", "titles")}
-            own = {"kind": "inclusion", "prototype": 0, "groups": self._aimed_groups(row)}
-            rows = pd.concat([rows, pd.DataFrame([own | empty])], ignore_index=True)
-        rows = rows.assign(**self._terms.columns(vector, row))
+            lift = self._single_term("inclusion", offset, self._aimed_groups(row))
+            rows = pd.concat([rows, lift], ignore_index=True)
         rows = rows.sort_values(["shared", "specific"], ascending=False, ignore_index=True)
-        return Explanation(float(vector.astype(float) @ np.asarray(self._items)[row]), rows)
+        found = Explanation(score + offset, rows)
+        if reasons := self._by_history(histories, row):
+            named = self._named(histories.indices) | {"contribution": reasons[0]}
+            found.because = pd.DataFrame(named).sort_values(
+                "contribution", ascending=False, kind="stable", ignore_index=True
+            )
+            found.bias = reasons[1] + offset
+        return found
 
     def prototypes(self) -> pd.DataFrame:
         """Each prototype's nearest items, their titles, and the commonest groups near it."""
-        labels = {"items": self._ids["item"], "titles": self._titles}
-        return pd.DataFrame(
-            {"kind": kind, "prototype": number}
-            | {n: list(own[items[:_SHOWN_ITEMS]]) for n, own in labels.items() if own is not None}
-            | {"groups": groups}
-            for kind, number, items, groups in self._terms.prototypes
-        )
+        own = self._terms.prototypes if self._terms else []
+        return self._described([row for row in own if row.kind not in _UNNUMBERED])
 
     def diagnose_prototypes(self) -> pd.DataFrame:
         """For each prototype: its use, the one closest to it, and the groups that it serves.
 
-        docs/inclusion.md defines the columns. MF has no prototypes, and so no rows.
+        docs/inclusion.md defines the columns. A model without prototypes has no rows.
         """
-        return diagnose_prototypes(self.run, *self._encodings)
+        if self._terms is None:
+            return diagnose_prototypes([])
+        run, (users, items) = self.run, self._encodings
+        if self._terms.basis is not None:
+            return diagnose_prototypes([("anchor", items, run.groups)])
+        return diagnose_prototypes(
+            [("user prototype", users, run.user_groups), ("item prototype", items, run.groups)]
+        )
+
+    def _by_history(self, history: sparse.csr_array, item: int) -> tuple[np.ndarray, float] | None:
+        if isinstance(self._plain, TowerModel) and self.run.params.history is not None:
+            return self._plain.contributions(history, item)
+        config = self.run.config
+        if not config.is_baseline or isinstance(self._plain, VectorModel):
+            return None
+        return additive_contributions(self._plain, history, item, config.recency), 0.0
+
+    def _described(self, prototypes: list[Any]) -> pd.DataFrame:
+        both = {"items": self._ids["item"], "titles": self._titles}
+        labels = {name: own for name, own in both.items() if own is not None}
+        rows = [
+            (kind, number, *(list(own[items[:_SHOWN_ITEMS]]) for own in labels.values()), groups)
+            for kind, number, items, groups in prototypes
+        ]
+        return pd.DataFrame(rows, columns=["kind", "prototype", *labels, "groups"])
+
+    def _single_term(self, kind: str, value: float, groups: list[str]) -> pd.DataFrame:
+        """No user leans towards it, but one that lifts the item is a reason to name."""
+        row = self._described([(kind, 0, np.zeros(0, int), groups)])
+        return row.assign(contribution=value, specific=value, shared=value > 0)
 
     def _aimed_groups(self, item: int) -> list[str]:
         run = self.run
@@ -154,26 +251,34 @@ class Recommender:
         return [groups.names[group] for group in groups.membership[[item]].indices]
 
     @functools.cached_property
-    def _terms(self) -> Terms:
-        return Terms.of(self.run, *self._encodings)
+    def _encodings(self) -> tuple[Encoding, Encoding]:
+        return encodings_of(self._plain, self.run.split)
+
+    @functools.cached_property
+    def _terms(self) -> Terms | None:
+        if not isinstance(self._plain, VectorModel):
+            return None
+        run = self.run
+        return Terms.from_encodings(run.name, *self._encodings, run.params, run.groups)
 
     @functools.cached_property
     def _directions(self) -> jax.Array:
-        items = np.asarray(self._items)[:, : -1 if self.run.inclusion else None]
+        assert isinstance(self._plain, VectorModel)
+        items = self._plain.item_vectors()[:, : None if self.run.params.history is None else -1]
         centred = items - items.mean(0)
         return jax.device_put(centred / np.maximum(np.linalg.norm(centred, axis=1), 1e-30)[:, None])
 
-    def _rows(self, kind: str, ids: Any) -> np.ndarray:
+    def _rows(self, kind: str, ids: Any, *, skip_unknown: bool = False) -> np.ndarray:
         names = [str(name) for name in (ids if _is_many(ids) else [ids])]
-        if not names:
+        if not names and not skip_unknown:
             raise InputError(f"The list of {kind}s is empty.")
-        if (rows := self._ids[kind].get_indexer(names)).min() < 0:
+        if ((rows := self._ids[kind].get_indexer(names)) < 0).any() and not skip_unknown:
             remedy = " For a new user, give their items as a history." * (kind == "user")
             raise InputError(
                 f"Unknown {kind} {names[rows.argmin()]!r}: the filtered training data had no "
                 f"such id. Its ids look like {self._ids[kind][0]!r}.{remedy}"
             )
-        return rows
+        return rows[rows >= 0]
 
     def _pairs_in(self, log: Any, users: pd.Index) -> Any:
         """A log's pairs in the rows of these users. Other users and items need no leaving out."""
@@ -184,38 +289,40 @@ class Recommender:
         own = pairs.matrix[rows].tocoo()
         items = self._ids["item"].get_indexer(pairs.item_ids)[own.col]
         is_known = (rows[own.row] >= 0) & (items >= 0)
-        return pair_matrix(own.row[is_known], items[is_known], (len(users), len(self._items)))
+        return pair_matrix(own.row[is_known], items[is_known], (len(users), self._known.shape[1]))
 
     def _checked(self, top: int) -> int:
         if not isinstance(top, numbers.Integral) or top < 1:
             raise InputError(f"top must be a whole number from 1, not {top!r}.")
-        return min(int(top), len(self._items))
+        return min(int(top), self._known.shape[1])
 
-    def _folded(self, histories: Iterable[Any]) -> tuple[np.ndarray, Any]:
-        """New users' vectors, and the matrix of their items."""
-        if not (lists := [pd.unique(self._rows("item", own)) for own in histories]):
+    def _new(self, histories: Iterable[Any], skip_unknown: bool) -> sparse.csr_array:
+        """As rows of `Split.history`. A repeated item keeps its first place, as in training."""
+        try:
+            lists = [pd.unique(self._rows("item", h, skip_unknown=skip_unknown)) for h in histories]
+        except InputError as error:
+            remedy = " `skip_unknown=True` drops such items." * str(error).startswith("Unknown")
+            raise InputError(f"{error}{remedy}") from None
+        if not lists:
             raise InputError("There is no history.")
-        run, sizes, vectors = self.run, list(map(len, lists)), []
-        hyper = run.config.hyperparameters()
-        hyper = dataclasses.replace(hyper, recency=0.0) if run.split.train_age is None else hyper
-        shape = min(_FOLDED_AT_ONCE, power_of_two(len(lists))), power_of_two(max(64, *sizes))
-        model, total = run.config.trainer().model, float(run.split.train.nnz)
-        for start in range(0, len(lists), shape[0]):
-            padded = padded_rows(lists[start : start + shape[0]], shape)
-            vectors.append(fold_in(model, run.params, hyper, padded, interactions=total).vectors)
+        sizes = np.array([len(own) for own in lists])
         owners = np.repeat(np.arange(len(lists)), sizes)
-        seen = pair_matrix(owners, np.concatenate(lists), (len(lists), len(self._items)))
-        folded = np.concatenate(vectors)[: len(lists)]
-        return np.pad(folded, ((0, 0), (0, bool(run.inclusion) * 1)), constant_values=1), seen
+        places = sizes.cumsum()[owners] - np.arange(len(owners))
+        if self.run.split.train_age is None:
+            places = np.ones_like(places)
+        entries = places.astype(np.int32), (owners, np.concatenate(lists))
+        return sparse.csr_array(entries, shape=(len(lists), self._known.shape[1]))
+
+    def _named(self, items: np.ndarray) -> dict[str, Any]:
+        titles = {} if self._titles is None else {"title": self._titles[items]}
+        return {"item": self._ids["item"][items]} | titles
 
     def _frame(
         self, key: str, names: pd.Index, scores: np.ndarray, items: np.ndarray
     ) -> pd.DataFrame:
         owners, places = np.nonzero(items >= 0)
-        rows = items[owners, places]
-        columns = {key: names[owners], "rank": places + 1, "item": self._ids["item"][rows]}
-        titles = {} if self._titles is None else {"title": self._titles[rows]}
-        return pd.DataFrame(columns | titles | {"score": scores[owners, places]})
+        columns = {key: names[owners], "rank": places + 1} | self._named(items[owners, places])
+        return pd.DataFrame(columns | {"score": scores[owners, places]})
 
 
 def item_names(row: Mapping[Any, Any]) -> list[str]:
@@ -225,7 +332,7 @@ def item_names(row: Mapping[Any, Any]) -> list[str]:
 
 
 def term_name(row: Mapping[Any, Any]) -> str:
-    return row["kind"] + f" {row['prototype']}" * (row["kind"] != "inclusion")
+    return row["kind"] + f" {row['prototype']}" * (row["kind"] not in _UNNUMBERED)
 
 
 def _is_many(ids: Any) -> bool:

@@ -1,39 +1,48 @@
-"""A fitted model with its data and settings."""
+"""A fitted model together with its split, and all else that is known of its data."""
 
 import dataclasses
+import json
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike, Float
 
-from consistency_jax.common.arrays import ceil_div
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
-from consistency_jax.repair.transforms import whitening
 
+from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.groups import Groups
 from .data.splits import WHOLE, Split
-from .evaluation.protocol import Evaluation, evaluate
+from .evaluation.metric_names import Metrics
+from .evaluation.protocol import Evaluation, evaluate_model
+from .evaluation.rankings import CUTOFF, Rankings, rank_items
 from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets
-from .models.towers import Encoding, Parameters, encode
+from .losses import term_name
+from .models.baselines import baseline_model
+from .models.fitted import FittedModel
+from .models.towers import Encoding, Parameters
 from .provenance import versions
+from .serving.towers import TowerModel
+from .serving.vectors import FixedVectors, Whitened, all_vectors, encodings_of, fixed_vectors
 from .training.loop import History
 
-_encode = jax.jit(encode, static_argnums=0)
-_ROWS_AT_ONCE = 2**16
+# Training and `evaluate` draw their candidates apart, so their figures differ by chance.
+_STDERRS_APART = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Run:
-    """A trained model with all that is needed to evaluate and export it."""
+    """A fitted model with all that is needed to evaluate, serve and export it."""
 
     config: TrainConfig
-    """With every setting filled in."""
+    """With every setting filled in. For a model from elsewhere, only those of inclusion count."""
     seed: int
     split_seed: int
     params: Parameters
@@ -51,11 +60,41 @@ class Run:
     """Of the software that trained it, and its device."""
     inclusion: Inclusion | None = None
     """The offsets that `config.inclusion` asks for."""
+    own: Extensions = NO_EXTENSIONS
+    """Your own towers, terms and mask. They are never stored."""
+    custom: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What is stored of them, as plain data; or `model`, the name of a model from elsewhere."""
+    given: FittedModel | None = None
+    """A model from elsewhere, or the vectors that were stored in place of your code."""
 
-    @property
-    def is_refitted(self) -> bool:
-        """Whether it trained on all the data. `history` is then that of choosing the epoch."""
-        return self.split.kind == WHOLE
+    @classmethod
+    def from_training(
+        cls,
+        dataset: Dataset,
+        split: Split,
+        config: TrainConfig,
+        seed: int,
+        split_seed: int,
+        params: Parameters,
+        best_epoch: int,
+        history: History,
+        own: Extensions = NO_EXTENSIONS,
+    ) -> "Run":
+        """A run that takes all that is known of the data from `dataset`."""
+        plain = cls(
+            config=config,
+            seed=seed,
+            split_seed=split_seed,
+            params=params,
+            best_epoch=best_epoch,
+            history=history,
+            split=split,
+            own=own,
+            custom=_described(own),
+            **_known_of(dataset),
+        )
+        plain.plain_model()
+        return plain.with_inclusion(config.inclusion)
 
     @classmethod
     def of(
@@ -69,23 +108,115 @@ class Run:
         best_epoch: int,
         history: History,
     ) -> "Run":
-        """A run that takes all that is known of the data from `dataset`."""
-        plain = cls(
-            config=config,
+        """`from_training`, with a warning if `config` does not score as the training did."""
+        run = cls.from_training(
+            dataset, split, config, seed, split_seed, params, best_epoch, history
+        )
+        _check_against_history(run)
+        return run
+
+    @classmethod
+    def from_model(
+        cls,
+        model: FittedModel,
+        data: Dataset | Split,
+        *,
+        name: str | None = None,
+        seed: int = 0,
+        split_seed: int = 0,
+    ) -> "Run":
+        """Any `FittedModel` that was fitted on the training part of a split.
+
+        A `Dataset` stands for its `split(split_seed)`, and brings its groups and titles.
+        """
+        split = data if isinstance(data, Split) else data.split(split_seed)
+        name, nothing = name or type(model).__name__, jnp.zeros((0, 0))
+        _check_scores(model, split, name)
+        return cls(
+            config=TrainConfig(model="mf"),
             seed=seed,
             split_seed=split_seed,
-            params=params,
-            best_epoch=best_epoch,
-            history=history,
+            params=Parameters(nothing, nothing, {}),
+            best_epoch=0,
+            history=[],
             split=split,
-            groups=dataset.groups,
-            titles=dataset.titles,
-            dropped=dataset.interactions.dropped,
-            user_groups=dataset.user_groups,
-            sources=dataset.sources,
-            versions=versions(),
+            custom={"model": name},
+            given=model,
+            **_known_of(data),
         )
-        return plain.with_inclusion(config.inclusion)
+
+    @classmethod
+    def from_vectors(
+        cls,
+        user_vectors: Float[ArrayLike, "users width"],
+        item_vectors: Float[ArrayLike, "items width"],
+        data: Dataset | Split,
+        *,
+        name: str = "vectors",
+        seed: int = 0,
+        split_seed: int = 0,
+    ) -> "Run":
+        """`from_model` for vectors whose inner product is the score. Rows follow the data's ids.
+
+        >>> from protomf_jax import synthetic_dataset
+        >>> data = synthetic_dataset(users=200, items=150)
+        >>> counts = data.split().train.sum(0)[:, None]
+        >>> Run.from_vectors(np.ones((200, 1)), counts, data).evaluate().full.users
+        200
+        """
+        split = data if isinstance(data, Split) else data.split(split_seed)
+        model = fixed_vectors(user_vectors, item_vectors, split)  # type: ignore[arg-type]
+        run = cls.from_model(model, split, name=name, seed=seed, split_seed=split_seed)
+        return dataclasses.replace(run, **_known_of(data))
+
+    @property
+    def is_refitted(self) -> bool:
+        """Whether it trained on all the data. `history` is then that of choosing the epoch."""
+        return self.split.kind == WHOLE
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether the model was fitted elsewhere, so that `config` does not describe it."""
+        return "model" in self.custom
+
+    @property
+    def name(self) -> str:
+        """The model's: as in `config`, or that of your towers' class, or the one that you gave."""
+        return self.custom.get("model") or self.custom.get("towers") or self.config.model
+
+    @property
+    def recipe(self) -> tuple[TrainConfig, str]:
+        """Equal for runs that can only be seeds of one model."""
+        return self.config, json.dumps(dict(self.custom), sort_keys=True)
+
+    def model(self) -> FittedModel:
+        """What is served. With the consistency term, its basis is that which whitens the items."""
+        model: Any = self.plain_model()
+        return with_offsets(Whitened(model) if self.config.consistency else model, self.offsets)
+
+    def plain_model(self) -> FittedModel:
+        """The model in its own basis, before inclusion."""
+        if self.given is not None:
+            if isinstance(self.given, FixedVectors):
+                _check_source(self.given, self.params)
+            return self.given
+        if self.config.is_baseline:
+            if (count := len(self.params.items)) != len(self.split.item_ids):
+                raise InputError(f"The parameters are of {count:,} items, unlike the split.")
+            return baseline_model(self.config, self.params)
+        if (self.config.users == "history") != (self.params.history is not None) and (
+            self.config.users != "auto"
+        ):
+            raise InputError(
+                f"The parameters do not fit the setting users = {self.config.users!r}."
+            )
+        towers, hyper = self.own.trainer(self.config).model, self.own.hyperparameters(self.config)
+        return TowerModel(towers, self.params, hyper, self.split)
+
+    @property
+    def offsets(self) -> np.ndarray | None:
+        """What inclusion adds to each item's score."""
+        return self.inclusion.offsets if self.inclusion else None
 
     def with_inclusion(
         self,
@@ -104,65 +235,54 @@ class Run:
         plain = dataclasses.replace(self, config=config, inclusion=None)
         if (targets := inclusion_targets(self.split, self.groups, config)) is None:
             return plain
-        solved = solve_inclusion(*plain.vectors(), targets, config.inclusion)
+        solved = solve_inclusion(plain.model(), self.split.history(), targets, config.inclusion)
         return dataclasses.replace(plain, inclusion=solved)
-
-    def encodings(self) -> tuple[Encoding, Encoding]:
-        """Every user and item in the model's own basis. Inclusion adds a last entry to each."""
-        sides = self._encode(self.params)
-        if self.inclusion is None:
-            return sides
-        plain_users, plain_items = (np.asarray(side.vectors) for side in sides)
-        vectors = with_offsets(plain_users, plain_items, self.inclusion.offsets)
-        users, items = (
-            dataclasses.replace(side, vectors=jnp.asarray(own))
-            for side, own in zip(sides, vectors, strict=True)
-        )
-        return users, items
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served.
 
-        With the consistency term they are in the basis that whitens the items.
+        Inclusion adds a last entry to each. If the model only scores, users are their scores.
         """
-        rows = np.asarray(self.params.items)
-        first = dataclasses.replace(self.params, items=jnp.asarray(rows[:_ROWS_AT_ONCE]))
-        users, items = (np.asarray(side.vectors) for side in self._encode(first))
-        if len(items) < len(rows):
-            items = np.pad(items, ((0, len(rows) - len(items)), (0, 0)))
-        # A piece at a time, since a tower's intermediate values are several times its result.
-        for start in range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE):
-            at = slice(min(start, len(rows) - _ROWS_AT_ONCE), start + _ROWS_AT_ONCE)
-            piece = Parameters(self.params.users[:1], jnp.asarray(rows[at]), self.params.towers)
-            items[at] = self._encode(piece)[1].vectors
-        if self.config.consistency:
-            users, items = _whitened(users, items)
-        return (
-            with_offsets(users, items, self.inclusion.offsets) if self.inclusion else (users, items)
-        )
+        return all_vectors(self.model(), self.split)
 
-    def _encode(self, params: Parameters) -> tuple[Encoding, Encoding]:
-        return _encode(self.config.trainer().model, params, self.config.hyperparameters())
+    def encodings(self) -> tuple[Encoding, Encoding]:
+        """`vectors`, with each side's prototypes and the similarities to them."""
+        users, items = (
+            dataclasses.replace(side, vectors=jnp.asarray(own))
+            for side, own in zip(
+                encodings_of(self.plain_model(), self.split), self.vectors(), strict=True
+            )
+        )
+        return users, items
 
     def evaluate(
         self,
         part: str = "test",
         *,
         cutoffs: Sequence[int] | None = None,
+        metrics: Metrics = (),
         progress: Progress | None = None,
     ) -> Evaluation:
-        """Accuracy and group figures on `test` or `validation`."""
+        """Accuracy and group figures on `test` or `validation`; see `evaluate_model`."""
         self.check_testable()
-        return evaluate(
-            *self.vectors(),
+        return evaluate_model(
+            self.model(),
             self.split,
             groups=self.groups,
             user_groups=self.user_groups,
             cutoffs=cutoffs,
+            metrics=metrics,
             part=part,
             seed=self.split_seed,
             progress=progress,
         )
+
+    def rankings(
+        self, part: str = "test", depth: int = CUTOFF, *, progress: Progress | None = None
+    ) -> Rankings:
+        """Each user's top list and the ranks of their held-out items, which metrics take."""
+        self.check_testable()
+        return rank_items(self.model(), self.split, part=part, depth=depth, progress=progress)
 
     def check_testable(self) -> None:
         if self.is_refitted:
@@ -172,14 +292,69 @@ class Run:
             )
 
 
-def _whitened(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Users take the inverse map, so consistency rises and no score changes."""
-    sample = items[:: ceil_div(len(items), _ROWS_AT_ONCE)]
-    matrix = np.asarray(whitening(sample)(np.eye(items.shape[1])))
-    return np.linalg.solve(matrix.astype(float), users.T).T.astype(np.float32, "C"), items @ matrix
-
-
 def inclusion_targets(split: Split, groups: Groups | None, config: TrainConfig) -> Targets | None:
     if not config.inclusion:
         return None
-    return Targets.of(split, groups, config.inclusion_target, config.inclusion_by)
+    return Targets.for_split(split, groups, config.inclusion_target, config.inclusion_by)
+
+
+def _known_of(data: Dataset | Split) -> dict[str, Any]:
+    if isinstance(data, Split):
+        return {"groups": None, "titles": None, "dropped": {}}
+    shared = {name: getattr(data, name) for name in ("groups", "titles", "user_groups", "sources")}
+    return shared | {"dropped": data.interactions.dropped, "versions": versions()}
+
+
+def _described(own: Extensions) -> dict[str, Any]:
+    found: dict[str, Any] = {
+        "mask": own.mask and term_name(own.mask),
+        "terms": [term_name(term) for term in own.terms or ()],
+        "extra": {name: float(value) for name, value in own.values().items()},
+    }
+    if own.towers is not None:
+        fields = {f.name: getattr(own.towers, f.name) for f in dataclasses.fields(own.towers)}
+        found["towers"] = type(own.towers).__name__
+        found["tower_fields"] = {
+            n: v for n, v in fields.items() if isinstance(v, int | float | str)
+        }
+    return {name: value for name, value in found.items() if value}
+
+
+def _check_scores(model: FittedModel, split: Split, name: str) -> None:
+    if not isinstance(model, FittedModel):
+        raise InputError(f"{name} is no fitted model: it has no method scores(users, histories).")
+    users = np.arange(min(2, len(split.user_ids)))
+    scores = np.asarray(model.scores(users, split.history()[users]))
+    if scores.shape != (expected := (len(users), len(split.item_ids))):
+        raise InputError(f"{name} gave scores of shape {scores.shape}, in place of {expected}.")
+    if np.isnan(scores).any():
+        raise InputError(f"{name} gave scores that are NaN.")
+
+
+def _check_source(vectors: FixedVectors, params: Parameters) -> None:
+    """Stored vectors cannot follow a change of the parameters."""
+    if vectors.params is None or vectors.params is params:
+        return
+    before, now = (jax.tree.leaves(own) for own in (vectors.params, params))
+    if len(before) != len(now) or not all(map(np.array_equal, before, now)):
+        raise InputError(
+            "This run's vectors were stored without its code, and its parameters have changed "
+            "since. Pass your `towers` or `mask` to load_run."
+        )
+
+
+def _check_against_history(run: Run) -> None:
+    """Another mask, or towers of the same shapes, show only in the scores."""
+    # Only `fit` writes this figure, and only its histories are held against the model.
+    recorded = [epoch["validation_hr"] for epoch in run.history if "validation_hr" in epoch]
+    if not recorded or not run.split.validation.nnz or run.inclusion:
+        return
+    found = run.evaluate("validation").sampled
+    expected = min(recorded[-1], recorded[: max(run.best_epoch, 1)][-1])
+    if expected - found.hit_rate > _STDERRS_APART * found.hit_rate_stderr:
+        warnings.warn(
+            f"These parameters reached a validation HR@10 of {expected:.3f} in training, and "
+            f"reach {found.hit_rate:.3f} under this config. If they belong to your own towers or "
+            "mask, pass those to train, or the vectors to Run.from_vectors.",
+            stacklevel=3,
+        )

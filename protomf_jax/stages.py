@@ -91,7 +91,9 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         unstoppable = dataclasses.replace(filled, patience=filled.epochs)
         with_watched = dataclasses.replace(split, validation=watched)
         params = stage.fit("refit", with_watched, unstoppable, stop_after=best_epoch)[0].params
-    return Run.of(dataset, split, filled, seed, split_seed, params, best_epoch, history)
+    return Run.from_training(
+        dataset, split, filled, seed, split_seed, params, best_epoch, history, stage.own
+    )
 
 
 def _baseline_run(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage: "Stages") -> Run:
@@ -100,7 +102,9 @@ def _baseline_run(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
     split, best = plan[-1][0], chosen_try(filled, history)
     if len(plan) > 1:
         params = fit_baseline(split, filled, stage.seed)[1]
-    return Run.of(dataset, split, filled, stage.seed, stage.split_seed, params, best, history)
+    return Run.from_training(
+        dataset, split, filled, stage.seed, stage.split_seed, params, best, history
+    )
 
 
 def planned_stages(

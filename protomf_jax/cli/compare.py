@@ -10,18 +10,18 @@ from consistency_jax.common.cli.options import Json, parse_names
 from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
 from consistency_jax.common.errors import InputError, unknown_name
 
-from ..names import MANIFEST
+from ..names import is_export
+from .runs import on_one_split, runs_in
 
 if TYPE_CHECKING:
     from ..evaluation.protocol import Evaluation
-    from ..run import Run
 
 _FORMATS = ("table", "markdown", "latex", "csv")
 
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(help="Runs, or folders of runs. The first is the baseline.")
+        list[Path], typer.Argument(help="Runs, exports, or folders of them; the baseline first.")
     ],
     part: Annotated[str, typer.Option(metavar="NAME", help="test or validation.")] = "test",
     figures: Annotated[
@@ -67,20 +67,6 @@ def compare(
             show(line)
 
 
-def runs_in(path: Path) -> list[Path]:
-    if (path / MANIFEST).is_file():
-        return [path]
-    found = sorted(manifest.parent for manifest in path.glob(f"[!.]*/{MANIFEST}"))
-    if not found:
-        raise InputError(
-            f"{path} is neither a saved run nor a folder of runs: no {MANIFEST}. "
-            "A sweep keeps runs in runs/setting-N, unless keep_runs is false."
-        )
-    if diverged := [r.parent for r in path.glob("*/result.json") if r.parent not in found]:
-        raise InputError(f"{diverged[0]} has no model, and leaving it out would flatter the rest.")
-    return found
-
-
 def _evaluated(
     folders: list[list[Path]],
     arguments: list[Path],
@@ -89,28 +75,30 @@ def _evaluated(
     metrics: list[str],
 ) -> dict[str, dict[int, "Evaluation"]]:
     """Evaluations by model and seed. Only the first run stays in memory."""
-    from ..io.storage import load_run
-
     jobs = [(a, path) for a, paths in zip(arguments, folders, strict=True) for path in paths]
-    first = load_run(jobs[0][1])
-    shared: dict[str, Any] = {
-        "groups": first.groups,
-        "split_seed": first.split_seed if seed is None else seed,
-    }
+    shared: dict[str, Any] = {}
     arms: dict[tuple, dict[int, Evaluation]] = {}
     sources: dict[tuple, list[tuple[Path, Path]]] = {}
     # Two single runs of one setting can only mean a comparison with each other.
     is_pair = len(arguments) == 2 == len(jobs)
     with progress_bar("runs evaluated") as progress:
-        for number, (argument, path) in enumerate(jobs):
-            run = load_run(path) if number else first
-            _check_split(run, path, first, jobs[0][1])
-            model = (number if is_pair else argument if argument != path else None), run.config
+        for number, ((argument, path), run) in enumerate(
+            zip(jobs, on_one_split(folders), strict=True)
+        ):
+            shared = shared or {
+                "groups": run.groups,
+                "split_seed": run.split_seed if seed is None else seed,
+            }
+            # Nothing tells whether two exports are seeds of one model, unless they share a folder.
+            is_alone = is_pair or (argument == path and is_export(path))
+            model = (number if is_alone else argument if argument != path else None), run.recipe
             if run.seed in arms.setdefault(model, {}):
                 raise InputError(
                     f"{path} repeats seed {run.seed} of {sources[model][0][1]}'s model."
                 )
-            arms[model][run.seed] = dataclasses.replace(run, **shared).evaluate(part)
+            arms[model][run.seed] = dataclasses.replace(run, **shared).evaluate(
+                part, metrics=metrics
+            )
             sources.setdefault(model, []).append((argument, path))
             progress(number + 1, len(jobs))
     if len(arms) < 2:
@@ -125,16 +113,3 @@ def _evaluated(
         name = str(argument if owners.count(argument) == 1 else path)
         named[f"{name} again" if name in named else name] = arm
     return named
-
-
-def _check_split(run: "Run", path: Path, first: "Run", first_path: Path) -> None:
-    if run.split.fingerprint() != first.split.fingerprint():
-        shapes = (
-            f"{r.split.interactions:,} interactions and split seed {r.split_seed}"
-            for r in (first, run)
-        )
-        raise InputError(
-            f"{first_path} and {path} were trained on different splits "
-            f"({', against '.join(shapes)}), so they cannot be compared. "
-            "Train both on the same data, filters and --split-seed."
-        )

@@ -19,7 +19,7 @@ from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
 
 from . import datasets as flags
-from .compare import runs_in
+from .runs import on_one_split, regrouped, runs_in
 
 if TYPE_CHECKING:
     from ..frontiers import Frontier
@@ -28,11 +28,17 @@ FILES = ("frontier.csv", "frontier-groups.csv", "frontier.png")
 
 
 def frontier(
-    runs: Annotated[list[Path], typer.Argument(help="One model's runs, or folders of its seeds.")],
+    runs: Annotated[
+        list[Path], typer.Argument(help="One model's runs or exports, or their folders.")
+    ],
     out: Annotated[Path | None, typer.Option(help="Folder for a plot and two tables.")] = None,
     inclusion: Annotated[str, text_option("LIST", "The dial's positions.")] = "0,0.25,0.5,0.75,1",
     inclusion_target: flags.InclusionTarget = None,
     inclusion_by: flags.InclusionBy = None,
+    item_file: flags.ItemFile = None,
+    group_by: flags.GroupBy = None,
+    under: flags.Under = None,
+    over: flags.Over = None,
     part: Annotated[str, text_option("NAME", "test or validation.")] = "test",
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -46,10 +52,12 @@ def frontier(
         check_free(out, FILES, overwrite=overwrite)
 
     from .. import frontiers
-    from ..io.storage import load_run
     from ..report.inclusion import frontier_table
 
-    loaded = [load_run(path) for folder in runs for path in runs_in(folder)]
+    loaded = [
+        regrouped(run, item_file=item_file, group_by=group_by, under=under, over=over)
+        for run in on_one_split([[path for folder in runs for path in runs_in(folder)]])
+    ]
     with progress_bar("positions") as progress:
         found = frontiers.frontier(
             loaded,

@@ -1,5 +1,6 @@
 """A model's figures, as JSON or as tables."""
 
+import dataclasses
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from consistency_jax.common.cli.sources import show_sources
 from consistency_jax.common.cli.terminal import progress_bar, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from .subject import Subject
+    from ..run import Run
 
 _MOST_BESIDE_NAMED_GROUPS = 25
 _POOLS = {
@@ -23,7 +24,10 @@ _NO_GROUPS: dict[str, Any] = {
     "bands": [],
     "user_groups": [],
     "mix": None,
+    "lists": None,
 }
+_OF_A_PART = ("sampled", "full", "lists")
+_LISTS = {"coverage": 3, "gini": 3, "novelty": 2, "mean_popularity": 1}
 _MIX = {"gap": "Mix gap", "local": "Local in top 10", "local_history": "Local in history"}
 _SPLITS = {
     "by time": "each user's last two items are held out",
@@ -41,29 +45,31 @@ def parse_cutoffs(text: str | None) -> list[int] | None:
     return None if text is None else checked_cutoffs(parse_counts(text, "--cutoffs"))
 
 
-def report(subject: "Subject", start: float, cutoffs: list[int] | None, *, as_json: bool) -> None:
+def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool) -> None:
     """Evaluate a model and print the result. `start` is when the command's work began."""
-    from ..evaluation.protocol import evaluate
+    from ..evaluation.protocol import evaluate_model
 
+    model = run.model()
     with progress_bar("users evaluated") as progress:
         parts = {
-            part: evaluate(
-                *(subject.user_vectors, subject.item_vectors, subject.split),
-                groups=subject.groups,
-                user_groups=subject.user_groups,
+            part: evaluate_model(
+                model,
+                run.split,
+                groups=run.groups,
+                user_groups=run.user_groups,
                 cutoffs=cutoffs,
                 part=part,
-                seed=subject.split_seed,
+                seed=run.split_seed,
                 progress=progress,
             ).to_dict()
             for part in ("validation", "test")
-            if getattr(subject.split, part).nnz
+            if getattr(run.split, part).nnz
         }
-    accuracy = {part: {r: own[r] for r in ("sampled", "full")} for part, own in parts.items()}
+    accuracy = {part: {r: own[r] for r in _OF_A_PART} for part, own in parts.items()}
     result = {
-        "data": _data(subject),
-        **subject.training,
-        "split_seed": subject.split_seed,
+        "data": _data(run),
+        **_training(run),
+        "split_seed": run.split_seed,
         **{"validation": None, "test": None} | accuracy,
         **{name: parts["test"][name] if parts else empty for name, empty in _NO_GROUPS.items()},
         "seconds": time.perf_counter() - start,
@@ -76,6 +82,10 @@ def report(subject: "Subject", start: float, cutoffs: list[int] | None, *, as_js
     else:
         _show_data(result)
         _show_accuracy(accuracy)
+        lists = (
+            f"{n.replace('_', ' ')} {_figure(result['lists'], n, d)}" for n, d in _LISTS.items()
+        )
+        show(f"The test part's top-10 lists: {'; '.join(lists)}")
         aimed = [row["group"] for row in result.get("inclusion") or ()]
         bands = result["bands"] if aimed == [band["group"] for band in result["bands"]] else []
         _show_groups(result["groups"], result["pooled"], bands)
@@ -83,10 +93,24 @@ def report(subject: "Subject", start: float, cutoffs: list[int] | None, *, as_js
         _show_mix(result["mix"])
 
 
-def _data(subject: "Subject") -> dict[str, Any]:
+def _training(run: "Run") -> dict[str, Any]:
+    added = {"custom": dict(run.custom), "inclusion": run.inclusion and list(run.inclusion.rows)}
+    if run.is_imported:
+        return added
+    return added | {
+        "config": dataclasses.asdict(run.config),
+        "seed": run.seed,
+        "epochs": len(run.history),
+        "best_epoch": run.best_epoch,
+        "refit": run.is_refitted,
+        "versions": dict(run.versions),
+    }
+
+
+def _data(run: "Run") -> dict[str, Any]:
     from ..data.splits import LEAVE_ONE_OUT, PARTS
 
-    split, groups = subject.split, subject.groups
+    split, groups = run.split, run.groups
     order = "random" if split.train_age is None else "by time"
     return {
         "users": len(split.user_ids),
@@ -95,13 +119,15 @@ def _data(subject: "Subject") -> dict[str, Any]:
         "items_without_group": groups.items_without_group if groups else None,
         "split": order if split.kind == LEAVE_ONE_OUT else split.kind,
         "parts": {part: int(getattr(split, part).nnz) for part in PARTS},
-        "dropped": dict(subject.dropped),
-        "sources": subject.sources,
+        "dropped": dict(run.dropped),
+        "sources": run.sources,
         "fingerprint": split.fingerprint(),
     }
 
 
 def _show_data(result: dict[str, Any]) -> None:
+    from ..config.defaults import BASELINES
+
     data = result["data"]
     show_sources(data["sources"], data["dropped"])
     show(f"{data['users']:,} users, {data['items']:,} items, {data['interactions']:,} interactions")
@@ -111,7 +137,9 @@ def _show_data(result: dict[str, Any]) -> None:
         show(f"Items without a group: {ungrouped:,} of {data['items']:,}")
     if result["test"] and (untested := data["users"] - result["test"]["full"]["users"]):
         show(f"Users without a test item: {untested:,}")
-    if "best_epoch" in result:
+    if result.get("config", {}).get("model") in BASELINES:
+        show(f"Fitted and evaluated in {result['seconds']:.1f} s")
+    elif "best_epoch" in result:
         show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")
 
 
@@ -120,6 +148,7 @@ def _show_accuracy(parts: dict[str, Any]) -> None:
         (part, ranking, _figure(row, "hr@10"), _figure(row, "ndcg@10"), f"{row['users']:,}")
         for part, rankings in parts.items()
         for ranking, row in rankings.items()
+        if ranking != "lists"
     ]
     show_table(("Part", "Ranking", "HR@10", "NDCG@10", "Users"), rows, labels=2)
     if skipped := parts["test"]["full"]["users"] - parts["test"]["sampled"]["users"]:

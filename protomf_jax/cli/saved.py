@@ -7,22 +7,23 @@ from typing import Annotated
 
 import typer
 
-from consistency_jax.common.cli.options import Json, Overwrite, parse_names
+from consistency_jax.common.cli.options import Json, Overwrite
 from consistency_jax.common.cli.sources import Encoding, SkipBadRows
 from consistency_jax.common.cli.terminal import progress_bar, show, show_json
 from consistency_jax.common.files import check_free
 
-from ..names import EXPORTED, REPORT
+from ..names import EXPORTED, REPORT, VALIDATION_USERS
 from . import datasets as flags
 from .report import parse_cutoffs, report
+from .runs import regrouped
 
-SavedRun = Annotated[Path, typer.Argument(help="A folder that `protomf train` wrote.")]
+SavedRun = Annotated[
+    Path, typer.Argument(help="A saved run, or any library's vectors as an export.")
+]
 
 
 def evaluate(
-    run: Annotated[
-        Path, typer.Argument(help="A saved run, or any library's vectors in the export layout.")
-    ],
+    run: SavedRun,
     cutoffs: flags.Cutoffs = None,
     item_file: flags.ItemFile = None,
     group_by: flags.GroupBy = None,
@@ -46,21 +47,29 @@ def evaluate(
     """Print the accuracy and group figures of a model."""
     start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
 
-    from consistency_jax.common.tabular.options import Reading
+    from ..io.storage import load_run
 
-    from ..data.readers.descriptions import GroupOptions
-    from .subject import Subject
-
-    asked = GroupOptions(
-        *(item_file, group_by, item_file_id, artist_file, artist_column),
-        *(user_file, user_group_by, user_file_id, group_separator),
+    loaded = load_run(run)
+    loaded.check_testable()
+    loaded = regrouped(
+        loaded,
+        item_file=item_file,
+        group_by=group_by,
+        item_file_id=item_file_id,
+        artist_file=artist_file,
+        artist_column=artist_column,
+        user_file=user_file,
+        user_group_by=user_group_by,
+        user_file_id=user_file_id,
+        group_separator=group_separator,
+        under=under,
+        over=over,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
     )
-    reading = Reading(encoding=encoding, skip_bad_rows=skip_bad_rows)
-    subject = Subject.load(run).regrouped(asked, reading)
-    subject = flags.with_roles(subject, parse_names(under), parse_names(over))
     if seed is not None:
-        subject = dataclasses.replace(subject, split_seed=seed)
-    report(subject, start, lengths, as_json=as_json)
+        loaded = dataclasses.replace(loaded, split_seed=seed)
+    report(loaded, start, lengths, as_json=as_json)
 
 
 def export(
@@ -76,10 +85,11 @@ def export(
     from ..io.storage import load_run
 
     export_run(load_run(run), out, overwrite=overwrite)
+    names = [name for name in (*EXPORTED, VALIDATION_USERS) if (out / name).exists()]
     if as_json:
-        show_json({"files": [str(out / name) for name in EXPORTED]})
+        show_json({"files": [str(out / name) for name in names]})
     else:
-        show(f"Wrote {', '.join(EXPORTED)} to {out}")
+        show(f"Wrote {', '.join(names)} to {out}")
 
 
 def write_report(
@@ -87,6 +97,10 @@ def write_report(
     out: Annotated[
         Path | None, typer.Option(help="An .html file, or a folder. [default: RUN/report.html]")
     ] = None,
+    item_file: flags.ItemFile = None,
+    group_by: flags.GroupBy = None,
+    under: flags.Under = None,
+    over: flags.Over = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -98,8 +112,11 @@ def write_report(
     from ..io.storage import load_run
     from ..report.page import save_report
 
+    loaded = regrouped(
+        load_run(run), item_file=item_file, group_by=group_by, under=under, over=over
+    )
     with progress_bar("users evaluated") as progress:
-        save_report(load_run(run), path, overwrite=overwrite, progress=progress)
+        save_report(loaded, path, overwrite=overwrite, progress=progress)
     if as_json:
         show_json({"file": str(path)})
     else:

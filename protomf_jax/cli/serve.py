@@ -15,6 +15,9 @@ from consistency_jax.common.files import check_free
 from .saved import SavedRun
 
 History = Annotated[str | None, text_option("ID,ID", "A new user's items, oldest first.")]
+SkipUnknown = Annotated[
+    bool, typer.Option("--skip-unknown", help="Drop the items of --history that the run lacks.")
+]
 _SUFFIXES = (".csv", ".tsv", ".parquet")
 _SHOWN_ITEMS = 3
 
@@ -23,6 +26,7 @@ def recommend(
     run: SavedRun,
     user: Annotated[list[str] | None, text_option("ID", "May be given several times.")] = None,
     history: History = None,
+    skip_unknown: SkipUnknown = False,
     everyone: Annotated[
         bool, typer.Option("--all", help="Every user. --out alone means it too.")
     ] = False,
@@ -49,7 +53,12 @@ def recommend(
     model = Recommender.load(run)
     with progress_bar("users") as progress:
         frame = model.recommend(
-            user or None, history=_items(history), top=length, exclude=exclude, progress=progress
+            user or None,
+            history=_items(history),
+            top=length,
+            exclude=exclude,
+            skip_unknown=skip_unknown,
+            progress=progress,
         )
     if out is not None:
         save_lists(frame, out, overwrite=overwrite)
@@ -73,20 +82,27 @@ def explain(
     item: Annotated[str, text_option("ID", "The item whose score is explained.")],
     user: Annotated[str | None, text_option("ID", "For this user.")] = None,
     history: History = None,
+    skip_unknown: SkipUnknown = False,
     top: Annotated[int, typer.Option(min=1, help="Terms shown. --json has all.")] = 8,
     as_json: Json = False,
 ) -> None:
-    """Split a served score into one contribution per prototype."""
+    """Split a served score into contributions: by prototype, and by the items of a history."""
     from ..recommender import Recommender
 
     model = Recommender.load(run)
-    score, rows = model.explain(user, item, history=_items(history))
+    found = model.explain(user, item, history=_items(history), skip_unknown=skip_unknown)
+    (score, rows), because = found, found.because
     titles = dict(zip(model.run.split.item_ids, model.run.titles or (), strict=False))
     if as_json:
         named = {"user": user, "item": item, "title": titles.get(item)}
-        show_json(named | {"score": score, "rows": records(rows)})
+        reasons = {} if because is None else {"because": records(because), "bias": found.bias}
+        show_json(named | {"score": score, "rows": records(rows)} | reasons)
         return
     show(f"The score of {titles.get(item) or item} for {user or 'the new user'} is {score:.4f}.")
+    if because is not None:
+        _show_because(records(because), found.bias or 0.0, top)
+    if (rows["kind"] == "history").any() and because is not None:
+        return
     lines = [_line(row) for row in records(rows[:top])]
     if len(rest := rows[top:]):
         sums = (f"{rest[name].sum():+.4f}" for name in ("contribution", "specific"))
@@ -95,6 +111,14 @@ def explain(
         ("Term", "Nearest items", "Their groups", "Contribution", "Specific"), lines, labels=3
     )
     show("Contributions sum to the score. Specific is what an average user or item would not have.")
+
+
+def _show_because(rows: list[dict[str, Any]], bias: float, top: int) -> None:
+    parts = [(row.get("title") or row["item"], row["contribution"]) for row in rows[:top]]
+    if rest := rows[top:]:
+        parts.append((f"{len(rest):,} other items", sum(row["contribution"] for row in rest)))
+    lines = [[name, f"{value:+.4f}"] for name, value in (*parts, ("For any user", bias))]
+    show_table(("Because of", "Contribution"), lines, labels=1)
 
 
 def _line(row: dict[str, Any]) -> list[str]:

@@ -36,7 +36,16 @@ def train(
     ],
     out: Annotated[Path, typer.Option(help="Folder for the run.")],
     model: Annotated[
-        str | None, text_option("NAME", "mf, acf, u-protomf, i-protomf or protomf (the default).")
+        str | None,
+        text_option(
+            "NAME",
+            "protomf (the default), u-protomf, i-protomf, mf or acf; "
+            "or a baseline: popularity, knn, ease or als.",
+        ),
+    ] = None,
+    users: Annotated[
+        str | None,
+        text_option("NAME", "A user is their history, or a row of a table. [default: auto]"),
     ] = None,
     preset: Annotated[
         str | None,
@@ -118,6 +127,7 @@ def train(
     check_folder(out, resume=resume, overwrite=overwrite)
     overrides = given(
         model=model,
+        users=users,
         preset=preset,
         zero_sum=zero_sum,
         epochs=parse_optional_count(epochs, "--epochs"),
@@ -159,8 +169,9 @@ def train(
     )
 
     from ..io.settings import load_config
-    from .subject import Subject
 
+    if users is None and not _names_users(config):
+        overrides["users"] = "auto"
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     if not settings.inclusion and inclusion is None and (inclusion_target or inclusion_by):
         raise InputError("--inclusion-target and --inclusion-by need --inclusion, such as 1.")
@@ -177,6 +188,13 @@ def train(
         resume=resume,
         overwrite=overwrite,
     )
-    subject = Subject.of(run)
-    del run, dataset  # The tables of a large catalogue are worth freeing.
-    report(subject, start, lengths, as_json=as_json)
+    del dataset  # A large log is worth freeing.
+    report(run, start, lengths, as_json=as_json)
+
+
+def _names_users(config: Path | None) -> bool:
+    """A file with every setting of an earlier release stands for a table."""
+    from ..io.settings import SETTINGS, SINCE_VERSION_3, read_toml
+
+    written = {name.lower().replace("-", "_") for name in (read_toml(config) if config else ())}
+    return "users" in written or written >= set(SETTINGS) - set(SINCE_VERSION_3)

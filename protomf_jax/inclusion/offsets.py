@@ -5,17 +5,17 @@ each user a shortlist, the offsets are solved on the shortlists, and a new searc
 """
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.search.unseen import best_unseen
-
 from ..evaluation.metrics import CUTOFF
+from ..evaluation.rankings import best_items
+from ..models.fitted import FittedModel, VectorModel
 from .targets import Targets
 
 _SHORTLIST, _MOST_SEARCHES, _MOST_STEPS = 40, 12, 80
@@ -34,33 +34,57 @@ class Inclusion:
     that the offsets were solved on, and a group without a target has None."""
 
 
-def with_offsets(
-    users: np.ndarray, items: np.ndarray, offsets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Vectors with one more entry, whose inner product is the score plus the item's offset."""
-    ones = np.ones(len(users), np.float32)
-    return np.column_stack([users, ones]), np.column_stack([items, offsets.astype(np.float32)])
+@dataclasses.dataclass(frozen=True)
+class _OffsetScores:
+    model: Any
+    offsets: np.ndarray
+
+    def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        return np.asarray(self.model.scores(users, histories)) + self.offsets
+
+
+class _OffsetVectors(_OffsetScores):
+    """Vectors with one more entry: 1 for users, and its offset for an item."""
+
+    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        plain = self.model.user_vectors(users, histories)
+        return np.column_stack([plain, np.ones(len(plain), np.float32)])
+
+    def item_vectors(self) -> np.ndarray:
+        return self._items
+
+    @functools.cached_property
+    def _items(self) -> np.ndarray:
+        return np.column_stack([self.model.item_vectors(), self.offsets])
+
+
+def with_offsets(model: FittedModel, offsets: np.ndarray | None) -> FittedModel:
+    """The model whose scores are this one's plus each item's offset."""
+    if offsets is None:
+        return model
+    kind = _OffsetVectors if isinstance(model, VectorModel) else _OffsetScores
+    return kind(model, offsets.astype(np.float32))
 
 
 def solve_inclusion(
-    users: np.ndarray,
-    items: np.ndarray,
-    targets: Targets,
-    strength: float,
+    model: FittedModel, histories: sparse.csr_array, targets: Targets, strength: float
 ) -> Inclusion:
     """Move each group's exposure the share `strength` of the way to its target."""
-    most = max(_LEAST_USERS, int(_OPERATIONS_PER_SEARCH / (2 * items.size)))
-    chosen = np.sort(np.random.default_rng(0).permutation(len(users))[:most])
+    users, items = histories.shape
+    # A model that only scores is taken to add a row for each item of a history.
+    width = (
+        model.item_vectors().shape[1] if isinstance(model, VectorModel) else histories.nnz / users
+    )
+    most = max(_LEAST_USERS, int(_OPERATIONS_PER_SEARCH / (2 * items * width)))
+    chosen = np.sort(np.random.default_rng(0).permutation(users)[:most])
     members, seen = targets.groups.membership.astype(np.float32), targets.seen[chosen]
-    offsets = np.zeros(members.shape[1])
+    offsets, histories = np.zeros(members.shape[1]), histories[chosen]
 
     def search() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        queries, table = with_offsets(users[chosen], items, members @ offsets)
-        scores, rows = best_unseen(
-            queries, jax.device_put(table), seen, min(_SHORTLIST, len(items))
-        )
+        moved = with_offsets(model, members @ offsets)
+        scores, rows = best_items(moved, chosen, histories, seen, min(_SHORTLIST, items))
         shown = rows[:, :CUTOFF]
-        return scores, rows, np.bincount(shown[shown >= 0], minlength=len(items)) @ members
+        return scores, rows, np.bincount(shown[shown >= 0], minlength=items) @ members
 
     scores, rows, before = search()
     places, after = max((rows[:, :CUTOFF] >= 0).sum(), 1), before

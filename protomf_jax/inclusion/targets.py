@@ -29,7 +29,7 @@ class Targets:
     """The pairs that lists leave out. The test part is not among them."""
 
     @classmethod
-    def of(cls, split: Split, groups: Groups | None, target: str, by: str) -> "Targets":
+    def for_split(cls, split: Split, groups: Groups | None, target: str, by: str) -> "Targets":
         counts, seen = item_counts(split.train), split.train + split.validation
         groups = aimed_groups(counts, groups, by)
         members, items = groups.membership.astype(float), len(counts)

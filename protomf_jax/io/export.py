@@ -4,29 +4,48 @@ from pathlib import Path
 
 import numpy as np
 
-from consistency_jax.common.files import staged
+from consistency_jax.common.devices.cluster import is_leader
+from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free, staged
 from consistency_jax.io.embeddings.base import Embeddings, id_lines
 
 from ..data.interactions import entry_rows
 from ..data.splits import PARTS, Split
-from ..names import EXPORTED
+from ..models.fitted import VectorModel
+from ..names import EXPORTED, VALIDATION_USERS
 from ..run import Run
+from ..serving.vectors import all_vectors, validation_vectors
 from .storage import load_run
 
 
 def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
-    """Write `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`."""
-    sides = {side: id_lines(getattr(run.split, f"{side}_ids"), side) for side in ("user", "item")}
-    with staged(Path(folder), EXPORTED, overwrite=overwrite) as scratch:
-        for (side, ids), vectors in zip(sides.items(), run.vectors(), strict=True):
+    """Write `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`.
+
+    If users' vectors have read their validation items, `validation_user_vectors.npy` holds them
+    without those.
+    """
+    folder, model, split = Path(folder), run.model(), run.split
+    sides = {side: id_lines(getattr(split, f"{side}_ids"), side) for side in ("user", "item")}
+    tables = all_vectors(model, split)
+    earlier = validation_vectors(model, split, tables[0])
+    names = [*EXPORTED, *[VALIDATION_USERS] * (earlier is not None)]
+    with staged(folder, names, overwrite=overwrite) as scratch:
+        for (side, ids), vectors in zip(sides.items(), tables, strict=True):
             np.save(scratch / f"{side}_vectors.npy", vectors)
             (scratch / f"{side}_ids.txt").write_bytes(ids)
-        _write_split(run.split, scratch / "split.parquet")
+        _write_split(split, scratch / "split.parquet")
+        if earlier is not None:
+            np.save(scratch / VALIDATION_USERS, earlier)
+        elif is_leader():
+            check_free(folder, [VALIDATION_USERS], overwrite=overwrite)
+            (folder / VALIDATION_USERS).unlink(missing_ok=True)
 
 
 def run_embeddings(folder: Path, side: str) -> Embeddings:
     """A saved run's served vectors for `user` or `item`, as `consistency audit` asks for them."""
     run = load_run(folder)
+    if not isinstance(run.model(), VectorModel):
+        raise InputError(f"The {run.name} in {folder} only scores, so it has no table of vectors.")
     return Embeddings(run.vectors()[side == "item"], getattr(run.split, f"{side}_ids"))
 
 

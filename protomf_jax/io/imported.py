@@ -1,9 +1,11 @@
 """A folder in the layout of `export`, whichever library wrote it."""
 
+import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.tabular.columns import ITEM, USER, Role, wanted
@@ -11,10 +13,12 @@ from consistency_jax.common.tabular.options import Reading
 from consistency_jax.common.tabular.sources import open_table
 from consistency_jax.common.tabular.table import Table
 from consistency_jax.io.embeddings.base import positions
-from consistency_jax.io.embeddings.loader import load_embeddings
+from consistency_jax.io.embeddings.loader import load_embeddings, load_table
 
 from ..data.splits import GIVEN, PARTS, Split, pair_matrix
-from ..names import EXPORTED
+from ..names import EXPORTED, VALIDATION_USERS
+from ..run import Run
+from ..serving.vectors import FixedVectors, fixed_vectors
 
 _PART = Role("part", "the name part", (("part",), ("split",)))
 _PART_NUMBERS = {name: number for number, name in enumerate(PARTS)} | {"val": 1, "valid": 1}
@@ -55,6 +59,48 @@ def load_export(folder: str | Path) -> Export:
         split = Split(users.ids, items.ids, train, validation, test, kind=GIVEN)
         _check_parts(split, table.name)
     return Export(users.vectors, items.vectors, split)
+
+
+def exported_run(folder: Path) -> Run:
+    users, items, split = load_export(folder)
+    earlier = load_table(path) if (path := folder / VALIDATION_USERS).exists() else None
+    try:
+        return Run.from_model(fixed_vectors(users, items, split, earlier), split, name="export")
+    except InputError as error:
+        raise InputError(f"In {folder}: {error}") from None
+
+
+def aligned(run: Run, like: Run) -> Run:
+    """Imported vectors in the order of another run's ids, and with what it knows of the data.
+
+    The two must have the same pairs in each part.
+    """
+    split, given = like.split, run.given
+    if not (run.is_imported and isinstance(given, FixedVectors)):
+        raise InputError("Only vectors from elsewhere can be put on another run's split.")
+    orders = []
+    for side in ("user", "item"):
+        own, wanted = (pd.Index(getattr(s, f"{side}_ids")) for s in (run.split, split))
+        if len(odd := own.symmetric_difference(wanted)):
+            raise InputError(f"the {side} {odd[0]!r} is in only one of them")
+        orders.append(own.get_indexer(wanted))
+    users, items = orders
+    for part in PARTS:
+        if (odd := (getattr(run.split, part)[users][:, items] != getattr(split, part)).tocoo()).nnz:
+            raise InputError(
+                f"{odd.nnz:,} pairs are in the {part} part of only one of them, such as user "
+                f"{split.user_ids[odd.row[0]]!r} with item {split.item_ids[odd.col[0]]!r}"
+            )
+    earlier = None if given.validation_users is None else given.validation_users[users]
+    tables = np.asarray(given.users.vectors)[users], given.item_vectors()[items]
+    known = ("split", "split_seed", "groups", "user_groups", "titles", "dropped", "sources")
+    return dataclasses.replace(
+        run,
+        given=fixed_vectors(*tables, split, earlier),
+        inclusion=run.inclusion
+        and dataclasses.replace(run.inclusion, offsets=run.inclusion.offsets[items]),
+        **{name: getattr(like, name) for name in known},
+    )
 
 
 def _looked_up(

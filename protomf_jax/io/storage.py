@@ -15,17 +15,22 @@ from scipy import sparse
 from consistency_jax.common.devices.cluster import is_leader
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
+from consistency_jax.masks import Mask
 
+from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.groups import Groups
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..inclusion.offsets import Inclusion
-from ..models.towers import Parameters
-from ..names import CHECKPOINTS, MANIFEST
+from ..models.towers import Encoding, Parameters, TwoTowers
+from ..names import CHECKPOINTS, MANIFEST, is_export
 from ..run import Run
+from ..serving.vectors import FixedVectors, all_vectors, snapshot
+from .imported import exported_run
 from .settings import SINCE_VERSION_3
 
-FORMAT, VERSION = "protomf-run", 3
+FORMAT, VERSION = "protomf-run", 4
+_SEAL, _SEALED_FROM = "manifest_sha256", 4
 _GROUPS = ("groups", "user_groups")
 # What training did before each of these was a setting. A stored run never takes a new default.
 _BEFORE_THEY_WERE_SETTINGS = {
@@ -59,7 +64,7 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.params)):
         raise InputError("The parameters are not finite, so the run was not saved.")
     # safetensors scrambles an array that is not contiguous.
-    arrays = {name: np.ascontiguousarray(array) for name, array in _arrays_of(run).items()}
+    arrays = {name: np.asarray(array, order="C") for name, array in _arrays_of(run).items()}
     content = safetensors.numpy.save(arrays)
     digest = hashlib.sha256(content).hexdigest()
     manifest = {
@@ -77,7 +82,9 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         "split": run.split.kind,
         "history": run.history,
         "inclusion": run.inclusion.rows if run.inclusion else None,
+        "custom": dict(run.custom),
     }
+    manifest[_SEAL] = _seal(json.loads(json.dumps(manifest)))
     earlier, name = _earlier_arrays(folder), _arrays_name(digest)
     # The arrays are named after their content, so the manifest's move is the only switch.
     with staged(folder, [name, MANIFEST], overwrite=True) as scratch:
@@ -87,9 +94,19 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         (folder / earlier).unlink(missing_ok=True)
 
 
-def load_run(folder: str | Path) -> Run:
-    """Open a run that this or any earlier release saved."""
+def load_run(
+    folder: str | Path, *, towers: TwoTowers | None = None, mask: Mask | None = None
+) -> Run:
+    """Open a run that this or any earlier release saved, or an export.
+
+    A run that was trained with your own `towers` or `mask` needs them only to embed new users.
+    """
     folder = Path(folder)
+    run = exported_run(folder) if is_export(folder) else _saved_run(folder)
+    return run if towers is None and mask is None else _with_code(run, folder, towers, mask)
+
+
+def _saved_run(folder: Path) -> Run:
     try:
         manifest = _read_manifest(folder)
         path = folder / _arrays_name(manifest["arrays_sha256"])
@@ -98,15 +115,33 @@ def load_run(folder: str | Path) -> Run:
         content = path.read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest["arrays_sha256"]:
             raise InputError(f"{path} is cut or damaged: its checksum differs from the saved one.")
-        return _checked(_run_of(manifest, safetensors.numpy.load(content)))
+        run = _run_of(manifest, safetensors.numpy.load(content))
+        return run if _SEAL in manifest else _checked(run)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
 
 
+def _with_code(run: Run, folder: Path, towers: TwoTowers | None, mask: Mask | None) -> Run:
+    if run.given is None or run.is_imported:
+        raise InputError(f"{folder} was not trained with `towers` or a `mask` of your own.")
+    own = Extensions(towers=towers, mask=mask, extra=run.custom.get("extra"))
+    revived = dataclasses.replace(run, own=own, given=None)
+    stored, found = (all_vectors(r.plain_model(), run.split) for r in (run, revived))
+    for before, now in zip(stored, found, strict=True):
+        # A hard mask can flip in a few rows, where another device rounds otherwise.
+        gaps = np.abs(before - now).max(1) if before.shape == now.shape else np.inf
+        if not np.mean(gaps <= 1e-3 * np.abs(before).max()) >= 0.99:
+            raise InputError(
+                f"The code that you passed does not give the vectors that {folder} stores. "
+                f"It was trained with {json.dumps(run.custom)}."
+            )
+    return revived
+
+
 def _checked(run: Run) -> Run:
-    """The checksum covers the arrays, so whatever does not fit them is the manifest's fault."""
+    """Before manifests had a checksum, only what does not fit the arrays shows damage."""
     counts = run.seed, run.split_seed, run.best_epoch, *run.dropped.values()
     if not all(isinstance(count, int) and count >= 0 for count in counts):
         raise ValueError("a seed or a count is not a whole number")
@@ -116,15 +151,10 @@ def _checked(run: Run) -> Run:
         raise ValueError("the history is incomplete")
     if bool(run.config.inclusion) != bool(run.inclusion):
         raise ValueError("the setting inclusion does not fit the offsets")
-    model = run.config.trainer().model
-    rows = (np.zeros((1, width), np.float32) for width in model.row_widths)
-    towers = jax.eval_shape(model.init, jax.random.key(0), *rows, run.config.hyperparameters())
-    expected, found = jax.tree.map(np.shape, (dict(towers.get("params", {})), run.params.towers))
-    if expected != found or model.row_widths != (
-        run.params.users.shape[1],
-        run.params.items.shape[1],
-    ):
-        raise ValueError("the settings do not fit the parameters")
+    try:
+        run.plain_model()
+    except InputError:
+        raise ValueError("the settings do not fit the parameters") from None
     return run
 
 
@@ -149,7 +179,19 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             f"{path} has format version {manifest['version']}; this release reads up to "
             f"{VERSION}. Upgrade the package."
         )
+    is_sealed = _SEAL in manifest or manifest["version"] >= _SEALED_FROM
+    if is_sealed and manifest.get(_SEAL) != _seal(manifest):
+        raise InputError(
+            f"{path} is damaged or was edited: its checksum differs from the saved one. "
+            "To change a run, load it, change it in Python and save it again."
+        )
     return manifest
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    """A checksum of the values, whatever their order and the white space."""
+    values = {name: value for name, value in manifest.items() if name != _SEAL}
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def _arrays_name(digest: str) -> str:
@@ -158,8 +200,8 @@ def _arrays_name(digest: str) -> str:
 
 def _earlier_arrays(folder: Path) -> str | None:
     try:
-        return _arrays_name(_read_manifest(folder)["arrays_sha256"])
-    except (KeyError, TypeError, ValueError):
+        return _arrays_name(json.loads((folder / MANIFEST).read_bytes())["arrays_sha256"])
+    except (OSError, KeyError, TypeError, ValueError):
         return None
 
 
@@ -176,15 +218,26 @@ def _arrays_of(run: Run) -> dict[str, Any]:
             labels[side] = {"names": groups.names, "under": groups.under, "over": groups.over}
             matrices[side] = groups.membership
     tree: dict[str, Any] = {
-        "params": dict(vars(run.params)),
+        "params": _present(run.params),
         "labels": np.frombuffer(json.dumps(labels).encode(), np.uint8),
         **{name: {"indptr": m.indptr, "indices": m.indices} for name, m in matrices.items()},
     }
-    if split.train_age is not None:
-        tree["train"]["age"] = split.train_age
+    for part, age in (("train", split.train_age), ("validation", split.validation_age)):
+        if age is not None:
+            tree[part]["age"] = age
+    model = run.plain_model()
+    if run.given is not None or run.own.towers is not None or run.own.mask:
+        fixed = snapshot(model, split)
+        tree["served"] = {"users": _present(fixed.users), "items": _present(fixed.items)}
+        if fixed.validation_users is not None:
+            tree["served"]["validation_users"] = fixed.validation_users
     if run.inclusion:
         tree["offsets"] = run.inclusion.offsets
     return flatten_dict(tree, sep="/")
+
+
+def _present(owner: Parameters | Encoding) -> dict[str, Any]:
+    return {name: value for name, value in vars(owner).items() if value is not None}
 
 
 def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
@@ -209,10 +262,17 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         config = config_of(manifest["config"])
     except InputError as error:
         raise ValueError(str(error)) from None
+    params, given = jax.device_put(Parameters(**{"towers": {}, **tree["params"]})), None
+    if served := tree.get("served"):
+        sides = Encoding(**served["users"]), Encoding(**served["items"])
+        given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr), params)
+    train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
     return Run(
         config=config,
-        params=jax.device_put(Parameters(**{"towers": {}, **tree["params"]})),
-        split=Split(users, items, train, validation, test, tree["train"].get("age"), kind),
+        params=params,
+        given=given,
+        custom=manifest.get("custom", {}),
+        split=Split(users, items, train, validation, test, train_age, kind, validation_age),
         groups=groups("groups"),
         user_groups=groups("user_groups"),
         inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]))

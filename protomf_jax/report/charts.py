@@ -67,12 +67,13 @@ def accuracy_against_exposure(found: Frontier) -> Figure:
 
 
 def rank_against_popularity(run: Run) -> Figure:
-    users, items = run.vectors()
-    count = min(_MOST_USERS, max(2, _MOST_SCORES // len(items)))
-    sample = np.random.default_rng(0).permutation(len(users))[:count]
-    places = 100 * (stats.rankdata(-users[sample] @ items.T, axis=1) - 0.5) / len(items)
+    users, items = run.split.train.shape
+    count = min(_MOST_USERS, max(2, _MOST_SCORES // items))
+    sample = np.random.default_rng(0).permutation(users)[:count]
+    scores = np.asarray(run.model().scores(sample, run.split.history()[sample]))
+    places = 100 * (stats.rankdata(-scores, axis=1) - 0.5) / items
     demand = run.split.train.sum(0)
-    tenths = np.array_split(np.argsort(demand, kind="stable"), min(_BINS, len(items)))
+    tenths = np.array_split(np.argsort(demand, kind="stable"), min(_BINS, items))
     by_user = np.stack([places[:, own].mean(1) for own in tenths])
     errors = Z * by_user.std(1) / max(len(sample) - 1, 1) ** 0.5
     figure, axes = _canvas()

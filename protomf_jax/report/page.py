@@ -51,17 +51,15 @@ def save_report(
         *inclusion.dial(run),
         Section("Rank against popularity", _POPULARITY, [charts.rank_against_popularity(run)]),
         examples.explanations(model),
-        examples.gallery(model),
+        *examples.gallery(model),
         *inclusion.prototype_health(model.diagnose_prototypes()),
-        Section(
-            "Learning curves",
-            _CHOOSING if run.is_refitted else _LEARNING,
-            charts.learning_curves(run),
-        ),
-        _provenance(run),
     ]
+    if run.history and not run.config.is_baseline:
+        text = _CHOOSING if run.is_refitted else _LEARNING
+        sections.append(Section("Learning curves", text, charts.learning_curves(run)))
+    sections.append(_provenance(run))
     source = f" on {run.sources[0]['file']}" if run.sources else ""
-    page = render(f"Recommender report: {run.config.model}{source}", findings, sections)
+    page = render(f"Recommender report: {run.name}{source}", findings, sections)
     with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
         (scratch / path.name).write_bytes(page)
 
@@ -79,7 +77,8 @@ def _provenance(run: Run) -> Section:
         "data fingerprint": split.fingerprint(),
     }
     dropped = {f"rows left out: {why}": count for why, count in run.dropped.items() if count}
-    known = facts | dropped | dict(run.versions) | dataclasses.asdict(run.config)
-    rows = [[name, str(value)] for name, value in known.items()]
+    settings = {} if run.is_imported else dataclasses.asdict(run.config)
+    known = facts | dropped | dict(run.versions) | settings | dict(run.custom)
+    rows = [[name, str(value)] for name, value in known.items() if value is not None]
     table = Grid(("Name", "Value"), rows, 2, "Settings and versions")
     return Section("How it was made", text, table=table)

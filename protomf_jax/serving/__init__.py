@@ -1,1 +1,1 @@
-"""What `Recommender` is made of: new users, the terms of a score, and diagnostics."""
+"""Fitted models as they are served: their vectors, new users, and the terms of a score."""

@@ -7,17 +7,14 @@ import pandas as pd
 
 from ..data.groups import Groups
 from ..models.towers import Encoding
-from ..run import Run
 
 COLLIDING_COSINE = 0.9
 _COLUMNS = ("kind", "prototype", "share", "unused", "closest", "cosine", "collides", "serves")
 _NAMED_GROUPS = 3
 
 
-def diagnose_prototypes(run: Run, users: Encoding, items: Encoding) -> pd.DataFrame:
-    sides = [("user prototype", users, run.user_groups), ("item prototype", items, run.groups)]
-    if run.config.model == "acf":
-        sides = [("anchor", items, run.groups)]
+def diagnose_prototypes(sides: list[tuple[str, Encoding, Groups | None]]) -> pd.DataFrame:
+    """A side is its prototypes' kind, its encoding and its groups."""
     rows = [row for side in sides if len(side[1].prototypes) for row in _of_side(*side)]
     return pd.DataFrame(rows, columns=list(_COLUMNS))
 

@@ -5,16 +5,18 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
-from ..models.towers import Encoding
-from ..run import Run
+from ..data.groups import Groups
+from ..models.towers import Encoding, Parameters
 
 _DESCRIBING_ITEMS, _DESCRIBING_GROUPS = 20, 3
+_WITH_PROTOTYPES = ("protomf", "u-protomf", "i-protomf", "uprotomf", "iprotomf")
 
 
 class Prototype(NamedTuple):
     kind: str
-    """`user prototype` or `item prototype`; `anchor` in ACF and `factor` in MF."""
+    """`user prototype` or `item prototype`; `anchor` in ACF, `factor` elsewhere; or `bias`."""
     number: int
     items: np.ndarray
     """The nearest, nearest first."""
@@ -31,62 +33,64 @@ class Terms:
     mean_user: np.ndarray
     mean_item: np.ndarray
     prototypes: list[Prototype]
-    offsets: np.ndarray | None
-    """Those of inclusion, which make one last term."""
 
     @classmethod
-    def of(cls, run: Run, users: Encoding, items: Encoding) -> "Terms":
-        offsets, own = (run.inclusion.offsets, slice(-1)) if run.inclusion else (None, slice(None))
-        basis, sides = None, np.asarray(items.vectors)[:, own]
-        nearness = sides.copy()
-        if run.config.model == "acf":
-            basis, sides = np.asarray(items.prototypes), np.asarray(items.similarities)
-            kinds, nearness = {"anchor": len(basis)}, sides
-        elif run.config.model == "mf":
-            kinds = {"factor": sides.shape[1]}
-        else:
-            kinds = {
-                "user prototype": len(users.prototypes),
-                "item prototype": len(items.prototypes),
-            }
-            if len(items.prototypes):
+    def from_encodings(
+        cls, model: str, users: Encoding, items: Encoding, params: Parameters, groups: Groups | None
+    ) -> "Terms":
+        """`model` is its name. Where users are histories, the last entry of a vector is a bias."""
+        vectors, has_bias = np.asarray(items.vectors), params.history is not None
+        basis, (sides, bias) = None, np.split(vectors, [vectors.shape[1] - has_bias], axis=1)
+        nearness, counts = sides.copy(), (len(users.prototypes), len(items.prototypes))
+        kinds = {"factor": sides.shape[1]}
+        if model.lower() == "acf" and counts[1]:
+            anchors, nearness = np.asarray(items.prototypes), np.asarray(items.similarities)
+            mixtures = nearness
+            if has_bias:
+                # Such a model mixes by how far the coefficients are from even, at unit length.
+                mixtures = nearness * len(anchors) - 1
+                mixtures *= _lengths(sides) / _lengths(mixtures @ anchors)
+            basis = linalg.block_diag(anchors, np.eye(int(has_bias)))
+            kinds, sides = {"anchor": len(anchors)}, mixtures
+        elif model.lower() in _WITH_PROTOTYPES and sum(counts) == sides.shape[1]:
+            kinds = dict(zip(("user prototype", "item prototype"), counts, strict=True))
+            if counts[1]:
                 # The served similarities may be filtered, so nearness is taken afresh.
-                rows = np.asarray(run.params.items)
-                lengths = np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-                nearness[:, len(users.prototypes) :] = (
-                    rows @ np.asarray(items.prototypes).T / lengths
-                )
+                rows = np.asarray(params.items)
+                nearness[:, counts[0] :] = rows @ np.asarray(items.prototypes).T / _lengths(rows)
         names = [(kind, number) for kind, count in kinds.items() for number in range(count)]
         nearest = (np.argsort(-column, kind="stable")[:_DESCRIBING_ITEMS] for column in nearness.T)
         prototypes = [
-            Prototype(*name, own, _commonest_groups(run, own))
+            Prototype(*name, own, _commonest(groups, own))
             for name, own in zip(names, nearest, strict=True)
         ]
-        mean_user = np.asarray(users.vectors).mean(0)
-        return cls(basis, sides, mean_user, sides.mean(0), prototypes, offsets)
+        if has_bias:
+            sides = np.hstack([sides, bias])
+            prototypes.append(Prototype("bias", 0, np.zeros(0, int), []))
+        mean_user = np.asarray(users.vectors).mean(0, dtype=float)
+        return cls(basis, sides, mean_user, sides.mean(0), prototypes)
 
     def of_users(self, vector: np.ndarray) -> np.ndarray:
-        vector = np.asarray(vector if self.offsets is None else vector[:-1], float)
+        vector = np.asarray(vector, float)
         return vector if self.basis is None else self.basis @ vector
 
     def columns(self, user: np.ndarray, item: int) -> dict[str, np.ndarray]:
         """Each term; its part beyond an average user and item; and whether both lean towards it."""
         own, side = self.of_users(user), self.items[item]
         user_lean, item_lean = own - self.of_users(self.mean_user), side - self.mean_item
-        columns = {
+        return {
             "contribution": own * side,
             "specific": user_lean * item_lean,
             "shared": (user_lean > 0) & (item_lean > 0),
         }
-        if self.offsets is None:
-            return columns
-        # No user leans towards an offset, but one that lifts the item is a reason to name.
-        last = self.offsets[item], self.offsets[item], self.offsets[item] > 0
-        return {n: np.append(v, extra) for (n, v), extra in zip(columns.items(), last, strict=True)}
 
 
-def _commonest_groups(run: Run, items: np.ndarray) -> list[str]:
-    if run.groups is None:
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+
+
+def _commonest(groups: Groups | None, items: np.ndarray) -> list[str]:
+    if groups is None:
         return []
-    counts = collections.Counter(run.groups.membership[items].indices.tolist())
-    return [run.groups.names[group] for group, _ in counts.most_common(_DESCRIBING_GROUPS)]
+    counts = collections.Counter(groups.membership[items].indices.tolist())
+    return [groups.names[group] for group, _ in counts.most_common(_DESCRIBING_GROUPS)]

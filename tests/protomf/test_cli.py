@@ -87,7 +87,7 @@ def test_the_export_reproduces_the_input_and_the_figures(folder, trained, tmp_pa
         (tmp_path / f"{s}_ids.txt").read_text("utf-8").split() for s in ("user", "item")
     )
     item_vectors = np.load(tmp_path / "item_vectors.npy")
-    assert ((item_vectors[:, 6:] != 0).sum(1) == 2).all()
+    assert ((item_vectors[:, 6:11] != 0).sum(1) == 2).all()
     scores = np.load(tmp_path / "user_vectors.npy").astype(float) @ item_vectors.T
     places = [(users.index(user), items.index(item), part) for user, item, part in rows]
     for user, item, part in places:
@@ -152,7 +152,7 @@ def test_an_interrupted_save_leaves_the_earlier_run(copy, monkeypatch):
         ("*.safetensors", lambda content: content[:-9], "cut or damaged"),
         ("run.json", lambda content: content[:-9], "run.json is damaged"),
         ("run.json", lambda content: b"[]", "does not describe a run"),
-        ("run.json", lambda content: content.replace(b'"version": 3', b'"version": 99'), "Upgrade"),
+        ("run.json", lambda content: content.replace(b'"version": 4', b'"version": 99'), "Upgrade"),
     ],
 )
 def test_a_damaged_run_is_named(copy, pattern, change, cause):

@@ -11,6 +11,7 @@ from consistency_jax import InputError
 from protomf_jax import Recommender, export_run, fold_in, load_export, synthetic_dataset
 from protomf_jax.cli import app
 from tests.commands import refusal, run, run_json
+from tests.towers import with_times
 
 DATA = synthetic_dataset(users=200, items=150)
 USERS, ITEMS = DATA.interactions.user_ids, DATA.interactions.item_ids
@@ -26,26 +27,29 @@ MODELS = {
 
 
 @functools.cache
-def fitted(name):
-    return Recommender.fit(DATA, model=name, **SIZES, **MODELS[name][0])
+def fitted(name, users="table"):
+    return Recommender.fit(DATA, model=name, users=users, **SIZES, **MODELS[name][0])
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", ["table", "history"])
 @pytest.mark.long_after_first
-def test_served_explained_and_exported_scores_are_the_same(name, tmp_path):
-    model = fitted(name)
+def test_served_explained_and_exported_scores_are_the_same(name, kind, tmp_path):
+    model = fitted(name, kind)
     export_run(model.run, tmp_path)
     users, items, _ = load_export(tmp_path)
     scores = np.where(KNOWN, -np.inf, users.astype(float) @ items.T)
     lists = model.recommend(top=4)
     np.testing.assert_allclose(lists.score, -np.sort(-scores)[:, :4].ravel(), atol=1e-4)
     for row in lists[::97].itertuples():
-        score, terms = model.explain(row.user, row.item)
+        score, terms = found = model.explain(row.user, row.item)
         exported = scores[USERS.index(row.user), ITEMS.index(row.item)]
         assert [score, terms.contribution.sum(), exported] == pytest.approx(
             [row.score] * 3, abs=1e-4
         )
-    assert len(terms) == MODELS[name][1]
+        if kind == "history":
+            assert found.because.contribution.sum() + found.bias == pytest.approx(score, abs=1e-4)
+    assert len(terms) == MODELS[name][1] + (kind == "history")
     whole, user, item = users.astype(float) @ items.T, USERS.index(row.user), ITEMS.index(row.item)
     interaction = whole[user, item] - whole[user].mean() - whole[:, item].mean() + whole.mean()
     assert terms.specific.sum() == pytest.approx(interaction, abs=1e-3)
@@ -129,6 +133,34 @@ def test_similar_items():
     )
     expected = (cosines @ cosines.loc[ITEMS[5]]).nlargest(4)[1:]
     assert fitted("mf").similar_items(ITEMS[5], top=3).item.tolist() == list(expected.index)
+
+
+@pytest.mark.long
+def test_a_history_item_contributes_its_own_rows_product_with_the_item():
+    """Without times or prototypes, the split has a closed form."""
+    model = fitted("mf", "history")
+    params, history, item = model.run.params, [40, 3, 9], 17
+    rows = np.asarray(params.items, float)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    added = rows[history] * np.exp(params.history["gain"])[history, None]
+    expected = model.run.config.score_scale * added @ rows[item] / np.linalg.norm(added.sum(0))
+    found = model.explain(item=ITEMS[item], history=[ITEMS[n] for n in history])
+    assert dict(zip(found.because.item, found.because.contribution, strict=True)) == pytest.approx(
+        {ITEMS[n]: value for n, value in zip(history, expected, strict=True)}, abs=1e-4
+    )
+    assert found.bias == pytest.approx(params.history["bias"][item])
+
+
+def test_an_item_of_eases_history_contributes_its_weight_times_the_matrix_entry(tmp_path):
+    model = Recommender.fit(with_times(DATA), model="ease", ridge=20, recency=1)
+    model.save(tmp_path)
+    asked = "explain", tmp_path, "--history", f"{ITEMS[9]},gone,{ITEMS[3]}", "--item", ITEMS[17]
+    assert "--skip-unknown drops" in refusal(app, *asked)
+    found, matrix = run_json(app, *asked, "--skip-unknown"), model.run.params.items
+    assert {row["item"]: row["contribution"] for row in found["because"]} == pytest.approx(
+        {ITEMS[9]: matrix[9, 17] * 2 / 3, ITEMS[3]: matrix[3, 17] * 4 / 3}, rel=1e-4
+    )
+    assert "Because of" in run(app, *asked, "--skip-unknown").stdout
 
 
 def test_a_misspelt_setting_is_named():
