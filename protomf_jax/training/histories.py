@@ -140,14 +140,16 @@ def _running_sums(
     windows, rates = len(past.items), log_decays(pooling)
     earlier = inputs(pooling, earlier.reshape(*past.items.shape, -1), past.items)
     weights = past.multiples[:, None] * jnp.exp(rates[:, None] * past.ages[:, None])
-    firsts = jnp.einsum("wap,wpd->awd", weights, earlier)
-    steps = jnp.arange(len(own) // windows)
-    ages = steps[:, None] - steps - 1
+    firsts = jnp.einsum("wap,wpd->wad", weights, earlier).swapaxes(0, 1)
+    # The sums at a window's start are further rows of one product with the decays.
+    steps, averages = jnp.arange(len(own) // windows), len(rates)
+    stacked = jnp.concatenate([firsts.reshape(averages, -1), own.reshape(len(steps), -1)])
+    ages = steps[:, None] - jnp.append(jnp.zeros(averages), steps + 1)
     sums = []
-    for rate, first in zip(rates, firsts, strict=True):
-        decays = jnp.where(ages >= 0, jnp.exp(rate * jnp.maximum(ages, 0)), 0)
-        within = (decays @ own.reshape(len(steps), -1)).reshape(len(steps), windows, -1)
-        sums.append((within + jnp.exp(rate * steps)[:, None, None] * first).reshape(own.shape))
+    for number, rate in enumerate(rates):
+        is_read = (ages >= 0) & jnp.append(jnp.arange(averages) == number, steps >= 0)
+        decays = jnp.where(is_read, jnp.exp(rate * jnp.maximum(ages, 0)), 0)
+        sums.append((decays @ stacked).reshape(own.shape))
     kept = is_kept.reshape(-1, windows)
     return sums, ((jnp.cumsum(kept, 0) > kept) | (past.multiples[:, 0] > 0)).ravel()
 

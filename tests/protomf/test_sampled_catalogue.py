@@ -14,10 +14,10 @@ from consistency_jax import InputError
 from protomf_jax.io.settings import SINCE_VERSION_3
 from protomf_jax.sweeps import folder
 from protomf_jax.training import memory
-from protomf_jax.training.catalogues import Sampled
+from protomf_jax.training.catalogues import Sampled, _decay
 from protomf_jax.training.rows import update_rows
 from protomf_jax.training.shared_negatives import SharedNegatives
-from protomf_jax.training.trainer import _decay
+
 
 KEY = jax.random.key(0)
 DATA = pm.synthetic_dataset(users=61, items=401, interactions=2500)
