@@ -9,12 +9,14 @@ import jax
 from consistency_jax.common.devices.cluster import has_peers
 from consistency_jax.masks import Mask
 
+from .config.effects import warn_of_idle_settings
 from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.splits import Split, whole
 from .losses import Term
 from .models.baselines.ease import check_ease_fits
+from .models.history import with_users
 from .models.towers import TwoTowers
 from .run import Run, inclusion_targets
 from .training.baselines import chosen_try, fit_baseline
@@ -77,7 +79,8 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         return _baseline_run(dataset, plan, stage)
     if checkpoints:
         seeds = {"seed": int(seed), "split_seed": int(split_seed), "refit": refit}
-        settings = dataclasses.asdict(filled) | {"extensions": stage.own.identity() or None}
+        own = {**stage.own.names(), **stage.own.hyperparameters(filled).extra}
+        settings = dataclasses.asdict(filled) | {"extensions": own or None}
         checkpoints.begin({"data": split.fingerprint(), **seeds, **settings})
     state, history = stage.fit("selection", split, filled)
     params, best_epoch = state.best_params, int(state.best_epoch)
@@ -91,6 +94,7 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         unstoppable = dataclasses.replace(filled, patience=filled.epochs)
         with_watched = dataclasses.replace(split, validation=watched)
         params = stage.fit("refit", with_watched, unstoppable, stop_after=best_epoch)[0].params
+    params = with_users(params, split)
     return Run.from_training(
         dataset, split, filled, seed, split_seed, params, best_epoch, history, stage.own
     )
@@ -116,7 +120,10 @@ def planned_stages(
     own: Extensions = NO_EXTENSIONS,
 ) -> list[tuple[Split, TrainConfig]]:
     """The selection's split and settings, then the refit's. What cannot work is refused here."""
-    return [_planned(dataset, config, split_seed, own, flag) for flag in (False, True)[: 1 + refit]]
+    plan = [_planned(dataset, config, split_seed, own, flag) for flag in (False, True)[: 1 + refit]]
+    if not own:  # A user's own code may read any setting.
+        warn_of_idle_settings(config, plan[0][0])
+    return plan
 
 
 def _planned(

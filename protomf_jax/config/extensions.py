@@ -49,6 +49,8 @@ class Extensions:
         names = [*map(term_name, terms), *(self.extra or ())]
         for name in (name for name in names if names.count(name) > 1):
             raise InputError(f"Two of the terms and extra values have the name {name!r}.")
+        for name in (name for name in names if hasattr(Hyperparameters, name)):
+            raise InputError(f"{name!r} is a setting already. Set it, or choose another name.")
         for name, value in self.values().items():
             if not isinstance(value, numbers.Real) or not math.isfinite(value):
                 raise InputError(f"The value of {name!r} must be a finite number, not {value!r}.")
@@ -75,16 +77,22 @@ class Extensions:
         terms: tuple[Term, ...] = tuple(_Weighted(term) for term in self.terms or ())
         return dataclasses.replace(trainer, model=model, terms=trainer.terms + terms)
 
-    def identity(self) -> dict[str, object]:
-        """What stored work can know of them: names and values. Empty without extensions."""
+    def at(self, values: Mapping[str, float]) -> "Extensions":
+        """With other `values`."""
+        terms = {term: values[term_name(term)] for term in self.terms or ()}
+        return Extensions(self.towers, terms, self.mask, {n: values[n] for n in self.extra or ()})
+
+    def names(self) -> dict[str, str]:
+        """All that stored work can know of the code."""
         names = {"towers": type(self.towers).__name__} if self.towers is not None else {}
-        names |= {"mask": term_name(self.mask)} if self.mask else {}
-        return names | {f"extra.{name}": float(value) for name, value in self.values().items()}
+        return names | ({"mask": term_name(self.mask)} if self.mask else {})
 
     def check(self, config: TrainConfig) -> None:
         """Refuse towers that cannot work, from a few rows and before any training."""
         if not self:
             return
+        if config.is_baseline:
+            raise InputError(f"The baseline {config.model} takes no towers, terms or mask.")
         if self.mask and config.k_user == config.k_item == -1:
             raise InputError("A mask has no effect unless `k_user` or `k_item` is set.")
         model, key = self.trainer(config).model, jax.random.key(0)

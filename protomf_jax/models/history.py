@@ -1,5 +1,6 @@
 """A user's row as an average of their items' rows, decayed in time where there are times."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from consistency_jax.common.arrays import ceil_div, power_of_two, take_rows
 
+from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
 from .towers import Parameters, TwoTowers, inverse_lengths, unit_rows, unit_tower
 
@@ -122,6 +124,13 @@ def pooled_rows(params: Parameters, histories: sparse.csr_array) -> Array:
     slots = power_of_two(users) if users < 2**16 else users
     starts = np.pad(histories.indptr.astype(np.int32), (0, slots - users), "edge")
     return _pool(params.history, params.items, starts, *_entries(histories))[:users]
+
+
+def with_users(params: Parameters, split: Split) -> Parameters:
+    """As a run serves them: training pools the training part, and this adds validation."""
+    if params.history is None:
+        return params
+    return dataclasses.replace(params, users=pooled_rows(params, split.history()))
 
 
 def _entries(histories: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

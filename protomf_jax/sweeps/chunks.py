@@ -14,6 +14,7 @@ from consistency_jax.common.arrays import ceil_div
 from consistency_jax.common.devices.sharding import BY_ROWS, on_host, over_devices, placed
 from consistency_jax.common.devices.sizes import device_bytes, is_cpu
 
+from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
@@ -23,16 +24,26 @@ from ..training.loop import History
 from ..training.trainer import Trainer
 from .lanes import TRACED, lane_bytes, sweep
 
+EXTRA = "extra."
 _MOST_AT_ONCE = 64
-_LAYOUT = ("batch", "batch_size", "negative_power", "catalogue", "shared_negatives")
+_LAYOUT = ("batch", "batch_size", "negative_power", "catalogue", "shared_negatives", "users")
 _NO_INCLUSION: dict[str, Any] = {
     name: getattr(TrainConfig, name) for name in ("inclusion", "inclusion_target", "inclusion_by")
 }
 
 
-class Lane(NamedTuple):
+class Setting(NamedTuple):
     config: TrainConfig
     """After `for_split`."""
+    extra: tuple[tuple[str, float], ...] = ()
+    """The values of a user's own extensions, in the order of their names."""
+
+    def values(self) -> dict[str, Any]:
+        return vars(self.config) | {EXTRA + name: value for name, value in self.extra}
+
+
+class Lane(NamedTuple):
+    setting: Setting
     seed: int
 
 
@@ -49,33 +60,39 @@ def train_lanes(
     *,
     split_seed: int,
     at_once: int | None,
+    own: Extensions,
     skip: Container[Lane] = (),
 ) -> Iterator[tuple[Lane, Outcome]]:
     """Yield each lane as its chunk finishes. `skip` changes no other lane's compiled program."""
     shapes, served = defaultdict(list), defaultdict[Lane, list[Lane]](list)
     for lane in lanes:
         # Inclusion comes after training, so lanes that differ in it alone train once.
-        served[Lane(dataclasses.replace(lane.config, **_NO_INCLUSION), lane.seed)].append(lane)
+        config = dataclasses.replace(lane.setting.config, **_NO_INCLUSION)
+        served[Lane(lane.setting._replace(config=config), lane.seed)].append(lane)
     for lane in served:
-        config = lane.config
-        shapes[config.trainer(), *(getattr(config, name) for name in _LAYOUT)].append(lane)
+        config = lane.setting.config
+        shapes[own.trainer(config), *(getattr(config, name) for name in _LAYOUT)].append(lane)
     for (trainer, *_), group in shapes.items():
         if not (waiting := [lane for lane in group if any(o not in skip for o in served[lane])]):
             continue
-        first = group[0].config
-        data, hyper = first.training_data(split, seed=split_seed), first.hyperparameters()
-        size = _chunk_size(len(group), at_once, lane_bytes(trainer, data))
+        first = group[0].setting.config
+        data, hyper = first.training_data(split, seed=split_seed), own.hyperparameters(first)
+        size = _chunk_size(len(group), at_once, lane_bytes(trainer, data, hyper))
         shared = placed((data, hyper))
-        names = [n for n in TRACED if len({getattr(lane.config, n) for lane in group}) > 1]
+        values = {lane: lane.setting.values() for lane in group}
+        names = [*TRACED, *(EXTRA + name for name in hyper.extra)]
+        names = [name for name in names if len({row[name] for row in values.values()}) > 1]
         for start in range(0, len(waiting), size):
             chunk = waiting[start : start + size]
             padded = chunk + chunk[-1:] * (size - len(chunk))
             seeds = np.array([lane.seed for lane in padded], np.uint32)
-            varied = {n: np.array([getattr(lane.config, n) for lane in padded]) for n in names}
+            varied = {
+                n.removeprefix(EXTRA): np.array([values[o][n] for o in padded]) for n in names
+            }
             results = on_host(_program(trainer)(shared, placed((seeds, varied), BY_ROWS)))
             for number, lane in enumerate(chunk):
                 outcome = _outcome(results, number)
-                yield from ((own, outcome) for own in served[lane] if own not in skip)
+                yield from ((other, outcome) for other in served[lane] if other not in skip)
 
 
 def _chunk_size(lanes: int, asked: int | None, bytes_each: int) -> int:

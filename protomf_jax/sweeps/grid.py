@@ -43,7 +43,7 @@ class Grid:
         _check_size(len(self.configs) * len(self.seeds))
 
     @classmethod
-    def of(
+    def from_cases(
         cls,
         *cases: Mapping[str, Any],
         seeds: Sequence[int] = (0,),
@@ -55,7 +55,7 @@ class Grid:
 
         A case gives every combination of its lists, or `draws` random ones. Ranges need `draws`.
 
-        >>> len(Grid.of({"model": ["mf", "acf"], "dim": [8, 16]}, {"k_item": 4}).configs)
+        >>> len(Grid.from_cases({"model": ["mf", "acf"], "dim": [8, 16]}, {"k_item": 4}).configs)
         5
         """
         if draws is not None and not _is_whole(draws, 1, _MOST_RUNS):
@@ -68,6 +68,8 @@ class Grid:
             _check_size(len(settings) * len(seeds))
         columns = tuple(dict.fromkeys(name for case in cases for name in case))
         return cls(tuple(map(_config, settings)), tuple(seeds), columns, select)
+
+    of = from_cases
 
 
 def _config(settings: dict[str, Any]) -> TrainConfig:

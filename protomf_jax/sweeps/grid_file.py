@@ -56,7 +56,7 @@ def _plan(written: dict[str, Any], folder: Path, seed: int, data: Path | None) -
         raise InputError("Begin each case with a line [[case]], and list its settings below.")
     for name in (name for case in cases for name in case if name in (*_OWN, *READING)):
         raise InputError(f"{name} is for the whole sweep. Move it above the first [[case]].")
-    grid = Grid.of(
+    grid = Grid.from_cases(
         *(shared | with_known_names(c, SETTINGS, f"case {n}") for n, c in enumerate(cases, 1)),
         seeds=_listed(written.get("seeds", written.get("seed", seed))),
         select=typed("select", str, SELECTABLE[0]).lower(),

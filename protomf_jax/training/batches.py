@@ -160,6 +160,11 @@ class TrainingData:
         return isinstance(self.negatives, SharedNegatives)
 
     @property
+    def scored_items(self) -> int:
+        """In one step."""
+        return getattr(self.negatives, "size", self.items)
+
+    @property
     def has_windows(self) -> bool:
         """Whether histories are read in their order in time."""
         return isinstance(self.layout, ByWindow)

@@ -8,10 +8,10 @@ from consistency_jax.common.devices.sizes import check_fits, device_bytes, host_
 from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.splits import Split
-from .layouts import SEGMENT
+from .layouts import longest_slot, slot_count
 
 # An epoch holds the parameters and the best ones, before and after; Adam adds two moments to each.
-_TABLE_COPIES = {"sampled": 5, "whole": 10}
+_SAMPLED_COPIES, _WHOLE_COPIES, _DECAYED_SUMS = 5, 10, 4
 _TOWER_COPIES, _SCORE_COPIES, _BYTES_PER_INTERACTION = 6, 4, 60
 
 
@@ -24,16 +24,21 @@ def check_training_fits(split: Split, config: TrainConfig, own: Extensions) -> N
     )
     width, batch = encodings[1].vectors.shape[1], config.batch_size or 1
     tables = 4 * (users * model.row_widths[0] + items * model.row_widths[1])
-    state = _TABLE_COPIES[config.catalogue] * tables
-    if config.catalogue == "sampled":
-        state //= jax.device_count()
+    is_pooled, is_sampled = config.users == "history", config.catalogue == "sampled"
+    has_windows = is_pooled and split.train_age is not None
+    longest = longest_slot(np.diff(split.train.indptr), is_pooled, is_sampled, has_windows)
+    # Strata even the batches out, so one holds about its share of the pairs.
+    slots = slot_count(np.diff(split.train.indptr), is_pooled, is_sampled, has_windows)
+    pairs = min(batch * longest, 2 * batch * split.train.nnz // slots + longest, split.train.nnz)
+    if is_sampled:
+        state = _SAMPLED_COPIES * tables // jax.device_count()
         scored = min(config.shared_negatives, items)
-        encoded = scored + min(batch * SEGMENT, split.train.nnz)
+        encoded = scored + pairs
     else:
-        encoded, scored = items, items if config.batch == "users" else config.negatives * width
-    slots = min(
-        batch, users if config.catalogue == "whole" and config.batch == "users" else split.train.nnz
-    )
+        state, encoded = _WHOLE_COPIES * tables, items + is_pooled * pairs
+        scored = items if config.batch == "users" else config.negatives * width
+    state += has_windows * _DECAYED_SUMS * 4 * users * model.row_widths[1]
+    slots = pairs if has_windows else min(batch, slots if config.batch == "users" else batch)
     step = 4 * (_TOWER_COPIES * encoded * width + _SCORE_COPIES * slots * scored)
     data = _BYTES_PER_INTERACTION * split.interactions
     serving = tables + 2 * 4 * (users + items) * width
@@ -42,7 +47,7 @@ def check_training_fits(split: Split, config: TrainConfig, own: Extensions) -> N
     remedy = "Lower `dim`, or drop rare items with `min_item`."
     if step > state:
         remedy = "Lower the setting batch_size, or `dim`."
-    if config.catalogue == "whole":
+    if not is_sampled:
         remedy += " `catalogue='sampled'` needs less."
     if is_cpu():
         training = (state + step) * jax.local_device_count()

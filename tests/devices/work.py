@@ -42,7 +42,7 @@ def figures(out):
         run = pm.train(data, config, checkpoints=Watcher(out / f"state-{catalogue}", every=0))
         pm.save_run(run, out / catalogue)
         found[f"train-{catalogue}"] = run.vectors()[1]
-    grid = pm.Grid.of(
+    grid = pm.Grid.from_cases(
         {"model": "mf", "dim": 4, "epochs": 1, "learning_rate": [0.01, 0.02, 0.03, 0.04, 0.05]}
     )
     found["sweep"] = pm.run_sweep(data, grid, out / "sweep").table["sampled_ndcg@10"]

@@ -51,10 +51,10 @@ def split_of(histories):
 
 HISTORIES = [[4, 0, 7, 2, 1, 3], [5], [8, 6, 2, 0], [1, 7, 3], [2, 8, 5, 4, 6]]
 SPLIT = split_of(HISTORIES)
-DATA = TrainingData.of(SPLIT, batch_size=3)
+DATA = TrainingData.from_split(SPLIT, batch_size=3)
 BY_LAYOUT = {
     "users": DATA,
-    "interactions": TrainingData.of(SPLIT, batch_size=4, batch="interactions"),
+    "interactions": TrainingData.from_split(SPLIT, batch_size=4, batch="interactions"),
 }
 PARAMS = jax.jit(Trainer(model=MODEL).init)(KEY, DATA).params
 
@@ -230,7 +230,7 @@ def test_sampled_losses_follow_their_formulas(layout):
 
 @pytest.mark.parametrize("power", [0.0, 0.75])
 def test_negatives_avoid_the_positives_and_follow_popularity(power):
-    sampler = TrainingData.of(SPLIT, negative_power=power).negatives
+    sampler = TrainingData.from_split(SPLIT, negative_power=power).negatives
     weights = np.maximum(SPLIT.train.sum(0), 1) ** power
     drawn = np.asarray(sampler.draw(KEY, np.arange(len(HISTORIES)), 20_000))
     for own, is_free in zip(drawn, ~SPLIT.train.toarray(), strict=True):

@@ -18,7 +18,6 @@ from protomf_jax.training.catalogues import Sampled, _decay
 from protomf_jax.training.rows import update_rows
 from protomf_jax.training.shared_negatives import SharedNegatives
 
-
 KEY = jax.random.key(0)
 DATA = pm.synthetic_dataset(users=61, items=401, interactions=2500)
 SPLIT = DATA.split()
@@ -47,7 +46,7 @@ def test_a_sample_holds_each_item_as_often_as_it_says():
 
 
 def test_an_epoch_of_segments_holds_every_pair_once():
-    data = pm.TrainingData.of(SPLIT, batch_size=16, shared_negatives=8)
+    data = pm.TrainingData.from_split(SPLIT, batch_size=16, shared_negatives=8)
     batches = jax.jit(lambda: jax.vmap(data.batch)(data.shuffle(KEY)))()
     users = np.take_along_axis(np.asarray(batches.users), np.asarray(batches.pair_user), 1)
     found = np.zeros(SPLIT.train.shape, int)
@@ -58,7 +57,7 @@ def test_an_epoch_of_segments_holds_every_pair_once():
 
 @pytest.mark.parametrize(("negatives", "tolerance"), [(401, 1e-5), (100, 0.03)])
 def test_the_loss_estimates_the_full_softmax(negatives, tolerance):
-    data = pm.TrainingData.of(SPLIT, batch_size=999, shared_negatives=negatives)
+    data = pm.TrainingData.from_split(SPLIT, batch_size=999, shared_negatives=negatives)
 
     def loss(key):
         return TRAINER.loss(key, PARAMS, data.batch(data.shuffle(KEY)[0]), HYPER)[0]
@@ -83,7 +82,7 @@ def test_updating_touched_rows_equals_dense_row_wise_adagrad():
 
 @pytest.mark.long
 def test_a_step_moves_only_its_own_rows():
-    data = pm.TrainingData.of(SPLIT, batch_size=8, shared_negatives=20)
+    data = pm.TrainingData.from_split(SPLIT, batch_size=8, shared_negatives=20)
     state, row = TRAINER.init(KEY, data), data.shuffle(KEY)[0]
     after, _ = jax.jit(TRAINER.step)(KEY, state, data, row, pm.Hyperparameters(l2=0.1))
     moved = np.flatnonzero((after.params.items != state.params.items).any(1))
@@ -94,7 +93,7 @@ def test_a_step_moves_only_its_own_rows():
 
 @pytest.mark.parametrize("power", [0, 0.5])
 def test_an_epoch_decays_each_row_by_the_power_of_its_count(power):
-    data = pm.TrainingData.of(SPLIT, batch_size=16, shared_negatives=8)
+    data = pm.TrainingData.from_split(SPLIT, batch_size=16, shared_negatives=8)
 
     def of_step(row):
         batch = data.batch(row)
@@ -145,7 +144,7 @@ def test_a_divergence_names_the_rate_of_the_rows():
 @pytest.mark.long
 def test_validation_scores_are_the_same_from_the_candidates_alone():
     split = pm.synthetic_dataset(users=20, items=3000, interactions=4000).split()
-    whole, sampled = (pm.TrainingData.of(split, shared_negatives=n) for n in (None, 8))
+    whole, sampled = (pm.TrainingData.from_split(split, shared_negatives=n) for n in (None, 8))
     params = TRAINER.init(KEY, whole).params
     losses = [TRAINER.validation_loss(params, data, HYPER).item() for data in (whole, sampled)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
@@ -169,7 +168,7 @@ def test_only_settings_that_need_the_whole_catalogue_keep_it(monkeypatch, tmp_pa
     assert pm.TrainConfig(loss="bpr").for_split(SPLIT).catalogue == "whole"
     assert pm.TrainConfig(dim=8, k_item=4).for_split(SPLIT).item_prototypes == 4
     assert pm.TrainConfig(dim=8, k_item=5).for_split(SPLIT).item_prototypes == 64
-    losses = pm.Grid.of({"loss": ["softmax", "bpr"]}).configs
+    losses = pm.Grid.from_cases({"loss": ["softmax", "bpr"]}).configs
     assert {config.catalogue for config in folder._on_one_path(losses, SPLIT)} == {"whole"}
 
     whole = vars(pm.TrainConfig(catalogue="whole").for_split(SPLIT))

@@ -8,6 +8,7 @@ import pytest
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.config.defaults import MODELS, PRESETS
+from protomf_jax.config.effects import warn_of_idle_settings
 
 SPLIT = pm.leave_one_out(pm.synthetic_dataset(users=60, items=50).interactions)
 RECIPES = [{"preset": name} for name in PRESETS] + [{"model": name} for name in MODELS]
@@ -73,3 +74,27 @@ def test_automatic_users_are_a_history_unless_a_setting_needs_the_table(settings
 def test_a_published_preset_refuses_a_history_by_name():
     with pytest.raises(InputError, match="preset published-lastfm is a recipe for a table"):
         pm.TrainConfig(users="history", preset="published-lastfm")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"negatives": 5}, "under the softmax, which draws none: the setting negatives"),
+        ({"row_learning_rate": 0.1}, "on a whole catalogue: the setting row_learning_rate"),
+        ({"history_keep": 0.5}, "on a table of users: the setting history_keep"),
+        ({"users": "history", "l2": 0.1}, "on a sampled catalogue: the setting l2"),
+        ({"model": "ease", "learning_rate": 0.1}, "on the model ease: the setting learning_rate"),
+        ({"model": "ease", "dim": 8}, "on the model ease: the setting dim"),
+        ({"model": "mf", "ridge": 1}, "on the model mf: the setting ridge"),
+    ],
+)
+def test_a_setting_without_effect_is_named(settings, message):
+    with pytest.warns(UserWarning, match=message):
+        warn_of_idle_settings(pm.TrainConfig(**settings), SPLIT)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("recipe", [*RECIPES, {"users": "history"}, {"model": "als"}], ids=str)
+def test_a_stored_file_of_all_settings_gets_no_warning(recipe):
+    stored = dataclasses.asdict(pm.TrainConfig(**recipe, dim=8).for_split(SPLIT))
+    warn_of_idle_settings(pm.TrainConfig(**stored), SPLIT)

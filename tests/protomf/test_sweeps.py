@@ -31,7 +31,7 @@ from tests.commands import refusal, run, run_json
 
 DATASET = synthetic_dataset(users=200, items=150)
 SMALL = {"dim": 8, "user_prototypes": 4, "item_prototypes": 4, "epochs": 3}
-GRID = Grid.of(SMALL | {"learning_rate": [0.01, 0.05, 1e6]}, seeds=[0, 1])
+GRID = Grid.from_cases(SMALL | {"learning_rate": [0.01, 0.05, 1e6]}, seeds=[0, 1])
 
 
 @pytest.mark.long
@@ -103,7 +103,7 @@ def test_vmapped_chunks_give_the_same_table(swept, tmp_path):
 def test_settings_that_differ_in_inclusion_train_once(tmp_path, monkeypatch):
     outcomes, outcome = [], chunks._outcome
     monkeypatch.setattr(chunks, "_outcome", lambda *own: outcomes.append(0) or outcome(*own))
-    grid = Grid.of(SMALL | {"inclusion": [0, 0.5, 1], "inclusion_by": "popularity"})
+    grid = Grid.from_cases(SMALL | {"inclusion": [0, 0.5, 1], "inclusion_by": "popularity"})
     assert len(run_sweep(DATASET, grid, tmp_path).table) == 3
     plain, full = (load_run(tmp_path / f"runs/setting-{n}/seed-0") for n in (1, 3))
     expected = plain.with_inclusion(1).inclusion.offsets
@@ -118,7 +118,7 @@ def test_chunks_shrink_to_fit_in_memory(monkeypatch):
 
 
 def test_a_changed_grid_or_data_set_is_named_and_extend_keeps_finished_runs(swept, folder):
-    wider = Grid.of(SMALL | {"learning_rate": [0.02, 0.05]}, seeds=[0, 1])
+    wider = Grid.from_cases(SMALL | {"learning_rate": [0.02, 0.05]}, seeds=[0, 1])
     with pytest.raises(InputError, match=r"grid has changed.*other values of learning_rate"):
         run_sweep(DATASET, wider, folder)
     with pytest.raises(InputError, match="data has changed"):
@@ -145,7 +145,7 @@ def test_a_sweep_of_format_version_1_resumes(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "saved_runs/sweep-version-1", tmp_path / "s")
     settings = json.loads((folder / "sweep.json").read_text())["settings"]["setting-1"]
     dataset = synthetic_dataset(users=12, items=20)
-    found = run_sweep(dataset, Grid.of(settings, select="full_ndcg@10"), folder)
+    found = run_sweep(dataset, Grid.from_cases(settings, select="full_ndcg@10"), folder)
     saved = load_run(folder / "runs/setting-1/seed-0")
     assert found.resumed == 1
     assert saved.evaluate("validation").full.ndcg == pytest.approx(found.ranking["mean"][0])
@@ -177,7 +177,7 @@ def test_a_killed_sweep_resumes_to_the_same_table_and_repeats_nothing(tmp_path):
 
 def test_a_random_search_stays_in_range_and_more_draws_extend_it():
     case = {"l2": {"low": 1e-5, "high": 1e-1, "log": True}, "k_item": {"low": 2, "high": 4}}
-    few, many = (Grid.of(case, draws=draws).configs for draws in (5, 400))
+    few, many = (Grid.from_cases(case, draws=draws).configs for draws in (5, 400))
     assert many[:5] == few
     assert {config.k_item for config in many} == {2, 3, 4}
     exponents = np.log10([config.l2 for config in many])

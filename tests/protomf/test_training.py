@@ -29,7 +29,7 @@ DATASET = synthetic_dataset(users=400, items=300)
 SPLIT = leave_one_out(DATASET.interactions)
 SIZES = {"dim": 16, "user_prototypes": 12, "item_prototypes": 8}
 CONFIG = TrainConfig(preset="plain", **SIZES).for_split(SPLIT)
-DATA = TrainingData.of(SPLIT, batch_size=CONFIG.batch_size)
+DATA = TrainingData.from_split(SPLIT, batch_size=CONFIG.batch_size)
 TRAINER, HYPER = CONFIG.trainer(), CONFIG.hyperparameters()
 
 
@@ -187,7 +187,9 @@ def test_the_seed_decides_the_result_and_the_test_items_do_not():
 def test_a_user_who_has_every_item_trains_without_negatives():
     everything = sparse.csr_array(np.arange(DATA.users * DATA.items) < DATA.items)
     train_part = SPLIT.train + everything.reshape(SPLIT.train.shape).tocsr()
-    data = TrainingData.of(dataclasses.replace(SPLIT, train=train_part), batch_size=DATA.users)
+    data = TrainingData.from_split(
+        dataclasses.replace(SPLIT, train=train_part), batch_size=DATA.users
+    )
     trainer = dataclasses.replace(TRAINER, terms=(sampled_softmax, bpr, binary_cross_entropy))
     state = jax.jit(trainer.init)(KEY, data)
     state, report = jax.jit(trainer.step)(KEY, state, data, data.shuffle(KEY)[0], HYPER)

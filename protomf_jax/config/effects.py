@@ -1,0 +1,55 @@
+"""Settings that were given and that this model, loss or catalogue never reads."""
+
+import dataclasses
+import warnings
+
+from ..data.splits import Split
+from .fields import BaselineSettings, InclusionSettings
+from .resolution import TABLE_ONLY
+from .settings import PROTOTYPE_SIDES, TrainConfig
+
+_OF_BASELINES = {
+    "popularity": {"recency"},
+    "knn": {"recency", "neighbors", "shrinkage"},
+    "ease": {"recency", "ridge"},
+    "als": {"recency", "ridge", "confidence", "dim", "epochs"},
+}
+
+
+def warn_of_idle_settings(asked: TrainConfig, split: Split) -> None:
+    """A stored file gives every setting, so those at their usual value pass in silence."""
+    filled, recipe = asked.for_split(split), ["model", "preset", "users", "catalogue"]
+    recipe += [] if asked.is_baseline else ["dim"]  # The number of prototypes may follow it.
+    usual = TrainConfig(**{name: vars(filled)[name] for name in recipe}).for_split(split)
+    for reason, names in _unread(filled).items():
+        idle = [n for n in asked._given() if n in names and vars(filled)[n] != vars(usual)[n]]
+        if idle:
+            warnings.warn(f"No effect {reason}: the setting {', '.join(idle)}.", stacklevel=2)
+
+
+def _unread(config: TrainConfig) -> dict[str, set[str]]:
+    by_model, is_pooled = f"on the model {config.model}", config.users == "history"
+    if config.is_baseline:
+        read = {"model", "users", "catalogue", *_names(InclusionSettings)}
+        return {by_model: _names(TrainConfig) - read - _OF_BASELINES[config.model]}
+    of_others = _names(BaselineSettings)
+    if config.model != "acf":
+        of_others |= {"anchors", "exclusiveness", "inclusiveness"}
+    for side in {"user", "item"} - set(PROTOTYPE_SIDES.get(config.model, ())):
+        of_others |= {f"grounding_{side}", f"coverage_{side}"}
+    unread = {by_model: of_others}
+    if config.catalogue == "whole":
+        unread["on a whole catalogue"] = {"shared_negatives", "row_learning_rate", "row_l2_power"}
+    else:
+        unread["on a sampled catalogue"] = {"negative_power", *(TABLE_ONLY if is_pooled else ())}
+    if not is_pooled:
+        unread["on a table of users"] = {"history_keep"}
+    elif config.catalogue == "whole":
+        unread["on histories"] = {"negative_power"}
+    if config.loss == "softmax" and not config.zero_sum:
+        unread["under the softmax, which draws none"] = {"negatives", "negative_power"}
+    return unread
+
+
+def _names(group: type) -> set[str]:
+    return {field.name for field in dataclasses.fields(group)}
