@@ -13,7 +13,7 @@ from protomf_jax.training import histories
 from protomf_jax.training.catalogues import catalogue_of
 
 KEY = jax.random.key(0)
-TIMED = pm.leave_one_out(pm.synthetic_dataset(users=30, items=70, interactions=500).interactions)
+TIMED = pm.leave_one_out(pm.synthetic_dataset(users=30, items=100, interactions=370).interactions)
 SPLITS = {"timed": TIMED, "untimed": dataclasses.replace(TIMED, train_age=None)}
 
 
@@ -169,7 +169,9 @@ def test_a_new_user_gets_the_vector_of_a_known_one_with_that_history():
     lists = [in_order(TIMED, user) for user in range(4)]
     padded = np.array([own + [-1] * (60 - len(own)) for own in lists])
     found = pm.fold_in(trainer.model, params, hyper, padded, interactions=1.0).vectors
-    np.testing.assert_allclose(found, pm.encode(trainer.model, params, hyper)[0].vectors[:4], 0, 1e-4)
+    np.testing.assert_allclose(
+        found, pm.encode(trainer.model, params, hyper)[0].vectors[:4], 0, 1e-4
+    )
 
 
 def chains(users=300, items=60, length=8):
