@@ -13,7 +13,8 @@ from protomf_jax.training import histories
 from protomf_jax.training.catalogues import catalogue_of
 
 KEY = jax.random.key(0)
-TIMED = pm.leave_one_out(pm.synthetic_dataset(users=30, items=100, interactions=370).interactions)
+EVENTS = np.random.default_rng(0).integers(0, [[30], [100], [10**6]], (3, 500))
+TIMED = pm.leave_one_out(pm.Interactions.from_events(*EVENTS))
 SPLITS = {"timed": TIMED, "untimed": dataclasses.replace(TIMED, train_age=None)}
 
 
@@ -147,7 +148,7 @@ def test_contributions_are_each_items_own_term_with_the_mask_fixed(kind, setting
     params = dataclasses.replace(params, users=pooled_rows(params, history))
     users, items = pm.encode(trainer.model, params, hyper)
     found, bias = history_contributions(trainer.model, params, hyper, history, items.vectors[5])
-    assert found.sum() + bias == pytest.approx(users.vectors[0] @ items.vectors[5], abs=1e-4)
+    assert found.sum() + bias == pytest.approx(float(users.vectors[0] @ items.vectors[5]), abs=1e-4)
     if "model" in settings:
         return
     tower, own = params.towers["user"], jax.tree.map(np.asarray, params.history)
