@@ -135,7 +135,8 @@ def run_sweep(
             on_epoch({"setting": names[lane.setting], "seed": lane.seed, **row})  # type: ignore[misc]
         if not outcome.diverged:
             kept = with_users(outcome.params, split), outcome.best_epoch, outcome.history
-            run = Run.of(dataset, split, lane.setting.config, lane.seed, split_seed, *kept)
+            config, own = lane.setting.config, owns[0].at(dict(lane.setting.extra))
+            run = Run.from_training(dataset, split, config, lane.seed, split_seed, *kept, own)
             result |= {"status": "finished", "best_epoch": run.best_epoch}
             result |= {n: v for n, v in run.evaluate("validation").figures().items() if v == v}
             if keep_runs:

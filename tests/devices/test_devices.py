@@ -56,7 +56,7 @@ def test_an_audit_on_three_devices_equals_one_on_one(tmp_path):
         table := tmp_path / "table.npy", rows := np.random.default_rng(0).integers(-3, 4, (101, 4))
     )
     program = f"""
-import jax, numpy, consistency_jax.auditing as a
+import jax, numpy, consistency_jax.measure.audit as a
 a._MOST_COPIED_BYTES = 0
 print(a.audit(jax.random.key(0), numpy.load({str(table)!r}), 3, trials=50).estimate.value[0])"""
     process = start([sys.executable, "-c", program], devices=3)
@@ -72,7 +72,7 @@ def test_results_do_not_depend_on_the_devices(alone, tmp_path, processes, device
     found = json.loads((tmp_path / "figures.json").read_text())
     for name in ("trials", "rows", "conditional", "catalog"):
         assert found[name] == alone[name]
-    for name in ("train-whole", "train-sampled", "sweep"):
+    for name in ("train-whole", "train-sampled", "history-untimed", "history-timed", "sweep"):
         np.testing.assert_allclose(found[name], alone[name], atol=1e-3)
     assert (alone["share"], found["share"]) == (401, -(-401 // (processes * devices)))
     np.testing.assert_allclose(

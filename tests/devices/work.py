@@ -42,6 +42,13 @@ def figures(out):
         run = pm.train(data, config, checkpoints=Watcher(out / f"state-{catalogue}", every=0))
         pm.save_run(run, out / catalogue)
         found[f"train-{catalogue}"] = run.vectors()[1]
+    events = np.random.default_rng(0).integers(0, [[61], [401], [10**6]], (3, 2500))
+    for kind, own in (
+        ("untimed", data),
+        ("timed", pm.Dataset(pm.Interactions.from_events(*events))),
+    ):
+        config = pm.TrainConfig(model="mf", users="history", dim=6, epochs=2, batch_size=13)
+        found[f"history-{kind}"] = pm.train(own, config).vectors()[0]
     grid = pm.Grid.from_cases(
         {"model": "mf", "dim": 4, "epochs": 1, "learning_rate": [0.01, 0.02, 0.03, 0.04, 0.05]}
     )
