@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test test-long test-wheel lint study
+.PHONY: demo test test-long test-wheel test-oldest lint study
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite --checkpoint-every 60
@@ -18,6 +18,13 @@ test-wheel: .venv/installed-dev
 	rm -rf runs/wheel
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir runs/wheel .
 	PYTHON=$(PYTHON) .ci/check-install "$(CURDIR)"/runs/wheel/*.whl
+
+# Every dependency at its declared lower bound, in a fresh environment. TESTS narrows the run.
+test-oldest:
+	$(PYTHON) -m venv --clear runs/oldest
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml > runs/oldest/bounds.txt
+	runs/oldest/bin/pip install --quiet --no-compile --constraint runs/oldest/bounds.txt '.[dev]'
+	runs/oldest/bin/pytest -q $(TESTS)
 
 # DATA holds the folders ml-1m and lfm-countries.
 study: .venv/installed-dev

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 import uuid
 import zipfile
 
@@ -231,6 +232,7 @@ def test_an_option_without_effect_is_named(save, options):
     ("columns", "options", "remark"),
     [
         ({"rating": [-1, 5]}, {}, "1 rows whose 'rating' is 0 or less count as likes"),
+        ({"item": ["1.0", "2.0"]}, {}, "'1.0' does not match '1'"),
         ({"seen": pd.to_datetime([1, 2])}, {}, "times in 'seen' are not used"),
         ({}, {"item_file": {"item": [1, 2], "group": ["A", "A, A"]}}, "group_separator=','"),
     ],
@@ -248,6 +250,12 @@ def test_a_stray_cell_is_harmless(tmp_path, cell):
     book.active[cell] = "x"
     book.save(tmp_path / "log.xlsx")
     assert events(load_dataset(tmp_path / "log.xlsx")) == EVENTS
+
+
+def test_tfds_says_what_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "protomf_jax.data.tfds.loader", None)
+    with pytest.raises(InputError, match="only for Linux"):
+        load_dataset("tfds:movielens/1m")
 
 
 def test_deep_json_is_refused(save):

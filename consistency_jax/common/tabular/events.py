@@ -4,7 +4,6 @@ import dataclasses
 import math
 import re
 import zipfile
-import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from scipy import sparse
 from ..errors import InputError, warn
 from .columns import ITEM, LABEL, LIKE, RATING, TIME, USER, Role, is_plural, simplify, wanted
 from .delimited import Header
-from .files import check_file
+from .files import check_file, parsing
 from .limits import check_rows
 from .lists import FLATTEN, FRAGMENT, as_list
 from .numbers import read_numbers
@@ -211,14 +210,9 @@ def _as_matrix(source: Any) -> Any:
     if not isinstance(source, str | Path) or Path(source).suffix.lower() != ".npz":
         return source
     check_file(Path(source), "")
-    try:
-        with zipfile.ZipFile(source) as archive:
-            check_rows(source, max(member.file_size for member in archive.infolist()) / 8)
-        return sparse.load_npz(source)
-    except InputError:
-        raise
-    except (ValueError, LookupError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{source} is cut, or not from scipy.sparse.save_npz ({error}).") from None
+    with parsing(source, "file of scipy.sparse.save_npz"), zipfile.ZipFile(source) as archive:
+        check_rows(source, max(member.file_size for member in archive.infolist()) / 8)
+        return sparse.coo_array(sparse.load_npz(source))
 
 
 def _named_arrays(source: Any, reading: Reading) -> Any:

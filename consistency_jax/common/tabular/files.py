@@ -10,7 +10,7 @@ from typing import IO
 
 from ..claims import claim_inputs
 from ..errors import InputError
-from ..files import scratch_folder, writing
+from ..files import scratch_folder, write_fault, writing
 from .limits import LONGEST_LINE, check_rows, check_unpacked
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
@@ -76,10 +76,23 @@ def _decoding(path: Path, encoding: str | None) -> Iterator[None]:
     except Exception as error:
         is_damage = isinstance(error, EOFError | OSError | zlib.error | lzma.LZMAError)
         # Each optional decompressor has an error of its own.
-        is_damage |= any(name in type(error).__module__ for name in ("isal", "zlib", "zstd"))
+        is_damage |= any(
+            name in type(error).__module__ for name in ("isal", "igzip", "zlib", "zstd")
+        )
         if getattr(error, "errno", None) or not is_damage:
             raise
         raise InputError(f"{path} is cut or damaged ({error}).") from None
+
+
+@contextlib.contextmanager
+def parsing(path: object, kind: str) -> Iterator[None]:
+    """Around a library that reads a binary format, and reports damage through any type."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError | MemoryError) or write_fault(error):
+            raise
+        raise InputError(f"{path} is cut, or no {kind} ({str(error)[:300]}).") from None
 
 
 def head(path: Path, encoding: str | None) -> str:
@@ -118,13 +131,14 @@ def unzipped(path: Path) -> Iterator[Path]:
         return
     claim_inputs([path])
     with scratch_folder() as scratch:
-        try:
-            with zipfile.ZipFile(path) as archive, writing(f"{scratch.parent} (TMPDIR)"):
-                size = sum(member.file_size for member in archive.infolist())
-                check_unpacked(path, size, path.stat().st_size)
-                archive.extractall(scratch)
-        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
-            raise InputError(f"{path} cannot be unpacked ({error}).") from None
+        with (
+            writing(f"{scratch.parent} (TMPDIR)"),
+            parsing(path, "zip file that can be unpacked"),
+            zipfile.ZipFile(path) as archive,
+        ):
+            size = sum(member.file_size for member in archive.infolist())
+            check_unpacked(path, size, path.stat().st_size)
+            archive.extractall(scratch)
         found = [p for p in scratch.iterdir() if not p.name.startswith((".", "__MACOSX"))]
         try:
             yield found[0] if len(found) == 1 else scratch

@@ -13,7 +13,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from ..devices.memory import host_bytes
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..files import write_fault
 from .limits import check_rows
 from .options import Reading
@@ -137,6 +137,8 @@ class Table(abc.ABC):
         labels, codes = self.codes(self.as_text(column))
         is_id = np.array([bool(label) and "\n" not in label for label in labels])
         self.check(is_id[codes], column, "an id")
+        if all(re.fullmatch(r"\d+\.0", label) for label in labels):
+            warn(f"{self.name}: ids are text, so {labels[0]!r} does not match {labels[0][:-2]!r}.")
         for pattern, remedy in (*refused, *_NOT_IDS.items()):
             is_bad = np.fromiter(map(bool, map(re.compile(pattern).match, labels)), bool)
             if is_bad.any():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .files import head
+from .files import head, parsing
 from .limits import check_rows
 from .options import Reading
 from .parts import find_parts
@@ -79,10 +79,12 @@ class ParquetTable(_TypedTable):
             paths=[literal(part) for part in (find_parts(path) if path.is_dir() else [path])],
             is_folder=path.is_dir(),
         )
-        if path.is_file() and (index := self._range_index(path)):
-            counter = f"{int(index['start'])} + {int(index['step'])} * (row_number() OVER () - 1)"
-            self._inspect(f"(SELECT *, {counter} FROM {self._source})", **self._parameters)
-            self.columns.append(str(index["name"] or "index"))
+        with parsing(path, self.layout):
+            if path.is_file() and (index := self._range_index(path)):
+                start, step = int(index["start"]), int(index["step"])
+                counter = f"{start} + {step} * (row_number() OVER () - 1)"
+                self._inspect(f"(SELECT *, {counter} FROM {self._source})", **self._parameters)
+                self.columns.append(str(index["name"] or "index"))
 
     def _range_index(self, path: Path) -> dict[str, Any] | None:
         """pandas stores an index of consecutive ids as a note, not as a column."""

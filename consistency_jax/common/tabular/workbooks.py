@@ -6,7 +6,6 @@ import io
 import itertools
 import warnings
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -14,18 +13,10 @@ from typing import IO, Any
 from ..devices.memory import host_bytes
 from ..errors import InputError
 from .delimited import Header
+from .files import parsing
 from .limits import check_bytes
 
 _MOST_ROWS = 2**20
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    LookupError,
-    ValueError,
-    SyntaxError,
-    TypeError,
-)
 
 
 def copy_sheet(
@@ -58,17 +49,12 @@ def copy_sheet(
 def _workbook(path: Path) -> Iterator[Any]:
     import openpyxl
 
-    try:
-        with path.open("rb") as file, warnings.catch_warnings():
-            # They are about styles and the like, which are not read.
-            warnings.filterwarnings("ignore", module="openpyxl")
-            size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-            check_bytes(path, size, min(2**30, host_bytes() / 8), "save such a workbook as CSV")
-            yield openpyxl.load_workbook(file, read_only=True, data_only=True)
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"{path} is cut, or no Excel workbook ({error}).") from None
+    with path.open("rb") as file, warnings.catch_warnings(), parsing(path, "Excel workbook"):
+        # They are about styles and the like, which are not read.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+        check_bytes(path, size, min(2**30, host_bytes() / 8), "save such a workbook as CSV")
+        yield openpyxl.load_workbook(file, read_only=True, data_only=True)
 
 
 def _write(rows: Iterable[Sequence[Any]], used: Sequence[int], file: IO[str]) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import zipfile
-import zlib
 from pathlib import Path
 from tokenize import TokenError
 
@@ -12,7 +11,7 @@ import numpy as np
 import safetensors
 
 from ...common.errors import InputError
-from ...common.tabular.files import check_file
+from ...common.tabular.files import check_file, parsing
 from .base import CONVERSION, Embeddings, Found, check_size, choose, pick_ids
 
 INDEX = ".safetensors.index.json"
@@ -27,27 +26,24 @@ def read_npy(path: Path) -> np.ndarray:
     """Mapped, and read-only."""
     try:
         return _typed(np.asarray(np.lib.format.open_memmap(path, mode="r")))
-    except (ValueError, OverflowError, TokenError) as error:
+    except (ValueError, OverflowError, SyntaxError, TokenError) as error:
         raise InputError(f"{path} {_diagnosis(str(error))}") from None
 
 
 def read_npz(path: Path, column: str | None, ids: str | None) -> Found:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            shapes = {name: _shape(archive.zip, name) for name in archive.files}
-            tables = [name for name, shape in shapes.items() if len(shape) == 2]
-            check_size(path, shapes[chosen := choose(path, tables or list(shapes), column)], 4)
-            vectors = _typed(archive[chosen])
-            lists = [name for name, shape in shapes.items() if shape == vectors.shape[:1]]
-            found = pick_ids(lists, chosen, ids, path)
-            table = Embeddings(vectors, tuple(archive[found[0]].astype(str)) if found else None)
-            others = [name for name in shapes if name != chosen and name not in found]
-            return Found(table, "NumPy archive", [chosen], found, others)
-    except InputError:
-        raise
-    except (ValueError, KeyError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        problem = _PICKLED if "pickle" in str(error) else f"is cut, or no .npz file ({error})."
-        raise InputError(f"{path} {problem}") from None
+    with parsing(path, ".npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        headers = {name: _header(archive.zip, name) for name in archive.files}
+        shapes = {name: header[0] for name, header in headers.items()}
+        tables = [name for name, shape in shapes.items() if len(shape) == 2]
+        check_size(path, shapes[chosen := choose(path, tables or list(shapes), column)], 4)
+        lists = [name for name, shape in shapes.items() if shape == shapes[chosen][:1]]
+        found = pick_ids(lists, chosen, ids, path)
+        if any(headers[name][2].hasobject for name in (chosen, *found)):
+            raise InputError(f"{path} {_PICKLED}")
+        own = tuple(archive[found[0]].astype(str)) if found else None
+        others = [name for name in shapes if name != chosen and name not in found]
+        table = Embeddings(_typed(archive[chosen]), own)
+        return Found(table, "NumPy archive", [chosen], found, others)
 
 
 def read_vecs(path: Path, kind: str) -> np.ndarray:
@@ -64,37 +60,31 @@ def read_vecs(path: Path, kind: str) -> np.ndarray:
 
 def read_safetensors(path: Path, column: str | None) -> Found:
     """One file, or the index of several shards."""
-    try:
-        with contextlib.ExitStack() as stack:
-            files = [stack.enter_context(safetensors.safe_open(p, "numpy")) for p in _shards(path)]
-            owners = {name: file for file in files for name in file.keys()}  # noqa: SIM118
-            shapes = {name: file.get_slice(name).get_shape() for name, file in owners.items()}
-            tables = [name for name, shape in shapes.items() if len(shape) == 2]
-            check_size(path, shapes[chosen := choose(path, tables, column)], 4)
-            table = Embeddings(owners[chosen].get_tensor(chosen))
-            return Found(table, "safetensors", [chosen], (), [n for n in tables if n != chosen])
-    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is cut, or no safetensors file that we read ({error}).") from None
+    with parsing(path, "safetensors file that we read"), contextlib.ExitStack() as stack:
+        files = [stack.enter_context(safetensors.safe_open(p, "numpy")) for p in _shards(path)]
+        owners = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+        shapes = {name: file.get_slice(name).get_shape() for name, file in owners.items()}
+        tables = [name for name, shape in shapes.items() if len(shape) == 2]
+        check_size(path, shapes[chosen := choose(path, tables, column)], 4)
+        table = Embeddings(owners[chosen].get_tensor(chosen))
+        return Found(table, "safetensors", [chosen], (), [n for n in tables if n != chosen])
 
 
 def _shards(path: Path) -> list[Path]:
     if not path.name.endswith(INDEX):
         return [path]
-    try:
-        names = set(json.loads(path.read_bytes())["weight_map"].values())
-    except (ValueError, KeyError, RecursionError) as error:
-        raise InputError(f"{path} is cut, or has no weight_map ({error}).") from None
-    for shard in (shards := sorted(path.with_name(Path(name).name or "?") for name in names)):
+    names = set(json.loads(path.read_bytes())["weight_map"].values())
+    for shard in (shards := sorted(path.with_name(Path(name).name) for name in names)):
         check_file(shard, CONVERSION)
     return shards
 
 
-def _shape(archive: zipfile.ZipFile | None, name: str) -> tuple[int, ...]:
+def _header(archive: zipfile.ZipFile | None, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     assert archive is not None
     with archive.open(f"{name}.npy") as file:
         if np.lib.format.read_magic(file) == (1, 0):
-            return np.lib.format.read_array_header_1_0(file)[0]
-        return np.lib.format.read_array_header_2_0(file)[0]
+            return np.lib.format.read_array_header_1_0(file)
+        return np.lib.format.read_array_header_2_0(file)
 
 
 def _typed(table: np.ndarray) -> np.ndarray:

@@ -106,6 +106,8 @@ def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[st
     """One id per line, or a header and one row per vector, as TensorFlow's projector takes."""
     check_file(path, "write one id per line")
     lines = [line for line in lines_of(path, encoding) if line]
+    if len(lines) != rows:
+        lines = [line for line in lines if line.strip(" \t")]
     if len(lines) == rows + 1:
         mark = next((mark for mark in "\t,;" if mark in lines[0]), "\t")
         table = [line.split(mark) if mark == "\t" else fields_of(line, mark) for line in lines]

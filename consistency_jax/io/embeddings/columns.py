@@ -59,6 +59,8 @@ def read_columns(path: Path, column: str | None, ids: str | None, reading: Readi
         if not key and (ids is None or is_edge):
             key = others if len(others) == 1 else _id_among(table, edges)
         found = _as_ids(table.text(names.index(key[0]))) if key else None
+        if found and not any(found):
+            table.refuse(0, names.index(key[0]), "an id", "`ids='none'` takes the rows' numbers.")
         passed_over = [name for name in names if name not in used and name not in key]
         return Found(Embeddings(vectors, found), table.layout, used, key, passed_over)
 

@@ -119,9 +119,16 @@ def _files(source: Any) -> Iterator[Folder]:
     if not isinstance(source, str | Path):
         yield Folder(source)
     elif str(source).startswith(TFDS):
-        from ..tfds.loader import load_tfds
+        try:
+            from ..tfds.loader import load_tfds
 
-        yield load_tfds(str(source).removeprefix(TFDS))
+            files = load_tfds(str(source).removeprefix(TFDS))
+        except ImportError as error:
+            raise InputError(
+                f"{source} needs a part of TensorFlow Datasets that is missing ({error}); "
+                "array_record exists only for Linux. Download the data, and give its path."
+            ) from None
+        yield files
     else:
         with unzipped(Path(source)) as path:
             yield find_files(path)
