@@ -105,7 +105,7 @@ def _baseline_run(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
     filled, params, history = fit_baseline(*plan[0], stage.seed, stage.progress, stage.on_epoch)
     split, best = plan[-1][0], chosen_try(filled, history)
     if len(plan) > 1:
-        params = fit_baseline(split, filled, stage.seed)[1]
+        params = fit_baseline(split, filled, stage.seed, stage.progress)[1]
     return Run.from_training(
         dataset, split, filled, stage.seed, stage.split_seed, params, best, history
     )

@@ -82,41 +82,47 @@ def fit_baseline(
         np.flatnonzero(np.diff(split.validation.indptr)),
     )
     open_names = [name for name, ladder in ladders.items() if len(ladder.rungs) > 1]
+    history: History = []
+
+    def fitted(settings: Settings, seed: int) -> Parameters:
+        def report(done: int, total: int) -> None:
+            if progress:
+                shown = ", ".join(f"{name} {value:g}" for name, value in settings.items())
+                progress(len(history), len(history) + 1, f"({shown}: {done / total:.0%} fitted)")
+
+        report(0, 1)
+        return baseline_parameters(_with(config, settings), histories, seed, report)
+
     if not len(judges):
         if open_names:
             raise InputError(f"No validation part is left to tune `{open_names[0]}` on. Give it.")
-        config = _with(config, {name: ladder.start for name, ladder in ladders.items()})
-        return config, baseline_parameters(config, histories, seed), []
+        only = {name: ladder.start for name, ladder in ladders.items()}
+        return _with(config, only), fitted(only, seed), history
     judges = np.sort(np.random.default_rng(0).permutation(judges)[:_MOST_JUDGES])
     # All seeds of one model must end on the same settings.
     tuning_seed = 0 if open_names else seed
-    history: History = []
     kept: dict[tuple, Parameters] = {}
 
     def fitted_on(settings: Settings) -> tuple:
         return tuple(settings[name] for name, ladder in ladders.items() if ladder.needs_fit)
 
     def score(settings: Settings, best: Settings) -> float:
-        own = _with(config, settings)
         for unwanted in set(kept) - {fitted_on(settings), fitted_on(best)}:
             del kept[unwanted]
         if fitted_on(settings) not in kept:
-            kept[fitted_on(settings)] = baseline_parameters(own, histories, tuning_seed)
-        model = baseline_model(own, kept[fitted_on(settings)])
+            kept[fitted_on(settings)] = fitted(settings, tuning_seed)
+        model = baseline_model(_with(config, settings), kept[fitted_on(settings)])
         found = float(_ndcg(rank_users(model, split, "validation", judges, CUTOFF).rankings).mean())
         history.append({"epoch": len(history) + 1, **settings, "validation_ndcg": found})
         if on_try:
             on_try(history[-1])
         if progress:
-            shown = ", ".join(f"{name} {value:g}" for name, value in settings.items())
-            progress(len(history), len(history) + 1, f"({shown}: validation NDCG@10 {found:.3f})")
+            progress(len(history), len(history) + 1, f"(validation NDCG@10 {found:.3f})")
         return found
 
     best = climb(score, ladders)
-    config, params = _with(config, best), kept[fitted_on(best)]
-    if config.model == "als" and seed != tuning_seed:
-        params = baseline_parameters(config, histories, seed)
-    return config, params, history
+    is_redrawn = config.model == "als" and seed != tuning_seed
+    return _with(config, best), fitted(best, seed) if is_redrawn else kept[fitted_on(best)], history
 
 
 def climb(score: Callable[[Settings, Settings], float], ladders: Mapping[str, Ladder]) -> Settings:

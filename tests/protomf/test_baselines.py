@@ -147,6 +147,14 @@ def test_the_climb_follows_a_ridge_and_asks_a_costly_rung_to_earn_its_place():
     assert climb(height, ladders) == {"a": 4, "b": 4, "c": 2}
 
 
+def test_all_seeds_of_als_share_their_tuned_settings():
+    config = TrainConfig(model="als", dim=3, recency=0, confidence=5, epochs=3)
+    first, second = (fit_baseline(SPLIT, config, seed) for seed in (0, 1))
+    assert (first[0], first[2]) == (second[0], second[2])
+    np.testing.assert_array_equal(second[1].items, fit_baseline(SPLIT, first[0], 1)[1].items)
+    assert not np.allclose(first[1].items, second[1].items)
+
+
 def test_a_refit_keeps_the_tuned_settings_and_trains_on_everything():
     run = train(DATASET, TrainConfig(model="ease", recency=0), refit=True)
     assert run.history[run.best_epoch - 1]["ridge"] == run.config.ridge

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.progress import Progress
+
 from ..fitted import FittedModel
 from ..towers import Parameters
 from .als import ALS, als_factors
@@ -14,18 +16,21 @@ from .popularity import Popularity
 from .recency import recency_weights
 
 
-def baseline_parameters(config: Any, histories: sparse.csr_array, seed: int) -> Parameters:
+def baseline_parameters(
+    config: Any, histories: sparse.csr_array, seed: int, progress: Progress | None = None
+) -> Parameters:
     """Fit the baseline that a filled `TrainConfig` names. Users have no parameters."""
     towers = {}
     if config.model == "popularity":
         items = recency_weights(histories, config.recency).sum(0)[:, None]
     elif config.model == "knn":
-        items, towers["neighbors"] = nearest_items(histories, config.neighbors, config.shrinkage)
+        settings = config.neighbors, config.shrinkage
+        items, towers["neighbors"] = nearest_items(histories, *settings, progress)
     elif config.model == "ease":
         items = ease_weights(histories, config.ridge)
     else:
         confidences = config.confidence * recency_weights(histories, config.recency)
-        items = als_factors(confidences, config.dim, config.ridge, config.epochs, seed)
+        items = als_factors(confidences, config.dim, config.ridge, config.epochs, seed, progress)
     return Parameters(np.zeros((histories.shape[0], 0), np.float32), items, towers)  # type: ignore[arg-type]
 
 

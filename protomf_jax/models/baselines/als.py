@@ -23,6 +23,7 @@ from scipy import sparse
 from consistency_jax.common.arrays import ceil_div, power_of_two, take_rows
 from consistency_jax.common.devices.sizes import sizes
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.progress import Progress
 
 from .recency import recency_weights
 
@@ -115,7 +116,12 @@ class ALS:
 
 
 def als_factors(
-    confidences: sparse.csr_array, dim: int, ridge: float, sweeps: int, seed: int
+    confidences: sparse.csr_array,
+    dim: int,
+    ridge: float,
+    sweeps: int,
+    seed: int,
+    progress: Progress | None = None,
 ) -> Float[np.ndarray, "items dim"]:
     """The items' rows, after `sweeps` rounds over the users and then the items."""
     by_user, by_item = (
@@ -123,9 +129,11 @@ def als_factors(
     )
     drawn = np.random.default_rng(seed).standard_normal((confidences.shape[1], dim), np.float32)
     users, items = np.zeros((confidences.shape[0], dim), np.float32), _START_SCALE * drawn
-    for _ in range(sweeps):
+    for sweep in range(sweeps):
         users = _improved(users, items, by_user, ridge)
-        items = _improved(items, users, by_item, ridge)
+        items = _improved(items, users, by_item, ridge).block_until_ready()
+        if progress:
+            progress(sweep + 1, sweeps)
     if not np.isfinite(items := np.asarray(items)).all():
         raise InputError(f"ALS has no solution in float32 at a `ridge` of {ridge:g}. Raise it.")
     return items

@@ -10,6 +10,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from consistency_jax.common.progress import Progress
+
 from .recency import recency_weights
 
 # 16 MB of similarities.
@@ -37,7 +39,7 @@ class ItemKNN:
 
 
 def nearest_items(
-    histories: sparse.csr_array, neighbors: int, shrinkage: float
+    histories: sparse.csr_array, neighbors: int, shrinkage: float, progress: Progress | None = None
 ) -> tuple[Float[np.ndarray, "items k"], Int[np.ndarray, "items k"]]:
     """Each item's largest similarities to others, and those others. Earlier ones win ties.
 
@@ -51,6 +53,8 @@ def nearest_items(
         shared = (by_item[rows] @ by_user).toarray()
         best = _nearest(shared, rows, counts, shrinkage, min(neighbors, items))
         found.append(jax.device_get(best))
+        if progress:
+            progress(int(rows[-1]) + 1, items)
     similarities, others = (np.concatenate(part)[:items] for part in zip(*found, strict=True))
     return similarities, others
 
