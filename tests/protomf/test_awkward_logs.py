@@ -78,6 +78,7 @@ TICKS = 1_700_000_000_000_000_000 + np.array([3, 1, 2])
         TICKS,
         TICKS.astype(str),
         pd.to_datetime(TICKS),
+        pd.to_datetime(TICKS, utc=True),
         pd.to_datetime(TICKS, utc=True).astype(str),
         [f"1700000000.00000000{n}" for n in (3, 1, 2)],
     ],

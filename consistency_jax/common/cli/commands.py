@@ -1,6 +1,8 @@
 """How every command of both packages starts and fails."""
 
+import contextlib
 import functools
+import logging
 import os
 import re
 import signal
@@ -17,6 +19,7 @@ from ..claims import claim_inputs, claims
 from ..devices.cluster import has_peers, join
 from ..errors import InputError
 from ..files import write_fault
+from ..progress import REMARKS
 from ..signals import stoppable
 from .sources import text_option
 from .terminal import say
@@ -56,10 +59,7 @@ def command(
     def guarded(*args: Any, **options: Any) -> None:
         signals: list[int] = []
         try:
-            with stoppable() as signals, claims(), warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: say(
-                    f"Warning: {with_flags(str(message), typer.main.get_command(app))}"
-                )
+            with stoppable() as signals, claims(), _remarks_shown(app):
                 claim_inputs(_inputs(options))
                 function(*args, **options)
         except BrokenPipeError:
@@ -74,6 +74,27 @@ def command(
 
     # \b keeps the example on one line.
     app.command(name, epilog=f"\b\nExample:\n  {example}")(guarded)
+
+
+@contextlib.contextmanager
+def _remarks_shown(app: typer.Typer) -> Iterator[None]:
+    def shown(message: str) -> None:
+        say(with_flags(message, typer.main.get_command(app)))
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            shown(record.getMessage())
+
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.showwarning = lambda message, *_, **__: shown(f"Warning: {message}")
+        stack.callback(REMARKS.setLevel, REMARKS.level)
+        stack.callback(REMARKS.removeHandler, handler := Handler())
+        REMARKS.setLevel(logging.INFO)
+        REMARKS.addHandler(handler)
+        # A library may give the root logger a handler, which would repeat each remark.
+        stack.callback(setattr, REMARKS, "propagate", REMARKS.propagate)
+        REMARKS.propagate = False
+        yield
 
 
 def _inputs(options: dict[str, Any]) -> Iterator[Path]:

@@ -38,7 +38,7 @@ def read_times(table: Table, column: int) -> np.ndarray:
         if (whole := table.whole_numbers(column)) is not None:
             return whole
         if kind == "time":
-            times = table.fetch(f"coalesce(epoch(c{column}), 'nan')")
+            times = table.fetch(f"coalesce(epoch(c{column}::TIMESTAMPTZ), 'nan')")
         else:
             times = numbers_or_nan(table, column)
     else:

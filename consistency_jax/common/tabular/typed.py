@@ -17,7 +17,7 @@ from .table import Kind, Table, literal, summary
 _NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
 _KEYED_RECORDS = _MOST_KEYS = 10_000
 # A vector of Spark's MLlib is dense, or lists the entries that are not zero.
-_SPARK_VECTOR = r'STRUCT\("?type"? \S+, "?size"? \S+, "?indices"? \S+, "?values"? \w+\[\]\)'
+_SPARK_VECTOR = r'STRUCT\(("?(type|size|indices|values)"? [\w"\[\]]+(, |\))){4}'
 _DENSE = """if({0}.type = 1, {0}.values, list_transform(range({0}.size::BIGINT),
     lambda n: coalesce({0}.values[list_position({0}.indices::BIGINT[], n)], 0)))"""
 _UUID = r"""regexp_replace(
