@@ -107,7 +107,11 @@ class FrameTable(_TypedTable):
         # From a sample, DuckDB would take a column of numbers and text for one of numbers.
         self.database.execute(f"SET GLOBAL pandas_analyze_sample = {max(len(frame), 1)}")
         frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        self.database.register("frame", frame.astype(_plain_types(frame)))
+        frame = frame.astype(_plain_types(frame))
+        # With a zone, DuckDB would drop the nanoseconds.
+        for column in frame.select_dtypes("datetimetz"):
+            frame[column] = frame[column].dt.tz_convert(None)
+        self.database.register("frame", frame)
         self._inspect("frame")
 
     def _place(self, row: int) -> str:
