@@ -149,7 +149,11 @@ def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, 
     with progress_bar("sets") as progress:
         result = audit_sets(jax.random.key(seed), rows, sets.rows, progress=progress, **options)
     frame, random = result.to_frame(), dataclasses.replace(result, estimate=result.random)
+    overall, chance = result.overall, result.overall_random
+    figures = {"precision": overall.value, "stderr": overall.stderr if overall.freedom else None}
+    figures |= {"random": chance.value, "random_stderr": chance.stderr}
     extras = {
+        "overall": figures | _recall(rows, sets, seed, options),
         "sets": len(sets.rows),
         "sets_left_out": len(sets.rows) - int(frame["trials"].sum()),
         "dropped": sets.dropped,
@@ -158,6 +162,22 @@ def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, 
     }
     curves = {"the given sets": frame, "random sets": random.to_frame()}
     return Report(frame, "random", curves, result.odd_rows, extras)
+
+
+def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> dict[str, Any]:
+    import jax
+
+    from ..queries.comparison import held_out_recall
+
+    geometry = {name: options[name] for name in ("similarity", "center")}
+    names = "recall@20", "recall_stderr", "recall_is_rough"
+    try:
+        with progress_bar("steps") as progress:
+            progress(0, 1, "(recall on held-out items)")
+            found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
+    except InputError as error:
+        return dict.fromkeys(names) | {"no_recall": str(error)}
+    return dict(zip(names, found, strict=True)) | {"no_recall": None}
 
 
 def _diagnosed(

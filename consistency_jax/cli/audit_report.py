@@ -48,7 +48,13 @@ class Report:
             curve_figure(self.curves, title=title).savefig(scratch / FILES[1])
             table = Grid(*self._table(), labels=0, summary="The figures")
             page = audit_page(
-                title, self.curves, self.reference, table, self._remarks(), *self._why()
+                title,
+                self.curves,
+                self.reference,
+                table,
+                self._remarks(),
+                *self._why(),
+                self._overall(),
             )
             (scratch / FILES[2]).write_bytes(page)
         say(f"Wrote {', '.join(FILES)} to {out}")
@@ -71,6 +77,8 @@ class Report:
 
     def show(self, title: str) -> None:
         show(title)
+        for finding in self._overall()[:1]:
+            show(finding)
         show_table(*self._table())
         for remark in self._remarks():
             show(remark)
@@ -81,8 +89,29 @@ class Report:
             show()
             show(f"{section.title}. {section.text}")
             show_table(section.table.header, section.table.rows, labels=1)
-        for finding in findings:
+        for finding in (*findings, *self._overall()[1:]):
             show(finding)
+
+    def _overall(self) -> list[str]:
+        """Recall leads, since it predicts what a table is worth; the next step ends."""
+        if (own := self.extras.get("overall")) is None:
+            return []
+        recall = f"Recall was not measured. {own['no_recall']}"
+        if own["no_recall"] is None:
+            recall = (
+                f"On held-out items, the mean of a set has a Recall@20 of {own['recall@20']:.3f} "
+                f"(standard error {own['recall_stderr']:.3f})."
+            ) + " That is rough: the table seems to have been trained on these sets." * own[
+                "recall_is_rough"
+            ]
+        error = "" if own["stderr"] is None else f" (standard error {own['stderr']:.3f})"
+        return [
+            recall,
+            f"Overall, a set's mean brings back {own['precision']:.3f} of its own items{error}, "
+            f"against {own['random']:.3f} for random sets of the same sizes.",
+            "Next, `consistency queries` with the same table and --sets says whether another query "
+            "recommends better.",
+        ]
 
     def _why(self) -> tuple[list[str], list[Any]]:
         if self.diagnosis is None:

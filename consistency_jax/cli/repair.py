@@ -1,5 +1,7 @@
 """`consistency repair`"""
 
+import enum
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -16,7 +18,7 @@ from ..common.cli.sources import (
 )
 from ..common.cli.terminal import progress_bar, records, show, show_json, show_table
 from ..common.devices.cluster import is_leader
-from ..common.errors import InputError
+from ..common.errors import InputError, warn
 from ..common.files import check_free, staged
 from . import tables
 
@@ -26,6 +28,11 @@ if TYPE_CHECKING:
     from ..repair.transforms import Repair
 
 _ENTRIES_AT_ONCE = 2**24
+
+
+class IndexSimilarity(enum.StrEnum):
+    dot = "dot"
+    cosine = "cosine"
 
 
 class _Names(NamedTuple):
@@ -56,6 +63,9 @@ def repair(
     using: Annotated[
         str, text_option("LIST", "The kinds to try. center,whiten can act on queries alone.")
     ] = "center,whiten,temper,learned",
+    similarity: Annotated[
+        IndexSimilarity, typer.Option(case_sensitive=False, help="How your index scores a row.")
+    ] = IndexSimilarity.dot,
     saved: Annotated[
         Path | None, typer.Option("--apply", help="A saved repair, in place of the search.")
     ] = None,
@@ -101,9 +111,10 @@ def repair(
         skip_bad_rows,
         1,
     )
+    id_file = _id_file(loaded, out, names)
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:
-        files = _write(loaded, load_repair(saved), out, names)
+        files = _write(loaded, load_repair(saved), out, names, id_file, similarity)
         show_json(result | {"files": files}) if as_json else show(f"Wrote {', '.join(files)}")
         return
     kinds = [name.lower().replace("centre", "center") for name in parse_names(using)]
@@ -116,15 +127,21 @@ def repair(
                 sets=given.rows if given else None,
                 keep=keep,
                 using=kinds,
+                similarity=similarity.value,
                 progress=progress,
             )
     except InputError as error:
         raise InputError(f"Cannot repair {table}. {error}") from None
-    files = _write(loaded, found.repair, out, names)
+    files = _write(loaded, found.repair, out, names, id_file, similarity)
     if as_json:
         *rows, usefulness = records(found.figures)
+        usefulness |= {"gain": found.gain, "gain_stderr": found.gain_stderr}
+        if found.withheld and found.origin == "unknown":
+            usefulness |= {"after": None, "after_stderr": None}
         figures = {"rows": rows, "usefulness": usefulness, "tried": records(found.tried)}
         outcome = {"recipe": found.recipe, "helps": bool(found.repair.steps), "files": files}
+        result |= {"similarity": similarity.value, "withheld": found.withheld}
+        result |= {"origin": found.origin, "recall_checked": given is not None}
         show_json(result | outcome | figures | {"seed": seed, "seconds": found.seconds})
         return
     if given:
@@ -138,20 +155,52 @@ def _check_out(out: Path, names: _Names, inputs: list, overwrite: bool) -> None:
         for source in sources if path.exists() else ():
             if path.samefile(source) or (source.is_dir() and path.parent.samefile(source)):
                 raise InputError(f"Writing {path} would replace an input. Choose another --out.")
-    check_free(out.parent, names, overwrite=overwrite)
+    check_free(out.parent, [name for name in names if name != names.ids], overwrite=overwrite)
 
 
-def _write(table: "Embeddings", found: "Repair", out: Path, names: _Names) -> list[str]:
+def _id_file(table: "Embeddings", out: Path, names: _Names) -> bytes | None:
+    """What to write as the ids. A file of that name may be the user's, even with --overwrite."""
+    from ..io.embeddings.base import id_lines
+
+    path, content = out.parent / names.ids, id_lines(table.ids, "item") if table.ids else None
+    if not os.path.lexists(path) or _is_ours(out, names):
+        return content
+    if content is None:
+        warn(f"{path} stays as it is, and will be read as the ids of {out}.")
+    elif not path.is_file() or path.read_bytes() != content:
+        raise InputError(
+            f"The ids of {out} would replace {path}, which holds other ids and did not come with "
+            "a repair. Choose another --out, or move that file."
+        )
+    return None
+
+
+def _is_ours(out: Path, names: _Names) -> bool:
+    from ..io.repairs import came_with
+
+    path = out.parent / names.ids
+    return path.is_file() and came_with(path, out.parent / names.repair)
+
+
+def _write(
+    table: "Embeddings",
+    found: "Repair",
+    out: Path,
+    names: _Names,
+    id_file: bytes | None,
+    similarity: str,
+) -> list[str]:
     import numpy as np
 
-    from ..io.embeddings.base import id_lines
     from ..io.repairs import repair_bytes
     from ..measure.inspection import inspect_rows
 
-    rows, query_side = table.vectors, found.query_side()
+    # A cosine divides by each repaired row's length, which no query can imitate.
+    rows, query_side = table.vectors, found.query_side() if similarity == "dot" else None
+    stale = set(names) - (set() if _is_ours(out, names) else {names.ids})
     inspect_rows(rows)
-    texts = {names.ids: id_lines(table.ids, "item")} if table.ids else {}
-    texts |= {names.repair: repair_bytes(found)}
+    texts = {} if id_file is None else {names.ids: id_file}
+    texts |= {names.repair: repair_bytes(found, id_file)}
     arrays = dict(zip((names.query_matrix, names.query_offset), query_side or (), strict=False))
     written = [*texts, *arrays, names.table]
     with staged(out.parent, written, overwrite=True) as scratch:
@@ -165,7 +214,7 @@ def _write(table: "Embeddings", found: "Repair", out: Path, names: _Names) -> li
         for name, array in arrays.items():
             np.save(scratch / name, array)
     # What an earlier repair left under these names would now mislead.
-    for name in set(names) - set(written) if is_leader() else ():
+    for name in stale - set(written) if is_leader() else ():
         (out.parent / name).unlink(missing_ok=True)
     return [str(out.parent / name) for name in reversed(written)]
 
@@ -177,7 +226,7 @@ def _show(found: "RepairResult", files: list[str]) -> None:
             *(f"{row[n]:.4f} ± {row[f'{n}_stderr']:.4f}" for n in ("before", "after")),
             "" if row["floor"] is None else f"{row['floor']:.4f}",
         )
-        for row in records(found.figures)
+        for row in records(found.figures[:-1] if found.withheld else found.figures)
     ]
     show_table(("Figure", "Before", "After", "Floor"), rows, labels=1)
     if found.repair.steps:
@@ -187,4 +236,23 @@ def _show(found: "RepairResult", files: list[str]) -> None:
             f"Nothing helps: none of {len(found.tried) - 1} repairs clearly raises consistency "
             "within the floor on usefulness, so the table is written unchanged."
         )
+    if found.repair.steps:
+        show(_on_recall(found))
     show(f"Wrote {', '.join(files)}")
+
+
+def _on_recall(found: "RepairResult") -> str:
+    if found.origin is None:
+        return (
+            "Recall was not checked: a more consistent table may recommend no better, or worse. "
+            "Pass --sets to check it."
+        )
+    if found.gain is None or found.gain_stderr is None:
+        return (
+            f"The change in recall cannot be told, because {found.withheld}. To find out, run "
+            "`consistency queries` with --test-sets on both tables, and compare their `mean` rows."
+        )
+    return (
+        f"Recall@20 changes by {found.gain:+.3f}, with a standard error of {found.gain_stderr:.3f}."
+        " `consistency queries` looks for the best recall instead."
+    )

@@ -1,6 +1,9 @@
 """Saved repairs: one safetensors file. docs/formats.md describes it."""
 
+import contextlib
+import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -13,19 +16,41 @@ from ..common.files import staged
 from ..repair.transforms import STEPS, Repair
 
 FORMAT, VERSION = "consistency-repair", 1
+_Parts = tuple[dict[str, np.ndarray], dict[str, str]]
 
 
-def repair_bytes(repair: Repair) -> bytes:
+def repair_parts(repair: Repair) -> _Parts:
+    """Arrays and metadata."""
     names = {kind: name for name, kind in STEPS.items()}
     arrays = {
         f"{number}/{field}": np.array(value, np.float32, order="C")
         for number, step in enumerate(repair.steps)
         for field, value in step._asdict().items()
     }
-    steps = json.dumps([names[type(step)] for step in repair.steps])
-    return safetensors.numpy.save(
-        arrays, {"format": FORMAT, "version": str(VERSION), "steps": steps}
-    )
+    return arrays, {"steps": json.dumps([names[type(step)] for step in repair.steps])}
+
+
+def repair_from(arrays: dict[str, np.ndarray], about: dict[str, str]) -> Repair:
+    kinds = enumerate(STEPS[name] for name in json.loads(about["steps"]))
+    steps = [kind(*(arrays[f"{n}/{field}"] for field in kind._fields)) for n, kind in kinds]  # type: ignore[arg-type]
+    repair = Repair(tuple(steps))
+    if steps and not np.isfinite(repair(np.ones(repair.width))).all():
+        raise ValueError("its numbers are not finite")
+    return jax.device_put(repair)
+
+
+def repair_bytes(repair: Repair, id_file: bytes | None = None) -> bytes:
+    """`id_file` is the content of the file of ids that is written with it."""
+    arrays, about = repair_parts(repair)
+    about |= {} if id_file is None else {"ids_sha256": hashlib.sha256(id_file).hexdigest()}
+    return safetensors.numpy.save(arrays, about | {"format": FORMAT, "version": str(VERSION)})
+
+
+def came_with(id_file: Path, repair: Path) -> bool:
+    """Whether this very file of ids was written with that repair."""
+    with contextlib.suppress(InputError), opened(repair, "repair", FORMAT, VERSION) as (_, about):
+        return about.get("ids_sha256") == hashlib.sha256(id_file.read_bytes()).hexdigest()
+    return False
 
 
 def save_repair(repair: Repair, path: str | Path, *, overwrite: bool = False) -> None:
@@ -37,27 +62,30 @@ def save_repair(repair: Repair, path: str | Path, *, overwrite: bool = False) ->
 
 def load_repair(path: str | Path) -> Repair:
     """Open a repair that this or any earlier release saved."""
+    with opened(path, "repair", FORMAT, VERSION) as parts:
+        return repair_from(*parts)
+
+
+@contextlib.contextmanager
+def opened(path: str | Path, thing: str, format_name: str, version: int) -> Iterator[_Parts]:
+    """A missing or ill-shaped part, also within the block, is reported as damage to the file."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             about = file.metadata() or {}
-            if about.get("format") != FORMAT:
-                raise InputError(f"{path} is not a saved repair.")
-            if about["version"] != str(VERSION):
+            if about.get("format") != format_name:
+                raise InputError(f"{path} is not a saved {thing}.")
+            if about["version"] != str(version):
                 raise InputError(
                     f"{path} has format version {about['version']}; this release reads up to "
-                    f"{VERSION}. Upgrade the package."
+                    f"{version}. Upgrade the package."
                 )
-            kinds = enumerate(STEPS[name] for name in json.loads(about["steps"]))
-            steps = [
-                kind(*(file.get_tensor(f"{n}/{f}") for f in kind._fields)) for n, kind in kinds
-            ]
-        repair = Repair(tuple(steps))
-        if steps and not np.isfinite(repair(np.ones(repair.width))).all():
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("its numbers are not finite")
+        yield arrays, about
     except InputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is cut or damaged, or no saved repair ({error}).") from None
-    return jax.device_put(repair)
+        raise InputError(f"{path} is cut or damaged, or no saved {thing} ({error}).") from None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..common.errors import InputError
 from ..common.tabular.events import Log, read_events
 from ..common.tabular.files import unzipped
 from ..common.tabular.layouts import find_files
@@ -15,17 +16,58 @@ class Sets(NamedTuple):
     rows: list[np.ndarray]
     dropped: dict[str, int]
     source: dict[str, Any]
+    ids: list[str]
+    times: list[np.ndarray] | None
+    """The last time of each member."""
 
 
-def read_sets(path: Path, table: Embeddings, log: Log, *, skip_unknown: bool = False) -> Sets:
-    """One set per user. Where the table has no ids, its row numbers serve."""
+def read_sets(
+    path: Path, table: Embeddings, log: Log, *, skip_unknown: bool = False, most_unknown: float = 1
+) -> Sets:
+    """One set per user. Where the table has no ids, its row numbers serve.
+
+    Even with `skip_unknown`, no more than the share `most_unknown` of the log may miss the table.
+    """
     ids = table.names()
     row_of = positions(ids, "The table")
     with unzipped(path) as found:
-        events = read_events(find_files(found).log, log, known=row_of, skip_unknown=skip_unknown)
-    rows = np.array([row_of.get(name, -1) for name in events.item_ids])[events.items]
-    owners, members = np.divmod(
-        np.unique(events.users.astype(np.int64) * len(ids) + rows), len(ids)
+        events = read_events(file := find_files(found).log, log)
+        rows = np.array([row_of.get(name, -1) for name in events.item_ids], int)[events.items]
+        unknown = int((rows < 0).sum())
+        count = (
+            f"{unknown:,} of the {len(rows):,} rows of {path} have an item that the table lacks."
+        )
+        if unknown and (not skip_unknown or unknown == len(rows)):
+            try:
+                # Only the reader can name the line.
+                read_events(file, log, known=row_of)
+            except InputError as error:
+                raise InputError(f"{error} {count}") from None
+    if unknown > most_unknown * len(rows):
+        raise InputError(f"{count} That is too many to leave out. `ids` names the table's ids.")
+    pairs = events.users.astype(np.int64) * len(ids) + rows
+    order = np.flatnonzero(rows >= 0)
+    if events.times is not None:
+        order = order[np.argsort(events.times[order], kind="stable")[::-1]]
+    distinct, latest = np.unique(pairs[order], return_index=True)
+    owners, members = np.divmod(distinct, len(ids))
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    return Sets(
+        np.split(members, starts[1:]),
+        events.dropped | {"unknown item": unknown, "repeated pair": len(order) - len(members)},
+        events.source,
+        [events.user_ids[owner] for owner in owners[starts]],
+        None if events.times is None else np.split(events.times[order[latest]], starts[1:]),
     )
-    dropped = events.dropped | {"repeated pair": len(rows) - len(members)}
-    return Sets(np.split(members, np.flatnonzero(np.diff(owners)) + 1), dropped, events.source)
+
+
+def aligned(tests: Sets, sets: Sets) -> tuple[list[np.ndarray], int]:
+    """The test items of each of `sets`, and how many of `tests` belong to none."""
+    by_id = dict(zip(tests.ids, tests.rows, strict=True))
+    strays = len(by_id.keys() - set(sets.ids))
+    if 2 * strays > len(by_id):
+        raise InputError(
+            f"{strays:,} of the {len(by_id):,} test sets have an id that no set has. A test set "
+            "holds the further items of the set with its id."
+        )
+    return [by_id.get(name, np.zeros(0, int)) for name in sets.ids], strays

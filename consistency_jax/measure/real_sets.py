@@ -16,7 +16,7 @@ from ..common.progress import Progress
 from ..search.rivals import sets_per_pass
 from ..search.similarity import Similarity
 from .audit import audit
-from .estimate import Estimate
+from .estimate import Estimate, mean_and_stderr
 from .inspection import OddRows, check_layout
 from .precision import valid_set_precision
 from .random_sets import index_table
@@ -42,6 +42,19 @@ class SetAudit:
     """Each set's own, or NaN if its size was left out."""
     odd_rows: OddRows
     seconds: float
+
+    @property
+    def overall(self) -> Estimate:
+        """The mean precision of all the audited sets."""
+        own = self.precisions[~np.isnan(self.precisions)]
+        return Estimate(*mean_and_stderr(own), len(own), len(own) - 1)
+
+    @property
+    def overall_random(self) -> Estimate:
+        """That of random sets with the same mix of sizes."""
+        shares, own = self.estimate.trials / self.estimate.trials.sum(), self.random
+        stderr = float(np.linalg.norm(shares * own.stderr))
+        return Estimate(float(shares @ own.value), stderr, own.trials.sum(), own.freedom.sum())
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per size."""

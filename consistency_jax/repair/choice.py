@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -12,26 +12,29 @@ import pandas as pd
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import sparse
 
-from ..common.arrays import checked_set, padded_rows
+from ..common.arrays import ceil_div, padded_rows
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError, unknown_name
+from ..holdout.origins import find_origin
+from ..holdout.recall import HeldOutRecall, affordable_sets
+from ..holdout.sets import hold_out, incidence, seed_of
 from ..measure.estimate import mean_and_stderr
-from ..measure.inspection import check_layout, inspect_rows
+from ..measure.inspection import check_layout
 from ..measure.precision import set_precision
 from ..measure.random_sets import largest_k, trial_sets
 from .learned import learned_repair
 from .recipes import STARTS, Recipe
-from .transforms import Learned, Linear, Repair
-from .usefulness import HeldOutRecall, KeptNeighbours, Trace, Usefulness
+from .transforms import Learned, Repair, scaling
+from .usefulness import KeptNeighbours, Usefulness
 
 # How much of its change of direction a learned repair keeps. Lengths move no cosine neighbour.
-_TURNS = {"learned lengths": 0, "learned in part": 0.4, "learned": 1}
+_TURNS = {"learned lengths": 0, "part of a learned correction": 0.4, "a learned correction": 1}
 KINDS = ("center", "whiten", "temper", "learned")
 _LEAST_ROWS, _MOST_K, _FITTED_ROWS, _TABLE_COPIES = 50, 500, 2**17, 8
 _TRIALS, _CHECK_ROUNDS, _MOST_TRIES, _MOST_CHECKS, _HISTORY = 750, 4, 40, 4, 16
 _STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 0.75
-# Hits on rare items bear most of what is left of the held-out pairs' trace.
-_RARE_WORTH = 0.5
+# With fewer sets than this, the final check holds out several tenths in turn.
+_CHECKED_SETS, _MOST_FOLDS = 8000, 5
 _KEPT_NEIGHBOURS = 0.8
 
 
@@ -46,6 +49,13 @@ class RepairResult:
     tried: pd.DataFrame
     """Each `recipe` of the search, its mean `consistency`, and `usefulness` where it mattered."""
     seconds: float
+    gain: float | None = None
+    """In recall. None without sets, or where it cannot be told."""
+    gain_stderr: float | None = None
+    withheld: str | None = None
+    """Why the gain cannot be told from these sets, if so."""
+    origin: str | None = None
+    """As in `QueryComparison`."""
 
 
 class _Candidate(NamedTuple):
@@ -64,10 +74,11 @@ class _Judge:
     sets: list[tuple[jax.Array, jax.Array]]
     sizes: np.ndarray
     usefulness: Usefulness
+    similarity: Literal["dot", "cosine"]
 
     def precisions(self, repair: Repair) -> np.ndarray:
-        rows = repair(self.table)
-        found = [np.asarray(set_precision(rows, own, where=real), float) for own, real in self.sets]
+        of_sets = functools.partial(set_precision, repair(self.table), similarity=self.similarity)
+        found = [np.asarray(of_sets(own, where=real), float) for own, real in self.sets]
         return np.hstack([part.reshape(len(self.sizes), -1) for part in found])
 
     def judged(self, name: str, repair: Repair, to_beat: float = -1) -> _Candidate:
@@ -94,9 +105,10 @@ def find_repair(
     sets: Sequence[Sequence[int] | np.ndarray] | None = None,
     keep: float | None = None,
     using: Collection[str] = KINDS,
+    similarity: Literal["dot", "cosine"] = "dot",
     progress: Callable[[int, int, str], None] | None = None,
 ) -> RepairResult:
-    """Search for the best mean consistency over `k`, by inner product, with none lower.
+    """Search for the best mean consistency over `k`, with none lower.
 
     With `sets` of rows, recall on items held out of them must not fall, by a wide margin; or, if
     `keep` is given, just that share of it must stay. Without sets, the share `keep` (0.8) of each
@@ -108,45 +120,57 @@ def find_repair(
     """
     start, table, sizes = time.perf_counter(), np.asarray(table), np.unique(k)
     _check(table, sizes, keep, using)
+    if similarity not in ("dot", "cosine"):
+        raise unknown_name("similarity for a repair", similarity, ("dot", "cosine"))
     keep = _KEPT_NEIGHBOURS if keep is None and sets is None else keep
-    scaling = _scaling(table)
-    rows = scaling(table)
+    scaled = scaling(table)
+    rows = scaled(table)
     keys, rng = (
         jax.random.split(key, 3),
         np.random.default_rng(np.asarray(jax.random.key_data(key))),
     )
-    trace = (
-        None if sets is None else Trace.from_sets(np.asarray(rows), _incidence(sets, len(table)))
-    )
+    seed, known = seed_of(keys[0]), None if sets is None else incidence(sets, len(table))
+    if known is not None:
+        hold_out(seed, known)
+    origin = None if known is None else find_origin(np.asarray(rows), known)
 
-    def judge(key: PRNGKeyArray, rounds: int, rare_worth: float) -> _Judge:
-        numbers = np.tile(np.arange(_TRIALS), len(sizes)) + _TRIALS * np.arange(rounds)[:, None]
+    def judge(key: PRNGKeyArray, is_check: bool) -> _Judge:
+        rounds = np.arange(_CHECK_ROUNDS if is_check else 1)[:, None]
+        numbers = np.tile(np.arange(_TRIALS), len(sizes)) + _TRIALS * rounds
         shape = len(table), int(sizes.max())
         drawn = [trial_sets(key, np.repeat(sizes, _TRIALS), own, *shape) for own in numbers]
-        useful = (
-            KeptNeighbours.from_table(rng, rows)
-            if trace is None
-            else HeldOutRecall.from_trace(rng, trace, rare_worth)
-        )
-        return _Judge(rows, drawn, sizes, useful)
+        if known is None or origin is None:
+            return _Judge(rows, drawn, sizes, KeptNeighbours.from_table(rng, rows), similarity)
+        count, folds = affordable_sets(rows), range(1)
+        if is_check:
+            count, more = 2 * count, min(_MOST_FOLDS, ceil_div(_CHECKED_SETS, known.shape[0]))
+            folds = range(1, 1 + more)
+        useful = HeldOutRecall.from_origin(seed, origin, known, folds, count, similarity)
+        return _Judge(rows, drawn, sizes, useful, similarity)
 
     sample = rows[np.sort(rng.permutation(len(rows))[:_FITTED_ROWS])]
-    first = judge(keys[0], 1, _RARE_WORTH if keep is None else 1)
+    first = judge(keys[0], is_check=False)
     search = _Search(first, sample, keep, using, progress or (lambda *_: None))
     search.climb()
     if "learned" in using:
-        histories = None if trace is None else _histories(rng, trace.sets)
+        histories = None if known is None else _histories(rng, known)
         search.learn(keys[1], histories)
 
-    check = judge(keys[2], _CHECK_ROUNDS, 1)
+    check = judge(keys[2], is_check=True)
     before = check.original
     assert before.uses is not None
     floor = before.uses.mean() * (1 if keep is None else keep)
     again = (check.judged(c.name, c.repair) for c in search.ranked()[:_MOST_CHECKS])
     after = next((candidate for candidate in again if check.passes(candidate, floor)), before)
-    repair = scaling.then(after.repair) if after.repair.steps else Repair()
+    repair = scaled.then(after.repair) if after.repair.steps else Repair()
     figures = _figures(check, before, after, floor)
-    return RepairResult(repair, after.name, figures, search.frame(), time.perf_counter() - start)
+    found = RepairResult(repair, after.name, figures, search.frame(), time.perf_counter() - start)
+    if origin is None or after.uses is None:
+        return found
+    gain, stderr = mean_and_stderr(after.uses - before.uses)
+    if after is not before and (doubt := origin.doubt(stderr)):
+        return dataclasses.replace(found, withheld=doubt, origin=origin.name)
+    return dataclasses.replace(found, gain=gain, gain_stderr=stderr, origin=origin.name)
 
 
 class _Search:
@@ -175,7 +199,7 @@ class _Search:
         if self.keep is not None:
             kept = self.keep * uses[0]
             return kept.mean() + _STANDARD_ERRORS * _stderr(candidate.uses - kept)
-        # Some trace of the held-out pairs remains, so most of the best gain in recall must stay.
+        # Consistency is a means, so most of the best gain in recall must stay.
         gain = max(own.mean() for own in uses) - uses[0].mean()
         return uses[0].mean() + max(_GAIN_KEPT * gain, _stderr(candidate.uses - uses[0]))
 
@@ -195,7 +219,8 @@ class _Search:
         base = self._best()
         self.progress(len(self.tried), len(self.tried) + len(_TURNS), "(learning)")
         rows, sizes = base.repair(self.judge.table), self.judge.sizes.tolist()
-        (step,) = learned_repair(key, rows, sizes, histories=histories).steps
+        similarity = self.judge.similarity
+        (step,) = learned_repair(key, rows, sizes, histories=histories, similarity=similarity).steps
         assert isinstance(step, Learned)
         for name, turn in list(_TURNS.items())[: 1 if histories is None else None]:
             name = f"{base.name}, " * bool(base.repair.steps) + name
@@ -242,21 +267,6 @@ def _check(
         raise InputError(f"keep must be a share from 0 to 1, not {keep}.")
     remedy = "Repair a sample of its rows, and `apply` that repair to the whole."
     check_fits("This repair", _TABLE_COPIES * 4 * table.size, device_bytes(), remedy)
-
-
-def _scaling(table: np.ndarray) -> Repair:
-    """Brings a table whose squares would leave float32's range to a usual scale."""
-    largest = float(inspect_rows(table).high.max())
-    if largest == 0 or 1e-6 < largest < 1e6:
-        return Repair()
-    return Repair((Linear(jax.numpy.eye(table.shape[1]) * 2.0 ** -min(np.frexp(largest)[1], 126)),))
-
-
-def _incidence(sets: Sequence[Sequence[int] | np.ndarray], items: int) -> sparse.csr_array:
-    rows = [np.zeros(0, int), *(checked_set(n, own, items) for n, own in enumerate(sets))]
-    members, starts = np.concatenate(rows).astype(int), np.cumsum(list(map(len, rows)))
-    marks = np.ones(len(members), np.float32), members, starts
-    return sparse.csr_array(marks, shape=(len(sets), items))
 
 
 def _histories(rng: np.random.Generator, sets: sparse.csr_array) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..measure.random_sets import largest_k
 from ..measure.soft import soft_consistency
-from .transforms import Learned, Repair, usual_length
+from ..search.similarity import inverse_norms
+from .transforms import Learned, Repair, product, usual_length
 
 _WIDTH, _POOL, _SETS, _QUERIES, _RATE = 64, 4096, 96, 192, 3e-3
 _SHARPNESS = 2.0  # Per standard deviation of a query's scores.
@@ -27,6 +28,7 @@ def learned_repair(
     histories: Int[ArrayLike, "sets longest"] | None = None,
     caution: ArrayLike = 1.0,
     steps: int = 200,
+    similarity: Literal["dot", "cosine"] = "dot",
 ) -> Repair:
     """Train a small network to correct each row. Start from a table that is roughly repaired.
 
@@ -42,10 +44,11 @@ def learned_repair(
         caution,
         largest_k(np.asarray(k), None, min(len(table), _POOL)),
         steps,
+        similarity,
     )
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6))
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
 def _learn(
     key: PRNGKeyArray,
     table: Array,
@@ -54,6 +57,7 @@ def _learn(
     caution: ArrayLike,
     max_k: int,
     steps: int,
+    similarity: Literal["dot", "cosine"],
 ) -> Repair:
     (items, width), length = table.shape, usual_length(table)
     first, order, key = jax.random.split(key, 3)
@@ -67,12 +71,17 @@ def _learn(
         window = jax.random.randint(keys[0], (), 0, items) + jnp.arange(min(items, _POOL))
         before = table[shuffled[window % items]]
         after = step(before)
-        found = soft_consistency(keys[1], after, k, trials=_SETS, rivals=16, max_k=max_k)
+        found = soft_consistency(
+            keys[1], after, k, trials=_SETS, rivals=16, max_k=max_k, similarity=similarity
+        )
         if histories is None:
             return -found.value.mean()
         own = jax.random.choice(keys[2], histories, (_QUERIES,))
         rows, is_real = table[own], own[..., None] >= 0
-        old, new = ((h * is_real).sum(1) @ p.T for h, p in ((rows, before), (step(rows), after)))
+        if similarity == "cosine":
+            before, after = (own * inverse_norms(own)[:, None] for own in (before, after))
+        sides = (rows, before), (step(rows), after)
+        old, new = (product((members * is_real).sum(1), pool.T) for members, pool in sides)
         old, new = (jax.nn.log_softmax(_SHARPNESS * jax.nn.standardize(s)) for s in (old, new))
         return caution * jnp.sum(jnp.exp(old) * (old - new), -1).mean() - found.value.mean()
 

@@ -36,10 +36,15 @@ class Recipe(NamedTuple):
                 yield self._replace(**{name: value})  # type: ignore[arg-type]
 
     def describe(self) -> str:
-        parts = ["centre"] * self.center
-        return ", ".join(
-            parts + [f"{n} {v:g}" for n, v in self._asdict().items() if v][self.center :]
-        )
+        """In the words of docs/repair.md."""
+        parts = {
+            "centre": self.center,
+            f"even out the axes by {self.whiten:.0%}": self.whiten,
+            f"even out the lengths by {self.temper:.0%}": self.temper > 0,
+            f"spread the lengths by {-self.temper:.0%}": self.temper < 0,
+            f"keep the old lengths in {self.lift:.0%} of a row": self.lift,
+        }
+        return ", ".join(words for words, is_used in parts.items() if is_used)
 
     def fitted(self, table: Array) -> Repair:
         repair, rows, axis = Repair(), table, _quietest_axis(table)

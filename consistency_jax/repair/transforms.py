@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from ..common.errors import InputError
+from ..measure.inspection import inspect_rows
 
 # Below these shares of the usual variance or length lies rounding, which must not be blown up.
 _LEAST_VARIANCE, _LEAST_LENGTH = 1e-4, 1e-3
@@ -153,6 +155,14 @@ def tempering(
     axis = principal_axes(table)[1][:, 0] if axis is None else jnp.asarray(axis, jnp.float32)
     scale = lift * length / jnp.maximum(log_lengths(table, length).std(), 1e-3)
     return Repair((Temper(jnp.float32(power), length, axis * (scale != 0), scale),))
+
+
+def scaling(table: np.ndarray) -> Repair:
+    """Brings a table whose squares would leave float32's range to a usual scale."""
+    largest = float(inspect_rows(table).high.max())
+    if largest == 0 or 1e-6 < largest < 1e6:
+        return Repair()
+    return Repair((Linear(jnp.eye(table.shape[1]) * 2.0 ** -min(np.frexp(largest)[1], 126)),))
 
 
 def principal_axes(table: Array) -> tuple[Array, Array]:

@@ -27,6 +27,7 @@ def audit_page(
     remarks: Sequence[str],
     more_findings: Sequence[str],
     more_sections: Sequence[Section],
+    lead: Sequence[str],
 ) -> bytes:
     """`curves` holds the audited curve, then that of `reference`."""
     figure = curve_figure(curves, title="")
@@ -36,7 +37,7 @@ def audit_page(
         sections.append(Section("Remarks", " ".join(f"{remark}." for remark in remarks)))
     own, other = curves.values()
     return render(
-        f"Audit of {title}", [*_findings(own, other, reference), *more_findings], sections
+        f"Audit of {title}", [*lead, *_findings(own, other, reference), *more_findings], sections
     )
 
 

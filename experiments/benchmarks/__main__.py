@@ -17,6 +17,7 @@ _BENCHMARKS = {
     "audit-gowalla": "audit resident --table DATA/embeddings/gowalla_als.npy --trials 1000",
     "audit-streamed": "audit streamed",
     "tolerance": "tolerance DATA/embeddings/gowalla_als.npy",
+    "queries": "queries DATA",
     "simulation": "simulation",
     "training": "training DATA/ml-1m",
     "baselines": "baselines DATA",

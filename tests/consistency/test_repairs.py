@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import jax
@@ -7,7 +8,7 @@ from scipy import sparse
 
 import consistency_jax as cj
 from consistency_jax.cli import app
-from consistency_jax.repair.usefulness import Trace
+from consistency_jax.holdout.twins import Svd
 from protomf_jax import synthetic_dataset
 from tests import oracles
 from tests.commands import refusal, run, run_json
@@ -53,7 +54,9 @@ def test_the_trace_of_held_out_pairs_is_removed_as_training_without_them_would()
     values, axes = np.linalg.eigh((sets.T @ sets).toarray())
     table = axes[:, -8:]
     one_sweep = kept.T @ (kept @ table) / values[-8:]
-    np.testing.assert_allclose(Trace.from_sets(table, sets).table_from(kept), one_sweep, atol=1e-3)
+    np.testing.assert_allclose(
+        Svd.fit(table, sets).one_step(table, sets, kept), one_sweep, atol=1e-3
+    )
 
 
 def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):
@@ -78,6 +81,55 @@ def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):
         tmp_path / "n.npy",
     )
     np.testing.assert_allclose(np.load(tmp_path / "n.npy"), repaired[:1], atol=1e-5)
+
+
+def test_a_repair_for_a_cosine_index_says_that_recall_was_not_checked(tmp_path):
+    np.save(source := tmp_path / "in.npy", table := NOISE * 0.8 ** np.arange(16) + 0.5)
+    flags = "--k", 5, "--using", "center,whiten", "--keep", 0.3, "--similarity", "cosine"
+    said = run(app, "repair", source, "--out", tmp_path / "out.npy", *flags).stdout
+    sets = np.array([RNG.choice(300, 5, replace=False) for _ in range(1500)])
+
+    def by_cosine(rows):
+        scores = rows[sets].sum(1) @ rows.T / np.linalg.norm(rows, axis=1)
+        return (np.argsort(-scores)[:, :5, None] == sets[:, None]).any(-1).mean()
+
+    shown = re.search(r"k = 5\s+(\S+) ± \S+\s+(\S+) ±", said).groups()
+    truth = by_cosine(table), by_cosine(np.load(tmp_path / "out.npy"))
+    np.testing.assert_allclose(np.array(shown, float), truth, atol=0.02)
+    assert "Recall was not checked" in said
+    assert "even out the axes by" in said
+    assert not (tmp_path / "out.query-matrix.npy").exists()
+
+
+def test_a_users_own_file_of_ids_is_never_replaced_or_deleted(tmp_path):
+    cj.save_repair(cj.centering(TABLE), saved := tmp_path / "saved")
+    np.save(plain := tmp_path / "plain.npy", TABLE[:2])
+    np.savez(named := tmp_path / "named.npz", table=TABLE[:2], ids=["a", "b"])
+    flags = "--apply", saved, "--out", tmp_path / "item.npy", "--overwrite"
+    ids = tmp_path / "item_ids.txt"
+    run(app, "repair", named, *flags)
+    assert ids.read_text() == "a\nb\n"
+    run(app, "repair", plain, *flags)
+    assert not ids.exists()
+
+    # Equal ids do not make the user's file ours.
+    ids.write_text("a\nb\n")
+    for source in (named, plain):
+        run(app, "repair", source, *flags)
+        assert ids.read_text() == "a\nb\n"
+    ids.write_text("x\ny\n")
+    assert "holds other ids" in refusal(app, "repair", named, *flags)
+    assert ids.read_text() == "x\ny\n"
+
+
+@pytest.mark.parametrize("similarity", ["dot", "cosine"])
+def test_the_learned_repair_multiplies_at_full_precision(similarity):
+    def learn(table):
+        histories = np.arange(12).reshape(3, 4)
+        return cj.learned_repair(KEY, table, 5, histories=histories, similarity=similarity)
+
+    lines = jax.jit(learn).lower(TABLE).as_text().splitlines()
+    assert {"HIGHEST" in line for line in lines if "dot_general" in line} == {True}
 
 
 def test_where_nothing_helps_it_says_so(tmp_path):

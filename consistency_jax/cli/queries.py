@@ -1,0 +1,193 @@
+"""`consistency queries`"""
+
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..common.cli.options import Json, Overwrite, Seed, parse_names
+from ..common.cli.sources import (
+    Columns,
+    Encoding,
+    OtherColumn,
+    SkipBadRows,
+    show_sources,
+    text_option,
+)
+from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
+from ..common.errors import InputError
+from ..common.files import check_free, staged
+from . import tables
+
+if TYPE_CHECKING:
+    from ..io.embeddings.base import Embeddings
+    from ..io.sets import Sets
+    from ..queries.comparison import QueryComparison
+    from ..queries.methods import QueryMethod
+
+_VECTORS = ("item_vectors.npy", "item_ids.txt", "query_vectors.npy", "set_ids.txt")
+_METHOD, _PAGE = "method.safetensors", "queries.html"
+# Where most of a log misses the table, the ids are probably of another kind.
+_MOST_UNKNOWN = 0.5
+
+
+class MayChange(enum.StrEnum):
+    query = "query"
+    table = "table"
+
+
+def queries(
+    table: tables.Table,
+    sets: Annotated[Path, typer.Option("--sets", help="A log with one set per user.")],
+    test_sets: Annotated[
+        Path | None, typer.Option(help="Their further items, which the table never saw.")
+    ] = None,
+    may_change: Annotated[
+        MayChange, typer.Option(help="With query, your index stays as it is.")
+    ] = MayChange.table,
+    saved: Annotated[
+        Path | None, typer.Option("--apply", help="A saved method, in place of the comparison.")
+    ] = None,
+    column: tables.Column = None,
+    ids: tables.Ids = None,
+    skip_unknown: tables.SkipUnknown = False,
+    user_column: tables.SetColumn = None,
+    item_column: tables.ItemColumn = None,
+    time_column: Annotated[
+        str | None, text_option("COLUMN", "Likewise; or order, or none to ignore times.")
+    ] = None,
+    time_format: Annotated[str | None, text_option("FORMAT", "Of dates that are unclear.")] = None,
+    rating_column: OtherColumn = None,
+    min_rating: tables.MinRating = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for a page, the winner and its vectors.")
+    ] = None,
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Should you recommend from the mean of a set's rows of TABLE, and what is better?"""
+    if saved is not None and (out is None or test_sets or may_change != MayChange.table):
+        raise InputError("--apply needs --out, and takes neither --test-sets nor --may-change.")
+    if out is not None:
+        check_free(out, _VECTORS if saved else (*_VECTORS, _METHOD, _PAGE), overwrite=overwrite)
+
+    import jax
+
+    from ..common.tabular.events import Log
+    from ..common.tabular.options import Reading
+    from ..io.embeddings.base import id_lines
+    from ..io.query_methods import load_query_method, method_bytes
+    from ..io.sets import aligned, read_sets
+    from ..queries.comparison import compare_queries
+    from ..report.queries import queries_page
+
+    unused = False, (None, None, None), None, None
+    loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
+    reading = Reading(tuple(parse_names(columns)) or None, encoding, time_format, skip_bad_rows)
+    log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+    given, *tests = logs = [
+        read_sets(path, loaded, log, skip_unknown=skip_unknown, most_unknown=_MOST_UNKNOWN)
+        for path in filter(None, (sets, test_sets))
+    ]
+    result: dict[str, Any] = {"table": str(table), "items": len(loaded.vectors)}
+    result |= {"dim": loaded.vectors.shape[1], "sets": len(given.rows), "dropped": given.dropped}
+    texts = {}
+    if out is not None:
+        texts = {_VECTORS[1]: id_lines(loaded.names(), "item")}
+        id_lines(given.ids, "set")
+    if saved is not None and out is not None:
+        method = load_query_method(saved, ids=loaded.ids)
+        files = _write(method, loaded, given, texts, out, overwrite)
+        if as_json:
+            show_json(result | {"best": method.name, "files": files})
+        return
+    further, strays = aligned(tests[0], given) if tests else (None, 0)
+    try:
+        with progress_bar("steps") as progress:
+            found = compare_queries(
+                jax.random.key(seed),
+                loaded.vectors,
+                given.rows,
+                times=given.times,
+                test_sets=further,
+                may_change=may_change.value,
+                progress=progress,
+            )
+    except InputError as error:
+        raise InputError(f"Cannot compare queries for {table}. {error}") from None
+    *remarks, verdict = _findings(found, given, strays)
+    files = []
+    if out is not None:
+        texts[_METHOD] = method_bytes(found.method, loaded.names())
+        texts[_PAGE] = queries_page(table.name, found, [verdict, *remarks])
+        files = _write(found.method, loaded, given, texts, out, overwrite)
+    if as_json:
+        sources = {"sources": [own.source for own in logs], "test_sets_left_out": strays}
+        show_json(result | sources | _figures(found) | {"verdict": verdict, "files": files})
+        return
+    for own in logs:
+        show_sources([own.source], own.dropped)
+    _show(found, [*remarks, verdict])
+
+
+def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
+    from ..report.queries import remarks, verdict
+
+    lines = remarks(found)
+    if single := sum(len(own) < 2 for own in given.rows):
+        lines.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
+    if strays:
+        lines.append(f"Test sets left out, since no set has their id: {strays:,}.")
+    if "recency" in found.settings:
+        lines.append("The sets have times, so their last items were the ones held out.")
+    return [*lines, verdict(found).replace("`test_sets`", "--test-sets")]
+
+
+def _figures(found: "QueryComparison") -> dict[str, Any]:
+    rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
+    outcome = {"best": found.method.name, "changes": found.method.changes}
+    names = "best_query", "origin", "is_tested", "withheld", "seconds"
+    outcome |= {name: getattr(found, name) for name in names}
+    return {"rows": rows, "by_size": records(found.by_size), **outcome}
+
+
+def _show(found: "QueryComparison", lines: list[str]) -> None:
+    from ..report.queries import methods_table, sizes_table
+
+    for grid in (methods_table(found), sizes_table(found)):
+        show_table(grid.header, grid.rows, labels=grid.labels)
+    for line in lines:
+        show(line)
+
+
+def _write(
+    method: "QueryMethod",
+    table: "Embeddings",
+    sets: "Sets",
+    texts: dict[str, bytes],
+    out: Path,
+    overwrite: bool,
+) -> list[str]:
+    import numpy as np
+
+    from ..io.embeddings.base import id_lines
+    from ..measure.inspection import inspect_rows
+
+    inspect_rows(table.vectors)
+    vectors = method.query_vectors(table.vectors, sets.rows, sets.times)
+    vectors = vectors.reshape(-1, vectors.shape[-1])
+    owners = [name for name in sets.ids for _ in range(len(vectors) // len(sets.ids))]
+    texts = texts | {_VECTORS[3]: id_lines(owners, "set")}
+    arrays = {_VECTORS[0]: np.asarray(method.item_vectors(table.vectors)), _VECTORS[2]: vectors}
+    with staged(out, names := [*arrays, *texts], overwrite=overwrite) as scratch:
+        for name, array in arrays.items():
+            np.save(scratch / name, array)
+        for name, content in texts.items():
+            (scratch / name).write_bytes(content)
+    say(f"Wrote {', '.join(names)} to {out}")
+    return [str(out / name) for name in names]

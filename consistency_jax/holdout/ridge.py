@@ -1,0 +1,50 @@
+"""The least-squares problem that ALS solves for one set (Hu, Koren and Volinsky, 2008)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy import linalg
+from jaxtyping import Array, ArrayLike, Float
+from scipy import sparse
+
+from .sets import map_sets
+
+
+def ridge_in_white(
+    rows: Float[Array, "members d"], weights: Float[Array, " members"], confidence: ArrayLike
+) -> Float[Array, " d"]:
+    """Solve (I + confidence · Σ w z zᵀ) x = Σ w z, in the smaller of its two forms."""
+    # A root at 0 would have no gradient.
+    roots = jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
+    rows = rows * roots[:, None]
+
+    def times(left: Array, right: Array) -> Array:
+        return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+    def solve(gram: Array, side: Array) -> Array:
+        return linalg.cho_solve(linalg.cho_factor(jnp.eye(len(gram)) + confidence * gram), side)
+
+    if len(rows) < rows.shape[1]:
+        return times(solve(times(rows, rows.T), roots), rows)
+    return solve(times(rows.T, rows), times(roots, rows))
+
+
+@jax.jit
+def _solve(white: Array, members: Array, weights: Array, confidence: float) -> Array:
+    return jax.vmap(ridge_in_white, (0, 0, None))(white[members], weights, confidence)
+
+
+def ridge_of_sets(white: Array, sets: sparse.csr_array, confidence: float) -> np.ndarray:
+    """`ridge_in_white` for each set, whose entries are the weights."""
+    return map_sets(lambda members, weights: _solve(white, members, weights, confidence), sets)
+
+
+def half_sweep(
+    table: np.ndarray, sets: sparse.csr_array, confidence: float, l2: float
+) -> np.ndarray:
+    """ALS's vector for each set, where a member counts 1 + `confidence` times an outsider."""
+    variances, axes = np.linalg.eigh((table.T @ table).astype(float))
+    basis = (axes / np.sqrt(np.maximum(variances + l2, 1e-6 * variances[-1]))).astype(np.float32)
+    found = ridge_of_sets(jax.device_put(table @ basis), sets, confidence)
+    return found @ (np.float32(1 + confidence) * basis.T)

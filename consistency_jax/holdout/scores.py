@@ -1,0 +1,68 @@
+"""Each set's recall and NDCG, from its queries."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from ..search.unseen import best_unseen
+from .sets import owners_of, sizes_of, with_entries
+
+RECALLED = 20
+_DISCOUNTS = 1 / np.log2(np.arange(RECALLED) + 2)
+# A held-out row must beat a rival by more than rounding, or a repeated row would always win.
+_TIE = 1e-5
+
+
+class Scores(NamedTuple):
+    recall: np.ndarray
+    ndcg: np.ndarray
+
+
+def mean_over_folds(folds: list[Scores]) -> Scores:
+    return Scores(*np.mean(folds, 0))
+
+
+def list_scores(
+    queries: np.ndarray, items: jax.Array, seen: sparse.csr_array, wanted: sparse.csr_array
+) -> Scores:
+    """Of the list of each set's best unseen items. `queries` is sets × queries × d."""
+    found = _merged(queries, items, seen)[1]
+    owners = np.repeat(np.arange(len(found)), found.shape[1])
+    hits = (wanted[owners, np.maximum(found, 0).ravel()].reshape(found.shape) > 0) & (found >= 0)
+    sizes = sizes_of(wanted)
+    ideal = np.cumsum(_DISCOUNTS)[np.minimum(sizes, RECALLED) - 1]
+    return Scores(hits.sum(1) / sizes, hits @ _DISCOUNTS[: hits.shape[1]] / ideal)
+
+
+def held_out_scores(
+    queries: np.ndarray, items: jax.Array, kept: sparse.csr_array, held: sparse.csr_array
+) -> Scores:
+    """Each held-out item is ranked alone among the items outside its set, as a future one is.
+
+    If they competed for the same places, recall would depend on how many were held out.
+    """
+    rivals, owners = _merged(queries, items, kept + held)[0], owners_of(held)
+    own = np.einsum("pqd,pd->pq", queries[owners], np.asarray(items)[held.indices]).max(1)
+    ranks = (rivals[owners] >= (own - _TIE * np.abs(own))[:, None]).sum(1)
+    gains = np.append(_DISCOUNTS, 0)[ranks]
+    sums = (np.bincount(owners, own) for own in (gains > 0, gains))
+    return Scores(*(own / sizes_of(held) for own in sums))
+
+
+def _merged(
+    queries: np.ndarray, items: jax.Array, seen: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best scores and items, where an item's score is the best that any query gives it."""
+    top, seen = min(RECALLED, len(items)), with_entries(seen)
+    lists = [best_unseen(own, items, seen, top) for own in queries.transpose(1, 0, 2)]
+    if len(lists) == 1:
+        return lists[0]
+    scores, found = (np.hstack(parts) for parts in zip(*lists, strict=True))
+    order = np.lexsort((-scores, found))
+    scores, found = (np.take_along_axis(own, order, 1) for own in (scores, found))
+    is_again = np.diff(found, prepend=-2) == 0
+    scores, found = np.where(is_again, -np.inf, scores), np.where(is_again, -1, found)
+    best = np.argsort(-scores, kind="stable")[:, :top]
+    return np.take_along_axis(scores, best, 1), np.take_along_axis(found, best, 1)

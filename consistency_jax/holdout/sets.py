@@ -1,0 +1,112 @@
+"""Ragged sets as a sparse matrix of sets × items, and the items that are held out of them.
+
+An entry is one more than its item's *age*: how many of the set's items came later. Without times,
+every entry is 1.
+"""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from ..common.arrays import ceil_div, checked_set
+from ..common.errors import InputError
+
+Ragged = Sequence[Sequence[int] | np.ndarray]
+
+_ITEMS_PER_HELD = 10
+# With fewer, a standard error is itself too rough to decide anything.
+_LEAST_SETS = 30
+# Sets are padded to one of these, and each takes a compilation. Few sets reach the later ones.
+_WIDTHS = np.array([16, 32, 64, 128, *(256 * 4 ** np.arange(12))])
+_MEMBERS_AT_ONCE = 2**13
+
+
+def incidence(sets: Ragged, items: int, times: Sequence | None = None) -> sparse.csr_array:
+    """`times` has a number for each member of each set."""
+    rows = [np.zeros(0, int), *(checked_set(n, own, items) for n, own in enumerate(sets))]
+    members, starts = np.concatenate(rows).astype(int), np.cumsum(list(map(len, rows)))
+    ages = [np.zeros(len(members))]
+    if times is not None:
+        if list(map(len, times)) != list(map(len, rows[1:])):
+            raise InputError("`times` must have one number for each member of each set.")
+        ages = [np.zeros(0), *(_ages(n, np.asarray(own)) for n, own in enumerate(times))]
+    entries = 1 + np.concatenate(ages).astype(np.float32)
+    return sparse.csr_array((entries, members, starts), (len(sets), items)).sorted_indices()
+
+
+def _ages(number: int, times: np.ndarray) -> np.ndarray:
+    if times.dtype.kind not in "iufM" or np.isnan(times).any():
+        raise InputError(f"The times of set {number} must be numbers, not {times}.")
+    return len(times) - np.searchsorted(np.sort(times), times, "right")
+
+
+def seed_of(key: jax.Array) -> int:
+    """For the draws that NumPy makes."""
+    return int(jax.random.bits(key, dtype=np.uint32))
+
+
+def has_times(sets: sparse.csr_array) -> bool:
+    return bool((sets.data > 1).any())
+
+
+def sizes_of(sets: sparse.csr_array) -> np.ndarray:
+    return np.diff(sets.indptr)
+
+
+def counts_of(sets: sparse.csr_array) -> np.ndarray:
+    """How many sets hold each item."""
+    return np.bincount(sets.indices, minlength=sets.shape[1])
+
+
+def owners_of(sets: sparse.csr_array) -> np.ndarray:
+    """Each entry's set."""
+    return np.repeat(np.arange(sets.shape[0]), sizes_of(sets))
+
+
+def with_entries(sets: sparse.csr_array, entries: np.ndarray | float = 1) -> sparse.csr_array:
+    """The same pairs with other entries. Pairs whose new entry is 0 are left out."""
+    found = sets.astype(np.float32, copy=True)
+    found.data[:] = entries
+    found.eliminate_zeros()
+    return found
+
+
+def hold_out(
+    seed: int, sets: sparse.csr_array, fold: int = 0
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The kept and the held-out pairs: a tenth of each set of two or more, rounded up.
+
+    With times they are a set's last items. Without, each fold takes the next tenth of one shuffle.
+    """
+    sizes, owners = sizes_of(sets), owners_of(sets)
+    if (usable := int((sizes > 1).sum())) < _LEAST_SETS:
+        raise InputError(
+            f"Holding items out takes {_LEAST_SETS} sets of two or more items, and only "
+            f"{usable:,} of the {len(sizes):,} sets are that large."
+        )
+    order = np.lexsort((np.random.default_rng(seed).random(sets.nnz), sets.data, owners))
+    places = np.argsort(order) - sets.indptr[owners]
+    held = (ceil_div(sizes, _ITEMS_PER_HELD) * (sizes > 1))[owners]
+    is_held = (places - fold * held) % sizes[owners] < held
+    entries = np.maximum(sets.data - held, 1)
+    return with_entries(sets, entries * ~is_held), with_entries(sets, is_held)
+
+
+def map_sets(
+    function: Callable[[np.ndarray, np.ndarray], jax.Array], sets: sparse.csr_array
+) -> np.ndarray:
+    """`function(members, entries)` for all sets, in padded batches. Padding has the entry 0."""
+    sizes, found = sizes_of(sets), []
+    classes = np.searchsorted(_WIDTHS, sizes)
+    members, entries = np.append(sets.indices, 0).astype(np.int32), np.append(sets.data, 0)
+    for number in np.unique(classes):
+        alike, places = np.flatnonzero(classes == number), np.arange(_WIDTHS[number])
+        batch = max(1, _MEMBERS_AT_ONCE // len(places))
+        for start in range(0, len(alike), batch):
+            own = np.resize(real := alike[start : start + batch], batch)[:, None]
+            at = np.where(places < sizes[own], sets.indptr[own] + places, -1)
+            found.append((function(members[at], entries[at].astype(np.float32)), len(real)))
+    results = np.concatenate([np.asarray(part)[:real] for part, real in found])
+    return results[np.argsort(np.argsort(classes, kind="stable"))]

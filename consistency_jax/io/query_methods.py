@@ -1,0 +1,76 @@
+"""Saved query methods: one safetensors file. docs/queries.md describes it."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ..common.errors import InputError
+from ..common.files import staged
+from ..queries.learned import Encoder
+from ..queries.methods import KINDS, QueryMethod
+from .embeddings.base import positions
+from .repairs import opened, repair_from, repair_parts
+
+FORMAT, VERSION = "consistency-query-method", 1
+_NEEDS = {
+    "basis": ("whitened", "ridge"),
+    "by_item": ("rarity", "tuned"),
+    "encoder": ("learned", "tuned"),
+}
+
+
+def method_bytes(method: QueryMethod, ids: Sequence[str] | None) -> bytes:
+    arrays, about = repair_parts(method.repair)
+    parts = {"basis": method.basis, "by_item": method.by_item}
+    if method.encoder is not None:
+        parts |= {f"encoder/{name}": own for name, own in method.encoder._asdict().items()}
+    arrays |= {
+        n: np.array(own, np.float32, order="C") for n, own in parts.items() if own is not None
+    }
+    if ids is not None and method.by_item is not None:
+        if len(ids) != len(method.by_item):
+            raise InputError(f"`ids` has {len(ids):,} entries for {len(method.by_item):,} items.")
+        arrays["ids"] = np.frombuffer(json.dumps(list(map(str, ids))).encode(), np.uint8)
+    about |= {"name": method.name, "settings": json.dumps(dict(method.settings))}
+    return safetensors.numpy.save(arrays, about | {"format": FORMAT, "version": str(VERSION)})
+
+
+def save_query_method(
+    method: QueryMethod,
+    path: str | Path,
+    *,
+    ids: Sequence[str] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """With the table's `ids`, it can later serve a table of other rows, in any order."""
+    path = Path(path)
+    with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
+        (scratch / path.name).write_bytes(method_bytes(method, ids))
+
+
+def load_query_method(path: str | Path, *, ids: Sequence[str] | None = None) -> QueryMethod:
+    """`ids` are those of the table that it is to serve. Those that it never saw are new items."""
+    with opened(path, "query method", FORMAT, VERSION) as (arrays, about):
+        name, stored = about["name"], json.loads(about["settings"])
+        settings = {n: float(stored[n]) for n in (*KINDS[name].ladders, *stored)}
+        parts: dict[str, Any] = {n: arrays[n] for n in ("basis", "by_item") if name in _NEEDS[n]}
+        if name in _NEEDS["encoder"]:
+            parts["encoder"] = Encoder._make(
+                arrays[f"encoder/{field}"] for field in Encoder._fields
+            )
+        method = QueryMethod(name, settings, repair_from(arrays, about), **parts)
+        if ids is None or method.by_item is None:
+            return method
+        if "ids" not in arrays:
+            raise InputError(
+                f"{path} knows its items by row number alone, and this table has ids. Pass "
+                "`ids='none'` if its rows are in the old order."
+            )
+        row_of = positions(json.loads(arrays["ids"].tobytes()), path)
+        with_new = np.pad(method.by_item, ((0, 1), (0, 0)))
+        return dataclasses.replace(method, by_item=with_new[[row_of.get(n, -1) for n in ids]])

@@ -1,0 +1,1 @@
+"""Ways to turn a set into a query, and the verdict between them."""

@@ -1,0 +1,54 @@
+"""Tables that were trained on sets, each with a test part that it never saw."""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import svds
+
+import consistency_jax as cj
+import protomf_jax as pm
+
+from . import datasets
+from .implicit_export import implicit_als
+
+_TRAINED_ON = ("ml-1m", "lfm-countries", "lastfm-2k", "ml-latest-small")
+_GOWALLA = "gowalla_als.npy"
+
+
+def svd_table(split: pm.Split, width: int) -> np.ndarray:
+    _, scales, axes = svds(split.train.astype(np.float32), width, rng=0)
+    return axes.T * np.sqrt(scales)
+
+
+def als_table(split: pm.Split, width: int) -> np.ndarray:
+    return implicit_als(split, factors=width, l2=30, alpha=8)[1]
+
+
+def nine_tables(data: Path, skipped: Collection[str]) -> Iterator[tuple[str, np.ndarray, pm.Split]]:
+    if _GOWALLA not in skipped:
+        split = _without_validation(datasets.load("gowalla", data).split())
+        rows = cj.load_table(data / "embeddings" / _GOWALLA)[list(map(int, split.item_ids))]
+        yield _GOWALLA, rows.astype(np.float32), split
+    for name in _TRAINED_ON:
+        trainers = {f"{name}, SVD": svd_table, f"{name}, ALS": als_table}
+        if labels := [label for label in trainers if label not in skipped]:
+            split = pm.random_split(datasets.load(name, data).interactions, 0.2)
+            split = _without_validation(split)
+            yield from ((label, trainers[label](split, 64), split) for label in labels)
+
+
+def sets_of(split: pm.Split) -> list[np.ndarray]:
+    return np.split(split.train.indices, split.train.indptr[1:-1])
+
+
+def recalls(table: np.ndarray, split: pm.Split) -> np.ndarray:
+    """Each user's test Recall@20, from the mean of their training items."""
+    return pm.evaluate(split.train @ table, table, split).by_user["full_recall@20"]
+
+
+def _without_validation(split: pm.Split) -> pm.Split:
+    none = sparse.csr_array(split.train.shape, dtype=bool)
+    return dataclasses.replace(split, train=split.train + split.validation, validation=none)

@@ -1,0 +1,307 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse, special, stats
+
+import consistency_jax as cj
+from consistency_jax.cli import app
+from consistency_jax.holdout.origins import find_origin
+from consistency_jax.holdout.scores import held_out_scores
+from consistency_jax.holdout.sets import hold_out, incidence
+from protomf_jax import synthetic_dataset
+from tests.commands import refusal, run, run_json
+
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+TABLE = np.float32(RNG.normal(size=(60, 6)) * RNG.lognormal(0, 0.5, (60, 1)) + 0.3)
+SETS = [RNG.choice(60, size, replace=False) for size in (1, 3, 5, 9, 16, 20)]
+PADDED = np.array([np.pad(own, (0, 20 - len(own)), constant_values=-1) for own in SETS])
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def ridge(table, own, confidence, l2):
+    gram = table.T @ table.astype(float)
+    return np.linalg.solve(
+        gram + l2 * np.eye(len(gram)) + confidence * table[own].T @ table[own], table[own].sum(0)
+    )
+
+
+def als(pairs, width=8, confidence=5, l2=8):
+    def solve(rows, marks):
+        return np.array([(1 + confidence) * ridge(rows, own, confidence, l2) for own in marks])
+
+    table = np.random.default_rng(1).normal(size=(pairs.shape[1], width))
+    for _ in range(12):
+        table = solve(solve(table, pairs), pairs.T)
+    return np.float32(table)
+
+
+def svd(pairs, width=8):
+    values, axes = np.linalg.eigh(pairs.T @ pairs.astype(float))
+    return np.float32(axes[:, -width:] * values[-width:] ** 0.25)
+
+
+def split(users, items):
+    pairs = synthetic_dataset(users=users, items=items).interactions.matrix.toarray() > 0
+    known = pairs & (np.random.default_rng(0).random(pairs.shape) > 0.2)
+    usable = known.any(1) & (pairs & ~known).any(1)
+    return known[usable], (pairs & ~known)[usable]
+
+
+def ragged(pairs):
+    return list(map(np.flatnonzero, pairs))
+
+
+def recalls(scores, known, wanted):
+    best = np.argsort(np.where(known, np.inf, -scores), kind="stable")[:, :20]
+    return np.take_along_axis(wanted, best, 1).sum(1) / wanted.sum(1)
+
+
+def write_log(path, sets, names=str):
+    rows = (f"u{user},{names(item)}\n" for user, own in enumerate(sets) for item in own)
+    path.write_text("user,item\n" + "".join(rows))
+    return path
+
+
+KNOWN, WANTED = split(500, 200)
+
+
+def test_the_pure_functions_and_the_fitted_methods_follow_their_formulas():
+    l2, where = 0.4 * np.square(TABLE).sum() / 6, PADDED >= 0
+    counts = np.bincount(np.concatenate(SETS), minlength=60)
+    rare = cj.rarity_weights(counts)[PADDED] * where
+    cases = {
+        "mean": (cj.mean_query(TABLE, PADDED, where), lambda own: TABLE[own].mean(0)),
+        "unit": (
+            cj.mean_query(cj.unit_rows(TABLE), PADDED, where),
+            lambda own: unit(TABLE[own]).mean(0),
+        ),
+        "rarity": (
+            cj.mean_query(TABLE, PADDED, rare),
+            lambda own: (1 + counts[own]) ** -0.5 @ TABLE[own],
+        ),
+        "whitened": (
+            cj.whitened_query(TABLE, PADDED, where, l2=0.4),
+            lambda own: ridge(TABLE, own, 0, l2),
+        ),
+        "ridge": (
+            cj.ridge_query(TABLE, PADDED, where, l2=0.4),
+            lambda own: ridge(TABLE, own, 10, l2),
+        ),
+    }
+    for name, (pure, formula) in cases.items():
+        fitted = cj.query_method(KEY, TABLE, SETS, name).query_vectors(TABLE, SETS)
+        for found in (pure, fitted):
+            np.testing.assert_allclose(unit(found), unit([*map(formula, SETS)]), atol=2e-5)
+
+
+def test_the_ridge_query_of_a_short_set_has_the_right_gradient():
+    def total(confidence):
+        return cj.ridge_query(TABLE, PADDED[1, :4], PADDED[1, :4] >= 0, confidence=confidence).sum()
+
+    l2 = 0.1 * np.square(TABLE).sum() / 6
+    low, high = (ridge(TABLE, SETS[1], own, l2).sum() for own in (9.99, 10.01))
+    assert jax.grad(total)(10.0) == pytest.approx((high - low) / 0.02, rel=1e-2)
+    assert np.isnan(cj.mean_query(TABLE, np.array([0, 60]))).all()
+
+
+def test_recency_weighs_by_the_count_of_later_items():
+    method = cj.query_method(KEY, TABLE, SETS, "recency")
+    found = method.query_vectors(TABLE, [[7, 2, 5, 3]], [[30, 10, 30, 20]])
+    np.testing.assert_allclose(
+        found[0], np.average(TABLE[[7, 2, 5, 3]], 0, [1, 1 / 4, 1, 1 / 3]), rtol=1e-5
+    )
+    with pytest.raises(cj.InputError, match="need times"):
+        method.query_vectors(TABLE, SETS)
+
+
+def test_each_taste_gets_a_query():
+    table = np.float32(np.repeat(np.eye(3), 4, 0) + 0.01 * RNG.normal(size=(12, 3)))
+    found = cj.taste_queries(table, np.array([0, 1, 2, 3, 4, 5, 8]), blend=0)
+    assert (np.asarray(found).max(0) > 0.99).all()
+
+
+def test_the_loss_leaves_the_target_out():
+    rows, bias, terms = unit(TABLE.astype(float)), RNG.normal(size=60), []
+    for own in SETS[1:]:
+        rivals = np.delete(rows @ unit(rows[own].sum(0)) / 0.2 + bias, own)
+        for item in own:
+            score = rows[item] @ unit(rows[own].sum(0) - rows[item]) / 0.2 + bias[item]
+            terms.append(special.logsumexp([score, *rivals]) - score)
+    found = cj.leave_out_loss(TABLE, PADDED, where=PADDED >= 0, bias=bias, temperature=0.2)
+    assert found == pytest.approx(np.mean(terms), rel=1e-4)
+
+
+@given(st.lists(st.integers(0, 40), min_size=5, max_size=20), st.integers(0, 4), st.booleans())
+def test_a_tenth_of_each_set_is_held_out_and_with_times_the_last(sizes, fold, has_times):
+    sizes = np.array([*sizes, *[2] * 30])
+    sets = [np.arange(size) for size in sizes]
+    whole = incidence(sets, 40, sets if has_times else None)
+    kept, held = (own.toarray() > 0 for own in hold_out(0, whole, 0 if has_times else fold))
+    np.testing.assert_array_equal(kept.astype(int) + held, whole.toarray() > 0)
+    np.testing.assert_array_equal(held.sum(1), np.ceil(sizes / 10) * (sizes > 1))
+    if has_times:
+        np.testing.assert_array_equal(kept, np.arange(40) < kept.sum(1, keepdims=True))
+
+
+def test_a_held_out_item_is_ranked_alone_by_its_best_query():
+    table, queries = svd(KNOWN), np.float32(RNG.normal(size=(len(KNOWN), 2, 8)))
+    scores = (queries @ table.T).max(1)
+    rivals = np.where(KNOWN | WANTED, -np.inf, scores)
+    ranks = (rivals[:, None] >= scores[..., None]).sum(-1)
+    pairs = (sparse.csr_array(own, dtype=np.float32) for own in (KNOWN, WANTED))
+    found = held_out_scores(queries, jax.numpy.asarray(table), *pairs)
+    for own, gains in zip(found, (1, 1 / np.log2(ranks + 2)), strict=True):
+        truth = (gains * (ranks < 20) * WANTED).sum(1) / WANTED.sum(1)
+        assert np.abs(own - truth).mean() < 1e-4
+
+
+@pytest.mark.parametrize("train", [svd, als])
+def test_a_stand_in_scores_as_training_without_the_held_out_pairs(train):
+    table, sets = train(KNOWN), incidence(ragged(KNOWN), 200)
+    origin, (kept, held) = find_origin(table, sets), hold_out(0, sets)
+    assert origin.name == train.__name__
+    marks = kept.toarray() > 0
+    # The whitened mean draws most on memory, and standard scores ignore a table's scale.
+    old, twin, truth = (
+        stats.zscore(marks @ own @ np.linalg.pinv(own), 1)[held.toarray() > 0]
+        for own in (table, origin.stand_in(kept), train(marks))
+    )
+    assert abs(twin.mean() - truth.mean()) < 0.15 * (old.mean() - truth.mean())
+
+
+def test_a_table_of_other_users_is_independent_and_an_unknown_model_is_not():
+    known = split(1200, 600)[0]
+    sets = incidence(ragged(known[:600]), 600)
+    assert find_origin(svd(known[600:], 24), sets).name == "independent"
+    origin = find_origin(np.sign(svd(known[:600], 24)), sets)
+    assert origin.name == "unknown"
+    assert "trained on these sets" in origin.doubt(0)
+
+
+def test_the_command_reports_what_its_files_score_and_applies_to_new_sets(tmp_path):
+    table, name = svd(KNOWN), "item {}".format
+    np.savez(source := tmp_path / "in.npz", table=table, ids=list(map(name, range(200))))
+    sets = "--sets", write_log(tmp_path / "sets.csv", ragged(KNOWN), name)
+    tests = "--test-sets", write_log(tmp_path / "tests.csv", ragged(WANTED), name)
+    flags = "queries", source, *sets, "--may-change", "query"
+    found = run_json(app, *flags, *tests, "--out", out := tmp_path / "out")
+    rows = {row["method"]: row for row in found["rows"]}
+    order = [int(own[1:]) for own in (out / "set_ids.txt").read_text().split()]
+    queries = np.load(out / "query_vectors.npy")
+    scores = (queries @ np.load(out / "item_vectors.npy").T)[np.argsort(order)]
+    best = recalls(scores.reshape(len(KNOWN), -1, 200).max(1), KNOWN, WANTED)
+    gains = best - (mean := recalls(KNOWN @ table @ table.T, KNOWN, WANTED))
+    assert rows["mean"]["recall@20"] == pytest.approx(mean.mean(), abs=1e-3)
+    assert rows[found["best"]]["gain"] == pytest.approx(gains.mean(), abs=1e-3)
+    assert rows[found["best"]]["gain_stderr"] == pytest.approx(
+        gains.std() / len(gains) ** 0.5, 0.05
+    )
+    assert sum(own["sets"] for own in found["by_size"] if own["method"] == "mean") == len(KNOWN)
+    assert "Recall@20" in (out / "queries.html").read_text()
+    np.testing.assert_array_equal(np.load(out / "item_vectors.npy"), table)
+
+    # The test sets take no part in the choice.
+    blind = run_json(app, *flags)
+    assert [row["settings"] for row in blind["rows"]] == [row["settings"] for row in found["rows"]]
+    assert blind["best"] == found["best"]
+
+    again = "--apply", out / "method.safetensors", "--out", tmp_path / "again"
+    run(app, "queries", source, *sets, *again)
+    np.testing.assert_allclose(np.load(tmp_path / "again/query_vectors.npy"), queries, atol=1e-6)
+
+
+def test_a_gain_is_withheld_where_the_table_may_remember(tmp_path):
+    np.save(source := tmp_path / "in.npy", unit(svd(KNOWN)) * RNG.lognormal(0, 0.5, (200, 1)))
+    sets = "--sets", write_log(tmp_path / "sets.csv", ragged(KNOWN))
+    found = run_json(app, "queries", source, *sets, "--may-change", "query")
+    assert (found["origin"], found["best"] == "mean") == ("unknown", False)
+    assert {row["gain"] for row in found["rows"] + found["by_size"]} == {0, None}
+    assert "cannot be told" in found["verdict"]
+    assert "--test-sets" in found["verdict"]
+
+
+@pytest.mark.parametrize(
+    "name", ["rarity", "repaired", pytest.param("tuned", marks=pytest.mark.long)]
+)
+def test_a_saved_method_follows_its_items_by_id_and_takes_new_ones(name, tmp_path):
+    table, sets, ids = svd(KNOWN), ragged(KNOWN), [f"i{n}" for n in range(200)]
+    method = cj.query_method(KEY, table, sets, name)
+    cj.save_query_method(method, path := tmp_path / "saved", ids=ids)
+    grown = np.vstack([table, table[:1]])
+    loaded = cj.load_query_method(path, ids=["new", *ids[::-1]])
+    np.testing.assert_allclose(
+        loaded.item_vectors(grown[::-1])[::-1], method.item_vectors(grown), atol=1e-5
+    )
+    np.testing.assert_allclose(
+        loaded.query_vectors(grown[::-1], [[0, 200, 199]]),
+        method.query_vectors(grown, [[200, 0, 1]]),
+        atol=1e-4,
+    )
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(cj.InputError, match="cut or damaged"):
+        cj.load_query_method(path)
+
+
+@pytest.mark.long
+def test_the_printed_gain_holds_on_pairs_that_nothing_saw():
+    known, wanted = split(6000, 600)
+    table = svd(known, 32)
+    found = cj.compare_queries(KEY, table, ragged(known))
+    scores = found.method.query_vectors(table, ragged(known)) @ found.method.item_vectors(table).T
+    plain = recalls(known @ table @ table.T, known, wanted)
+    gain = np.mean(recalls(scores, known, wanted) - plain)
+    assert gain > 0.01
+    assert found.rows.set_index("method")["gain"][found.method.name] == pytest.approx(
+        gain, abs=0.01
+    )
+
+
+@pytest.mark.long
+def test_recency_wins_where_tastes_drift():
+    angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    table = np.column_stack([np.cos(angles), np.sin(angles)])
+    sets = [(start + 6 * np.arange(10)) % 200 for start in range(200)]
+    found = cj.compare_queries(KEY, table, sets, times=[np.arange(10)] * 200, may_change="query")
+    recall = found.rows.set_index("method")["recall@20"]
+    assert (recall["mean"], found.method.settings["recency"] > 0) == (0, True)
+    assert recall[found.method.name] > 0.9
+
+
+def test_bad_input_gets_a_count_and_no_input_is_replaced(tmp_path):
+    np.save(source := tmp_path / "item_vectors.npy", TABLE)
+    pairs = write_log(tmp_path / "pairs.csv", [[n, n + 1] for n in range(40)])
+    single = write_log(tmp_path / "single.csv", [[n] for n in range(40)])
+    far = write_log(tmp_path / "far.csv", [[n, 100, 101] for n in range(40)])
+    for flags, cause in [
+        ((single,), "only 0 of the 40 sets"),
+        ((far,), "80 of the 120 rows"),
+        ((far, "--skip-unknown"), "too many to leave out"),
+        ((pairs, "--test-sets", single), "40 of the 40 pairs of --test-sets are also in --sets"),
+        ((pairs, "--out", tmp_path, "--overwrite"), "would replace an input"),
+        ((pairs, "--apply", pairs, "--out", tmp_path / "new"), "no saved query method"),
+    ]:
+        assert cause in refusal(app, "queries", source, "--sets", *flags)
+    np.testing.assert_array_equal(np.load(source), TABLE)
+
+
+@pytest.mark.long
+def test_an_audit_of_sets_leads_with_recall_and_names_the_next_step(tmp_path):
+    table, sets = svd(WANTED), [own[:5] for own in ragged(KNOWN) if len(own) >= 5]
+    np.save(source := tmp_path / "in.npy", table)
+    flags = "audit", source, "--sets", write_log(tmp_path / "sets.csv", sets), "--trials", 20
+    found = run_json(app, *flags)["overall"]
+    marks = incidence(sets, 200).toarray() > 0
+    best = np.argsort(-(marks @ table @ table.T))[:, :5]
+    assert found["precision"] == pytest.approx(np.take_along_axis(marks, best, 1).mean(), abs=0.005)
+    each = [
+        recalls((marks ^ held) @ table @ table.T, marks ^ held, held).mean()
+        for held in (np.eye(200, dtype=bool)[np.array(sets)[:, n]] for n in range(5))
+    ]
+    assert abs(found["recall@20"] - np.mean(each)) < 3 * found["recall_stderr"]
+    lines = run(app, *flags).stdout.splitlines()
+    assert "consistency queries" in lines[-1]
