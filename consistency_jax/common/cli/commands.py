@@ -17,6 +17,7 @@ import typer
 
 from ..claims import claim_inputs, claims
 from ..devices.cluster import has_peers, join
+from ..devices.memory import spare_addresses
 from ..errors import InputError
 from ..files import write_fault
 from ..progress import REMARKS
@@ -161,6 +162,7 @@ def _start(
     process_id: Annotated[int | None, text_option("I", "This one's number, from 0.")] = None,
 ) -> None:
     _keep_compilations()
+    spare_addresses()
     if cluster or (coordinator, processes, process_id) != (None, None, None):
         try:
             join(coordinator, processes, process_id)

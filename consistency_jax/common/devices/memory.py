@@ -1,6 +1,7 @@
 """The memory that this process may use. Importing this does not import JAX."""
 
 import contextlib
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -9,14 +10,25 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MOST_ARENAS = -8  # M_ARENA_MAX in malloc.h
 
 
 def host_bytes() -> int:
     """The least of the machine's memory and the limits of a container, Slurm and `ulimit -v`."""
-    limits = [psutil.virtual_memory().total, *_group_limits(), _slurm_limit()]
-    if sys.platform == "linux":
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    limits = [psutil.virtual_memory().total, *_group_limits(), _slurm_limit(), _address_limit()]
     return min(limit for limit in limits if limit > 0)
+
+
+def spare_addresses() -> None:
+    """Under `ulimit -v`, keep Arrow and glibc from reserving gigabytes that they never use."""
+    if _address_limit() > 0:
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_MOST_ARENAS, 1)
+
+
+def _address_limit() -> int:
+    return psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if sys.platform == "linux" else 0
 
 
 def _group_limits() -> Iterator[int]:

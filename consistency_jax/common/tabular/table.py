@@ -241,5 +241,7 @@ def literal(path: Path) -> str:
 
 def summary(error: Exception) -> str:
     """DuckDB's message, without the options that it suggests, which our users cannot set."""
+    if type(error).__name__ == "OutOfMemoryException":
+        raise MemoryError(str(error))
     text = re.split(r"\n\s*(?:Possible|LINE|file =)|\s+Try ", str(error))[0]
     return "; ".join(text.split(": ", 1)[-1].strip().splitlines())[:400]
