@@ -35,7 +35,7 @@ from .serving.diagnostics import diagnose_prototypes
 from .serving.reasons import additive_contributions
 from .serving.terms import Terms
 from .serving.towers import TowerModel
-from .serving.vectors import encodings_of
+from .serving.vectors import OnDevice, encodings_of
 from .stages import train
 
 _SHOWN_ITEMS = 5
@@ -72,7 +72,8 @@ class Recommender:
     def __init__(self, run: Run) -> None:
         self.run, split = run, run.split
         self._plain = run.plain_model()
-        self._model = with_offsets(self._plain, run.offsets)
+        served = with_offsets(self._plain, run.offsets)
+        self._model = OnDevice(served) if isinstance(served, VectorModel) else served
         self._known, self._histories = split.known(), split.history()
         self._ids = {"user": pd.Index(split.user_ids), "item": pd.Index(split.item_ids)}
         self._titles = None if run.titles is None else pd.Index(run.titles)

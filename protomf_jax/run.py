@@ -238,12 +238,13 @@ class Run:
         solved = solve_inclusion(plain.model(), self.split.history(), targets, config.inclusion)
         return dataclasses.replace(plain, inclusion=solved)
 
-    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
+    def vectors(self, part: str = "test") -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served.
 
         Inclusion adds a last entry to each. If the model only scores, users are their scores.
+        Users who are histories have read the parts before `part`.
         """
-        return all_vectors(self.model(), self.split)
+        return all_vectors(self.model(), self.split, part)
 
     def encodings(self) -> tuple[Encoding, Encoding]:
         """`vectors`, with each side's prototypes and the similarities to them."""

@@ -126,7 +126,7 @@ def _data(run: "Run") -> dict[str, Any]:
 
 
 def _show_data(result: dict[str, Any]) -> None:
-    from ..config.defaults import BASELINES
+    from ..training.baselines import LADDERS
 
     data = result["data"]
     show_sources(data["sources"], data["dropped"])
@@ -137,8 +137,9 @@ def _show_data(result: dict[str, Any]) -> None:
         show(f"Items without a group: {ungrouped:,} of {data['items']:,}")
     if result["test"] and (untested := data["users"] - result["test"]["full"]["users"]):
         show(f"Users without a test item: {untested:,}")
-    if result.get("config", {}).get("model") in BASELINES:
-        show(f"Fitted and evaluated in {result['seconds']:.1f} s")
+    if (config := result.get("config")) and config["model"] in LADDERS:
+        kept = ", ".join(f"{name} {config[name]:g}" for name in LADDERS[config["model"]])
+        show(f"Kept {kept} ({result['epochs']} tried); {result['seconds']:.1f} s")
     elif "best_epoch" in result:
         show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")
 

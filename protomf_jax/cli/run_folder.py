@@ -1,5 +1,6 @@
 """What `protomf train` does with a folder that is already in use."""
 
+import dataclasses
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,6 +42,7 @@ def train_into(
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
     from ..stages import Stages, planned_stages, train_planned
+    from ..training.baselines import LADDERS
     from ..training.loop import DivergedError
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
@@ -53,9 +55,12 @@ def train_into(
         alike = config.on_catalogue_of(vars(earlier.config))
         split = plan[-1][0]
         filled = alike.for_split(split)
+        if filled.is_baseline and filled.model == earlier.config.model:
+            tuned = (name for name in LADDERS[filled.model] if getattr(filled, name) is None)
+            filled = dataclasses.replace(filled, **{n: getattr(earlier.config, n) for n in tuned})
         known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
         is_same = known == (filled, seed, split_seed, split.fingerprint())
-        if is_same and _labels(earlier) == _labels(dataset):
+        if is_same and not earlier.custom and _labels(earlier) == _labels(dataset):
             say(f"The run in {out} is already finished.")
             return earlier
     # An unfinished training beside a run was itself started with --overwrite.
@@ -63,7 +68,7 @@ def train_into(
     check_free(out, [MANIFEST], overwrite=overwrite)
     start = time.perf_counter()
     try:
-        with progress_bar("epochs") as progress:
+        with progress_bar("settings tried" if config.is_baseline else "epochs") as progress:
             stages = Stages(seed, split_seed, checkpoints, progress)
             run = train_planned(dataset, plan, stages)
     except DivergedError:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+from typing import Any
 
+import jax
 import numpy as np
 from scipy import sparse
 
@@ -83,6 +85,23 @@ class Whitened(InnerProduct):
         return np.linalg.solve(self._matrix.astype(float), plain.T).T.astype(np.float32, "C")
 
     def item_vectors(self) -> np.ndarray:
+        return self._items
+
+
+@dataclasses.dataclass(frozen=True)
+class OnDevice(InnerProduct):
+    """Moving a large table takes longer than searching it, so a server does that once."""
+
+    model: VectorModel
+
+    @functools.cached_property
+    def _items(self) -> jax.Array:
+        return jax.device_put(self.model.item_vectors())
+
+    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        return self.model.user_vectors(users, histories)
+
+    def item_vectors(self) -> Any:
         return self._items
 
 

@@ -10,6 +10,7 @@ import duckdb
 import numpy as np
 import pytest
 
+from consistency_jax import InputError
 from protomf_jax import Groups, load_run, save_run
 from protomf_jax.cli import app
 from tests.commands import refusal, run, run_json
@@ -191,3 +192,34 @@ def test_bad_input_is_named_and_nothing_is_saved(folder, tmp_path, options, caus
 def test_a_bad_config_is_named(folder, tmp_path, content, cause):
     (folder / "bad.toml").write_text(content)
     assert cause in refusal(app, *training(folder, tmp_path, "bad.toml"))
+
+
+def test_users_are_histories_unless_a_flag_or_a_file_says_otherwise(folder, trained, monkeypatch):
+    assert trained["config"]["users"] == "history"
+    earlier = Path(__file__).parent / "saved_runs/sweep-version-1/best.toml"
+    (folder / "table.toml").write_text('Users = "table"')
+
+    def stop(out, dataset, config, **_):
+        raise InputError(config.users)
+
+    monkeypatch.setattr(sys.modules["protomf_jax.cli.train"], "train_into", stop)
+    for options, expected in [
+        ((), "auto"),
+        (("--users", "table"), "table"),
+        (("--config", folder / "table.toml"), "table"),
+        (("--config", folder / "table.toml", "--users", "history"), "history"),
+        (("--config", earlier), "table"),
+    ]:
+        arguments = "train", folder / "log.csv", "--out", folder / "unused", *options
+        assert refusal(app, *arguments) == f"Error: {expected}"
+
+
+def test_a_baseline_trains_names_its_settings_and_is_not_trained_again(folder, tmp_path):
+    arguments = "train", folder / "log.csv", "--model", "ease", "--out", tmp_path
+    assert "Kept recency 0, ridge " in run(app, *arguments).stdout
+    assert "already finished" in run(app, *arguments, "--resume").stderr
+    found = run_json(app, "evaluate", tmp_path)
+    lists = load_run(tmp_path).rankings().top_items
+    assert found["lists"]["coverage"] == pytest.approx(len(np.unique(lists)) / 150)
+    assert {"mrr@10", "map@10", "precision@10"} <= set(found["test"]["full"])
+    assert "already exists" in refusal(app, *arguments, "--resume", "--seed", 1)

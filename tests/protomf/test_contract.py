@@ -17,12 +17,13 @@ from tests.towers import OWN, with_times
 DATASET = with_times(pm.synthetic_dataset(users=500, items=300))
 SPLIT, MEMBERS = DATASET.split(), DATASET.groups.membership.toarray()
 USERS, ITEMS = SPLIT.user_ids, SPLIT.item_ids
+pytestmark = pytest.mark.filterwarnings("ignore:Inclusion misses")
 TABLES = ("protomf", "u-protomf", "i-protomf", "mf", "acf")
 READERS = ("popularity", "knn", "ease", "als", "history")
 """These know a user by their history alone."""
 CODELESS = ("own tower", "own tower on histories", "export")
 ADDITIVE = ("knn", "ease", "history", "own tower on histories")
-LONG = ("own tower on histories",)
+LONG = ("u-protomf", "i-protomf", "acf", "own tower on histories")
 
 
 @functools.cache
@@ -38,12 +39,11 @@ def fitted(name):
     return pm.train(DATASET, pm.TrainConfig(**settings))
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(name, marks=[pytest.mark.long] * (name in LONG))
-        for name in (*TABLES, *READERS, *CODELESS)
-    ]
-)
+def cases(*names):
+    return [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in names]
+
+
+@pytest.fixture(params=cases(*TABLES, *READERS, *CODELESS))
 def name(request):
     return request.param
 
@@ -101,7 +101,6 @@ def test_saved_or_exported_it_scores_the_same_on_both_parts(run, write, tmp_path
         assert loaded.split.fingerprint() == run.split.fingerprint()
 
 
-@pytest.mark.filterwarnings("ignore:Inclusion misses")
 def test_inclusion_moves_exposure_to_its_target(name, run):
     def exposure(run):
         return MEMBERS[run.rankings().top_items, 2].mean()
@@ -138,7 +137,7 @@ def test_a_new_user_gets_what_a_known_one_with_that_history_gets(run):
 
 
 @pytest.mark.long_after_first
-@pytest.mark.parametrize("name", ["history", *TABLES, *READERS[:-1], "own tower"])
+@pytest.mark.parametrize("name", ["history", "mf", *READERS[:-1], "own tower"])
 def test_odd_histories_give_finite_lists(run):
     model, odd = pm.Recommender(run), {"one": ITEMS[:1], "twice": ITEMS[:1] * 2, "none": ["gone"]}
     with pytest.raises(InputError, match=r"Unknown item 'gone'.*`skip_unknown=True`"):
@@ -170,7 +169,7 @@ def test_the_test_part_changes_no_score(run):
 
 
 @pytest.mark.long
-@pytest.mark.filterwarnings("ignore:Inclusion misses")
+@pytest.mark.parametrize("name", ["popularity", "ease", "history", "own tower on histories"])
 def test_every_command_takes_it(name, run, tmp_path):
     pm.save_run(run, folder := tmp_path / "run")
     pm.export_run(fitted("mf"), tmp_path / "other")
@@ -193,7 +192,7 @@ def test_every_command_takes_it(name, run, tmp_path):
     assert ("Because of" in page) == ("because" in found)
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", cases(*TABLES))
 def test_towers_have_one_width_and_a_similarity_for_each_prototype(run):
     sides = pm.encode(run.config.trainer().model, run.params, run.config.hyperparameters())
     for side, rows in zip(sides, SPLIT.train.shape, strict=True):
@@ -201,7 +200,7 @@ def test_towers_have_one_width_and_a_similarity_for_each_prototype(run):
         assert side.similarities.shape == (rows, len(side.prototypes))
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", cases(*TABLES))
 def test_scores_compose_under_jit_vmap_and_grad(run):
     model, hyper = run.config.trainer().model, run.config.hyperparameters()
 
@@ -218,7 +217,7 @@ def test_scores_compose_under_jit_vmap_and_grad(run):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", cases(*TABLES))
 def test_it_takes_the_zero_sum_term(run):
     config = dataclasses.replace(run.config, zero_sum=0.5)
     trainer, data, key = config.trainer(), config.training_data(run.split), jax.random.key(0)

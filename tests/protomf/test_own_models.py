@@ -174,6 +174,7 @@ def test_an_export_is_aligned_by_id_and_takes_every_command(pair, save):
     assert theirs["rows"][0]["exposure"] == pytest.approx(ours["rows"][0]["exposure"])
     assert theirs["rows"][1]["exposure"] == pytest.approx(theirs["target"], rel=0.03)
     assert "already exists" in refusal(app, "export", saved, "--out", export)
+    assert "replace an input" in refusal(app, "export", export, "--out", export, "--overwrite")
 
 
 @pytest.mark.long

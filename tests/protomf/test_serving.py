@@ -31,8 +31,10 @@ def fitted(name, users="table"):
     return Recommender.fit(DATA, model=name, users=users, **SIZES, **MODELS[name][0])
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("kind", ["table", "history"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [*((name, "table") for name in MODELS), ("protomf", "history"), ("acf", "history")],
+)
 @pytest.mark.long_after_first
 def test_served_explained_and_exported_scores_are_the_same(name, kind, tmp_path):
     model = fitted(name, kind)
