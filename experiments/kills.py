@@ -17,7 +17,10 @@ from protomf_jax import load_run
 
 # Forking saves each command its imports. JAX has started no thread by then.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PRELOADED = ["protomf_jax.recommender", "orbax.checkpoint", "duckdb", "pyarrow.csv"]
+_PRELOADED = [
+    *("protomf_jax.cli", "protomf_jax.recommender", "consistency_jax.cli"),
+    *("orbax.checkpoint", "duckdb", "pyarrow.csv", "pyarrow.dataset", "scipy.stats"),
+]
 _STOPS_PER_RESULT = 5
 
 

@@ -20,6 +20,7 @@ from consistency_jax.search.unseen import best_unseen
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.interactions import item_counts
+from .data.readers.exclusions import excluded_pairs
 from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
 from .evaluation.rankings import best_items
@@ -39,7 +40,6 @@ from .serving.vectors import OnDevice, encodings_of
 from .stages import train
 
 _SHOWN_ITEMS = 5
-_ANY = -np.inf
 _UNNUMBERED = ("inclusion", "bias", "history")
 
 
@@ -145,7 +145,7 @@ class Recommender:
             )
             seen = histories.astype(bool)
         if exclude is not None:
-            seen += self._pairs_in(exclude, names)
+            seen += excluded_pairs(exclude, names, self._ids["user"], self._ids["item"])
         scores, items = map(np.array, best_items(self._model, rows, histories, seen, top, progress))
         if rows is None and len(empty := np.flatnonzero(np.diff(histories.indptr) == 0)):
             warnings.warn(
@@ -280,17 +280,6 @@ class Recommender:
                 f"such id. Its ids look like {self._ids[kind][0]!r}.{remedy}"
             )
         return rows[rows >= 0]
-
-    def _pairs_in(self, log: Any, users: pd.Index) -> Any:
-        """A log's pairs in the rows of these users. Other users and items need no leaving out."""
-        if not isinstance(log, Dataset):
-            log = load_dataset(log, time_column="none", min_user=1, min_item=1, min_rating=_ANY)
-        pairs = log.interactions
-        rows = pd.Index(pairs.user_ids).get_indexer(users.map(str))
-        own = pairs.matrix[rows].tocoo()
-        items = self._ids["item"].get_indexer(pairs.item_ids)[own.col]
-        is_known = (rows[own.row] >= 0) & (items >= 0)
-        return pair_matrix(own.row[is_known], items[is_known], (len(users), self._known.shape[1]))
 
     def _checked(self, top: int) -> int:
         if not isinstance(top, numbers.Integral) or top < 1:

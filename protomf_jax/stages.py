@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import jax
 
-from consistency_jax.common.devices.cluster import has_peers
+from consistency_jax.common.devices.cluster import is_in_step
 from consistency_jax.masks import Mask
 
 from .config.effects import warn_of_idle_settings
@@ -184,6 +184,6 @@ class Stages:
                 stop_after=stop_after,
             )
         except KeyboardInterrupt:
-            if store and latest and not has_peers():
+            if store and latest and is_in_step():
                 store.offer(name, latest, force=True)
             raise

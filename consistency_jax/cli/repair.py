@@ -204,11 +204,13 @@ def _write(
     arrays = dict(zip((names.query_matrix, names.query_offset), query_side or (), strict=False))
     written = [*texts, *arrays, names.table]
     with staged(out.parent, written, overwrite=True) as scratch:
-        repaired = np.lib.format.open_memmap(scratch / names.table, "w+", np.float32, rows.shape)
         size = max(1, _ENTRIES_AT_ONCE // rows.shape[1])
-        for start in range(0, len(rows), size):
-            repaired[start : start + size] = found(rows[start : start + size])
-        repaired.flush()
+        # On a full disk, a write into a mapped file would kill the process without a word.
+        with (scratch / names.table).open("wb") as file:
+            header = {"descr": "<f4", "fortran_order": False, "shape": rows.shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for start in range(0, len(rows), size):
+                file.write(np.asarray(found(rows[start : start + size]), "<f4").tobytes())
         for name, content in texts.items():
             (scratch / name).write_bytes(content)
         for name, array in arrays.items():

@@ -1,13 +1,9 @@
 """The state of an unfinished training, kept with Orbax."""
 
-import contextlib
 import hashlib
 import json
 import shutil
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +14,7 @@ from consistency_jax.common.devices.cluster import agreed, is_leader
 from consistency_jax.common.devices.sharding import on_host
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import staged
+from consistency_jax.common.signals import uninterrupted
 
 from ..config.settings import TrainConfig
 from ..names import IDENTITY
@@ -102,7 +99,8 @@ class Checkpoints:
             leaves = on_host(jax.tree.leaves(state))
             text = np.frombuffer(json.dumps(history).encode(), np.uint8)
             tree = {"state": leaves, "history": text, "sha256": _digest([*leaves, text])}
-            with _uninterrupted():
+            # Orbax's threads must finish.
+            with uninterrupted():
                 self._write(path, tree)
             for folder in older if is_leader() else ():
                 shutil.rmtree(folder)
@@ -139,19 +137,3 @@ def _digest(arrays: list[Any]) -> np.ndarray:
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return np.frombuffer(digest.digest(), np.uint8)
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until Orbax's threads are done."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held = []
-    usual = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if held:
-        signal.raise_signal(signal.SIGINT)

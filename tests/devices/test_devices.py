@@ -114,3 +114,24 @@ def test_a_process_that_loses_its_peer_says_so_and_the_run_resumes_alone(tmp_pat
     )
     resumed, unbroken = (load_run(tmp_path / name).params.items for name in ("run", "unbroken"))
     np.testing.assert_allclose(resumed, unbroken, atol=5e-3)
+
+
+@pytest.mark.long
+def test_sigterm_to_one_process_stops_both_with_a_checkpoint(tmp_path):
+    (config := tmp_path / "config.toml").write_text("patience = 100000")
+    (log := tmp_path / "log.csv").write_text(
+        "user,item\n" + "".join(f"{n % 41},{n * n % 307}\n" for n in range(600))
+    )
+    train = ["train", log, "--model", "mf", "--dim", 4, "--epochs", 10**5, "--config", config]
+    train += ["--checkpoint-every", 10**6, "--out", tmp_path / "run"]
+    cluster = ["--coordinator", free_address(), "--processes", 2, "--process-id"]
+    leader, peer = (start([*PROTOMF, *cluster, n, *train]) for n in (0, 1))
+    try:
+        assert any(" epochs " in line for line in peer.stderr)
+        peer.terminate()
+        assert (leader.wait(120), peer.wait(120)) == (130, 143)
+    finally:
+        leader.kill()
+        peer.kill()
+    assert len(list(tmp_path.glob("run/training-state/selection-???????"))) == 1
+    assert not list(tmp_path.glob("run/**/.*"))

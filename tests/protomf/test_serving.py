@@ -10,6 +10,8 @@ from scipy import optimize, special
 from consistency_jax import InputError
 from protomf_jax import Recommender, export_run, fold_in, load_export, synthetic_dataset
 from protomf_jax.cli import app
+from protomf_jax.data.readers.exclusions import excluded_pairs
+from protomf_jax.io.lists import save_lists
 from tests.commands import refusal, run, run_json
 from tests.towers import with_times
 
@@ -107,6 +109,18 @@ def test_a_short_list_holds_no_seen_or_padding_item():
         alone.score[0], 1e-4
     )
     assert len(model.recommend(USERS[0], top=10**6)) == (~KNOWN[0]).sum()
+
+
+def test_a_log_of_further_pairs_must_match_and_may_be_our_own_csv(tmp_path, caplog):
+    users, items = pd.Index(["@u", "v"]), pd.Index(["7", "=a", "'b"])
+    lists = pd.DataFrame({"user": ["@u", "@u", "v"], "item": ["=a", "'b", "7"], "score": -1.0})
+    save_lists(lists, tmp_path / "lists.csv", overwrite=False)
+    with caplog.at_level("INFO", "consistency_jax"):
+        found = excluded_pairs(tmp_path / "lists.csv", users[:1], users, items)
+    assert found.toarray().tolist() == [[False, True, True]]
+    assert "2 of the 3 pairs" in caplog.text
+    with pytest.raises(InputError, match=r"None of the 1 pairs .* 'v' and '07'"):
+        fitted("mf").recommend(USERS[0], exclude={"user": ["v"], "item": ["07"]})
 
 
 def test_a_log_of_further_pairs_is_left_out():
