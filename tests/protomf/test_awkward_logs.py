@@ -137,6 +137,17 @@ def test_a_folder_of_parts(tmp_path, name, write):
     assert events(load_dataset(tmp_path)) == EVENTS
 
 
+def test_parts_follow_their_numbers(save):
+    save("user,item\na,1\n", "part-2.csv")
+    found = load_dataset(save("user,item\na,0\n", "part-10.csv").parent, time_column="order")
+    assert events(found) == [("a", "1"), ("a", "0")]
+
+
+def test_a_clock_is_not_taken_without_its_date():
+    with pytest.raises(InputError, match="`time_column`"):
+        load_dataset(PAIR | {"Date": ["2024-01-01", "2024-01-02"], "Time": [1230, 915]})
+
+
 def test_parts_must_agree_on_their_header(save):
     save("user,item\na,1\n", "part-0.csv")
     with pytest.raises(InputError, match="unlike the first part"):

@@ -142,6 +142,12 @@ def _time_column(table: Table, log: Log) -> int | None:
     if (log.time_column or "").casefold() == NO_TIMES or _is_in_order(table, log):
         return None
     time = TIME.named(log.time_column).find(table)
+    is_clock = time is not None and simplify(table.columns[time]) == "time"
+    if is_clock and log.time_column is None and "date" in map(simplify, table.columns):
+        raise InputError(
+            f"{table.name}: 'date' and 'time' could each be the time, or half of it. Join them, or "
+            f"choose with {TIME.argument}."
+        )
     typed = [name for name, kind in zip(table.columns, table.kinds, strict=True) if kind == "time"]
     if log.time_column is None and typed and (time is None or table.kinds[time] == "text"):
         warn(f"{table.name}: the times in {typed[0]!r} are not used. `time_column` names them.")
@@ -190,18 +196,15 @@ def _liked(
     role = "label" if "label" in columns else "rating"
     if (column := columns.pop(role, None)) is None or table.kinds[column] == "list":
         return passes
-    text = table.as_text(column)
-    labels, codes = table.codes(text)
-    is_no = np.array([bool(re.fullmatch(_NO, label)) for label in labels])
-    is_binary = all(re.fullmatch(f"{_NO}|{_YES}", label) for label in labels)
-    if is_no.any() and (is_matrix or (role == "label" and is_binary)):
+    if not (is_no := table.matches(column, _NO)).any():
+        return passes
+    if is_matrix or (role == "label" and (is_no | table.matches(column, _YES)).all()):
         columns[role] = column
-        return passes | {"marked as no like": ~is_no[codes]}
-    if is_no.any():
-        warn(
-            f"{table.name}: {is_no[codes].sum():,} rows whose {table.columns[column]!r} is 0 or "
-            "less count as likes. `min_rating` leaves them out."
-        )
+        return passes | {"marked as no like": ~is_no}
+    warn(
+        f"{table.name}: {is_no.sum():,} rows whose {table.columns[column]!r} is 0 or less count "
+        "as likes. `min_rating` leaves them out."
+    )
     return passes
 
 

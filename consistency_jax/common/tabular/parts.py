@@ -44,7 +44,10 @@ def find_parts(folder: Path) -> list[Path]:
     bare = [path for path in shown if path.suffix in ("", ".parquet", ".pq", ".parq")]
     parts = sorted(filter(is_parquet, {*bare, *numbered})) or numbered
     claim_inputs(parts)
-    return parts
+    # part-2 comes before part-10.
+    return sorted(
+        parts, key=lambda p: [re.sub(r"\d+", lambda n: n[0].zfill(20), q) for q in p.parts]
+    )
 
 
 def join_text(parts: list[Path], target: Path, encoding: str | None, *, has_header: bool) -> None:

@@ -118,6 +118,14 @@ class Table(abc.ABC):
             start += len(own)
         return numbers
 
+    def matches(self, column: int, pattern: str) -> np.ndarray:
+        """For each row, whether its whole text fits."""
+        import pyarrow.compute as pc
+
+        found = self._arrow(self.as_text(column)).dictionary_encode().combine_chunks()
+        fits = pc.match_substring_regex(found.dictionary, f"^(?:{pattern})$")
+        return fits.to_numpy(zero_copy_only=False)[found.indices]
+
     def codes(self, expression: str) -> tuple[list[str], np.ndarray]:
         """The distinct values of some text, shorter first, and each row's position among them."""
         found = self._arrow(expression).dictionary_encode().combine_chunks()
