@@ -33,10 +33,12 @@ def run(bench: Bench) -> None:
 
 
 def reference_arms(bench: Bench) -> dict[str, dict[int, Evaluation]]:
-    """Tuned once on validation, and like the other models blind to order."""
+    """Tuned once on validation. Like MF they are blind to order, and ALS has its width."""
     arms: dict[str, dict[int, Evaluation]] = {}
+    width = 8 if bench.quick else plan.OTHER_MODELS["dim"]
     for name, seeds in {"Popularity": (0,), "EASE": (0,), "ALS": plan.GRID_SEEDS}.items():
-        config, arms[name] = TrainConfig(model=name, recency=0, dim=8 if bench.quick else None), {}
+        config = TrainConfig(model=name, recency=0, dim=width if name == "ALS" else None)
+        arms[name] = {}
         for seed in seeds:
             trained = train(bench.dataset, config, seed=seed)
             config, arms[name][seed] = trained.config, trained.evaluate()
