@@ -52,14 +52,26 @@ def staged(folder: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[P
         with scratch_folder(folder) as scratch:
             yield scratch
             for name in names:
-                with (scratch / name).open("r+b") as file:
-                    os.fsync(file.fileno())
+                _settle(scratch / name)
             # Another program may have taken a name meanwhile.
             check_free(folder, names, overwrite=overwrite)
             with uninterrupted():
                 for name in names:
                     (scratch / name).replace(folder / name)
     note_replaced(folder, names)
+
+
+def _settle(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+    if path.suffix == ".npy":
+        import numpy as np
+
+        # `numpy.save` says nothing when the disk fills within an array's last few kilobytes.
+        try:
+            np.lib.format.open_memmap(path, mode="r")
+        except ValueError:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
 
 @contextlib.contextmanager

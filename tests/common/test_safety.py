@@ -115,6 +115,17 @@ def test_a_write_that_fails_names_the_file_and_keeps_the_earlier_one(save, tmp_p
     assert (out.read_text(), list(tmp_path.iterdir())) == ("old", [out])
 
 
+def test_an_array_that_numpy_cut_without_a_word_replaces_nothing(save, tmp_path):
+    out = save("old", "x.npy")
+    with (
+        pytest.raises(OSError, match=r"x\.npy"),
+        staged(tmp_path, [out.name], overwrite=True) as new,
+    ):
+        np.save(new / out.name, np.ones(9))
+        os.truncate(new / out.name, 150)
+    assert out.read_text() == "old"
+
+
 @pytest.mark.parametrize(
     "error",
     [OSError("90 requested and 4 written"), ValueError(f"IO: {os.strerror(errno.ENOSPC)} [x]")],
