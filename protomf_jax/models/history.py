@@ -22,8 +22,8 @@ from .towers import Parameters, TwoTowers, inverse_lengths, unit_rows, unit_towe
 Pooling = dict[str, Array]
 """The parameters of `HistoryPooling`."""
 
-# The averages start with memories of about 2, 4, 12 and 100 items.
-_FIRST_DECAYS = (0.5, 0.75, 0.92, 0.99)
+# The averages start with memories of about 2, 7 and 50 items.
+_FIRST_DECAYS = (0.55, 0.85, 0.98)
 # Their rows fit in a processor's cache.
 _ENTRIES_AT_ONCE = 2**12
 # Short histories share one compilation.

@@ -1,7 +1,5 @@
 """The three prototype models of Melchiorre et al. (2022), with Prototype K-filtering."""
 
-import dataclasses
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import lax
@@ -12,6 +10,11 @@ from consistency_jax.masks import Mask, hard_mask
 
 from ..hyperparameters import Hyperparameters
 from .towers import Encoding, TwoTowers, inverse_lengths, unit_rows
+
+
+def keep_all(scores: Array, k: ArrayLike, temperature: ArrayLike) -> Array:
+    """The mask that leaves K-filtering out of the compiled program."""
+    return jnp.ones_like(scores)
 
 
 class PrototypeSide(nn.Module):
@@ -26,9 +29,9 @@ class PrototypeSide(nn.Module):
 
     @nn.compact
     def __call__(
-        self, rows: Float[Array, "n d"], k: ArrayLike, hyper: Hyperparameters
-    ) -> tuple[Encoding, Array]:
-        """The similarities as they enter a score, and the projected rows."""
+        self, rows: Float[Array, "n d"], k: ArrayLike, hyper: Hyperparameters, order: int = 1
+    ) -> Encoding:
+        """The vectors hold the similarities and the projected rows, reversed if `order` is −1."""
         dim = rows.shape[-1]
         prototypes = self.param("prototypes", self.prototype_init, (self.prototypes, dim))
         projection = prototypes[:0]
@@ -37,18 +40,24 @@ class PrototypeSide(nn.Module):
             projection = _conditioned(stored.T, hyper).T
 
         # One product for both, and lengths divided out afterwards, is the cheapest order.
-        products = rows @ jnp.concatenate([unit_rows(prototypes), projection]).T
-        overlaps, projected = jnp.split(products, [self.prototypes], -1)
-        cosines = overlaps * inverse_lengths(rows)
+        parts = [unit_rows(prototypes), projection][::order]
+        products = rows @ jnp.concatenate(parts).T
+        overlaps, projected = jnp.split(products, [len(parts[0])], -1)[::order]
+        if self.signed and self.mask is keep_all:
+            return Encoding(products, 1 + overlaps, prototypes)
+        cosines = overlaps if self.signed else overlaps * inverse_lengths(rows)
         similarities = 1 + cosines
-        kept = lax.cond(
-            jnp.asarray(k) < 0,
-            jnp.ones_like,
-            lambda scores: self.mask(scores, k, hyper.temperature),
-            similarities,
-        )
+        kept = jnp.ones_like(similarities)
+        if self.mask is not keep_all:
+            kept = lax.cond(
+                jnp.asarray(k) < 0,
+                jnp.ones_like,
+                lambda scores: self.mask(scores, k, hyper.temperature),
+                similarities,
+            )
         scored = cosines if self.signed else similarities
-        return Encoding(scored * kept, similarities * kept, prototypes), projected
+        vectors = jnp.concatenate([scored * kept, projected][::order], -1)
+        return Encoding(vectors, similarities * kept, prototypes)
 
 
 def _conditioned(weights: Float[Array, "n prototypes"], hyper: Hyperparameters) -> Array:
@@ -65,6 +74,11 @@ class _PrototypeTowers(TwoTowers):
     @nn.nowrap
     def for_unit_length(self) -> TwoTowers:
         return self.clone(signed=True)
+
+    @nn.nowrap
+    def for_values(self, hyper: Hyperparameters) -> TwoTowers:
+        is_off = all(isinstance(k, int | float) and k < 0 for k in (hyper.k_user, hyper.k_item))
+        return self.clone(mask=keep_all) if is_off else self
 
 
 class ProtoMF(_PrototypeTowers):
@@ -90,7 +104,7 @@ class ProtoMF(_PrototypeTowers):
     """Start all prototypes orthonormal, with W_t = P_u and W_u = P_t, so that the first scores
     have full rank. Otherwise prototypes are normal and W is uniform, as in the paper."""
     signed: bool = False
-    """Score with the cosines themselves, without the 1."""
+    """Take rows at unit length, and score with the cosines themselves, without the 1."""
 
     def setup(self) -> None:
         sizes = self.user_prototypes, self.item_prototypes
@@ -104,13 +118,11 @@ class ProtoMF(_PrototypeTowers):
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[u*, W_u u]"""
-        own, projected = self.user(rows, hyper.k_user, hyper)
-        return dataclasses.replace(own, vectors=jnp.concatenate([own.vectors, projected], -1))
+        return self.user(rows, hyper.k_user, hyper)
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[W_t t, t*]"""
-        own, projected = self.item(rows, hyper.k_item, hyper)
-        return dataclasses.replace(own, vectors=jnp.concatenate([projected, own.vectors], -1))
+        return self.item(rows, hyper.k_item, hyper, -1)
 
 
 class UProtoMF(_PrototypeTowers):
@@ -131,7 +143,7 @@ class UProtoMF(_PrototypeTowers):
         return self.dim, self.prototypes
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        return self.user(rows, hyper.k_user, hyper)[0]
+        return self.user(rows, hyper.k_user, hyper)
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         return Encoding.plain(_conditioned(rows, hyper))
@@ -158,4 +170,4 @@ class IProtoMF(_PrototypeTowers):
         return Encoding.plain(_conditioned(rows, hyper))
 
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
-        return self.item(rows, hyper.k_item, hyper)[0]
+        return self.item(rows, hyper.k_item, hyper)

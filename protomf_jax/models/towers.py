@@ -55,8 +55,13 @@ class TwoTowers(nn.Module):
 
     @nn.nowrap
     def for_unit_length(self) -> "TwoTowers":
-        """The form for histories, whose outputs are scaled to unit length. It must drop any part
-        that all outputs share, since that would leave them all pointing one way."""
+        """The form for histories, whose inputs and outputs are at unit length. It must drop any
+        part that all outputs share, since that would leave them all pointing one way."""
+        return self
+
+    @nn.nowrap
+    def for_values(self, hyper: Hyperparameters) -> "TwoTowers":
+        """A faster form that holds only for the plain numbers among these hyperparameters."""
         return self
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:

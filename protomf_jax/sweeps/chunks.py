@@ -82,6 +82,8 @@ def train_lanes(
         values = {lane: lane.setting.values() for lane in group}
         names = [*TRACED, *(EXTRA + name for name in hyper.extra)]
         names = [name for name in names if len({row[name] for row in values.values()}) > 1]
+        if not {"k_user", "k_item"} & set(names):
+            trainer = trainer.for_values(hyper)
         for start in range(0, len(waiting), size):
             chunk = waiting[start : start + size]
             padded = chunk + chunk[-1:] * (size - len(chunk))

@@ -52,7 +52,8 @@ def sweep(
         key, values = lane
         extra = {name: values.get(name, value) for name, value in hyper.extra.items()}
         own = {name: value for name, value in values.items() if name in TRACED}
-        return trainer.run(key, data, dataclasses.replace(hyper, **own, extra=extra))
+        mine = dataclasses.replace(hyper, **own, extra=extra)
+        return trainer.for_values(mine).run(key, data, mine)
 
     size = min(at_once or len(keys), len(keys))
     # Without vmap, a lane that stops early skips its remaining epochs.

@@ -46,7 +46,7 @@ def fit(
 
     It shares each batch among all devices, and a sampled catalogue's tables too.
     """
-    init_key, key = jax.random.split(key)
+    trainer, (init_key, key) = trainer.for_values(hyper), jax.random.split(key)
     if is_shared := jax.device_count() > 1:
         init_key, key, data = placed((init_key, key, data))
     state, epoch = (_start_on_many if is_shared else _start)(trainer, init_key, key, data, hyper)

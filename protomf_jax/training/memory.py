@@ -11,7 +11,7 @@ from ..data.splits import Split
 from .layouts import longest_slot, slot_count
 
 # An epoch holds the parameters and the best ones, before and after; Adam adds two moments to each.
-_SAMPLED_COPIES, _WHOLE_COPIES, _DECAYED_SUMS = 5, 10, 4
+_SAMPLED_COPIES, _WHOLE_COPIES, _DECAYED_SUMS = 5, 10, 3
 _TOWER_COPIES, _SCORE_COPIES, _BYTES_PER_INTERACTION = 6, 4, 60
 
 

@@ -84,6 +84,11 @@ class Trainer:
     embedding_std: float = 0.1
     negatives: int = 10
 
+    def for_values(self, hyper: Hyperparameters) -> "Trainer":
+        """Without K-filtering if `hyper` has it off: a traced switch stalls a GPU at each step,
+        and under `vmap` it computes both of its branches."""
+        return dataclasses.replace(self, model=self.model.for_values(hyper))
+
     def init(
         self, key: PRNGKeyArray, data: TrainingData, hyper: Hyperparameters | None = None
     ) -> TrainState:
