@@ -44,8 +44,8 @@ class Forward:
     """For a sampled catalogue: how many items each stands for, and −∞ at a user's own pairs."""
     key: PRNGKeyArray | None = None
     """Fresh at every step, for terms that draw."""
-    pairs_compete: bool = dataclasses.field(default=True, metadata={"static": True})
-    """False for histories, where each pair has a query of its own."""
+    pair_log_multiples: Float[Array, " pairs"] | None = None
+    """For histories, where each pair has a query of its own: `log_multiples` of its item."""
 
 
 Term = Callable[[Forward, Hyperparameters], Array]
@@ -62,14 +62,15 @@ def full_softmax(forward: Forward, hyper: Hyperparameters) -> Array:
 
     On a sampled catalogue the denominator is estimated without bias: the user's own pairs count
     exactly, and every other item of the sample by the inverse of its chance. With histories
-    a positive meets only the items that its user does not have yet.
+    a positive meets only the items that its user does not have yet, and counts as one of the
+    sample. The best scores are then the same for any size of sample.
     """
     if forward.log_multiples is None:
         normalizers = jax.nn.logsumexp(forward.scores, -1)
-    elif not forward.pairs_compete:
+    elif forward.pair_log_multiples is not None:
         # The floor keeps the gradient finite for a user who has every item.
         others = jax.nn.logsumexp(jnp.maximum(forward.scores + forward.log_multiples, -1e30), -1)
-        margins = others[forward.pair_user] - forward.positive_scores
+        margins = others[forward.pair_user] - forward.positive_scores - forward.pair_log_multiples
         return _pair_mean(forward, jax.nn.softplus(margins))
     else:
         normalizers = _sampled_normalizers(forward, forward.scores + forward.log_multiples)

@@ -76,7 +76,7 @@ class Whole:
     def view(self, key: PRNGKeyArray, batch: Batch, items: int) -> View:
         if not batch.is_pooled:
             return WholeTables()
-        return Reading.of_step(key, batch, items, jnp.arange(items), jnp.zeros(items))
+        return Reading.of_step(key, batch, items, jnp.arange(items), lambda x: jnp.zeros(len(x)))
 
     def optimizer_state(self, optimizer: Optimizer, params: Parameters) -> Any:
         return optimizer.init(_learned(params))
@@ -104,7 +104,7 @@ class Sampled:
         assert isinstance(batch.negatives, SharedNegatives)
         sample, log_chances = batch.negatives.draw(jax.random.fold_in(key, SAMPLE_STREAM))
         if batch.is_pooled:
-            return Reading.of_step(key, batch, items, sample, log_chances)
+            return Reading.of_step(key, batch, items, sample, batch.negatives.log_chances)
         return Touched(batch.users, jnp.concatenate([sample, batch.pair_item]), log_chances)
 
     def optimizer_state(self, optimizer: Optimizer, params: Parameters) -> RowState:

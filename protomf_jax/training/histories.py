@@ -1,6 +1,7 @@
 """The forward pass of a model whose users are histories. No query holds its own target."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -49,17 +50,24 @@ class Reading(NamedTuple):
     sample: Int[Array, " sample"]
     """Those that every query scores, in rising order."""
     log_chances: Float[Array, " sample"]
+    pair_log_chances: Float[Array, " pairs"]
     past: Past | None
     items: Int[Array, " rows"] | None
     """The rows to gather: the sample, the pairs, the past. None if the table itself is shorter."""
 
     @classmethod
     def of_step(
-        cls, key: PRNGKeyArray, batch: Batch, catalogue: int, sample: Array, log_chances: Array
+        cls, key: PRNGKeyArray, batch: Batch, catalogue: int, sample: Array, log_chances: Callable
     ) -> "Reading":
         past = Past.draw(key, batch.timeline) if batch.timeline else None
         items = jnp.concatenate([sample, batch.pair_item, *([past.items.ravel()] if past else [])])
-        return cls(sample, log_chances, past, items if len(items) < catalogue else None)
+        return cls(
+            sample,
+            log_chances(sample),
+            log_chances(batch.pair_item),
+            past,
+            items if len(items) < catalogue else None,
+        )
 
     def rows(self, params: Parameters) -> Parameters:
         items = params.items if self.items is None else take_rows(params.items, self.items)
@@ -128,7 +136,7 @@ class Reading(NamedTuple):
             pair_item=batch.pair_item,
             log_multiples=log_multiples,
             key=jax.random.fold_in(key, TERM_STREAM),
-            pairs_compete=False,
+            pair_log_multiples=-self.pair_log_chances,
         )
 
 

@@ -40,5 +40,8 @@ class SharedNegatives:
         stride = _LINE // self.size
         points = jax.random.randint(key, (), 0, stride) + stride * jnp.arange(self.size)
         items = jnp.searchsorted(self.item_ends, points, "right")
+        return items, self.log_chances(items)
+
+    def log_chances(self, items: Int[Array, " n"]) -> Float[Array, " n"]:
         starts = jnp.where(items > 0, take_rows(self.item_ends, items - 1), 0)
-        return items, jnp.log((take_rows(self.item_ends, items) - starts) / stride)
+        return jnp.log((take_rows(self.item_ends, items) - starts) / (_LINE // self.size))

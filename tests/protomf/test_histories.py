@@ -80,6 +80,7 @@ def test_the_loss_equals_a_loop_that_never_shows_a_query_its_target(kind, catalo
         whole = known if kind == "timed" else own
         if known:
             positive = hyper.score_scale * items[item] @ plain_row(params, known) + bias[item]
+            positive -= float(data.negatives.log_chances(np.array(item))) if extra else 0
             others = hyper.score_scale * items[sample] @ plain_row(params, whole) + bias[sample]
             others = (others - view.log_chances)[~np.isin(sample, [*whole, item])]
             losses.append(special.logsumexp([positive, *others]) - positive)
