@@ -1,80 +1,71 @@
-"""Every model at its defaults, beside the tuned reference points."""
+"""Models at their defaults beside the tuned baselines: python -m experiments.accuracy DATA."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 import typer
 
-from protomf_jax import Dataset, Evaluation, TrainConfig, compare, summarize, train
+from protomf_jax import Evaluation, compare, summarize
 
 from . import datasets
+from .kept_runs import SEEDS, WORK, kept_runs
 from .records import RESULTS, write_table
 from .tune_models import STARTS
 
 PARTS = ("validation", "test")
-FIGURES = ("sampled_ndcg@10", "full_ndcg@10")
-_SEEDS = (0, 1, 2)
-_SHOWN = ["sampled_hr@10", "sampled_ndcg@10", "full_hr@10", "full_ndcg@10"]
-
-ByPart = dict[str, dict[int, Evaluation]]
+DEFAULT, BASELINES = "protomf, history", ("popularity", "knn", "ease", "als")
+MODELS: dict[str, dict[str, Any]] = {
+    **{f"{name}, history": {"model": name, "users": "history"} for name in STARTS},
+    **{f"{name}, table": {"model": name} for name in STARTS},
+    **{f"{name}, table, recency 0": {"model": name, "recency": 0} for name in STARTS},
+    **{name: {"model": name} for name in BASELINES},
+}
+_SHOWN = ["sampled_hr@10", "sampled_ndcg@10", "full_hr@10", "full_ndcg@10", "full_recall@20"]
 
 
 def main(
     data: Path,
     name: str = "ml-1m",
-    model: Annotated[list[str] | None, typer.Option(help="[default: all]")] = None,
+    model: Annotated[list[str] | None, typer.Option(help=f"Of: {'; '.join(MODELS)}.")] = None,
     out: Path = RESULTS,
+    work: Path = WORK,
     quick: bool = False,
 ) -> None:
-    """Write and print means over three seeds, and ProtoMF's validation lead on each reference."""
+    """Renew these models' means over three seeds, and the default model's lead on each of them."""
     name = datasets.QUICK if quick else name
-    dataset = datasets.load(name, data)
-    ours = dict(_models(dataset, model or list(STARTS), quick))
-    references = dict(_references(dataset, quick))
-    summaries = {
-        (label, part): summarize({label: arm}, figures=_SHOWN)
-        .set_index("figure")
-        .drop(columns="model")
-        for label, parts in (ours | references).items()
-        for part, arm in parts.items()
-    }
-    table = pd.concat(summaries, names=["model", "part"]).reset_index()
-    write_table(out / f"accuracy-{name}.csv", table)
+    dataset, found = datasets.load(name, data), dict[tuple[str, str], dict[int, Evaluation]]()
+    for label in model or [DEFAULT, "protomf, table", *BASELINES]:
+        smaller = {"dim": 8} if quick and label not in BASELINES[:-1] else {}
+        runs = kept_runs(work / name / label, dataset, **MODELS[label], **smaller)
+        for part in PARTS:
+            done = {run.seed: run for run in runs}
+            figures = {seed: run.evaluate(part, cutoffs=[20]) for seed, run in done.items()}
+            found[label, part] = {
+                seed: figures[r.seed] for seed, r in zip(SEEDS, runs, strict=True)
+            }
+    table = pd.concat(
+        summarize({label: arm}, figures=_SHOWN).assign(part=part)
+        for (label, part), arm in found.items()
+    )[["model", "part", "figure", "value", "margin", "seeds"]]
+    _renew(out / f"accuracy-{name}.csv", table, "model")
     print(table.pivot_table("value", ["part", "model"], "figure", sort=False).round(4).to_string())
-    if "protomf" in ours:
-        own = {"protomf": ours["protomf"]["validation"]}
+    others = [label for label, part in found if part == "test" and label != DEFAULT]
+    if (DEFAULT, "test") in found and others:
         leads = pd.concat(
-            compare({label: parts["validation"]} | own, figures=FIGURES)
-            for label, parts in references.items()
+            compare({own: found[own, "test"] for own in (label, DEFAULT)}, figures=["full_ndcg@10"])
+            for label in others
         )
-        write_table(out / f"leads-{name}.csv", leads)
-        print(leads[["baseline", "figure", "difference", "low", "high"]].round(4).to_string())
+        _renew(out / f"leads-{name}.csv", leads, "baseline")
 
 
-def _models(dataset: Dataset, names: list[str], quick: bool) -> Iterator[tuple[str, ByPart]]:
-    configs: dict[str, dict] = {name: {"model": name} for name in names}
-    if dataset.interactions.has_times:
-        configs |= {f"{n}, recency 0": {"model": n, "recency": 0} for n in names}
-    smaller: dict = {"epochs": 2, "dim": 8} if quick else {}
-    for label, settings in configs.items():
-        typer.echo(label, err=True)
-        config = TrainConfig(**settings, **smaller)
-        runs = [train(dataset, config, seed=seed) for seed in _SEEDS]
-        yield label, {part: {run.seed: run.evaluate(part) for run in runs} for part in PARTS}
-
-
-def _references(dataset: Dataset, quick: bool) -> Iterator[tuple[str, ByPart]]:
-    """Each tuned once. Those that draw nothing are fitted once, and count for each seed."""
-    for model in ("popularity", "knn", "ease", "als"):
-        typer.echo(model, err=True)
-        first = train(dataset, TrainConfig(model=model, dim=8 if quick else None))
-        runs = {
-            s: train(dataset, first.config, seed=s) if s and model == "als" else first
-            for s in _SEEDS
-        }
-        yield model, {part: {s: run.evaluate(part) for s, run in runs.items()} for part in PARTS}
+def _renew(path: Path, table: pd.DataFrame, key: str) -> None:
+    if path.exists():
+        earlier = pd.read_csv(path)
+        table = pd.concat([earlier[~earlier[key].isin(table[key])], table])
+    write_table(
+        path, table.sort_values(key, key=lambda x: x.map(list(MODELS).index), kind="stable")
+    )
 
 
 if __name__ == "__main__":

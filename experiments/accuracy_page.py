@@ -10,13 +10,14 @@ from .records import RESULTS
 
 PAGE = Path(__file__).parents[1] / "docs/figures.md"
 _COLUMNS = {
-    ("validation", "sampled_ndcg@10"): "Validation: sampled NDCG",
-    ("validation", "full_ndcg@10"): "Full NDCG",
-    ("test", "sampled_hr@10"): "Test: sampled HR",
-    ("test", "sampled_ndcg@10"): "Sampled NDCG",
-    ("test", "full_hr@10"): "Full HR",
-    ("test", "full_ndcg@10"): "Full NDCG",
+    ("validation", "full_ndcg@10"): "Validation: full NDCG@10",
+    ("test", "sampled_hr@10"): "Test: sampled HR@10",
+    ("test", "sampled_ndcg@10"): "Sampled NDCG@10",
+    ("test", "full_hr@10"): "Full HR@10",
+    ("test", "full_ndcg@10"): "Full NDCG@10",
 }
+# Its published figures are at this cut-off.
+_GOWALLA = {("test", "full_recall@20"): "Recall@20"}
 
 
 def main(results: Path = RESULTS, page: Path = PAGE) -> None:
@@ -25,28 +26,21 @@ def main(results: Path = RESULTS, page: Path = PAGE) -> None:
 
 
 def blocks(results: Path) -> dict[str, str]:
-    found = {path.stem: _accuracy(path) for path in results.glob("accuracy-*.csv")}
-    return found | {"leads": _leads(sorted(results.glob("leads-*.csv")))}
+    return {path.stem: _accuracy(path) for path in results.glob("accuracy-*.csv")}
 
 
 def _accuracy(path: Path) -> str:
-    runs = pd.read_csv(path, index_col=["model", "part", "figure"])
+    runs, name = pd.read_csv(path, index_col=[0, 1, 2]), path.stem.removeprefix("accuracy-")
     cells = runs.apply(lambda row: f"{row.value:.3f} ± {row.margin:.3f}", axis=1).to_dict()
-    rows = ([m, *(cells[m, *key] for key in _COLUMNS)] for m in runs.index.unique("model"))
-    return table([path.stem.removeprefix("accuracy-"), *_COLUMNS.values()], rows)
-
-
-def _leads(paths: list[Path]) -> str:
-    """Each figure against the reference that was tuned for it."""
-    rows = []
-    for path in paths:
-        leads = pd.read_csv(path)
-        leads[["reference", "tuned_for"]] = leads["baseline"].str.split(", best ", expand=True)
-        fair = leads[leads["tuned_for"] == leads["figure"].str.split("_").str[0]]
-        for reference, own in fair.groupby("reference", sort=False):
-            cells = (f"{r.difference:+.3f} [{r.low:+.3f}, {r.high:+.3f}]" for r in own.itertuples())
-            rows.append([path.stem.removeprefix("leads-"), reference, *cells])
-    return table(["Data", "ProtoMF minus", "Sampled NDCG@10", "Full NDCG@10"], rows)
+    columns, leads = _COLUMNS | (_GOWALLA if name == "gowalla" else {}), {}
+    if (compared := path.with_name(f"leads-{name}.csv")).exists():
+        for row in pd.read_csv(compared).itertuples():
+            leads[row.baseline] = f"{row.difference:+.3f} [{row.low:+.3f}, {row.high:+.3f}]"
+    rows = (
+        [model, *(cells[model, *key] for key in columns), *[leads.get(model, "")] * bool(leads)]
+        for model in runs.index.unique("model")
+    )
+    return table([name, *columns.values(), *["Lead"] * bool(leads)], rows)
 
 
 if __name__ == "__main__":

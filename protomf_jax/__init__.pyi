@@ -45,6 +45,8 @@ from .models.acf import ACF as ACF
 from .models.baselines import baseline_model as baseline_model
 from .models.fitted import FittedModel as FittedModel
 from .models.fitted import VectorModel as VectorModel
+from .models.history import HistoryPooling as HistoryPooling
+from .models.history import pool_history as pool_history
 from .models.mf import MF as MF
 from .models.protomf import IProtoMF as IProtoMF
 from .models.protomf import ProtoMF as ProtoMF

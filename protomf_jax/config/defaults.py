@@ -10,6 +10,7 @@ class Situation(NamedTuple):
     is_sampled: bool = False
     is_vast: bool = False
     has_times: bool = False
+    has_few_pairs: bool = False
 
 
 BASELINES = ("popularity", "knn", "ease", "als")
@@ -61,17 +62,27 @@ _LARGE: dict[str, dict[str, Any]] = {
 _LARGE_COMMON = {**dict.fromkeys(_SIZES, 256), "tower_rate_factor": 0.01}
 
 _HISTORY: dict[str, Any] = {
-    "score_scale": 10.0,
     "centering": 0.0,
     "recency": 0.0,
+    # On histories these make the prototypes less readable, and gain no accuracy.
+    **dict.fromkeys(("grounding_user", "grounding_item", "coverage_user", "coverage_item"), 0.0),
+    **dict.fromkeys(("exclusiveness", "inclusiveness"), 0.0),
     "l2": 0.0,
-    "learning_rate": 0.02,
-    "tower_rate_factor": 0.1,
+    "learning_rate": 0.01,
+    "row_learning_rate": 0.3,
     "embedding_std": 0.1,
 }
-_HISTORY_BY_TIMES: dict[bool, dict[str, Any]] = {
-    False: {"history_keep": 0.7, "shared_negatives": 4096, "row_learning_rate": 0.1},
-    True: {"history_keep": 1.0, "shared_negatives": 512, "row_learning_rate": 0.1},
+_WITH_TIMES = {
+    "score_scale": 12.0,
+    "history_keep": 1.0,
+    "shared_negatives": 512,
+    "tower_rate_factor": 0.2,
+}
+_WITHOUT_TIMES = {
+    "score_scale": 10.0,
+    "history_keep": 0.8,
+    "shared_negatives": 2048,
+    "tower_rate_factor": 0.1,
 }
 
 _AS_IN_THE_PAPER = {"score_scale": 1.0, "centering": 0.0, "prototype_init": "normal"}
@@ -146,8 +157,7 @@ def defaults(
         return _COMMON | {"dim": None, "recency": None, "epochs": 15}
     values = _COMMON | MODELS[model]
     if users == "history":
-        values |= _HISTORY | _HISTORY_BY_TIMES[situation.has_times]
-        return values | _sizes(model, dim or (64 if situation.is_vast else 128))
+        return values | _history_defaults(model, situation, dim)
     if situation.is_large:
         values |= _LARGE_COMMON | _LARGE.get(model, {})
     if situation.is_sampled:
@@ -157,6 +167,16 @@ def defaults(
             # An epoch has many more steps here, and towers that follow them all overfit.
             values["tower_rate_factor"] /= 5 if situation.is_large else 1
     return values | PRESETS[preset]
+
+
+def _history_defaults(model: str, situation: Situation, dim: int | None) -> dict[str, Any]:
+    if situation.has_times:
+        own, width, epochs = _WITH_TIMES, 128, 8 if situation.has_few_pairs else 5
+    else:
+        # A wider model is more accurate and overfits sooner. With few pairs it is still quick.
+        own, (width, epochs) = _WITHOUT_TIMES, (256, 12) if situation.has_few_pairs else (128, 20)
+    sizes = _sizes(model, dim or (64 if situation.is_vast else width))
+    return _HISTORY | own | sizes | {"epochs": epochs}
 
 
 def _sizes(model: str, dim: int) -> dict[str, int]:

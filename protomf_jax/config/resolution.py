@@ -10,7 +10,7 @@ from consistency_jax.common.arrays import ceil_div
 
 from ..data.interactions import item_counts
 from ..data.splits import Split
-from ..training.layouts import slot_count
+from ..training.layouts import slot_count, window_length
 from .defaults import BASELINES, BETTER_BY_HISTORY, Situation, defaults
 
 # Twice the width and less L2 won on validation from about this many users and items.
@@ -21,6 +21,10 @@ _SAMPLED_FROM = 30_000
 _VAST_FROM = 1_000_000
 # Fewer steps leave Adam unconverged, and larger batches no longer speed a product up.
 _STEPS_PER_EPOCH, _LEAST_SLOTS, _MOST_SLOTS, _INTERACTIONS = 12, 16, 512, 1024
+# Windows train for few epochs, and the fewer pairs share a sample, the less noise it adds.
+_WINDOW_STEPS, _WINDOW_PAIRS = 24, 3072
+# From here, twice the width costs minutes on a small machine.
+_MANY_PAIRS = 400_000
 # The mean training interactions of an item at which `l2_growth` changes nothing.
 _USUAL_COUNT = 25
 TABLE_ONLY = ("l2", "l2_total", "l2_growth", "tower_l2_factor", "row_l2_power")
@@ -55,14 +59,19 @@ def resolve(given: Mapping[str, Any], data: DataShape) -> dict[str, Any]:
         catalogue = "sampled" if is_worth and can_sample(given) else "whole"
     is_sampled = catalogue == "sampled"
     size = data.items if is_sampled else min(len(data.activity), data.items)
-    situation = Situation(size >= _LARGE_FROM, is_sampled, data.items >= _VAST_FROM, data.has_times)
+    pairs, is_vast = int(data.activity.sum()), data.items >= _VAST_FROM
+    situation = Situation(
+        size >= _LARGE_FROM, is_sampled, is_vast, data.has_times, pairs < _MANY_PAIRS
+    )
     values = {**_tuned(given, situation), **given, "users": users, "catalogue": catalogue}
     if values["model"] in BASELINES:
         return values | {"catalogue": "whole"}
 
     slots = slot_count(data.activity, users == "history", is_sampled, data.has_times)
-    batch_size = min(max(ceil_div(slots, _STEPS_PER_EPOCH), _LEAST_SLOTS), _MOST_SLOTS)
-    pairs = int(data.activity.sum())
+    steps, most = _STEPS_PER_EPOCH, _MOST_SLOTS
+    if users == "history" and data.has_times:
+        steps, most = _WINDOW_STEPS, min(most, _WINDOW_PAIRS // window_length(data.activity))
+    batch_size = min(max(ceil_div(slots, steps), _LEAST_SLOTS), most)
     growth = (pairs / data.items_in_training / _USUAL_COUNT) ** values["l2_growth"]
     return {
         "batch_size": batch_size if values["batch"] == "users" else _INTERACTIONS,
@@ -73,7 +82,7 @@ def resolve(given: Mapping[str, Any], data: DataShape) -> dict[str, Any]:
 def for_any_data(given: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults that no data can change. The others are None."""
     first, *others = (
-        _tuned(given, Situation(*flags)) for flags in itertools.product((False, True), repeat=4)
+        _tuned(given, Situation(*flags)) for flags in itertools.product((False, True), repeat=5)
     )
     return {n: v if all(own.get(n) == v for own in others) else None for n, v in first.items()}
 

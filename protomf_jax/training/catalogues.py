@@ -55,7 +55,7 @@ class Catalogue(Protocol):
     rates: tuple[str, ...]
     """The settings to lower when training diverges."""
 
-    def view(self, key: PRNGKeyArray, batch: Batch, items: int) -> View: ...
+    def view(self, key: PRNGKeyArray, batch: Batch, items: int, step: ArrayLike) -> View: ...
 
     def optimizer_state(self, optimizer: Optimizer, params: Parameters) -> Any: ...
 
@@ -73,7 +73,7 @@ class Whole:
 
     rates: tuple[str, ...] = ("learning_rate",)
 
-    def view(self, key: PRNGKeyArray, batch: Batch, items: int) -> View:
+    def view(self, key: PRNGKeyArray, batch: Batch, items: int, step: ArrayLike) -> View:
         if not batch.is_pooled:
             return WholeTables()
         return Reading.of_step(key, batch, items, jnp.arange(items), lambda x: jnp.zeros(len(x)))
@@ -100,11 +100,12 @@ class Sampled:
 
     rates: tuple[str, ...] = ("row_learning_rate", "learning_rate")
 
-    def view(self, key: PRNGKeyArray, batch: Batch, items: int) -> View:
+    def view(self, key: PRNGKeyArray, batch: Batch, items: int, step: ArrayLike) -> View:
         assert isinstance(batch.negatives, SharedNegatives)
-        sample, log_chances = batch.negatives.draw(jax.random.fold_in(key, SAMPLE_STREAM))
         if batch.is_pooled:
+            sample = batch.negatives.in_turn(step)
             return Reading.of_step(key, batch, items, sample, batch.negatives.log_chances)
+        sample, log_chances = batch.negatives.draw(jax.random.fold_in(key, SAMPLE_STREAM))
         return Touched(batch.users, jnp.concatenate([sample, batch.pair_item]), log_chances)
 
     def optimizer_state(self, optimizer: Optimizer, params: Parameters) -> RowState:

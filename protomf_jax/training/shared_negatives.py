@@ -5,11 +5,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import take_rows
 
 _LINE = 2**30
+# 2³² over the golden ratio, whose multiples spread most evenly.
+_GOLDEN = 2654435769
 # Between uniform, which seldom meets the items that fill a softmax, and popularity itself.
 _POWER = 0.5
 
@@ -37,10 +39,20 @@ class SharedNegatives:
 
     def draw(self, key: PRNGKeyArray) -> tuple[Int[Array, " size"], Float[Array, " size"]]:
         """The items, and the logarithm of the chance that a sample holds each."""
-        stride = _LINE // self.size
-        points = jax.random.randint(key, (), 0, stride) + stride * jnp.arange(self.size)
-        items = jnp.searchsorted(self.item_ends, points, "right")
+        items = self._from(jax.random.randint(key, (), 0, _LINE // self.size))
         return items, self.log_chances(items)
+
+    def in_turn(self, step: Int[ArrayLike, ""]) -> Int[Array, " size"]:
+        """The sample of one step, in a sequence that comes back to each item at even intervals.
+
+        Independent draws leave an item out for long stretches, in which nothing holds it back.
+        """
+        share = (jnp.asarray(step, jnp.uint32) * jnp.uint32(_GOLDEN) >> 12) / 2**20
+        return self._from((share * (_LINE // self.size)).astype(jnp.int32))
+
+    def _from(self, offset: Array) -> Array:
+        points = offset + _LINE // self.size * jnp.arange(self.size)
+        return jnp.searchsorted(self.item_ends, points, "right")
 
     def log_chances(self, items: Int[Array, " n"]) -> Float[Array, " n"]:
         starts = jnp.where(items > 0, take_rows(self.item_ends, items - 1), 0)

@@ -123,7 +123,8 @@ class Trainer:
         self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss of one batch, and each of its terms by name."""
-        view = catalogue_of(batch).view(key, batch, len(params.items))
+        any_step = jax.random.bits(key, dtype=jnp.uint32)
+        view = catalogue_of(batch).view(key, batch, len(params.items), any_step)
         return self._view_loss(view.rows(params), key, view, batch, hyper)
 
     def _view_loss(
@@ -148,7 +149,7 @@ class Trainer:
     ) -> tuple[TrainState, dict[str, Array]]:
         """One update on a row of `data.shuffle`. Reports `loss` and each term."""
         catalogue, batch = catalogue_of(data), data.batch(row)
-        view = catalogue.view(key, batch, data.items)
+        view = catalogue.view(key, batch, data.items, state.steps)
         differentiate = jax.value_and_grad(self._view_loss, has_aux=True)
         (loss, terms), gradients = differentiate(view.rows(state.params), key, view, batch, hyper)
         pace = self.schedule(state.steps, self.epochs * data.steps)

@@ -10,7 +10,7 @@ from experiments import (
 )
 from experiments.records import RESULTS
 from protomf_jax import load_dataset, load_export
-from protomf_jax.config.defaults import defaults
+from protomf_jax.config.defaults import Situation, defaults
 
 
 @pytest.mark.parametrize("model", tune_models.STARTS)
@@ -23,18 +23,18 @@ def test_the_defaults_are_what_the_recorded_search_chose(model):
         return own[list(tune_models.FIGURES)].to_numpy().mean()
 
     best = tune_models.search(score, tune_models.STARTS[model], tune_models.BUDGET)
-    assert best.items() <= defaults(model, "tuned", large=False).items()
+    assert best.items() <= defaults(model, "tuned", "table", Situation()).items()
 
 
 @pytest.mark.long
 def test_the_quick_modes_tune_and_score_on_synthetic_data(tmp_path):
     tune_models.main(tmp_path, tmp_path, ["mf"], quick=True)
     assert pd.read_csv(tmp_path / "models.csv").l2_total.nunique() == 2
-    accuracy.main(tmp_path, model=["protomf"], out=tmp_path, quick=True)
+    accuracy.main(tmp_path, out=tmp_path, work=tmp_path, quick=True)
     table = pd.read_csv(tmp_path / "accuracy-synthetic.csv", index_col=[0, 1, 2]).value
     ndcg = table[:, "test", "sampled_ndcg@10"]
     assert ndcg["ease"] > ndcg["popularity"] > 0.1
-    assert set(pd.read_csv(tmp_path / "leads-synthetic.csv").model) == {"protomf"}
+    assert set(pd.read_csv(tmp_path / "leads-synthetic.csv").model) == {accuracy.DEFAULT}
 
 
 @pytest.mark.long

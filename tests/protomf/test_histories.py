@@ -11,6 +11,7 @@ import protomf_jax as pm
 from protomf_jax.models.history import history_contributions, pooled_rows
 from protomf_jax.training import histories
 from protomf_jax.training.catalogues import catalogue_of
+from protomf_jax.training.shared_negatives import SharedNegatives
 
 KEY = jax.random.key(0)
 EVENTS = np.random.default_rng(0).integers(0, [[30], [100], [10**6]], (3, 500))
@@ -68,7 +69,7 @@ def test_the_loss_equals_a_loop_that_never_shows_a_query_its_target(kind, catalo
     split = dataclasses.replace(split, item_ids=ids, **parts)
     trainer, data, hyper, params = scrambled(split, model="mf", catalogue=catalogue)
     batch = data.batch(data.shuffle(KEY)[0])
-    view = catalogue_of(data).view(KEY, batch, data.items)
+    view = catalogue_of(data).view(KEY, batch, data.items, jax.random.bits(KEY, dtype="uint32"))
     assert (view.items is None) == (catalogue == "whole")
     items, bias = unit(np.asarray(params.items, float)), np.asarray(params.history["bias"])
 
@@ -86,6 +87,16 @@ def test_the_loss_equals_a_loop_that_never_shows_a_query_its_target(kind, catalo
             losses.append(special.logsumexp([positive, *others]) - positive)
     found = jax.jit(trainer.loss)(KEY, params, batch, hyper)[0]
     assert found == pytest.approx(np.mean(losses), rel=1e-5)
+
+
+def test_samples_in_turn_hold_each_item_by_its_chance_and_without_long_gaps():
+    sampler = SharedNegatives.from_counts(np.arange(1, 201) ** 2, 20)
+    samples = np.asarray(jax.vmap(sampler.in_turn)(np.arange(5000)))
+    for item, chance in enumerate(np.exp(sampler.log_chances(np.arange(200)))):
+        steps = np.nonzero(samples == item)[0]
+        assert len(steps) == pytest.approx(5000 * chance, abs=5)
+        # Independent draws would leave gaps of about 6 / chance.
+        assert np.diff(steps).max() < 2 / chance
 
 
 def one_heavy_user(items, has_times):

@@ -87,7 +87,7 @@ def test_a_step_moves_only_its_own_rows():
     after, _ = jax.jit(TRAINER.step)(KEY, state, data, row, pm.Hyperparameters(l2=0.1))
     moved = np.flatnonzero((after.params.items != state.params.items).any(1))
     batch = data.batch(row)
-    sample = Sampled().view(KEY, batch, len(SPLIT.item_ids)).items[:20]
+    sample = Sampled().view(KEY, batch, len(SPLIT.item_ids), 0).items[:20]
     assert set(moved) == {*sample.tolist(), *batch.pair_item[batch.pair_mask].tolist()}
 
 
