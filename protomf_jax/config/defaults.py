@@ -14,8 +14,6 @@ class Situation(NamedTuple):
 
 
 BASELINES = ("popularity", "knn", "ease", "als")
-BETTER_BY_HISTORY = ("protomf", "u-protomf", "i-protomf", "mf")
-"""The models for which validation prefers a history to a table."""
 
 _SIZES = ("dim", "user_prototypes", "item_prototypes", "anchors")
 _COMMON: dict[str, Any] = {

@@ -11,7 +11,7 @@ from consistency_jax.common.arrays import ceil_div
 from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..training.layouts import slot_count, window_length
-from .defaults import BASELINES, BETTER_BY_HISTORY, Situation, defaults
+from .defaults import BASELINES, MODELS, Situation, defaults
 
 # Twice the width and less L2 won on validation from about this many users and items.
 _LARGE_FROM = 5000
@@ -92,10 +92,10 @@ def for_small_data(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def kind_of_users(given: Mapping[str, Any]) -> str:
-    """`auto` is a history, unless a table is the better one or a given setting needs it."""
+    """`auto` is a history, which validation prefers for all towers, unless a setting needs a table."""
     if (users := given.get("users", "table")) != "auto":
         return str(users)
-    suits = given["model"] in BETTER_BY_HISTORY and given["preset"] == "tuned" and can_sample(given)
+    suits = given["model"] in MODELS and given["preset"] == "tuned" and can_sample(given)
     return "history" if suits and not any(name in given for name in TABLE_ONLY) else "table"
 
 
