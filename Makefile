@@ -12,7 +12,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-long: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --optimized -m 'long or exact'
+	$(BIN)/pytest -q -n 2 --dist loadfile --long -m 'long and not exact'
+	$(BIN)/pytest -q -n 2 --dist loadfile --optimized -m exact
 
 test-wheel: .venv/installed-dev
 	rm -rf runs/wheel

@@ -10,9 +10,8 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--optimized", action="store_true", help="Compile as users do, and run the long tests."
-    )
+    parser.addoption("--long", action="store_true", help="Run the long tests too.")
+    parser.addoption("--optimized", action="store_true", help="The same, compiled as for users.")
 
 
 def pytest_configure(config):
@@ -27,9 +26,10 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Each case of a test marked `long_after_first` takes a compilation of its own."""
     seen = set()
+    runs_long = config.getoption("--long") or config.getoption("--optimized")
     for item in items:
         if item.path.name == "extending.md" or item.path.name.startswith("example-"):
             item.add_marker(pytest.mark.long)
@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(items):
             if (item.path, item.originalname) in seen:
                 item.add_marker(pytest.mark.long)
             seen.add((item.path, item.originalname))
-        if item.get_closest_marker("long") and not item.config.getoption("--optimized"):
+        if item.get_closest_marker("long") and not runs_long:
             item.add_marker(pytest.mark.skip("make test-long runs it"))
 
 

@@ -92,7 +92,7 @@ def for_small_data(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def kind_of_users(given: Mapping[str, Any]) -> str:
-    """`auto` is a history, which validation prefers for all towers, unless a setting needs a table."""
+    """`auto` is a history, which all towers do better with, unless a setting needs a table."""
     if (users := given.get("users", "table")) != "auto":
         return str(users)
     suits = given["model"] in MODELS and given["preset"] == "tuned" and can_sample(given)
