@@ -24,14 +24,26 @@ app = typer.Typer()
 
 @app.command()
 def command(
-    users: int = 15_000, items: int = 400_000, interactions: int = 3_000_000, dim: int | None = None
+    users: int = 15_000,
+    items: int = 400_000,
+    interactions: int = 3_000_000,
+    dim: int | None = None,
+    kind: str = "table",
 ) -> None:
-    """One epoch of `protomf train` from a Parquet file, with its evaluation."""
+    """One epoch of `protomf train` from a Parquet file, with its evaluation. `kind` is of users."""
     with tempfile.TemporaryDirectory() as folder:
         sizes = "--users", users, "--items", items, "--interactions", interactions
         log, writer = Path(folder, "log.parquet"), "experiments.long_tailed"
         subprocess.run([sys.executable, "-m", writer, log, *map(str, sizes)], check=True)
-        flags = ["--out", Path(folder, "run"), "--epochs", 1, *(["--dim", dim] if dim else [])]
+        flags = [
+            "--out",
+            Path(folder, "run"),
+            "--epochs",
+            1,
+            "--users",
+            kind,
+            *(["--dim", dim] if dim else []),
+        ]
         rates = matmul_rate()
         done = run_command("protomf", "train", log, *flags)
     rate, data = (rates + matmul_rate()) / 2, done.result["data"]

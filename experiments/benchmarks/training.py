@@ -31,7 +31,7 @@ def epoch_operations(config: TrainConfig, data: TrainingData) -> float:
 
 def warm_epoch(config: TrainConfig, data: TrainingData) -> tuple[Callable[[], object], float]:
     """An epoch with its validation, ready to call, and the time that it took to compile."""
-    trainer, key = config.trainer(), jax.random.key(0)
+    trainer, key = config.trainer().for_values(config.hyperparameters()), jax.random.key(0)
     state = jax.jit(trainer.init)(key, data)
     epoch = functools.partial(jax.jit(trainer.epoch), key, state, data, config.hyperparameters())
     return epoch, seconds(epoch) - seconds(epoch)
@@ -45,7 +45,7 @@ def fit_als(split: Split) -> tuple[float, float]:
 
 
 def main(data: Path, k: int = 25) -> None:
-    """Time the default training on DATA, also with hard K-filtering, and the published recipe."""
+    """Time a table's epoch, also with K-filtering; the default command; the published recipe."""
     split = leave_one_out(load_dataset(data).interactions)
     config = TrainConfig().for_split(split)
     batches = config.training_data(split)
