@@ -35,7 +35,7 @@ def run(bench: Bench) -> None:
 def reference_arms(bench: Bench) -> dict[str, dict[int, Evaluation]]:
     """Tuned once on validation. Like MF they are blind to order, and ALS has its width."""
     arms: dict[str, dict[int, Evaluation]] = {}
-    width = 8 if bench.quick else plan.OTHER_MODELS["dim"]
+    width = 8 if bench.quick else int(plan.OTHER_MODELS["dim"])
     for name, seeds in {"Popularity": (0,), "EASE": (0,), "ALS": plan.GRID_SEEDS}.items():
         config = TrainConfig(model=name, recency=0, dim=width if name == "ALS" else None)
         arms[name] = {}
