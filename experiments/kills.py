@@ -1,6 +1,7 @@
 """Kill and terminate commands at random moments, and check that nothing is lost."""
 
 import collections
+import glob
 import multiprocessing
 import os
 import signal
@@ -95,9 +96,9 @@ def _stopped(root: Path, kind: str, job: Job, signals: list[int], rng: Any) -> l
     while signals:
         line, flag = job.line.format(current := 1 - current, stem), "--overwrite"
         for _ in range(min(_STOPS_PER_RESULT, len(signals))):
-            litter, before = _litter(root), set((root / stem).glob(job.sign))
+            litter, before = _litter(root), _signs(root / stem, job)
             (process := _PROCESSES.Process(target=_run, args=(root, f"{line} {flag}"))).start()
-            while process.is_alive() and set((root / stem).glob(job.sign)) <= before:
+            while process.is_alive() and _signs(root / stem, job) <= before:
                 time.sleep(0.002)
             time.sleep(rng.uniform(0, job.longest_wait))
             if process.is_alive() and process.pid:
@@ -118,6 +119,11 @@ def _stopped(root: Path, kind: str, job: Job, signals: list[int], rng: Any) -> l
         if job.result(root / stem) != expected[current]:
             raise SystemExit(f"After its stops, {line} differs from an unbroken one.")
     return sent
+
+
+def _signs(folder: Path, job: Job) -> set[str]:
+    """`Path.glob` would fail on a folder that the command deletes meanwhile."""
+    return set(glob.glob(job.sign, root_dir=folder))  # noqa: PTH207
 
 
 def _litter(root: Path) -> set[Path]:
