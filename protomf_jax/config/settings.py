@@ -40,6 +40,8 @@ PROTOTYPE_SIDES = {"protomf": ("user", "item"), "u-protomf": ("user",), "i-proto
 # A larger sample saves too little over the whole catalogue.
 _ITEMS_PER_NEGATIVE = 4
 _RECIPE = ("model", "preset", "users")
+# These have a default in the signature, which for histories waits for the data.
+_BY_DATA = ("shared_negatives",)
 _ITSELF = property(lambda config: config)
 
 
@@ -72,7 +74,7 @@ class TrainConfig(
         given, kept = {}, {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is field.default:
+            if value is field.default or (value is None and field.name in _BY_DATA):
                 continue
             if isinstance(value, Default) and value is getattr(_original, field.name, None):
                 kept[field.name] = value

@@ -1,5 +1,7 @@
 """Anchor-based collaborative filtering (Barkan et al., 2021)."""
 
+import dataclasses
+
 import flax.linen as nn
 from jaxtyping import Array, ArrayLike, Float
 
@@ -12,7 +14,7 @@ class ACF(TwoTowers):
 
     anchors: int = 64
     anchor_std: float = 0.1
-    signed: bool = False
+    signed: bool = dataclasses.field(default=False, kw_only=True)
     """Mix the anchors by how far the coefficients are from even."""
 
     @nn.nowrap

@@ -1,5 +1,7 @@
 """The three prototype models of Melchiorre et al. (2022), with Prototype K-filtering."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import lax
@@ -103,7 +105,7 @@ class ProtoMF(_PrototypeTowers):
     orthogonal: bool = False
     """Start all prototypes orthonormal, with W_t = P_u and W_u = P_t, so that the first scores
     have full rank. Otherwise prototypes are normal and W is uniform, as in the paper."""
-    signed: bool = False
+    signed: bool = dataclasses.field(default=False, kw_only=True)
     """Take rows at unit length, and score with the cosines themselves, without the 1."""
 
     def setup(self) -> None:
@@ -132,7 +134,7 @@ class UProtoMF(_PrototypeTowers):
     mask: Mask = hard_mask
     prototype_std: float = 0.1
     orthogonal: bool = False
-    signed: bool = False
+    signed: bool = dataclasses.field(default=False, kw_only=True)
 
     def setup(self) -> None:
         init = _prototype_init(self.orthogonal, self.prototype_std)
@@ -156,7 +158,7 @@ class IProtoMF(_PrototypeTowers):
     mask: Mask = hard_mask
     prototype_std: float = 0.1
     orthogonal: bool = False
-    signed: bool = False
+    signed: bool = dataclasses.field(default=False, kw_only=True)
 
     def setup(self) -> None:
         init = _prototype_init(self.orthogonal, self.prototype_std)

@@ -23,6 +23,13 @@ def test_replacing_the_recipe_equals_giving_it(recipe):
     assert refilled == direct.for_split(SPLIT)
 
 
+def test_settings_that_wait_for_the_data_stay_open_in_a_copy():
+    automatic = pm.TrainConfig(users="auto")
+    assert dataclasses.replace(automatic, dim=8) == pm.TrainConfig(users="auto", dim=8)
+    assert automatic.on_catalogue_of({}) == pm.TrainConfig(catalogue="whole")
+    assert pm.TrainConfig(**dataclasses.asdict(automatic)) == automatic
+
+
 def test_a_default_that_is_passed_on_counts_as_given():
     usual = pm.TrainConfig()
     assert pm.TrainConfig(preset="plain", epochs=usual.epochs).epochs == usual.epochs
