@@ -27,7 +27,8 @@ def test_settings_that_wait_for_the_data_stay_open_in_a_copy():
     automatic = pm.TrainConfig(users="auto")
     assert dataclasses.replace(automatic, dim=8) == pm.TrainConfig(users="auto", dim=8)
     assert automatic.on_catalogue_of({}) == pm.TrainConfig(catalogue="whole")
-    assert pm.TrainConfig(**dataclasses.asdict(automatic)) == automatic
+    pooled = pm.TrainConfig(users="history")
+    assert pm.TrainConfig(**dataclasses.asdict(pooled)) == pooled
 
 
 def test_a_default_that_is_passed_on_counts_as_given():
