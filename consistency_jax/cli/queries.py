@@ -101,7 +101,7 @@ def queries(
         texts = {_VECTORS[1]: id_lines(loaded.names(), "item")}
         id_lines(given.ids, "set")
     if saved is not None and out is not None:
-        method = load_query_method(saved, ids=loaded.ids)
+        method = load_query_method(saved, ids=loaded.names())
         files = _write(method, loaded, given, texts, out, overwrite)
         if as_json:
             show_json(result | {"best": method.name, "files": files})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..common.errors import InputError
+from ..common.errors import InputError, warn
 from ..common.files import staged
 from ..queries.learned import Encoder
 from ..queries.methods import KINDS, QueryMethod
@@ -67,10 +67,11 @@ def load_query_method(path: str | Path, *, ids: Sequence[str] | None = None) -> 
         if ids is None or method.by_item is None:
             return method
         if "ids" not in arrays:
-            raise InputError(
-                f"{path} knows its items by row number alone, and this table has ids. Pass "
-                "`ids='none'` if its rows are in the old order."
-            )
-        row_of = positions(json.loads(arrays["ids"].tobytes()), path)
+            known = list(map(str, range(len(method.by_item))))
+        else:
+            known = json.loads(arrays["ids"].tobytes())
+        row_of, ids = positions(known, path), list(map(str, ids))
+        if 2 * (new := sum(name not in row_of for name in ids)) > len(ids):
+            warn(f"{new:,} of the table's {len(ids):,} ids are new to {path}. Are they right?")
         with_new = np.pad(method.by_item, ((0, 1), (0, 0)))
         return dataclasses.replace(method, by_item=with_new[[row_of.get(n, -1) for n in ids]])

@@ -23,6 +23,7 @@ from ..measure.estimate import mean_and_stderr
 from ..measure.inspection import check_layout
 from ..repair.transforms import scaling
 from ..search.similarity import Similarity
+from .learned import MANY_ITEMS
 from .methods import CHANGES, KINDS, Change, Fitter, QueryMethod, Settings, first_settings
 
 RECALL, NDCG = f"recall@{RECALLED}", f"ndcg@{RECALLED}"
@@ -32,8 +33,6 @@ _MOST_FOLDS, _TABLE_COPIES = 3, 12
 _SIZE_BOUNDS = (1, 5, 10, 20, 50, 100)
 # Beyond this many pairs, one training of `tuned` is all that the comparison can afford.
 _MOST_PAIRS_TO_RETRAIN = 2**18
-# Among more items than this, corrections can use a sharper softmax than the network alone.
-_ITEMS_FOR_COLDER = 2**14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +165,8 @@ def _tuned(
         ladders["recency"] = 0, first["recency"]
     if name == "tuned":
         first = dict(earlier["learned"])
-        if len(fitter.table) > _ITEMS_FOR_COLDER:
+        if len(fitter.table) > MANY_ITEMS:
+            # There, corrections can use a sharper softmax than the network alone.
             rungs = ladders["temperature"]
             first["temperature"] = rungs[max(rungs.index(first["temperature"]) - 1, 0)]
         is_small = fitter.sets.nnz <= _MOST_PAIRS_TO_RETRAIN

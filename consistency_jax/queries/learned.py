@@ -19,8 +19,8 @@ from ..common.arrays import ceil_div, power_of_two
 from ..holdout.sets import counts_of, owners_of, sizes_of
 from ..repair.transforms import log_lengths, product, usual_length, whitening
 
-# These and the schedules were chosen on validation parts of five data sets.
-_HIDDEN, _WHITENING, _INPUT_SHARE, _BIAS_REACH = 128, 0.5, 0.7, 5
+# These and the first two schedules were chosen on validation parts of five data sets.
+_HIDDEN, _WHITENING, _INPUT_SHARE = 128, 0.5, 0.7
 # A longer set gives a batch a sample of its members.
 _LONGEST = 256
 # Recall counts each set once, and the likelihood each pair. The loss lies half way.
@@ -35,10 +35,14 @@ class _Schedule(NamedTuple):
     epochs: float
     least_steps: int
     most_steps: int
+    bias_reach: float = 5
 
 
 _SHARED = _Schedule(0.01, 0.1, 2**12, 2**9, 0, 100, 100)
 _OWN = _Schedule(0.01, 1.0, 2**14, 2**10, 8, 30, 600)
+# Among more items than this, the network can tell few apart, so corrections must go further.
+MANY_ITEMS = 2**14
+_OWN_OF_MANY = _Schedule(0.028, 0.1, 2**14, 2**11, 8, 30, 600, 1.5)
 
 
 class Encoder(NamedTuple):
@@ -151,9 +155,11 @@ def learn_corrections(
     own = sets[:, held]
     own.resize(own.shape[0], len(rows))
     start = jnp.zeros((len(rows), codes.shape[1]))
-    learned = _train(rng, _corrected, start, codes[rows], own, temperature, _OWN)
+    schedule = _OWN_OF_MANY if len(codes) > MANY_ITEMS else _OWN
+    reach = _reach(codes.shape[1], schedule.bias_reach)
+    learned = _train(rng, _corrected, start, (codes[rows], reach), own, temperature, schedule)
     found[held] = np.asarray(learned)[: len(held)]
-    return found * _reach(codes.shape[1])
+    return found * reach
 
 
 _features = jax.jit(Encoder.features)
@@ -163,13 +169,14 @@ def _shared(weights: Any, fixed: Any, at: Any) -> Array:
     return Encoder(*fixed[0][:2], *weights).of_features(fixed[1][at])
 
 
-def _corrected(corrections: Array, codes: Array, at: Any) -> Array:
-    return codes[at] + corrections[at] * _reach(codes.shape[1])
+def _corrected(corrections: Array, fixed: tuple[Array, Array], at: Any) -> Array:
+    codes, reach = fixed
+    return codes[at] + corrections[at] * reach
 
 
-def _reach(width: int) -> np.ndarray:
+def _reach(width: int, of_bias: float) -> np.ndarray:
     """Adam moves each entry alike, where a direction's entries are small and a bias is not."""
-    return np.r_[np.full(width - 2, 8 / (width - 2) ** 0.5), _BIAS_REACH, 1].astype(np.float32)
+    return np.r_[np.full(width - 2, 8 / (width - 2) ** 0.5), of_bias, 1].astype(np.float32)
 
 
 def _train(
@@ -185,11 +192,13 @@ def _train(
     if not sets.nnz:
         return weights
     pairs = min(schedule.pairs, power_of_two(sets.nnz // 4 + _LONGEST))
-    steps = int(np.clip(schedule.epochs * sets.nnz / pairs, *schedule[-2:]))
+    steps = int(
+        np.clip(schedule.epochs * sets.nnz / pairs, schedule.least_steps, schedule.most_steps)
+    )
     # Room for a fifth more sets than fill a batch on average, in sizes that the folds share.
     room = 64 * ceil_div(int(1.2 * pairs / np.minimum(sizes_of(sets), _LONGEST).mean()), 64)
     batches = _batches(rng, sets, pairs, room, min(schedule.negatives, sets.shape[1]))
-    state = optax.scale_by_adam().init(weights)
+    weights, state = jax.tree.map(jnp.copy, weights), optax.scale_by_adam().init(weights)
     for step in range(steps):
         rate = (
             schedule.rate * min(1, 10 * (step + 1) / steps) * np.cos(np.pi / 2 * step / steps) ** 2
@@ -201,7 +210,7 @@ def _train(
     return weights
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=4)
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=(3, 4))
 def _step(
     encode: Callable,
     sets: int,

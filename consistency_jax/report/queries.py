@@ -50,6 +50,8 @@ def verdict(found: QueryComparison) -> str:
 
 def remarks(found: QueryComparison) -> list[str]:
     lines, name = [_TESTED if found.is_tested else _BASES[found.origin]], found.best_query
+    if not found.is_tested:
+        lines.append("They hold only if future items are like the held-out ones; test sets tell.")
     if name not in ("mean", found.method.name):
         is_told = _row(found, name)["gain"] == _row(found, name)["gain"]
         effect = f", which {_effect(found, name)}" if is_told else ""

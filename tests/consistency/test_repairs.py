@@ -159,21 +159,24 @@ def test_odd_tables_give_a_finite_result_that_is_no_worse(table):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("keep", "gain"), [(None, 1.05), (1, 1.5)])
-def test_with_sets_recall_holds_on_pairs_that_nothing_saw(keep, gain):
+@pytest.mark.parametrize(("keep", "power"), [(None, 1), (1, 0.5)])
+def test_with_sets_recall_holds_on_pairs_that_nothing_saw(keep, power):
+    """At power 1, evening out the axes raises recall too, so the default need give nothing up."""
     pairs = synthetic_dataset(users=3000, items=400).interactions.matrix.toarray() > 0
     known = pairs & (np.random.default_rng(0).random(pairs.shape) > 0.2)
     _, scales, axes = np.linalg.svd(known, full_matrices=False)
-    table = axes[:16].T * np.sqrt(scales[:16])
+    table = axes[:16].T * scales[:16] ** power
 
     def recall(rows):
         best = np.argsort(np.where(known, np.inf, -known.astype(float) @ rows @ rows.T))[:, :20]
-        return np.take_along_axis(pairs & ~known, best, 1).sum() / (pairs & ~known).sum()
+        hits, sizes = np.take_along_axis(pairs & ~known, best, 1).sum(1), (pairs & ~known).sum(1)
+        return np.mean(hits[sizes > 0] / sizes[sizes > 0])
 
     found = cj.find_repair(KEY, table, 5, sets=list(map(np.flatnonzero, known)), keep=keep)
     repaired = np.asarray(found.repair(table))
-    assert consistency(repaired) > gain * consistency(table)
+    assert consistency(repaired) > 1.5 * consistency(table)
     assert recall(repaired) > 0.99 * recall(table)
+    assert found.gain == pytest.approx(recall(repaired) - recall(table), abs=0.01)
 
 
 @pytest.mark.long
