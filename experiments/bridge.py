@@ -1,5 +1,6 @@
 """How consistent are a recommender's item vectors? python -m experiments.bridge DATA NAME."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,25 @@ import protomf_jax as pm
 
 from . import datasets
 from .records import RESULTS, Records
+from .set_tables import recalls
 
 _K, _PLAYLISTS = 5, 2000
-_PLAIN = {"preset": "plain"}
+# With fewer users, one test item for each would leave recall too rough.
+_USERS_FOR_ONE_ITEM = 5000
+RUNS = Path("runs/bridge")
+_WIDTHS = {"dim": 32, "user_prototypes": 32, "item_prototypes": 32}
+NARROW: dict[str, dict[str, Any]] = {
+    "MF": {"model": "mf", "dim": 32, "users": "table"},
+    "ProtoMF": _WIDTHS | {"users": "table"},
+    "K-filtering": _WIDTHS | {"users": "table", "k_item": 8},
+    "History ProtoMF": _WIDTHS | {"users": "history"},
+}
 MODELS: dict[str, dict[str, dict[str, Any]]] = {
-    "lfm-countries": {
-        "MF": {"model": "mf", "dim": 128},
-        "ProtoMF": _PLAIN,
-        "K-filtering": _PLAIN | {"k_item": 12},
-        "Regularizer": _PLAIN | {"spread_user": 1, "spread_item": 1},
-    },
+    "lastfm-2k-countries": NARROW,
     "ml-1m": {
-        "ProtoMF": {},
-        "Consistency term": {"consistency": 0.2},
-        "Sampled catalogue": {"catalogue": "sampled"},
+        "ProtoMF": {"users": "table"},
+        "Consistency term": {"users": "table", "consistency": 0.2},
+        "Sampled catalogue": {"users": "table", "catalogue": "sampled"},
     },
 }
 
@@ -44,12 +50,16 @@ def _playlists(run: pm.Run, role: str) -> np.ndarray:
 def _figures(run: pm.Run) -> dict[str, float]:
     found, items = run.evaluate(), run.vectors()[1]
     row = {"sampled_ndcg": found.sampled.ndcg, "full_ndcg": found.full.ndcg}
-    own_basis = pm.encode(run.config.trainer().model, run.params, run.config.hyperparameters())[
-        1
-    ].vectors
-    tables = {"consistency": items, "centred": items - items.mean(0)}
-    for name, table in (tables | {"own_basis": np.asarray(own_basis)}).items():
+    centred = items - items.mean(0)
+    tables = {"consistency": items, "centred": centred}
+    tables["whitened"] = np.asarray(cj.whitening(centred)(centred))
+    if run.config.consistency:
+        model, settings = run.config.trainer().model, run.config.hyperparameters()
+        tables["own_basis"] = np.asarray(pm.encode(model, run.params, settings)[1].vectors)
+    for name, table in ({"own_basis": items} | tables).items():
         row[name] = float(cj.consistency(jax.random.key(0), table, _K, trials=4000).value)
+    row["recall"] = recalls(items, run.split).mean()
+    row["whitened_recall"] = recalls(tables["whitened"], run.split).mean()
     averages = pm.evaluate(run.split.train @ items, items, run.split, groups=run.groups)
     for role in ("under", "over"):
         precisions = np.asarray(cj.set_precision(items, _playlists(run, role)))
@@ -60,13 +70,30 @@ def _figures(run: pm.Run) -> dict[str, float]:
     return row
 
 
-def main(data: Path, name: str, seeds: str = "0,1,2", out: Path = RESULTS / "bridge.csv") -> None:
+def loaded(name: str, data: Path) -> pm.Dataset:
+    dataset = datasets.load(name, data)
+    is_small = len(dataset.interactions.user_ids) < _USERS_FOR_ONE_ITEM
+    return dataclasses.replace(dataset, test_share=0.2) if is_small else dataset
+
+
+def trained(
+    name: str, dataset: pm.Dataset, model: str, settings: dict[str, Any], seed: int, runs: Path
+) -> pm.Run:
+    """A run is kept in `runs`, since `usefulness` needs the same ones."""
+    if not (folder := runs / name / model / f"seed-{seed}").exists():
+        pm.save_run(pm.train(dataset, pm.TrainConfig(**settings), seed=seed), folder)
+    return pm.load_run(folder)
+
+
+def main(
+    data: Path, name: str, seeds: str = "0", out: Path = RESULTS / "bridge.csv", runs: Path = RUNS
+) -> None:
     """Add what OUT lacks, one row of test figures for each model and seed."""
-    dataset, records = datasets.load(name, data), Records(out)
+    dataset, records = loaded(name, data), Records(out)
     for model, settings in MODELS[name].items():
         for seed in map(int, seeds.split(",")):
             if not records.find(**(row := {"data": name, "model": model, "seed": seed})):
-                run = pm.train(dataset, pm.TrainConfig(**settings), seed=seed)
+                run = trained(name, dataset, model, settings, seed, runs)
                 print(records.add(row | _figures(run)), flush=True)
 
 

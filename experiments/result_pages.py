@@ -1,4 +1,4 @@
-"""Generate the tables of docs/inclusion.md and docs/repair.md from the results files."""
+"""Generate the tables of the pages on inclusion, repair and queries from the results files."""
 
 from pathlib import Path
 
@@ -8,9 +8,10 @@ import typer
 from .markdown import fill, table
 from .records import RESULTS
 from .study import plan
+from .usefulness import PREDICTORS, correlations
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = (DOCS / "inclusion.md", DOCS / "repair.md")
+PAGES = (DOCS / "inclusion.md", DOCS / "repair.md", DOCS / "queries.md")
 _PRICED = {"lfm-countries": "lfm-countries", "lastfm-2k-countries": "lastfm-2k", "ml-1m": "ML-1M"}
 
 
@@ -32,8 +33,11 @@ def blocks(results: Path) -> dict[str, str]:
         "inclusion-time": f"In its slowest seed, the solve adds to the time of training: {times}.",
         "inclusion-candidates": _candidates(results),
         "repairs": _repairs(pd.read_csv(results / "repairs.csv")),
-        "bridge": _bridge(bridge),
-        "bridge-cultures": _cultures(bridge.query("data == 'lfm-countries'")),
+        "queries": _queries(results / "queries.csv"),
+        "usefulness": _usefulness(correlations(pd.read_csv(results / "usefulness.csv"))),
+        "bridge": _bridge(bridge.query("data == 'lastfm-2k-countries'")),
+        "bridge-term": _term(bridge.query("data == 'ml-1m'")),
+        "bridge-cultures": _cultures(bridge.query("data == 'lastfm-2k-countries'")),
     }
 
 
@@ -113,23 +117,54 @@ def _repairs(found: pd.DataFrame) -> str:
     return table(["Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "Recipe"], rows)
 
 
+def _queries(path: Path) -> str:
+    if not path.exists():
+        return "That table is not measured yet."
+
+    def cells(row: dict, label: str) -> list[str]:
+        gain, stderr, printed = (row[f"{label}_{n}"] for n in ("gain", "stderr", "printed"))
+        shown = "withheld" if pd.isna(printed) else f"{printed:+.3f}"
+        return [f"`{row[label]}`", f"{gain:+.3f} ± {stderr:.3f} ({gain / row['mean']:+.0%})", shown]
+
+    rows = (
+        [row["table"], f"{row['mean']:.3f}", *cells(row, "best"), *cells(row, "query")]
+        for row in pd.read_csv(path).to_dict("records")
+    )
+    gains = "True gain", "Printed"
+    return table(
+        ["Table", "Recall@20 of `mean`", "Advised", *gains, "Index unchanged", *gains], rows
+    )
+
+
+def _usefulness(found: pd.DataFrame) -> str:
+    rows = (
+        [
+            "Mean" if name == "mean" else name,
+            *(f"{r.correlation:.2f} ({r.low:.2f} to {r.high:.2f})" for r in own.itertuples()),
+        ]
+        for name, own in found.groupby("data", sort=False)
+    )
+    return table(["Data", *PREDICTORS.values()], rows)
+
+
 def _bridge(runs: pd.DataFrame) -> str:
+    names = "consistency", "whitened", "recall", "whitened_recall", "full_ndcg"
+    rows = (
+        [model, *(f"{own[name].mean():.3f}" for name in names)]
+        for model, own in runs.groupby("model", sort=False)
+    )
+    header = "Model", "Consistency", "Whitened", "Recall@20", "Whitened", "The model's own NDCG@10"
+    return table(header, rows)
+
+
+def _term(runs: pd.DataFrame) -> str:
     names = "consistency", "own_basis", "centred", "sampled_ndcg", "full_ndcg"
     rows = (
-        [*labels, len(own), *(_mean(own[name], 4) for name in names)]
-        for labels, own in runs.groupby(["data", "model"], sort=False)
+        [model, *(_mean(own[name], 4) for name in names)]
+        for model, own in runs.groupby("model", sort=False)
     )
-    header = (
-        "Data",
-        "Model",
-        "Seeds",
-        "Consistency",
-        "In its own basis",
-        "Once centred",
-        "Sampled NDCG@10",
-        "Full NDCG@10",
-    )
-    return table(header, rows)
+    figures = "Consistency", "In its own basis", "Once centred", "Sampled NDCG@10", "Full NDCG@10"
+    return table(["Model", *figures], rows)
 
 
 def _cultures(runs: pd.DataFrame) -> str:

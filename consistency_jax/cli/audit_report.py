@@ -93,7 +93,7 @@ class Report:
             show(finding)
 
     def _overall(self) -> list[str]:
-        """Recall leads, since it predicts what a table is worth; the next step ends."""
+        """The overall figure, recall, and the next step."""
         if (own := self.extras.get("overall")) is None:
             return []
         recall = f"Recall was not measured. {own['no_recall']}"
@@ -101,14 +101,14 @@ class Report:
             recall = (
                 f"On held-out items, the mean of a set has a Recall@20 of {own['recall@20']:.3f} "
                 f"(standard error {own['recall_stderr']:.3f})."
-            ) + " That is rough: the table seems to have been trained on these sets." * own[
+            ) + " That may be far off: the table seems to have been trained on these sets." * own[
                 "recall_is_rough"
             ]
         error = "" if own["stderr"] is None else f" (standard error {own['stderr']:.3f})"
         return [
-            recall,
             f"Overall, a set's mean brings back {own['precision']:.3f} of its own items{error}, "
             f"against {own['random']:.3f} for random sets of the same sizes.",
+            recall,
             "Next, `consistency queries` with the same table and --sets says whether another query "
             "recommends better.",
         ]
