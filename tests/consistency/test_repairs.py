@@ -176,7 +176,10 @@ def test_with_sets_recall_holds_on_pairs_that_nothing_saw(keep, power):
     repaired = np.asarray(found.repair(table))
     assert consistency(repaired) > 1.5 * consistency(table)
     assert recall(repaired) > 0.99 * recall(table)
-    assert found.gain == pytest.approx(recall(repaired) - recall(table), abs=0.01)
+    if found.withheld is None:
+        assert found.gain == pytest.approx(recall(repaired) - recall(table), abs=0.01)
+    else:
+        assert found.gain is None
 
 
 @pytest.mark.long
