@@ -55,10 +55,12 @@ def exposure(data: Path, name: str = "ml-1m", out: Path = RESULTS, work: Path = 
 
 
 @app.command()
-def geometry(data: Path, name: str = "ml-1m", out: Path = RESULTS, work: Path = WORK) -> None:
+def geometry(
+    data: Path, name: str = "ml-1m", table: bool = True, out: Path = RESULTS, work: Path = WORK
+) -> None:
     """How readable the prototypes and the explanations are, and the items' consistency."""
     dataset, rows = datasets.load(name, data), []
-    for label in (DEFAULT, _TABLE):
+    for label in (DEFAULT, _TABLE)[: 1 + table]:
         runs = kept_runs(work / name / label, dataset, **MODELS[label])
         found = pd.DataFrame([_readability(run) | _consistency(run) for run in runs])
         rows += [{"model": label} | _row(figure, found[figure]) for figure in found]
