@@ -26,7 +26,39 @@ def main(results: Path = RESULTS, page: Path = PAGE) -> None:
 
 
 def blocks(results: Path) -> dict[str, str]:
-    return {path.stem: _accuracy(path) for path in results.glob("accuracy-*.csv")}
+    found = {path.stem: _accuracy(path) for path in results.glob("accuracy-*.csv")}
+    return found | {"exposure": _exposure(results), "geometry": _geometry(results)}
+
+
+def _read(results: Path, kind: str) -> pd.DataFrame:
+    paths = sorted(results.glob(f"{kind}-*.csv"), reverse=True)
+    return pd.concat(pd.read_csv(p).assign(data=p.stem.removeprefix(f"{kind}-")) for p in paths)
+
+
+def _exposure(results: Path) -> str:
+    rows = []
+    for (data, model), own in _read(results, "exposure").groupby(["data", "model"], sort=False):
+        at = {(row.figure, row.inclusion): row for row in own.itertuples()}
+        cost = f"{at['relative change', 1].value:+.1%} ± {at['relative change', 1].margin:.1%}"
+        for group in own["figure"].unique()[2:]:
+            ratios = (f"{at[group, s].value:.2f} ± {at[group, s].margin:.2f}" for s in (0, 1))
+            rows.append([data, model, group, *ratios, cost])
+    return table(["Data", "Model", "Group", "Without", "With", "Change in full NDCG@10"], rows)
+
+
+def _geometry(results: Path) -> str:
+    filtered = _read(results, "filtering").assign(model="history, k a quarter")
+    found = pd.concat([_read(results, "geometry"), filtered])
+    columns = found["data"] + ": " + found["model"].str.removeprefix("protomf, ")
+    cells = {
+        (row.figure, column): f"{row.value:.3f} ± {row.margin:.3f}"
+        for row, column in zip(found.itertuples(), columns, strict=True)
+    }
+    rows = (
+        [figure, *(cells.get((figure, column), "") for column in columns.unique())]
+        for figure in found["figure"].unique()
+    )
+    return table(["ProtoMF", *columns.unique()], rows)
 
 
 def _accuracy(path: Path) -> str:
