@@ -286,6 +286,11 @@ class Run:
         return rank_items(self.model(), self.split, part=part, depth=depth, progress=progress)
 
     def check_testable(self) -> None:
+        if self.is_refitted and self.is_imported:
+            raise InputError(
+                f"The split of this {self.name} has no row whose part is test, so there is "
+                "nothing to evaluate it on."
+            )
         if self.is_refitted:
             raise InputError(
                 "This run was refitted on all the data, so nothing is left to evaluate it on. "

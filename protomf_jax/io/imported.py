@@ -15,7 +15,7 @@ from consistency_jax.common.tabular.table import Table
 from consistency_jax.io.embeddings.base import positions
 from consistency_jax.io.embeddings.loader import load_embeddings, load_table
 
-from ..data.splits import GIVEN, PARTS, Split, pair_matrix
+from ..data.splits import GIVEN, PARTS, WHOLE, Split, pair_matrix
 from ..names import EXPORTED, VALIDATION_USERS
 from ..run import Run
 from ..serving.vectors import FixedVectors, fixed_vectors
@@ -33,8 +33,15 @@ class Export(NamedTuple):
 
 
 def load_export(folder: str | Path) -> Export:
-    """Read `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`."""
-    folder = Path(folder)
+    """Read `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`.
+
+    The users' vectors are those for the test part. They may have read the validation items, so
+    score validation with `load_run(folder).evaluate("validation")`.
+    """
+    return _read_export(Path(folder), must_test=True)
+
+
+def _read_export(folder: Path, *, must_test: bool) -> Export:
     if missing := [name for name in EXPORTED if not (folder / name).exists()]:
         raise InputError(
             f"{folder} is no saved run, and as an export it lacks {', '.join(missing)}."
@@ -56,13 +63,15 @@ def load_export(folder: str | Path) -> Export:
         train, validation, test = (
             pair_matrix(rows[parts == n], columns[parts == n], shape) for n in range(3)
         )
-        split = Split(users.ids, items.ids, train, validation, test, kind=GIVEN)
+        # The export of a refitted run holds nothing out, and can still be served.
+        kind = GIVEN if must_test or validation.nnz or test.nnz else WHOLE
+        split = Split(users.ids, items.ids, train, validation, test, kind=kind)
         _check_parts(split, table.name)
     return Export(users.vectors, items.vectors, split)
 
 
 def exported_run(folder: Path) -> Run:
-    users, items, split = load_export(folder)
+    users, items, split = _read_export(folder, must_test=False)
     earlier = load_table(path) if (path := folder / VALIDATION_USERS).exists() else None
     try:
         return Run.from_model(fixed_vectors(users, items, split, earlier), split, name="export")
@@ -114,7 +123,7 @@ def _looked_up(
 
 
 def _check_parts(split: Split, name: str) -> None:
-    for part in ("train", "test"):
+    for part in ("train",) if split.kind == WHOLE else ("train", "test"):
         if not getattr(split, part).nnz:
             raise InputError(f"{name} has no row whose part is {part}.")
     counts = (split.train.astype(np.int8) + split.validation + split.test).tocoo()

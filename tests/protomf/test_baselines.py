@@ -5,7 +5,15 @@ import pytest
 from scipy import sparse
 
 from consistency_jax import InputError
-from protomf_jax import TrainConfig, evaluate, evaluate_model, synthetic_dataset, train
+from protomf_jax import (
+    Recommender,
+    TrainConfig,
+    evaluate,
+    evaluate_model,
+    export_run,
+    synthetic_dataset,
+    train,
+)
 from protomf_jax.models.baselines import als, baseline_model, baseline_parameters, ease
 from protomf_jax.training.baselines import LADDERS, Ladder, climb, fit_baseline
 
@@ -153,6 +161,12 @@ def test_all_seeds_of_als_share_their_tuned_settings():
     assert (first[0], first[2]) == (second[0], second[2])
     np.testing.assert_array_equal(second[1].items, fit_baseline(SPLIT, first[0], 1)[1].items)
     assert not np.allclose(first[1].items, second[1].items)
+
+
+def test_the_export_of_a_refitted_run_serves_the_same_lists(tmp_path):
+    run = train(DATASET, TrainConfig(model="popularity"), refit=True)
+    export_run(run, tmp_path)
+    assert Recommender.load(tmp_path).recommend().equals(Recommender(run).recommend())
 
 
 def test_a_refit_keeps_the_tuned_settings_and_trains_on_everything():
