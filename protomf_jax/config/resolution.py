@@ -109,9 +109,10 @@ def _tuned(given: Mapping[str, Any], situation: Situation) -> dict[str, Any]:
     values = defaults(*recipe, situation, given.get("dim"))
     if "l2_total" in given or "l2_growth" in given:
         values.pop("l2", None)
-    # A sampled catalogue has fewer prototypes, which must not refuse a k that a whole one takes.
-    whole = defaults(*recipe, situation._replace(is_sampled=False))
-    for side in ("user", "item"):
-        if given.get(f"k_{side}", -1) > values[name := f"{side}_prototypes"]:
-            values[name] = max(values[name], whole[name])
+    # Samples and histories have fewer prototypes, which must not refuse a k that a table takes.
+    for users in (recipe[2], "table"):
+        whole = defaults(*recipe[:2], users, situation._replace(is_sampled=False))
+        for side in ("user", "item"):
+            if given.get(f"k_{side}", -1) > values[name := f"{side}_prototypes"]:
+                values[name] = max(values[name], whole[name])
     return values

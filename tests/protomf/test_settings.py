@@ -3,12 +3,14 @@ import dataclasses
 import json
 
 import jax
+import numpy as np
 import pytest
 
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.config.defaults import MODELS, PRESETS
 from protomf_jax.config.effects import warn_of_idle_settings
+from protomf_jax.config.resolution import DataShape, resolve
 
 SPLIT = pm.leave_one_out(pm.synthetic_dataset(users=60, items=50).interactions)
 RECIPES = [{"preset": name} for name in PRESETS] + [{"model": name} for name in MODELS]
@@ -29,6 +31,15 @@ def test_settings_that_wait_for_the_data_stay_open_in_a_copy():
     assert automatic.on_catalogue_of({}) == pm.TrainConfig(catalogue="whole")
     pooled = pm.TrainConfig(users="history")
     assert pm.TrainConfig(**dataclasses.asdict(pooled)) == pooled
+
+
+@pytest.mark.parametrize("has_times", [False, True])
+def test_histories_take_any_k_that_a_table_takes(has_times):
+    large = DataShape(np.full(6000, 100), 6000, 6000, has_times)
+    given = {"model": "protomf", "preset": "tuned", "k_item": 100}
+    for users in ("table", "auto"):
+        assert resolve(given | {"users": users}, large)["item_prototypes"] == 128
+    assert pm.TrainConfig(users="auto", k_item=100).k_item == 100
 
 
 def test_a_default_that_is_passed_on_counts_as_given():
