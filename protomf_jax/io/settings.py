@@ -52,7 +52,7 @@ def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
     settings = with_known_names(written, SETTINGS, str(path))
     is_complete = len(settings | SINCE_VERSION_3) == len(SETTINGS)
     settings = SINCE_VERSION_3 | settings if is_complete else settings
-    for name in ("model", "preset") if is_complete else ():
+    for name in ("model", "preset", "users") if is_complete else ():
         if _plain(overrides.get(name, str(settings[name]))) != _plain(str(settings[name])):
             raise InputError(
                 f"{path} fixes every setting for {name} {settings[name]}. Drop --{name}."

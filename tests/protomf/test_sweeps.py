@@ -139,6 +139,8 @@ def test_overwrite_mends_a_damaged_sweep_and_spares_the_users_own_runs(swept, fo
     assert run_sweep(DATASET, GRID, folder).resumed == 2
     with pytest.raises(InputError, match="Drop --model"):
         load_config(folder / "best.toml", model="acf")
+    with pytest.raises(InputError, match="Drop --users"):
+        load_config(folder / "best.toml", users="history")
 
 
 def test_a_sweep_of_format_version_1_resumes(tmp_path):
