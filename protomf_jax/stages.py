@@ -120,7 +120,11 @@ def planned_stages(
     own: Extensions = NO_EXTENSIONS,
 ) -> list[tuple[Split, TrainConfig]]:
     """The selection's split and settings, then the refit's. What cannot work is refused here."""
-    plan = [_planned(dataset, config, split_seed, own, flag) for flag in (False, True)[: 1 + refit]]
+    plan = [_planned(dataset, config, split_seed, own, refit=False)]
+    if refit:
+        # A table's L2 follows the number of pairs. A history keeps the recipe that was validated.
+        kept = plan[0][1] if plan[0][1].users == "history" else config
+        plan.append(_planned(dataset, kept, split_seed, own, refit=True))
     if not own:  # A user's own code may read any setting.
         warn_of_idle_settings(config, plan[0][0])
     return plan

@@ -9,6 +9,7 @@ from scipy import sparse, special
 
 import protomf_jax as pm
 from protomf_jax.models.history import history_contributions, pooled_rows
+from protomf_jax.stages import planned_stages
 from protomf_jax.training import histories
 from protomf_jax.training.catalogues import catalogue_of
 from protomf_jax.training.shared_negatives import SharedNegatives
@@ -215,6 +216,14 @@ def test_a_vmapped_sweep_equals_the_loop(kind, catalogue):
     states, _ = pm.sweep(trainer, keys, data, hyper, {"history_keep": [1, 0.6]})
     alone, _ = pm.fit(keys[1], trainer, data, dataclasses.replace(hyper, history_keep=0.6))
     np.testing.assert_allclose(states.params.users[1], alone.params.users, atol=1e-3)
+
+
+def test_a_refit_keeps_the_recipe_that_validation_saw(monkeypatch):
+    dataset = chains()
+    monkeypatch.setattr("protomf_jax.config.resolution._MANY_PAIRS", dataset.split().train.nnz + 1)
+    config = pm.TrainConfig(users="auto")
+    (_, selected), (whole, refitted) = planned_stages(dataset, config, 0, refit=True)
+    assert selected == refitted != config.for_split(whole)
 
 
 @pytest.mark.long
