@@ -60,6 +60,7 @@ def test_a_runs_page_states_its_figures_and_keeps_titles_as_text(opened, tmp_pat
     assert f"{found.mix.gap:.1%}" in text
 
 
+@pytest.mark.long
 def test_a_tables_page_states_its_figures(opened, tmp_path):
     np.save(
         table := tmp_path / "<b>$x.npy", rows := np.random.default_rng(0).normal(2, size=(200, 8))

@@ -43,6 +43,7 @@ def test_equals_brute_force_at_an_odd_width_up_to_k_near_n(name):
     assert (abs(found.consistency - truth) <= 3.5 * np.hypot(stderr, found.stderr) + 0.001).all()
 
 
+@pytest.mark.long
 def test_rademacher_pairs_follow_their_exact_law():
     agree, twins = np.arange(17)[:, None], np.arange(999)
     chances = stats.binom.pmf(agree, 16, 0.5) * stats.binom.pmf(twins, 998, 0.5**agree)

@@ -17,6 +17,7 @@ def precision(rows):
     return np.isin(rows, best).mean()
 
 
+@pytest.mark.long
 def test_sets_of_any_size_equal_brute_force_beside_the_usual_audit():
     found = audit_sets(jax.random.key(0), TABLE, SETS, trials=20)
     expected = [precision(rows) if len(rows) > 1 else np.nan for rows in SETS]

@@ -51,6 +51,7 @@ def alone(tmp_path_factory):
     return json.loads((out / "figures.json").read_text())
 
 
+@pytest.mark.long
 def test_an_audit_on_three_devices_equals_one_on_one(tmp_path):
     np.save(
         table := tmp_path / "table.npy", rows := np.random.default_rng(0).integers(-3, 4, (101, 4))

@@ -27,7 +27,7 @@ def small_scores(forward, hyper):
     return jnp.mean(forward.scores**2)
 
 
-@pytest.mark.long_after_first
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["zero_sum", "consistency"])
 def test_a_pure_sweep_adds_a_term_that_the_settings_left_out(name):
     off, on = (pm.TrainConfig(**SMALL, **{name: weight}).for_split(SPLIT) for weight in (0, 2))

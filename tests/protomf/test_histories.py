@@ -196,7 +196,7 @@ def chains(users=300, items=60, length=8):
     return pm.Dataset(pm.Interactions.from_events(*events))
 
 
-@pytest.mark.long_after_first
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["protomf", "u-protomf", "i-protomf", "mf", "acf"])
 def test_a_history_learns_what_comes_next_and_its_towers_move(model):
     config = pm.TrainConfig(model=model, users="history", dim=16, epochs=30, patience=30)

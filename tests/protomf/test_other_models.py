@@ -112,6 +112,7 @@ def test_a_faulty_export_is_named(tmp_path, change, cause):
     assert cause in refusal(app, "evaluate", export(tmp_path, change=change))
 
 
+@pytest.mark.long
 def test_a_run_on_own_files_keeps_its_split_and_groups_and_can_be_audited(tmp_path, save):
     files = [
         save(

@@ -99,6 +99,7 @@ def test_folding_in_finds_the_optimum_whatever_else_is_in_the_batch(power):
     assert jax.grad(lambda l2: (folded(dataclasses.replace(hyper, l2=l2)) ** 2).sum())(hyper.l2) < 0
 
 
+@pytest.mark.long
 def test_a_short_list_holds_no_seen_or_padding_item():
     model = fitted("mf")
     lists = model.recommend(history={"full": ITEMS[1:], "new": ITEMS[:2]}, top=10)
