@@ -37,7 +37,7 @@ class Bench:
         """Validation figures, one row per run. Only runs that are missing are trained."""
         if self.quick:
             cases, seeds = [case | _QUICK for case in cases], seeds[:2]
-        grid = Grid.of(*cases, seeds=seeds)
+        grid = Grid.from_cases(*cases, seeds=seeds)
         return run_sweep(
             self.dataset, grid, self.work / self.name, extend=True, progress=_log
         ).table

@@ -148,8 +148,8 @@ def catalogue_of(data: TrainingData | Batch) -> Catalogue:
 
 
 def _learned(params: Parameters) -> Parameters:
-    """The rows of pooled users follow from the others."""
-    return dataclasses.replace(params, users=params.users[:0]) if params.history else params
+    """Pooled users follow from the rest. One idle row stays: `lax.map` fails on an empty array."""
+    return dataclasses.replace(params, users=params.users[:1]) if params.history else params
 
 
 def _decay(rows: Parameters, batch: Batch, data: TrainingData, power: ArrayLike) -> Parameters:

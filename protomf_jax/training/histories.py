@@ -71,7 +71,7 @@ class Reading(NamedTuple):
 
     def rows(self, params: Parameters) -> Parameters:
         items = params.items if self.items is None else take_rows(params.items, self.items)
-        return dataclasses.replace(params, users=params.users[:0], items=items)
+        return dataclasses.replace(params, users=params.users[:1], items=items)
 
     def forward(
         self,

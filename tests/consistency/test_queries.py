@@ -265,11 +265,18 @@ def test_the_printed_gain_holds_on_pairs_that_nothing_saw():
 def test_recency_wins_where_tastes_drift():
     angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     table = np.column_stack([np.cos(angles), np.sin(angles)])
-    sets = [(start + 6 * np.arange(10)) % 200 for start in range(200)]
-    found = cj.compare_queries(KEY, table, sets, times=[np.arange(10)] * 200, may_change="query")
+    # From even starts the circle would be the sets' own SVD, and count as trained on them.
+    sets = np.random.default_rng(0).integers(0, 100, (200, 1)) + 6 * np.arange(10)
+    earlier, last = sets[:, :-1], sets[:, -1:]
+    given = {"times": [np.arange(9)] * 200, "test_sets": list(last), "may_change": "query"}
+    found = cj.compare_queries(KEY, table, list(earlier), **given)
     recall = found.rows.set_index("method")["recall@20"]
     assert (recall["mean"], found.method.settings["recency"] > 0) == (0, True)
     assert recall[found.method.name] > 0.9
+    weights = np.arange(9, 0, -1.0) ** -found.settings["recency"]["recency"]
+    scores = np.einsum("n,snd,id->si", weights, table[earlier], table)
+    np.put_along_axis(scores, earlier, -np.inf, 1)
+    assert recall["recency"] == (np.argsort(-scores)[:, :20] == last).any(1).mean()
 
 
 def test_bad_input_gets_a_count_and_no_input_is_replaced(tmp_path):

@@ -38,6 +38,8 @@ def figures(out):
             epochs=2,
             catalogue=catalogue,
             batch_size=13,
+            # It takes a maximum over items that all but tie, so rounding would pick the winner.
+            grounding_item=0,
         )
         run = pm.train(data, config, checkpoints=Watcher(out / f"state-{catalogue}", every=0))
         pm.save_run(run, out / catalogue)

@@ -93,9 +93,14 @@ def test_a_diverged_lane_is_marked_and_the_best_mean_on_validation_wins(swept):
 
 
 @pytest.mark.long
-def test_vmapped_chunks_give_the_same_table(swept, tmp_path):
-    chunked = run_sweep(DATASET, GRID, tmp_path, at_once=4, keep_runs=False)
-    pd.testing.assert_frame_equal(chunked.table, swept[1].table, atol=0.02)
+def test_vmapped_chunks_give_the_same_table(tmp_path):
+    # Grounding takes maxima that all but tie, so rounding would pick their winners.
+    smooth = [dataclasses.replace(c, grounding_user=0, grounding_item=0) for c in GRID.configs]
+    grid = dataclasses.replace(GRID, configs=tuple(smooth))
+    alone, chunked = (
+        run_sweep(DATASET, grid, tmp_path / str(n), at_once=n, keep_runs=False) for n in (1, 4)
+    )
+    pd.testing.assert_frame_equal(chunked.table, alone.table, atol=0.02)
     assert not list(tmp_path.rglob("run.json"))
 
 
