@@ -100,9 +100,18 @@ class Recommender:
         known = with_known_names(settings, SETTINGS, "the settings")
         config = TrainConfig(**{"users": "auto", **known})
         dataset = data if isinstance(data, Dataset) else load_dataset(data)
-        own = {"towers": towers, "terms": terms, "mask": mask, "extra": extra, "on_epoch": on_epoch}
-        given: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
-        return cls(train(dataset, config, seed=seed, refit=refit, **given))
+        run = train(
+            dataset,
+            config,
+            seed=seed,
+            refit=refit,
+            towers=towers,
+            terms=terms,
+            mask=mask,
+            extra=extra,
+            on_epoch=on_epoch,
+        )
+        return cls(run)
 
     @classmethod
     def load(

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import take_rows
@@ -18,6 +17,7 @@ from ..models.history import Pooling, inputs, log_decays, mixed
 from ..models.towers import Encoding, Parameters, TwoTowers, unit_rows, unit_tower
 from .batches import Batch, Timeline
 from .forward import KEEP_STREAM, PAST_STREAM, TERM_STREAM, own_places, uniform_negatives
+from .negatives import search_rows
 
 # A window reads this many of the items just before it, and as many spread over all earlier ones.
 _NEAR = 24
@@ -167,14 +167,7 @@ def _is_seen(sample: Array, batch: Batch) -> Bool[Array, "pairs sample"]:
     line = batch.timeline
     assert line is not None
     stops = line.stops[:, None]
-
-    def descend(level: Array, passed: Array) -> Array:
-        further = passed + (1 << (line.levels - 1 - level))
-        is_below = (further <= stops) & (take_rows(line.positives, further - 1) < sample)
-        return jnp.where(is_below, further, passed)
-
-    starts = jnp.broadcast_to(line.starts[:, None], (len(stops), len(sample)))
-    places = lax.fori_loop(0, line.levels, descend, starts)
+    places = search_rows(line.positives, line.starts[:, None], stops, sample - 1, line.levels)
     is_own = (places < stops) & (take_rows(line.positives, places) == sample)
     log_ages = jnp.where(is_own, take_rows(line.log_ages, places), -1)
     return (log_ages >= batch.pair_log_age.reshape(-1, len(stops), 1)).reshape(-1, len(sample))

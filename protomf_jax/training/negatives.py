@@ -57,14 +57,23 @@ class NegativeSampler:
             points = jnp.minimum(
                 (jax.random.uniform(key, shape) * free).astype(jnp.int32), free - 1
             )
-
-        def descend(level: Array, passed: Array) -> Array:
-            further = passed + (1 << (self.levels - 1 - level))
-            is_passed = (further <= stop) & (take_rows(self.free_before, further - 1) <= points)
-            return jnp.where(is_passed, further, passed)
-
-        passed = lax.fori_loop(0, self.levels, descend, jnp.broadcast_to(start, points.shape))
+        passed = search_rows(self.free_before, start, stop, points, self.levels)
         points += jnp.where(passed > start, take_rows(self.taken_through, passed - 1), 0)
         if self.item_ends is not None:
             points = jnp.searchsorted(self.item_ends, points, "right")
         return jnp.where(free > 0, points, -1)
+
+
+def search_rows(values: Array, starts: Array, stops: Array, points: Array, levels: int) -> Array:
+    """In each sorted `values[start:stop]`, the place of the first value above each point.
+
+    `levels` is the bit length of the longest row.
+    """
+
+    def descend(level: Array, passed: Array) -> Array:
+        further = passed + (1 << (levels - 1 - level))
+        is_passed = (further <= stops) & (take_rows(values, further - 1) <= points)
+        return jnp.where(is_passed, further, passed)
+
+    first = jnp.broadcast_to(starts, jnp.broadcast_shapes(starts.shape, points.shape))
+    return lax.fori_loop(0, levels, descend, first)
