@@ -1,4 +1,4 @@
-"""Generate the accuracy tables of docs/figures.md from the results files."""
+"""Generate the accuracy tables of docs/results/accuracy.md from the results files."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import typer
 from .markdown import fill, table
 from .records import RESULTS
 
-PAGE = Path(__file__).parents[1] / "docs/figures.md"
+PAGE = Path(__file__).parents[1] / "docs/results/accuracy.md"
 _COLUMNS = {
     ("validation", "full_ndcg@10"): "Validation: full NDCG@10",
     ("test", "sampled_hr@10"): "Test: sampled HR@10",
@@ -27,7 +27,7 @@ def main(results: Path = RESULTS, page: Path = PAGE) -> None:
 
 def blocks(results: Path) -> dict[str, str]:
     found = {path.stem: _accuracy(path) for path in results.glob("accuracy-*.csv")}
-    return found | {"exposure": _exposure(results), "geometry": _geometry(results)}
+    return found | {"geometry": _geometry(results)}
 
 
 def _read(results: Path, kind: str) -> pd.DataFrame:
@@ -35,7 +35,7 @@ def _read(results: Path, kind: str) -> pd.DataFrame:
     return pd.concat(pd.read_csv(p).assign(data=p.stem.removeprefix(f"{kind}-")) for p in paths)
 
 
-def _exposure(results: Path) -> str:
+def exposure(results: Path) -> str:
     rows = []
     for (data, model), own in _read(results, "exposure").groupby(["data", "model"], sort=False):
         at = {(row.figure, row.inclusion): row for row in own.itertuples()}

@@ -5,12 +5,13 @@ from pathlib import Path
 import pandas as pd
 import typer
 
+from . import accuracy_page
 from .markdown import fill, table
 from .records import RESULTS
 from .study import plan
 from .usefulness import PREDICTORS, correlations
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/results"
 PAGES = (DOCS / "inclusion.md", DOCS / "repair.md", DOCS / "queries.md")
 _PRICED = {"lfm-countries": "lfm-countries", "lastfm-2k-countries": "lastfm-2k", "ml-1m": "ML-1M"}
 
@@ -28,6 +29,7 @@ def blocks(results: Path) -> dict[str, str]:
     times = ", ".join(f"{own['extra_time'][0]:.0%} on {label}" for label, own in prices.items())
     bridge = pd.read_csv(results / "bridge.csv")
     return {
+        "exposure": accuracy_page.exposure(results),
         "inclusion-price": _price(prices),
         "inclusion-groups": _groups(results / "inclusion"),
         "inclusion-time": f"In its slowest seed, the solve adds to the time of training: {times}.",

@@ -222,7 +222,7 @@ class Recommender:
     def diagnose_prototypes(self) -> pd.DataFrame:
         """For each prototype: its use, the one closest to it, and the groups that it serves.
 
-        docs/inclusion.md defines the columns. A model without prototypes has no rows.
+        docs/guide/inclusion.md defines the columns. A model without prototypes has no rows.
         """
         if self._terms is None:
             return diagnose_prototypes([])

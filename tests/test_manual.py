@@ -12,10 +12,10 @@ import protomf_jax
 from tests.commands import GROUPS, parse
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere_and_commands_parse(page):
     text = page.read_text("utf-8")
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -42,7 +42,7 @@ def test_help_needs_no_heavy_import():
 
 
 def test_the_api_page_lists_every_public_name():
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8")))
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/api.md").read_text("utf-8")))
     assert {*consistency_jax.__all__, *protomf_jax.__all__} <= listed
 
 

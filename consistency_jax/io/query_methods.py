@@ -1,4 +1,4 @@
-"""Saved query methods: one safetensors file. docs/queries.md describes it."""
+"""Saved query methods: one safetensors file. docs/guide/queries.md describes it."""
 
 import dataclasses
 import json

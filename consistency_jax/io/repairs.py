@@ -1,4 +1,4 @@
-"""Saved repairs: one safetensors file. docs/formats.md describes it."""
+"""Saved repairs: one safetensors file. docs/reference/formats.md describes it."""
 
 import contextlib
 import hashlib

@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
                 yield self._replace(**{name: value})  # type: ignore[arg-type]
 
     def describe(self) -> str:
-        """In the words of docs/repair.md."""
+        """In the words of docs/guide/repair.md."""
         parts = {
             "centre": self.center,
             f"even out the axes by {self.whiten:.0%}": self.whiten,

@@ -1,4 +1,4 @@
-"""Generate the tables of docs/study.md from the results files."""
+"""Generate the tables of docs/results/study.md from the results files."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ..records import RESULTS
 from . import plan, verdicts
 from .plan import ACCURACY, GAP
 
-PAGE = Path(__file__).parents[2] / "docs/study.md"
+PAGE = Path(__file__).parents[2] / "docs/results/study.md"
 _PAPER = Path(__file__).with_name("paper.csv")
 _LABELS = {
     "sampled_hr@10": "Sampled HR@10",

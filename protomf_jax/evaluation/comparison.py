@@ -60,7 +60,7 @@ def compare(
 
     The intervals hold together at `level` (Bonferroni). `differs` is whether one leaves out 0,
     and is missing where an arm has one seed and the other shows no variation between seeds: such
-    an interval covers users alone. docs/comparing.md gives the method.
+    an interval covers users alone. docs/guide/comparing.md gives the method.
     """
     if len(arms) < 2 or not all(arms.values()):
         raise InputError("A comparison needs two models or more, each with a run.")

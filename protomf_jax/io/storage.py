@@ -1,4 +1,4 @@
-"""Saved runs: `run.json` beside one safetensors file. docs/formats.md describes them."""
+"""Saved runs: `run.json` beside one safetensors file. docs/reference/formats.md describes them."""
 
 import dataclasses
 import hashlib

@@ -53,7 +53,7 @@ def store():
 
 
 def write_examples(folder):
-    pages = {p.name: p.read_text("utf-8") for p in [Path("README.md"), *Path("docs").glob("*.md")]}
+    pages = {p.name: p.read_text("utf-8") for p in [Path("README.md"), *Path("docs").rglob("*.md")]}
     lines = []
     for name, text in sorted(pages.items()):
         if blocks := re.findall("```python\n(>>>.*?)```", text, re.DOTALL):

@@ -229,7 +229,7 @@ def test_an_edited_manifest_is_refused_and_a_reformatted_one_is_not(pair, change
 @pytest.mark.long
 def test_the_manuals_script_trains_compares_saves_and_serves_without_its_code(tmp_path):
     script, serving = re.findall(
-        r"```python\n(# \w+\.py\n.*?)```", (DOCS / "extending.md").read_text("utf-8"), re.S
+        r"```python\n(# \w+\.py\n.*?)```", (DOCS / "guide/extending.md").read_text("utf-8"), re.S
     )
     assert len([line for line in script.splitlines() if line.strip()]) <= 32
     trained, served = (

@@ -29,7 +29,7 @@ def load_embeddings(
     encoding: str | None = None,
     least_rows: int = 2,
 ) -> Embeddings:
-    """A table and its ids, from any of the formats in docs/reading.md.
+    """A table and its ids, from any of the formats in docs/guide/reading.md.
 
     `column` chooses among several tables in one file. `ids` is the column or array that holds the
     ids, or a file with one on each line, or "none". A `.npy` file is mapped, not read.

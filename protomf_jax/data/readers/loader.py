@@ -49,7 +49,7 @@ def load_dataset(
     time_format: str | None = None,
     skip_bad_rows: bool = False,
 ) -> Dataset:
-    """Read and filter interactions. The options are the flags in docs/reading.md.
+    """Read and filter interactions. The options are the flags in docs/guide/reading.md.
 
     `path` is a file, a folder, `tfds:NAME`, a data frame, a mapping of columns, a tuple of
     arrays (users, items and perhaps times) or a SciPy matrix of users × items. The other files
