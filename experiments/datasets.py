@@ -65,8 +65,11 @@ QUICK = "synthetic"
 _BUILT_IN = {QUICK: {"users": 200, "items": 200}, "demo": {}}
 
 
-def load(name: str, root: Path) -> Dataset:
-    """`root` holds a folder for each name. The synthetic data sets need no file."""
+def load(name: str, root: Path, **reading: Any) -> Dataset:
+    """`root` holds a folder for each name. The synthetic data sets need no file.
+
+    `reading` holds further options of `load_dataset`, such as `weight_column`.
+    """
     if name in _BUILT_IN:
         return synthetic_dataset(**_BUILT_IN[name])
     require([name], root)
@@ -80,7 +83,7 @@ def load(name: str, root: Path) -> Dataset:
         options |= {"path": files[0], "item_file": files[1], "group_by": "country"}
     if name == "lfm-2b":
         options |= {"artist_file": files[1], "group_by": "country"}
-    dataset = load_dataset(**({"path": folder} if name == "gowalla" else options))
+    dataset = load_dataset(**({"path": folder} if name == "gowalla" else options) | reading)
     if dataset.groups is None:
         return dataset
     groups = dataset.groups.compared(under=source.under, over=source.over)

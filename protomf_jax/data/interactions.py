@@ -11,7 +11,7 @@ from consistency_jax.common.errors import InputError
 
 from .order import stable_order
 
-_RARE = "rare user or item"
+REPEATED, _RARE = "repeated pair", "rare user or item"
 
 
 class Cuts(NamedTuple):
@@ -34,20 +34,34 @@ class Interactions:
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
     """Input rows that did not become a pair, by reason."""
     cuts: Cuts | None = None
+    weights: np.ndarray | None = None
+    """The strength of each stored pair, such as its plays: float32, above 0, as `matrix.data`."""
 
     @classmethod
     def from_events(
-        cls, users: Sequence[object], items: Sequence[object], times: Sequence[float] | None = None
+        cls,
+        users: Sequence[object],
+        items: Sequence[object],
+        times: Sequence[float] | None = None,
+        *,
+        weights: Sequence[float] | None = None,
+        count_repeats: bool = False,
     ) -> "Interactions":
         """Build from one entry per event. Ids become text; a repeated pair keeps its first time.
+
+        It also keeps its first weight, unless `count_repeats` adds its events up.
 
         >>> Interactions.from_events(["ann", "ann", "bob"], [7, 7, 10]).matrix.toarray().tolist()
         [[1, 0], [0, 1]]
         """
-        if len(users) != len(items) or (times is not None and len(times) != len(users)):
-            raise InputError("Users, items and times must have one entry per event.")
+        if any(own is not None and len(own) != len(users) for own in (items, times, weights)):
+            raise InputError("Users, items, times and weights must have one entry per event.")
         return cls.from_codes(
-            *factorize(users), *factorize(items), None if times is None else np.asarray(times)
+            *factorize(users),
+            *factorize(items),
+            None if times is None else np.asarray(times),
+            weights=None if weights is None else np.asarray(weights, np.float32),
+            count_repeats=count_repeats,
         )
 
     @classmethod
@@ -60,6 +74,8 @@ class Interactions:
         times: np.ndarray | None = None,
         *,
         parts: tuple[str, np.ndarray] | None = None,
+        weights: np.ndarray | None = None,
+        count_repeats: bool = False,
     ) -> "Interactions":
         """As `from_events`, for events that hold positions in the id lists. Unused ids go.
 
@@ -69,21 +85,33 @@ class Interactions:
             raise InputError("There are no interactions.")
         if times is not None and (times != times).any():
             raise InputError(f"Event {np.argmax(times != times)} has no time.")
+        if weights is None and count_repeats:
+            weights = np.ones(len(users), np.float32)
+        if weights is not None and not (is_good := np.isfinite(weights) & (weights > 0)).all():
+            bad = is_good.argmin()
+            raise InputError(f"Event {bad} has the weight {weights[bad]}, not a number above 0.")
         order = np.arange(len(users)) if times is None else stable_order(times)
         cuts = None
         if parts is not None:
             order = order[np.argsort(parts[1][order], kind="stable")]
             cuts = Cuts(parts[0], *(1 + int((parts[1] < part).sum()) for part in (1, 2)))
         pairs = users[order].astype(np.int64) * len(item_ids) + items[order]
-        first = stable_order(pairs)
-        first = first[np.diff(pairs[first], prepend=-1) > 0]
+        by_pair = stable_order(pairs)
+        is_first = np.diff(pairs[by_pair], prepend=-1) > 0
+        first = by_pair[is_first]
         pairs = pairs[first]
+        if weights is not None and count_repeats:
+            part = None if parts is None else parts[1][order[by_pair]]
+            weights = _added_up(weights[order[by_pair]], is_first, part)
+        elif weights is not None:
+            weights = weights[order[first]].astype(np.float32)
         places = np.ones_like(first) if times is None and cuts is None else first + 1
         matrix = sparse.csr_array(
             (places, np.divmod(pairs, len(item_ids))), shape=(len(user_ids), len(item_ids))
         )
-        dropped = {"repeated pair": len(users) - len(pairs)}
-        whole = cls(tuple(user_ids), tuple(item_ids), matrix, times is not None, dropped, cuts)
+        dropped = {REPEATED: len(users) - len(pairs)}
+        ids = tuple(user_ids), tuple(item_ids)
+        whole = cls(*ids, matrix, times is not None, dropped, cuts, weights)
         return whole._filtered(1, 1, _RARE if cuts is None else "held out, but new to training")
 
     def filtered(self, *, min_user: int = 1, min_item: int = 1) -> "Interactions":
@@ -112,15 +140,37 @@ class Interactions:
             )
         if self.cuts is not None:
             matrix = self.matrix[users][:, items]
+        matrix, weights = matrix.sorted_indices(), self.weight_matrix()
         lost = self.dropped.get(reason, 0) + int(self.matrix.nnz - matrix.nnz)
         return Interactions(
             tuple(self.user_ids[user] for user in users),
             tuple(self.item_ids[item] for item in items),
-            matrix.sorted_indices(),
+            matrix,
             self.has_times,
             {**self.dropped, reason: lost},
             self.cuts,
+            None if weights is None else weights[users][:, items].sorted_indices().data,
         )
+
+    def weight_matrix(self) -> sparse.csr_array | None:
+        """`weights` as users × items."""
+        return None if self.weights is None else with_values(self.matrix, self.weights)
+
+
+def _added_up(weights: np.ndarray, is_first: np.ndarray, part: np.ndarray | None) -> np.ndarray:
+    """Each pair's total, from events in order of pair. Repeats in a later part would leak."""
+    pair = np.cumsum(is_first) - 1
+    totals = np.bincount(
+        pair, weights if part is None else weights * (part == part[is_first][pair])
+    )
+    if totals.max() > np.finfo(np.float32).max:
+        raise InputError(f"The weights of one pair add up to {totals.max():g}. Scale them down.")
+    return totals.astype(np.float32)
+
+
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """The same stored places, holding other values."""
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def entries_below(matrix: sparse.csr_array, limit: int) -> sparse.csr_array:

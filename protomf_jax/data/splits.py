@@ -9,7 +9,7 @@ from scipy import sparse
 from consistency_jax.common.errors import InputError, unknown_name
 
 from .fingerprints import fingerprint
-from .interactions import Interactions, entries_below, entry_rows
+from .interactions import Interactions, entries_below, entry_rows, with_values
 from .order import stable_order
 
 PARTS = ("train", "validation", "test")
@@ -32,6 +32,8 @@ class Split:
     kind: str = LEAVE_ONE_OUT
     validation_age: np.ndarray | None = None
     """As `train_age`, within `validation`. None where no order is known, or needed."""
+    weights: sparse.csr_array | None = None
+    """The raw strength, above 0, of the pairs of all three parts. None if all count alike."""
 
     @property
     def interactions(self) -> int:
@@ -40,6 +42,12 @@ class Split:
     def known(self) -> sparse.csr_array:
         """The pairs of all three parts."""
         return self.train + self.validation + self.test
+
+    def weights_of(self, pairs: sparse.csr_array) -> sparse.csr_array:
+        """A part or a history with each stored entry's strength in its place, or else with 1."""
+        if self.weights is None or not pairs.nnz:
+            return with_values(pairs, np.ones(pairs.nnz, np.float32))
+        return with_values(pairs, self.weights[entry_rows(pairs), pairs.indices])
 
     def history(self, part: str = "test") -> sparse.csr_array:
         """What a model may read of each user when `part` is scored: the parts before it.
@@ -57,14 +65,16 @@ class Split:
         return places + _places(self.validation, self.validation_age)
 
     def fingerprint(self) -> str:
-        """Equal for equal ids, parts and order in time."""
+        """Equal for equal ids, parts, order in time and weights."""
         return self._fingerprint
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        ages = [] if self.train_age is None else [self.train_age]
+        values = [] if self.train_age is None else [self.train_age]
+        if self.weights is not None:
+            values.append(self.weights.data.astype(np.float32).view(np.int32))
         parts = self.train, self.validation, self.test
-        return fingerprint([self.user_ids, self.item_ids], parts, *ages)
+        return fingerprint([self.user_ids, self.item_ids], parts, *values)
 
 
 def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:
@@ -122,10 +132,7 @@ def given_split(interactions: Interactions, *, seed: int = 0) -> Split:
     if age is None or validation_from == test_from:
         return split
     is_held = (matrix.data >= validation_from) & (matrix.data < test_from)
-    places = sparse.csr_array(
-        (matrix.data[is_held], validation.indices, validation.indptr), matrix.shape
-    )
-    later = _later(places, True, np.random.default_rng(seed))
+    later = _later(with_values(validation, matrix.data[is_held]), True, np.random.default_rng(seed))
     return dataclasses.replace(split, validation_age=later.astype(np.int32))
 
 
@@ -135,7 +142,8 @@ def whole(interactions: Interactions) -> Split:
     if interactions.has_times:
         age = _later(matrix, True, np.random.default_rng(0)).astype(np.int32)
     train, none = (_entries(matrix, np.full(matrix.nnz, is_in)) for is_in in (True, False))
-    return Split(interactions.user_ids, interactions.item_ids, train, none, none, age, WHOLE)
+    ids = interactions.user_ids, interactions.item_ids
+    return Split(*ids, train, none, none, age, WHOLE, weights=interactions.weight_matrix())
 
 
 def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) -> np.ndarray:
@@ -153,7 +161,7 @@ def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) 
 
 def _places(part: sparse.csr_array, ages: np.ndarray | None) -> sparse.csr_array:
     values = np.ones(part.nnz, np.int32) if ages is None else ages.astype(np.int32) + 1
-    return sparse.csr_array((values, part.indices, part.indptr), part.shape)
+    return with_values(part, values)
 
 
 def _entries(matrix: sparse.csr_array, where: np.ndarray) -> sparse.csr_array:
@@ -170,7 +178,8 @@ def _split(
                 "user and an item that also train, and validation a user with two such items."
             )
     train, validation, test = parts
-    return Split(interactions.user_ids, interactions.item_ids, train, validation, test, age, kind)
+    ids = interactions.user_ids, interactions.item_ids
+    return Split(*ids, train, validation, test, age, kind, weights=interactions.weight_matrix())
 
 
 def pair_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

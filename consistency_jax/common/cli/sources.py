@@ -22,6 +22,12 @@ Encoding = Annotated[
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Count the rows that cannot be read, and go on.")
 ]
+WeightColumn = Annotated[
+    str | None, text_option("COLUMN", "Each row's strength, such as plays; values for a matrix.")
+]
+CountRepeats = Annotated[
+    bool, typer.Option("--count-repeats", help="Rows of the same user and item add up.")
+]
 
 
 def show_sources(sources: list[dict[str, Any]], dropped: dict[str, int]) -> None:

@@ -168,5 +168,6 @@ RATING = Role(
         ("count", "plays", "playcount", "weight", "label"),
     ),
 )
+WEIGHT = Role("weight", "`weight_column`", ())
 LABEL = Role("label", "`rating_column`", (("label",), ("click", "clicked", "isclick")))
 LIKE = Role("rating", "", (*RATING.tiers, ("like", "liked", "islike", "feedback", "vote")))

@@ -12,19 +12,32 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import InputError, warn
-from .columns import ITEM, LABEL, LIKE, RATING, TIME, USER, Role, is_plural, simplify, wanted
+from .columns import (
+    ITEM,
+    LABEL,
+    LIKE,
+    RATING,
+    TIME,
+    USER,
+    WEIGHT,
+    Role,
+    is_plural,
+    simplify,
+    wanted,
+)
 from .delimited import Header
 from .files import check_file, parsing
 from .limits import check_rows
 from .lists import FLATTEN, FRAGMENT, as_list
-from .numbers import read_numbers
+from .numbers import numbers_or_nan, read_numbers
 from .options import Reading
 from .sources import as_frame, open_table
 from .table import BAD_ROWS, Table
 from .times import finer_order, read_times
 
 NO_TIMES, ROW_ORDER = "none", "order"
-_PLACE = "the order of the rows"
+_PLACE, _REPEATS = "the order of the rows", "the number of repeats"
+_VALUES = "values"
 _NO = r"(?i:[-−][\d.,].*|0([.,]0+)?|false|no|f|n)"
 _YES = r"(?i:\+?1([.,]0+)?|true|yes|t|y|)"
 
@@ -40,6 +53,8 @@ class Log:
     min_rating: float | None = None
     """-inf keeps every row. None keeps all but those that a label or a sign marks as no like."""
     reading: Reading = dataclasses.field(default_factory=Reading)
+    weight_column: str | None = None
+    count_repeats: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +68,7 @@ class Events:
     times: np.ndarray | None
     dropped: dict[str, int]
     source: dict[str, Any]
+    weights: np.ndarray | None = None
 
     def after(self, earlier: "Events") -> "Events":
         """Times that are places go on counting from the file before."""
@@ -72,7 +88,7 @@ def read_events(
         if sparse.issparse(source):
             raise InputError(f"A matrix keeps no order of events for `time_column='{ROW_ORDER}'`.")
         header = dataclasses.replace(header, otherwise=_sequence_header)
-    with open_table(_named_arrays(source, log.reading), header, log.reading) as table:
+    with open_table(_named_arrays(source, log), header, log.reading) as table:
         columns = _load(table, user, item, log)
         user_ids, users = table.ids(columns["user"])
         item_ids, items = table.ids(columns["item"], *[(FRAGMENT, FLATTEN)] * table.is_exploded)
@@ -80,6 +96,8 @@ def read_events(
         if "time" in columns:
             times, order = read_times(table, columns["time"]), finer_order(table, columns["time"])
         filters = _liked(table, columns, log, is_matrix=sparse.issparse(source))
+        if (weights := _weights(table, columns, filters)) is not None:
+            filters["zero weight"] = weights > 0
         if known is not None:
             is_known = np.array([name in known for name in item_ids])[items] | ~table.keep
             if not (is_known.all() or (skip_unknown and is_known.any())):
@@ -91,13 +109,15 @@ def read_events(
         described, keep = table.describe(**columns), table.keep
         if _is_in_order(table, log):
             times, described["columns"]["time"] = np.arange(len(keep)), _PLACE
+    if weights is None and log.count_repeats:
+        weights, described["columns"]["weight"] = np.ones(len(keep), np.float32), _REPEATS
     dropped = {BAD_ROWS: count} if (count := described["skipped"].get(BAD_ROWS)) else {}
     for why, passes in filters.items():
         dropped[why], keep = int((keep & ~passes).sum()), keep & passes
     # Events of equal times keep the order that they have here.
     rows = order[keep[order]] if order is not None else slice(None) if keep.all() else keep
-    times = None if times is None else times[rows]
-    return Events(user_ids, users[rows], item_ids, items[rows], times, dropped, described)
+    times, weights = (None if own is None else own[rows] for own in (times, weights))
+    return Events(user_ids, users[rows], item_ids, items[rows], times, dropped, described, weights)
 
 
 def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
@@ -112,6 +132,11 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
         columns["time"] = time
     elif log.reading.time_format is not None:
         warn(f"`time_format` has no effect: no times are read from {table.name}.")
+    if log.weight_column is not None:
+        weight = WEIGHT.named(log.weight_column).require(table)
+        for role in (role for role in ("user", "item") if columns[role] == weight):
+            raise InputError(f"{table.name}: `weight_column` names the column of the {role}.")
+        columns["weight"] = weight
     if log.min_rating is None:
         columns |= _verdict_column(table, log, taken=columns.values())
     elif log.min_rating > -math.inf:
@@ -208,6 +233,20 @@ def _liked(
     return passes
 
 
+def _weights(
+    table: Table, columns: dict[str, int], filters: dict[str, np.ndarray]
+) -> np.ndarray | None:
+    """A row that a filter leaves out needs no weight."""
+    if (column := columns.get("weight")) is None:
+        return None
+    values, is_used = numbers_or_nan(table, column), np.all(list(filters.values()), axis=0)
+    is_weight = (values >= 0) & (values <= np.finfo(np.float32).max)
+    table.check(is_weight | ~is_used, column, "a weight: a finite number of 0 or more")
+    if not (weights := np.where(is_weight & is_used, values, 0).astype(np.float32)).any():
+        raise InputError(f"{table.name}: every weight in {table.columns[column]!r} is 0.")
+    return weights
+
+
 def _as_matrix(source: Any) -> Any:
     """A matrix that SciPy saved. Any other source is passed on."""
     if not isinstance(source, str | Path) or Path(source).suffix.lower() != ".npz":
@@ -218,18 +257,20 @@ def _as_matrix(source: Any) -> Any:
         return sparse.coo_array(sparse.load_npz(source))
 
 
-def _named_arrays(source: Any, reading: Reading) -> Any:
+def _named_arrays(source: Any, log: Log) -> Any:
     """Columns by name, for the sources that have no names."""
+    reading, is_weighted = log.reading, log.weight_column is not None
     if sparse.issparse(source):
         pairs = sparse.coo_array(source, copy=True)
-        for bad in np.flatnonzero(~np.isfinite(pairs.data))[:1]:
+        for bad in np.flatnonzero(~np.isfinite(pairs.data) | is_weighted & (pairs.data < 0))[:1]:
             raise InputError(
                 f"The matrix holds {pairs.data[bad]} in row {pairs.row[bad]}, column "
                 f"{pairs.col[bad]}. Store only the pairs that met."
             )
         pairs.sum_duplicates()
         pairs.eliminate_zeros()
-        return {"user": pairs.row, "item": pairs.col, "rating": pairs.data.astype(float)}
+        values = dict.fromkeys(("rating", _VALUES), pairs.data.astype(float))
+        return {"user": pairs.row, "item": pairs.col, **values}
     if isinstance(source, tuple):
         arrays, names = source, reading.columns or ("user", "item", "time")[: max(len(source), 2)]
     elif hasattr(source, "ndim") and not hasattr(source, "columns") and not source.dtype.names:

@@ -48,12 +48,14 @@ def load_dataset(
     encoding: str | None = None,
     time_format: str | None = None,
     skip_bad_rows: bool = False,
+    weight_column: str | None = None,
+    count_repeats: bool = False,
 ) -> Dataset:
     """Read and filter interactions. The options are the flags in docs/guide/reading.md.
 
     `path` is a file, a folder, `tfds:NAME`, a data frame, a mapping of columns, a tuple of
     arrays (users, items and perhaps times) or a SciPy matrix of users × items. The other files
-    may be data frames too.
+    may be data frames too. A matrix's values become weights with `weight_column="values"`.
 
     MovieLens keeps ratings of 4 or more, then users and items with at least 5. Other data
     keeps everything unless asked, because such filters remove minorities first.
@@ -77,7 +79,8 @@ def load_dataset(
             min_rating = _MOVIELENS_MIN_RATING if min_rating is None else min_rating
             min_count = _MOVIELENS_MIN_COUNT
         asked = asked.checked(files)
-        log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+        roles = user_column, item_column, time_column, rating_column
+        log = Log(*roles, min_rating, reading, weight_column, count_repeats)
         parts = {
             "train": files.log,
             "validation": files.validation if validation_file is None else validation_file,
@@ -86,7 +89,7 @@ def load_dataset(
         if split is not None and (test_file is not None or validation_file is not None):
             raise InputError("`split` and `test_file` each make the split. Give one of them.")
         events = _read_parts(parts, log)
-        interactions = merged(events, rule).filtered(
+        interactions = merged(events, rule, count_repeats=count_repeats).filtered(
             min_user=min_count if min_user is None else min_user,
             min_item=min_count if min_item is None else min_item,
         )

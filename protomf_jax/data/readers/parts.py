@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.tabular.events import Events
 from consistency_jax.common.tabular.times import moment
 
-from ..interactions import Interactions, factorize
+from ..interactions import REPEATED, Interactions, factorize
 from ..splits import GIVEN, LEAVE_ONE_OUT, PARTS, POINT_IN_TIME
 
 
@@ -39,13 +39,12 @@ class SplitRule(NamedTuple):
         return cls(True, share=share)
 
 
-def merged(files: dict[str, Events], rule: SplitRule) -> Interactions:
+def merged(files: dict[str, Events], rule: SplitRule, *, count_repeats: bool) -> Interactions:
     """Held-out files make the split, unless another was asked for: then all are pooled."""
     logs = list(files.values())
     users = _joined([(log.user_ids, log.users) for log in logs])
     items = _joined([(log.item_ids, log.items) for log in logs])
-    known = [log.times for log in logs if log.times is not None]
-    times = np.concatenate(known) if len(known) == len(logs) else None
+    times, weights = _of_all([log.times for log in logs]), _of_all([log.weights for log in logs])
     parts = None
     if rule.time is not None:
         parts = POINT_IN_TIME, _by_time(times, rule.time)
@@ -54,11 +53,25 @@ def merged(files: dict[str, Events], rule: SplitRule) -> Interactions:
             raise InputError("A validation file needs a `test_file` beside it.")
         numbers = [PARTS.index(name) for name in files]
         parts = GIVEN, np.repeat(numbers, [len(log.users) for log in logs])
-    whole = Interactions.from_codes(*users, *items, times, parts=parts)
+    whole = Interactions.from_codes(
+        *users, *items, times, parts=parts, weights=weights, count_repeats=count_repeats
+    )
+    if weights is not None and not count_repeats and (repeats := whole.dropped[REPEATED]):
+        warn(
+            f"{repeats:,} rows repeat a pair, which keeps the weight of its first row. "
+            "`count_repeats=True` adds their weights up."
+        )
     dropped: collections.Counter[str] = collections.Counter()
     for counts in (*(log.dropped for log in logs), whole.dropped):
         dropped.update(counts)
     return dataclasses.replace(whole, dropped=dict(dropped))
+
+
+def _of_all(columns: list[np.ndarray | None]) -> np.ndarray | None:
+    known = [column for column in columns if column is not None]
+    if len(known) < len(columns):
+        return None
+    return known[0] if len(known) == 1 else np.concatenate(known)
 
 
 def _joined(columns: list[tuple[list[str], np.ndarray]]) -> tuple[list[str], np.ndarray]:
