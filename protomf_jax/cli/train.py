@@ -15,10 +15,12 @@ from consistency_jax.common.cli.options import (
 )
 from consistency_jax.common.cli.sources import (
     Columns,
+    CountRepeats,
     Encoding,
     OtherColumn,
     SkipBadRows,
     UserColumn,
+    WeightColumn,
     text_option,
 )
 from consistency_jax.common.cli.terminal import say
@@ -101,6 +103,8 @@ def train(
     user_column: UserColumn = None,
     item_column: OtherColumn = None,
     rating_column: OtherColumn = None,
+    weight_column: WeightColumn = None,
+    count_repeats: CountRepeats = False,
     time_column: Annotated[str | None, text_option("COLUMN", "Likewise, none or order.")] = None,
     time_format: Annotated[
         str | None, text_option("FORM", "day-first, month-first, or a pattern such as %d/%m/%Y.")
@@ -166,6 +170,8 @@ def train(
         columns=columns,
         encoding=encoding,
         skip_bad_rows=skip_bad_rows or None,
+        weight_column=weight_column,
+        count_repeats=count_repeats or None,
     )
 
     from ..io.settings import load_config

@@ -236,7 +236,7 @@ def evaluate_model(
 
 def parts_fingerprint(split: Split) -> str:
     """Equal for equal ids and parts. An export has no order in time, and faces the same test."""
-    if split.train_age is None:
+    if split.train_age is None and split.weights is None:
         return split.fingerprint()
     return Split(
         split.user_ids, split.item_ids, split.train, split.validation, split.test

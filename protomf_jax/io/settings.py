@@ -30,11 +30,11 @@ FILES = ("item_file", "user_file", "artist_file", "test_file", "validation_file"
 READING: dict[str, type] = {
     **dict.fromkeys(("min_user", "min_item"), int),
     "min_rating": float,
-    "skip_bad_rows": bool,
+    **dict.fromkeys(("skip_bad_rows", "count_repeats"), bool),
     **dict.fromkeys((*FILES, "split", "columns", "encoding", "time_format"), str),
     **dict.fromkeys(("group_by", "user_group_by", "item_file_id", "user_file_id"), str),
     **dict.fromkeys(("user_column", "item_column", "time_column", "rating_column"), str),
-    **dict.fromkeys(("artist_column", "group_separator"), str),
+    **dict.fromkeys(("artist_column", "group_separator", "weight_column"), str),
 }
 # These choose the data or the draw, so they are not settings of the model.
 _FLAGS_ONLY = (*READING, "under", "over", "seed", "split_seed")
