@@ -1,4 +1,7 @@
-"""Every setting, grouped by concern, with the values that it accepts."""
+"""Every setting, grouped by concern, with the values that it accepts.
+
+The manual's page of settings is made from these docstrings. One serves both sides of a pair.
+"""
 
 import dataclasses
 import math
@@ -61,77 +64,137 @@ def _text(clean: Callable[[Any], str], *, default: str) -> Any:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     model: str = _choice(*MODELS, *BASELINES, default="protomf")
+    """A model with towers, or one of the four baselines."""
     preset: str = _choice(*PRESETS, default="tuned")
+    """A named set of values for the other settings."""
     users: str = _choice("auto", "history", "table", default="table")
+    """A user is the average of their items, or a free row. `protomf train` and `Recommender.fit`
+    default to `auto`, which is a history unless you give a preset, another `loss` or `batch`, or a
+    setting of L2."""
     dim: int | None = _count(4096)
+    """The width of the embeddings."""
     user_prototypes: int | None = _count(4096)
     item_prototypes: int | None = _count(4096)
+    """How many prototypes a side has. For histories and on a sampled catalogue, it follows
+    `dim`."""
     anchors: int | None = _count(4096)
+    """How many anchors ACF has."""
     score_scale: float = _number(1e-12)
+    """Multiplies every score."""
     centering: float = _number(0, 1)
+    """The 1 in 1 + cosine makes a score far more sensitive to the mean row of W than to the rest,
+    so training settles on few directions. We therefore train V, where W = `score_scale` × (V −
+    `centering` × V's mean row). This changes no model that can be expressed."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FilterSettings:
     mask: str = _choice("hard", "straight-through", "soft", default="hard")
+    """How K-filtering drops prototypes. Only a soft mask takes a fractional k."""
     k_user: float = _number(-1, default=-1.0)
     k_item: float = _number(-1, default=-1.0)
+    """The prototypes that K-filtering keeps; −1 keeps all."""
     temperature: float = _number(1e-12, default=0.1)
+    """How gradual the soft and straight-through masks are."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LossSettings:
     loss: str = _choice("softmax", "sampled-softmax", "bpr", "bce")
+    """`softmax` is over the catalogue. The others are over `negatives` drawn items."""
     negatives: int = _count(1000)
+    """For the sampled losses and ZeroSum: items drawn for each positive, with replacement, from
+    those that its user does not have."""
     negative_power: float = _number(0, 2, default=0.0)
+    """Negatives are drawn in proportion to this power of their counts."""
     recency: float = _number(0, 10)
+    """A positive with n later ones weighs (n + 1)^−recency against its user's others. It needs
+    times. Set it to 0 to compare a table of users with models that ignore order."""
     activity_discount: float = _number(0, 2)
+    """Each positive of a user with n weighs n^−discount; at 1 all users weigh the same."""
     history_keep: float = _number(1e-3, 1)
+    """The chance that an item of a history is among the inputs of a training step."""
     grounding_user: float = _number(0)
     grounding_item: float = _number(0)
+    """ProtoMF's λ₁: draws each prototype to its nearest user, or item."""
     coverage_user: float = _number(0)
     coverage_item: float = _number(0)
+    """ProtoMF's λ₂: draws each user, or item, to its nearest prototype."""
     spread_user: float = _number(0, default=0.0)
     spread_item: float = _number(0, default=0.0)
+    """The λ of the Prototype-Distributing Regularizer, which pushes prototypes apart."""
     exclusiveness: float = _number(0)
+    """ACF's δ_exc: each item takes few anchors."""
     inclusiveness: float = _number(0)
+    """ACF's δ_inc: every anchor is used."""
     zero_sum: float = _number(0, default=0.0)
+    """The weight of the ZeroSum term, against popularity bias."""
     consistency: float = _number(0, default=0.0)
+    """The weight of the term that raises the consistency of the item vectors."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InclusionSettings:
     inclusion: float = _number(0, 1, default=0.0)
+    """How far each group's exposure moves to its target."""
     inclusion_target: str = _text(written_target, default="demand")
+    """`demand`, `catalogue`, or shares such as `BR=0.02,NL=1%`."""
     inclusion_by: str = _choice("auto", "groups", "popularity", default="auto")
+    """Whose exposure moves: the items' groups, or five bands of popularity."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CatalogueSettings:
     catalogue: str = _choice("auto", "whole", "sampled", default="auto")
+    """Whether a step scores every item or a sample. `auto` samples for histories, and from 30,000
+    items on. A sample needs the default `loss` and `batch`."""
     shared_negatives: int = _count(2**16, default=4096)
+    """The size of that sample, which is at most a quarter of the catalogue."""
     row_learning_rate: float = _number(1e-30, default=0.3)
+    """On a sampled catalogue, row-wise Adagrad moves the embeddings that a step read, at this rate.
+    `learning_rate` and `optimizer` then leave them alone."""
     row_l2_power: float = _number(0, 1, default=0.5)
+    """On a sampled catalogue, L2 acts when a row is a positive. Over an epoch it adds up to `l2`
+    times this power of the row's count over the mean count."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSettings:
     epochs: int = _count(10**6)
+    """The most passes over the data. The best on validation is kept."""
     patience: int = _count(10**6, default=10)
+    """Training stops after this many epochs without a better one."""
     stop_on: str = _choice("ndcg", "hr")
+    """The sampled validation figure, at 10, that judges an epoch."""
     batch: str = _choice("users", "interactions")
+    """A batch holds users with their positives, or single interactions."""
     batch_size: int | None = _count(10**9)
+    """If left open, it gives an epoch about 12 steps, or 24 for histories with times, within 16 to
+    512. A batch of interactions holds 1,024."""
     optimizer: str = _choice("adam", "adagrad")
+    """Of all parameters that `row_learning_rate` does not move."""
     schedule: str = _choice("cosine", "constant")
+    """The course of the learning rate. The cosine has a short warm-up."""
     learning_rate: float = _number(1e-30)
+    """The optimiser's highest rate."""
     tower_rate_factor: float | None = _number(0)
+    """The learning rate of prototypes, anchors and matrices, as a multiple of `learning_rate`."""
     l2: float | None = _number(0)
+    """l2 × parameter is added to every gradient before the optimiser. If left open for a table, it
+    is `l2_total` / n × (c / 25)^`l2_growth`, for n training interactions and c of them per item."""
     l2_total: float | None = _number(0)
+    """Sets an open `l2`."""
     l2_growth: float = _number(0, 1)
+    """Sets an open `l2`."""
     tower_l2_factor: float = _number(0)
+    """The L2 of prototypes, anchors and matrices, as a multiple of `l2`."""
     embedding_std: float = _number(1e-12)
+    """The standard deviation of the first embeddings."""
     prototype_init: str = _choice("orthogonal", "normal")
+    """`orthogonal` starts from orthonormal prototypes, with W_t = P_u and W_u = P_t. `normal` is
+    the papers' start, with a uniform W."""
     prototype_std: float = _number(1e-12)
+    """The standard deviation of a normal start, ACF's anchors included."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,9 +202,16 @@ class BaselineSettings:
     """Those left open are tuned on validation, as a baseline's `dim` and `recency` are."""
 
     neighbors: int | None = _count(10**6)
+    """kNN: the most similar items that each item keeps. Tuned from 5 to 1,000."""
     shrinkage: float | None = _number(0)
+    """kNN: a similarity is n_ij / (√(n_i n_j) + shrinkage), where n counts users. Tuned from 0 to
+    1,000."""
     ridge: float | None = _number(1e-12)
+    """The L2 weight. Tuned from 1 to 30,000 for EASE, and from 0.25 to 480 for ALS, where it is
+    `regularization` in `implicit`."""
     confidence: float | None = _number(0)
+    """ALS: the weight of a pair that occurred, against 1 for any other. It is `alpha` in
+    `implicit`. Tuned from 1.25 to 160."""
 
 
 def checked(field: dataclasses.Field, value: Any) -> Any:

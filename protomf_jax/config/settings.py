@@ -55,7 +55,7 @@ class TrainConfig(
     fields.FilterSettings,
     fields.ModelSettings,
 ):
-    """Settings by name; docs/guide/protomf.md explains each.
+    """Settings by name; the manual's page of settings explains each.
 
     Those left open take the preset's or the model's value, and take it anew when
     `dataclasses.replace` changes the preset, the model or the kind of users. Those that depend on
