@@ -11,6 +11,7 @@ from consistency_jax.common.errors import InputError, unknown_name
 from .fingerprints import fingerprint
 from .interactions import Interactions, entries_below, entry_rows, with_values
 from .order import stable_order
+from .strengths import weighted
 
 PARTS = ("train", "validation", "test")
 LEAVE_ONE_OUT, RANDOM_SHARE = "leave-one-out", "random share"
@@ -33,7 +34,7 @@ class Split:
     validation_age: np.ndarray | None = None
     """As `train_age`, within `validation`. None where no order is known, or needed."""
     weights: sparse.csr_array | None = None
-    """The raw strength, above 0, of the pairs of all three parts. None if all count alike."""
+    """The weight, above 0, of the pairs of all three parts. None if all count alike."""
 
     @property
     def interactions(self) -> int:
@@ -44,7 +45,7 @@ class Split:
         return self.train + self.validation + self.test
 
     def weights_of(self, pairs: sparse.csr_array) -> sparse.csr_array:
-        """A part or a history with each stored entry's strength in its place, or else with 1."""
+        """A part or a history with each stored entry's weight in its place, or else with 1."""
         if self.weights is None or not pairs.nnz:
             return with_values(pairs, np.ones(pairs.nnz, np.float32))
         return with_values(pairs, self.weights[entry_rows(pairs), pairs.indices])
@@ -53,16 +54,16 @@ class Split:
         """What a model may read of each user when `part` is scored: the parts before it.
 
         An entry is 1 for the user's latest item, 2 for the one before, and so on. Without times,
-        every entry is 1.
+        every entry is 1. With weights, the result is a `WeightedHistories`.
         """
         if part not in PARTS[1:]:
             raise unknown_name("part", part, PARTS[1:])
         places = _places(self.train, self.train_age)
-        if part == "validation":
-            return places
-        if self.train_age is not None:
-            places.data += np.diff(self.validation.indptr)[entry_rows(places)].astype(np.int32)
-        return places + _places(self.validation, self.validation_age)
+        if part == "test":
+            if self.train_age is not None:
+                places.data += np.diff(self.validation.indptr)[entry_rows(places)].astype(np.int32)
+            places = places + _places(self.validation, self.validation_age)
+        return places if self.weights is None else weighted(places, self.weights_of(places))
 
     def fingerprint(self) -> str:
         """Equal for equal ids, parts, order in time and weights."""

@@ -20,6 +20,7 @@ from consistency_jax.masks import Mask
 from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.groups import Groups
+from ..data.interactions import with_values
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..inclusion.offsets import Inclusion
 from ..models.towers import Encoding, Parameters, TwoTowers
@@ -29,7 +30,7 @@ from ..serving.vectors import FixedVectors, all_vectors, snapshot
 from .imported import exported_run
 from .settings import SINCE_VERSION_3
 
-FORMAT, VERSION = "protomf-run", 4
+FORMAT, VERSION = "protomf-run", 5
 _SEAL, _SEALED_FROM = "manifest_sha256", 4
 _GROUPS = ("groups", "user_groups")
 # What training did before each of these was a setting. A stored run never takes a new default.
@@ -225,6 +226,8 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     for part, age in (("train", split.train_age), ("validation", split.validation_age)):
         if age is not None:
             tree[part]["age"] = age
+    if split.weights is not None:
+        tree["weights"] = split.weights_of(split.known().sorted_indices()).data
     model = run.plain_model()
     if run.given is not None or run.own.towers is not None or run.own.mask:
         fixed = snapshot(model, split)
@@ -267,12 +270,16 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         sides = Encoding(**served["users"]), Encoding(**served["items"])
         given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr), params)
     train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
+    split = Split(users, items, train, validation, test, train_age, kind, validation_age)
+    if "weights" in tree:
+        weights = with_values(split.known().sorted_indices(), tree["weights"])
+        split = dataclasses.replace(split, weights=weights)
     return Run(
         config=config,
         params=params,
         given=given,
         custom=manifest.get("custom", {}),
-        split=Split(users, items, train, validation, test, train_age, kind, validation_age),
+        split=split,
         groups=groups("groups"),
         user_groups=groups("user_groups"),
         inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]))

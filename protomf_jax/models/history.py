@@ -16,8 +16,9 @@ from scipy import sparse
 from consistency_jax.common.arrays import ceil_div, power_of_two, take_rows
 
 from ..data.splits import Split
+from ..data.strengths import strengths_in
 from ..hyperparameters import Hyperparameters
-from .towers import Parameters, TwoTowers, inverse_lengths, unit_rows, unit_tower
+from .towers import OF_EACH_ITEM, Parameters, TwoTowers, inverse_lengths, unit_rows, unit_tower
 
 Pooling = dict[str, Array]
 """The parameters of `HistoryPooling`."""
@@ -49,7 +50,7 @@ class HistoryPooling(nn.Module):
     @nn.compact
     def __call__(self, table: Array, starts: Array, items: Array, ages: Array) -> Array:
         (count, dim), zeros = table.shape, nn.initializers.zeros
-        pooling = {name: self.param(name, zeros, (count,)) for name in ("gain", "bias")}
+        pooling = {name: self.param(name, zeros, (count,)) for name in OF_EACH_ITEM}
         if self.has_times:
             first = jax.scipy.special.logit(jnp.array(_FIRST_DECAYS))
             pooling["decay"] = self.param("decay", lambda _: first)
@@ -65,17 +66,26 @@ def pool_history(
     starts: Int[Array, " users_plus_1"],
     items: Int[Array, " entries"],
     ages: Float[Array, " entries"],
+    strengths: Float[Array, " entries"] | None = None,
 ) -> Float[Array, "users width"]:
     """Each user's row, at unit length. An empty history gives zeros.
 
     User u has the entries from `starts[u]` up to `starts[u + 1]`, and later entries are padding.
-    An entry's age counts its user's later items. Memory follows the users, not their entries.
+    An entry's age counts its user's later items, and its strength multiplies what it adds.
+    Memory follows the users, not their entries.
     """
     with jax.default_matmul_precision("highest"):
-        return mixed(pooling, _decayed_sums(pooling, table, starts, items, ages))
+        return mixed(pooling, _decayed_sums(pooling, table, starts, items, ages, strengths))
 
 
-def _decayed_sums(pooling: Pooling, table: Array, starts: Array, items: Array, ages: Array) -> Any:
+def _decayed_sums(
+    pooling: Pooling,
+    table: Array,
+    starts: Array,
+    items: Array,
+    ages: Array,
+    strengths: Array | None,
+) -> Any:
     size, users = min(_ENTRIES_AT_ONCE, len(items)), len(starts) - 1
     rates = log_decays(pooling)
 
@@ -84,6 +94,8 @@ def _decayed_sums(pooling: Pooling, table: Array, starts: Array, items: Array, a
         owners, own = jnp.searchsorted(starts, entries, "right") - 1, take_rows(items, entries)
         rows = inputs(pooling, unit_rows(take_rows(table, own)), own)
         weights = jnp.exp(rates[:, None] * take_rows(ages, entries))
+        if strengths is not None:
+            weights *= take_rows(strengths, entries)
         return [
             total.at[owners].add(weight[:, None] * rows, mode="drop", indices_are_sorted=True)
             for total, weight in zip(sums, weights, strict=True)
@@ -133,10 +145,12 @@ def with_users(params: Parameters, split: Split) -> Parameters:
     return dataclasses.replace(params, users=pooled_rows(params, split.history()))
 
 
-def _entries(histories: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+def _entries(histories: sparse.csr_array) -> tuple[Any, ...]:
+    """The items, ages and strengths that `pool_history` takes."""
     padding = 0, power_of_two(max(histories.nnz, _LEAST_ENTRIES)) - histories.nnz
     ages = histories.data.astype(np.float32) - 1
-    return np.pad(histories.indices.astype(np.int32), padding), np.pad(ages, padding)
+    columns = histories.indices.astype(np.int32), ages, strengths_in(histories)
+    return tuple(None if own is None else np.pad(own, padding) for own in columns)
 
 
 def history_contributions(
@@ -165,13 +179,14 @@ def _contributions(
     starts: Array,
     items: Array,
     ages: Array,
+    strengths: Array | None,
     direction: Array,
 ) -> Array:
     pooling = params.history
     assert pooling is not None
     if (mask := getattr(model, "mask", None)) is not None:
         model = model.clone(mask=lambda *given: lax.stop_gradient(mask(*given)))
-    sums = _decayed_sums(pooling, params.items, starts, items, ages)
+    sums = _decayed_sums(pooling, params.items, starts, items, ages, strengths)
     scales = [inverse_lengths(own) for own in sums]
     length = inverse_lengths(_combined(pooling, list(zip(sums, scales, strict=True))))
     row = mixed(pooling, sums)
@@ -185,5 +200,7 @@ def _contributions(
     slope += (value - jnp.vdot(slope, row)) * row
     rows = inputs(pooling, unit_rows(take_rows(params.items, items)), items)
     weights = jnp.exp(log_decays(pooling)[:, None, None] * ages[:, None])
+    if strengths is not None:
+        weights *= strengths[:, None]
     parts = [(rows * weights[n] * length, scale) for n, scale in enumerate(scales)]
     return _combined(pooling, parts) @ slope[0]

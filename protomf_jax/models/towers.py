@@ -13,6 +13,9 @@ from consistency_jax.common.arrays import take_rows
 
 from ..hyperparameters import Hyperparameters
 
+OF_EACH_ITEM = ("gain", "bias")
+"""The pooling's parameters that have one entry for each item."""
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -120,11 +123,18 @@ def unit_tower(
 
 def some_rows(params: Parameters, users: Array, items: Array) -> Parameters:
     """The parameters with which `encode` gives these users and items alone."""
+    own = map_items(lambda table: take_rows(table, items), params)
+    return dataclasses.replace(own, users=take_rows(params.users, users))
+
+
+def map_items(function: Callable[..., Any], params: Parameters, *others: Parameters) -> Parameters:
+    """With `function` applied to each array that has one row for each item, as in `tree.map`."""
+    sides: list[Any] = [params, *others]
     history = params.history and params.history | {
-        name: take_rows(params.history[name], items) for name in ("gain", "bias")
+        name: function(*(own.history[name] for own in sides)) for name in OF_EACH_ITEM
     }
-    return Parameters(
-        take_rows(params.users, users), take_rows(params.items, items), params.towers, history
+    return dataclasses.replace(
+        params, items=function(*(own.items for own in sides)), history=history
     )
 
 

@@ -12,11 +12,13 @@ from scipy import sparse
 from consistency_jax.common.arrays import padded_rows, power_of_two
 from consistency_jax.common.errors import InputError
 
+from ..data.interactions import entry_rows
 from ..data.splits import Split
+from ..data.strengths import strengths_in
 from ..hyperparameters import Hyperparameters
 from ..models.history import history_contributions, pooled_rows
-from ..models.towers import Encoding, Parameters, TwoTowers, encode
-from .new_users import fold_in
+from ..models.towers import OF_EACH_ITEM, Encoding, Parameters, TwoTowers, encode, map_items
+from .new_users import fitted_rows
 from .vectors import InnerProduct
 
 _encode = jax.jit(encode, static_argnums=0)
@@ -26,7 +28,6 @@ _ROWS_AT_ONCE = 2**16
 _FOLDED_AT_ONCE = 256
 # Histories up to this length share one compilation.
 _LEAST_LENGTH = 64
-_OF_EACH_ITEM = ("gain", "bias")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +53,7 @@ class TowerModel(InnerProduct):
             "the item table": np.shape(self.params.items),
         }
         if self.params.history is not None:
-            for name in _OF_EACH_ITEM:
+            for name in OF_EACH_ITEM:
                 expected[f"the {name}"] = (len(self.split.item_ids),)
                 found[f"the {name}"] = np.shape(self.params.history.get(name, ()))
         for name in expected | found:
@@ -67,7 +68,9 @@ class TowerModel(InnerProduct):
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         if self.params.history is not None:
             return self._pooled(histories)
-        return self._folded(histories) if users is None else self._users[users]
+        return (
+            self._vectors_of(self.folded_rows(histories)) if users is None else self._users[users]
+        )
 
     def item_vectors(self) -> np.ndarray:
         return self._items
@@ -101,37 +104,37 @@ class TowerModel(InnerProduct):
         return items
 
     def _encoded(self, user_rows: Any, items: slice) -> tuple[Encoding, Encoding]:
-        def cut(table: Any) -> Any:
-            return np.asarray(table)[items]
-
-        params, users = self.params, np.asarray(user_rows)
-        history = params.history and params.history | {
-            n: cut(params.history[n]) for n in _OF_EACH_ITEM
-        }
-        piece = Parameters(users, cut(params.items), params.towers, history)  # type: ignore[arg-type]
+        piece = map_items(lambda table: np.asarray(table)[items], self.params)
+        piece = dataclasses.replace(piece, users=np.asarray(user_rows))  # type: ignore[arg-type]
         return _encode(self.towers, piece, self.hyper)
+
+    def _vectors_of(self, rows: np.ndarray) -> np.ndarray:
+        padded = np.pad(rows, ((0, power_of_two(len(rows)) - len(rows)), (0, 0)))
+        return np.asarray(self._encoded(padded, slice(1))[0].vectors)[: len(rows)]
 
     def _pooled(self, histories: sparse.csr_array) -> np.ndarray:
         pieces = []
         for start in range(0, max(histories.shape[0], 1), _ROWS_AT_ONCE):
             rows = np.asarray(pooled_rows(self.params, histories[start : start + _ROWS_AT_ONCE]))
-            padded = np.pad(rows, ((0, power_of_two(len(rows)) - len(rows)), (0, 0)))
-            pieces.append(np.asarray(self._encoded(padded, slice(1))[0].vectors)[: len(rows)])
+            pieces.append(self._vectors_of(rows))
         return np.concatenate(pieces)
 
-    def _folded(self, histories: sparse.csr_array) -> np.ndarray:
+    def folded_rows(self, histories: sparse.csr_array) -> np.ndarray:
+        """Where users are a table: the rows that these histories would have in it."""
         hyper, total = self.hyper, float(self.split.train.nnz)
         if self.split.train_age is None:
             hyper = dataclasses.replace(hyper, recency=0.0)
-        items, places = (
-            np.split(own, histories.indptr[1:-1]) for own in (histories.indices, histories.data)
-        )
-        lists = [own[np.argsort(-at, kind="stable")] for own, at in zip(items, places, strict=True)]
+        oldest_first = np.lexsort((-histories.data, entry_rows(histories)))
+        lists, strengths = np.split(oldest_first, histories.indptr[1:-1]), strengths_in(histories)
         size = min(_FOLDED_AT_ONCE, power_of_two(len(lists)))
-        shape = size, power_of_two(max(_LEAST_LENGTH, *map(len, lists)))
-        batches = (padded_rows(lists[at : at + size], shape) for at in range(0, len(lists), size))
-        found = [fold_in(self.towers, self.params, hyper, b, interactions=total) for b in batches]
-        return np.concatenate([own.vectors for own in found])[: len(lists)]
+        shape, found = (size, power_of_two(max(_LEAST_LENGTH, *map(len, lists)))), []
+        items = np.append(histories.indices, -1).astype(np.int32)
+        for at in range(0, len(lists), size):
+            entries = padded_rows(lists[at : at + size], shape)
+            own = None if strengths is None else np.append(strengths, np.float32(0))[entries]
+            known = self.towers, self.params, hyper
+            found.append(fitted_rows(*known, items[entries], total, strengths=own))
+        return np.concatenate(found)[: len(lists)]
 
 
 def _shapes(tree: Any) -> dict[str, tuple[int, ...]]:

@@ -14,8 +14,9 @@ from consistency_jax.common.errors import InputError, unknown_name
 from ..data.candidates import draw_candidates
 from ..data.interactions import item_counts
 from ..data.splits import Split
+from ..data.strengths import strengths
 from ..hyperparameters import Hyperparameters
-from .layouts import HISTORY_SEGMENT, SEGMENT, ByInteraction, BySegment, ByUser, ByWindow, Layout
+from .layouts import ByInteraction, ByUser, ByWindow, Layout, user_layout
 from .negatives import NegativeSampler
 from .shared_negatives import SharedNegatives
 
@@ -35,6 +36,7 @@ class Timeline:
     log_ages: Float[Array, " interactions"]
     levels: int = dataclasses.field(metadata={"static": True})
     """Of a binary search in the longest history."""
+    strengths: Float[Array, " interactions"] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -55,6 +57,7 @@ class Batch:
     has_whole_users: bool = dataclasses.field(metadata={"static": True})
     is_pooled: bool = dataclasses.field(default=False, metadata={"static": True})
     timeline: Timeline | None = None
+    pair_strength: Float[Array, " pairs"] | None = None
 
     def weights(self, hyper: Hyperparameters) -> tuple[Array, Array]:
         """Each user's and each pair's share of the loss."""
@@ -63,7 +66,9 @@ class Batch:
         users = self.user_mask * jnp.exp(jnp.log(activity) * (1 - hyper.activity_discount))
         pairs = jnp.exp(-self.pair_log_age * hyper.recency) * self.pair_mask
         pairs *= take_rows(users / totals, self.pair_user)
-        if not self.has_whole_users:
+        if self.pair_strength is not None:
+            pairs *= self.pair_strength
+        if not self.has_whole_users or self.pair_strength is not None:
             users = jax.ops.segment_sum(pairs, self.pair_user, len(users))
         total = jnp.maximum(users.sum(), 1e-12)
         return users / total, pairs / total
@@ -78,6 +83,8 @@ class TrainingData:
     positives: Int[Array, " interactions"]
     log_ages: Float[Array, " interactions"]
     log_age_ladder: Float[Array, " most_activity"]
+    strengths: Float[Array, " interactions"] | None = None
+    """From the split's weights, if it has any."""
     layout: Layout
     negatives: NegativeSampler | SharedNegatives
     item_counts: Int[Array, " items"] | None = None
@@ -134,6 +141,13 @@ class TrainingData:
                 "negatives": SharedNegatives.from_counts(counts, shared_negatives),
                 "item_counts": counts,
             }
+        layout: Layout
+        if batch == "interactions":
+            layout = ByInteraction.from_pairs(train, batch_size)
+        else:
+            pools, is_sampled = users == "history", shared_negatives is not None
+            layout = user_layout(train, split.train_age, batch_size, pools, is_sampled)
+        weights: Any = None if split.weights is None else strengths(split.weights_of(train))
         on_host = cls(
             row_starts=train.indptr.astype(np.int32),
             positives=train.indices.astype(np.int32),
@@ -143,7 +157,8 @@ class TrainingData:
             validation_candidates=jnp.asarray(candidates.items),
             items=train.shape[1],
             is_pooled=users == "history",
-            layout=_layout(split, batch_size, batch, users, shared_negatives is not None),
+            strengths=weights,
+            layout=layout,
             **drawing,
         )
         return jax.device_put(on_host)
@@ -186,7 +201,8 @@ class TrainingData:
         if isinstance(self.layout, ByWindow):
             arrays = self.layout.past_starts(self.row_starts, row), self.layout.by_age
             levels = len(self.log_age_ladder).bit_length()
-            timeline = Timeline(starts, stops, *arrays, self.positives, self.log_ages, levels)
+            pairs = self.positives, self.log_ages
+            timeline = Timeline(starts, stops, *arrays, *pairs, levels, self.strengths)
         return Batch(
             users=users,
             user_mask=row >= 0,
@@ -200,15 +216,5 @@ class TrainingData:
             has_whole_users=isinstance(self.layout, ByUser),
             is_pooled=self.is_pooled,
             timeline=timeline,
+            pair_strength=None if self.strengths is None else take_rows(self.strengths, entries),
         )
-
-
-def _layout(split: Split, size: int, batch: str, users: str, is_sampled: bool) -> Layout:
-    activity = np.diff(split.train.indptr)
-    if batch == "interactions":
-        return ByInteraction.from_pairs(split.train, size)
-    if users == "table" and not is_sampled:
-        return ByUser.from_sizes(activity, size)
-    if users == "history" and split.train_age is not None:
-        return ByWindow.from_ages(split.train, split.train_age, size)
-    return BySegment.from_sizes(activity, size, HISTORY_SEGMENT if users == "history" else SEGMENT)

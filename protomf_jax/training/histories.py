@@ -30,7 +30,7 @@ class Past(NamedTuple):
     ages: Float[Array, "windows past"]
     """At the window's start."""
     multiples: Float[Array, "windows past"]
-    """How many items each stands for; 0 for padding."""
+    """How many items each stands for, times its strength; 0 for padding."""
 
     @classmethod
     def draw(cls, key: PRNGKeyArray, timeline: Timeline) -> "Past":
@@ -41,6 +41,8 @@ class Past(NamedTuple):
         ages = jnp.concatenate([jnp.broadcast_to(steps, far.shape), far], 1)
         multiples = jnp.where(ages < _NEAR, 1, stride) * (ages < count)
         entries = take_rows(timeline.by_age, timeline.past_starts[:, None] + ages)
+        if timeline.strengths is not None:
+            multiples *= take_rows(timeline.strengths, entries)
         return cls(take_rows(timeline.positives, entries), ages.astype(stride.dtype), multiples)
 
 
@@ -102,6 +104,8 @@ class Reading(NamedTuple):
         is_kept = jax.random.uniform(jax.random.fold_in(key, KEEP_STREAM), batch.pair_mask.shape)
         is_kept = (is_kept < hyper.history_keep) & batch.pair_mask
         own = inputs(pooling, own, batch.pair_item) * is_kept[:, None]
+        if batch.pair_strength is not None:
+            own *= batch.pair_strength[:, None]
         if self.past is None:
             slots, pair_user, user_mask = len(batch.users), batch.pair_user, batch.user_mask
             sums = jax.ops.segment_sum(own, pair_user, slots, indices_are_sorted=True)

@@ -151,11 +151,30 @@ def window_length(activity: np.ndarray) -> int:
     return min(max(usual, _SHORTEST_WINDOW), _LONGEST_WINDOW)
 
 
+def _choice(
+    activity: np.ndarray, pools: bool, is_sampled: bool, has_times: bool
+) -> tuple[type, int]:
+    if pools:
+        return (ByWindow, window_length(activity)) if has_times else (BySegment, HISTORY_SEGMENT)
+    return (BySegment, SEGMENT) if is_sampled else (ByUser, max(1, int(activity.max())))
+
+
+def user_layout(
+    train: sparse.csr_array, ages: Any, batch_size: int, pools: bool, is_sampled: bool
+) -> Layout:
+    """For batches of users. `ages` is None without times."""
+    activity = np.diff(train.indptr)
+    kind, longest = _choice(activity, pools, is_sampled, ages is not None)
+    if kind is ByWindow:
+        return ByWindow.from_ages(train, ages, batch_size)
+    if kind is BySegment:
+        return BySegment.from_sizes(activity, batch_size, longest)
+    return ByUser.from_sizes(activity, batch_size)
+
+
 def longest_slot(activity: np.ndarray, pools: bool, is_sampled: bool, has_times: bool) -> int:
     """The most positives in one slot of a batch of users."""
-    if pools:
-        return window_length(activity) if has_times else HISTORY_SEGMENT
-    return SEGMENT if is_sampled else max(1, int(activity.max()))
+    return _choice(activity, pools, is_sampled, has_times)[1]
 
 
 def slot_count(activity: np.ndarray, pools: bool, is_sampled: bool, has_times: bool) -> int:

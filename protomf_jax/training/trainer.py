@@ -257,7 +257,7 @@ def _with_pooled_users(params: Parameters, data: TrainingData) -> Parameters:
         return params
     # Devices may have padded the table.
     starts = jnp.pad(data.row_starts, (0, len(params.users) - data.users), "edge")
-    entries = data.positives, jnp.rint(jnp.expm1(data.log_ages))
+    entries = data.positives, jnp.rint(jnp.expm1(data.log_ages)), data.strengths
     users = pool_history(params.history, params.items, starts, *entries)
     return dataclasses.replace(params, users=users)
 

@@ -153,7 +153,7 @@ def test_an_interrupted_save_leaves_the_earlier_run(copy, monkeypatch):
         ("*.safetensors", lambda content: content[:-9], "cut or damaged"),
         ("run.json", lambda content: content[:-9], "run.json is damaged"),
         ("run.json", lambda content: b"[]", "does not describe a run"),
-        ("run.json", lambda content: content.replace(b'"version": 4', b'"version": 99'), "Upgrade"),
+        ("run.json", lambda content: content.replace(b'"version": 5', b'"version": 99'), "Upgrade"),
     ],
 )
 def test_a_damaged_run_is_named(copy, pattern, change, cause):

@@ -13,7 +13,7 @@ from consistency_jax.common.arrays import ceil_div
 from consistency_jax.common.devices.sizes import check_fits, device_bytes
 from consistency_jax.common.errors import InputError
 
-from .recency import recency_weights
+from .recency import marks_of, recency_weights
 
 # Items × items matrices: the Gram matrix, its factor, the inverse, the result, and the best one
 # so far while tuning.
@@ -42,7 +42,7 @@ def check_ease_fits(items: int) -> None:
 
 def ease_weights(histories: sparse.csr_array, ridge: float) -> Float[np.ndarray, "items items"]:
     """B = I − P / diag(P) for P = (XᵀX + `ridge` I)⁻¹, where X marks the histories' items."""
-    (users, items), marks = histories.shape, recency_weights(histories, 0)
+    (users, items), marks = histories.shape, marks_of(histories)
     check_ease_fits(items)
     if _ITEMS_PER_USER * users < items:
         weights = _from_users((marks @ marks.T).toarray(), marks.toarray(), ridge)

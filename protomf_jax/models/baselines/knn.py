@@ -12,7 +12,7 @@ from scipy import sparse
 
 from consistency_jax.common.progress import Progress
 
-from .recency import recency_weights
+from .recency import marks_of, recency_weights
 
 # 16 MB of similarities.
 _ENTRIES_AT_ONCE = 2**22
@@ -45,7 +45,7 @@ def nearest_items(
 
     A similarity is n_ij / (√(n_i n_j) + `shrinkage`), where n counts the users of the items.
     """
-    by_user, items = recency_weights(histories, 0), histories.shape[1]
+    by_user, items = marks_of(histories), histories.shape[1]
     by_item, size = by_user.T.tocsr(), min(items, max(1, _ENTRIES_AT_ONCE // items))
     counts, found = jnp.asarray(np.diff(by_item.indptr), jnp.float32), []
     for start in range(0, items, size):
