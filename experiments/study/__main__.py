@@ -1,5 +1,6 @@
 """Run the study's steps on each data set, then write its page."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ STEPS = {
     "figures": figures.run,
     "published": published.run,
 }
+_BOUND = "Cut the published recipe short here. Each run keeps its best epoch so far."
 
 
 def main(
@@ -25,6 +27,8 @@ def main(
     work: Annotated[Path, typer.Option(help="Keeps the runs, to resume.")] = Path("runs/study"),
     out: Path | None = None,
     quick: Annotated[bool, typer.Option(help="Tiny models, by default on synthetic data.")] = False,
+    epochs: Annotated[int | None, typer.Option(min=1, help=_BOUND)] = None,
+    seconds: Annotated[float, typer.Option(min=0, help=_BOUND)] = math.inf,
 ) -> None:
     """Write results files and figures. `python -m experiments.study.page` makes the page."""
     if unknown := set(step or ()) - set(STEPS):
@@ -34,9 +38,8 @@ def main(
     names = [only] if only else [datasets.QUICK] if quick else datasets.NAMES
     datasets.require(names, data)
     for name in names:
-        bench = Bench(
-            name, data, work, out or (work / "quick" if quick else RESULTS / "study"), quick
-        )
+        results = out or (work / "quick" if quick else RESULTS / "study")
+        bench = Bench(name, data, work, results, quick, epochs, seconds)
         for title in step or STEPS:
             typer.echo(f"{name}: {title}", err=True)
             with bench.timed(title):

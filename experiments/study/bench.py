@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,10 +14,10 @@ import typer
 from protomf_jax import Dataset, Grid, Run, load_run, run_sweep
 
 from .. import datasets
-from ..records import Records, write_table
+from ..records import RESULTS, Records, write_table
 from . import plan
 
-_QUICK = {"dim": 8, "user_prototypes": 4, "item_prototypes": 4, "anchors": 4, "epochs": 2}
+QUICK_SIZES = {"dim": 8, "user_prototypes": 4, "item_prototypes": 4, "anchors": 4, "epochs": 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Bench:
     """Holds the trained models."""
     out: Path
     quick: bool = False
+    most_epochs: int | None = None
+    most_seconds: float = math.inf
+    """Either bound cuts the runs of the published recipe short."""
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -36,7 +40,7 @@ class Bench:
     def sweep(self, cases: Sequence[plan.Settings], seeds: Sequence[int]) -> pd.DataFrame:
         """Validation figures, one row per run. Only runs that are missing are trained."""
         if self.quick:
-            cases, seeds = [case | _QUICK for case in cases], seeds[:2]
+            cases, seeds = [case | QUICK_SIZES for case in cases], seeds[:2]
         grid = Grid.from_cases(*cases, seeds=seeds)
         return run_sweep(
             self.dataset, grid, self.work / self.name, extend=True, progress=_log
@@ -47,8 +51,11 @@ class Bench:
             yield load_run(self.work / self.name / "runs" / row.setting / f"seed-{row.seed}")
 
     def chosen(self) -> dict[str, plan.Settings]:
-        """The settings of ProtoMF and its variants, from the results of Table 2."""
-        if not (path := self.out / self.name / "table-2.csv").exists():
+        """The settings of ProtoMF and its variants, from this Table 2 or else the committed."""
+        path = self.out / self.name / "table-2.csv"
+        if not path.exists() and not self.quick:
+            path = RESULTS / "study" / self.name / path.name
+        if not path.exists():
             typer.echo(f"There is no {path}. Run the step table-2 first.", err=True)
             raise typer.Exit(2)
         return {n: plan.PROTOMF | knobs for n, knobs in plan.choose(pd.read_csv(path)).items()}

@@ -29,7 +29,7 @@ def run(bench: Bench) -> None:
     bench.write("table-1", table)
     pools = arms[BASELINE][0].pooled.values()
     bench.write("demand", pd.DataFrame(map(vars, pools))[["group", "items", "demand", "catalogue"]])
-    bench.write("differences", _differences(arms))
+    bench.write("differences", differences(arms))
 
 
 def reference_arms(bench: Bench) -> dict[str, dict[int, Evaluation]]:
@@ -45,7 +45,7 @@ def reference_arms(bench: Bench) -> dict[str, dict[int, Evaluation]]:
     return arms
 
 
-def _differences(arms: dict[str, dict[int, Evaluation]]) -> pd.DataFrame:
+def differences(arms: dict[str, dict[int, Evaluation]]) -> pd.DataFrame:
     """The intervals of one claim hold together at 95%."""
     tables = [
         compare(
@@ -55,5 +55,6 @@ def _differences(arms: dict[str, dict[int, Evaluation]]) -> pd.DataFrame:
         ).assign(claim=claim)
         for claim, (pairs, figures) in _COMPARED.items()
         for model, baseline in pairs
+        if arms.get(model) and arms.get(baseline)
     ]
     return pd.concat(tables)

@@ -14,11 +14,6 @@ from ..hyperparameters import Hyperparameters
 from .towers import Encoding, TwoTowers, inverse_lengths, unit_rows
 
 
-def keep_all(scores: Array, k: ArrayLike, temperature: ArrayLike) -> Array:
-    """The mask that leaves K-filtering out of the compiled program."""
-    return jnp.ones_like(scores)
-
-
 class PrototypeSide(nn.Module):
     """One side's prototypes, and its linear map onto the other side's prototypes."""
 
@@ -26,18 +21,26 @@ class PrototypeSide(nn.Module):
     other_prototypes: int
     mask: Mask
     signed: bool
+    filters: bool | None
+    """Whether k is at least 0, if that is known before tracing."""
     prototype_init: Initializer
     projection_init: Initializer = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
 
     @nn.compact
     def __call__(
-        self, rows: Float[Array, "n d"], k: ArrayLike, hyper: Hyperparameters, order: int = 1
+        self,
+        rows: Float[Array, "n d"],
+        k: ArrayLike,
+        hyper: Hyperparameters,
+        order: int = 1,
+        *,
+        projects: bool = True,
     ) -> Encoding:
         """The vectors hold the similarities and the projected rows, reversed if `order` is −1."""
         dim = rows.shape[-1]
         prototypes = self.param("prototypes", self.prototype_init, (self.prototypes, dim))
         projection = prototypes[:0]
-        if self.other_prototypes:
+        if self.other_prototypes and projects:
             stored = self.param("projection", self.projection_init, (self.other_prototypes, dim))
             projection = _conditioned(stored.T, hyper).T
 
@@ -45,12 +48,14 @@ class PrototypeSide(nn.Module):
         parts = [unit_rows(prototypes), projection][::order]
         products = rows @ jnp.concatenate(parts).T
         overlaps, projected = jnp.split(products, [len(parts[0])], -1)[::order]
-        if self.signed and self.mask is keep_all:
+        if self.signed and self.filters is False:
             return Encoding(products, 1 + overlaps, prototypes)
         cosines = overlaps if self.signed else overlaps * inverse_lengths(rows)
         similarities = 1 + cosines
         kept = jnp.ones_like(similarities)
-        if self.mask is not keep_all:
+        if self.filters:
+            kept = self.mask(similarities, k, hyper.temperature)
+        elif self.filters is None:
             kept = lax.cond(
                 jnp.asarray(k) < 0,
                 jnp.ones_like,
@@ -73,14 +78,20 @@ def _prototype_init(orthogonal: bool, std: float) -> Initializer:
 
 
 class _PrototypeTowers(TwoTowers):
+    filters: tuple[bool | None, bool | None] = dataclasses.field(default=(None, None), kw_only=True)
+    """Set by `for_values`: whether users, and items, are K-filtered. None leaves it to k."""
+
     @nn.nowrap
     def for_unit_length(self) -> TwoTowers:
         return self.clone(signed=True)
 
     @nn.nowrap
     def for_values(self, hyper: Hyperparameters) -> TwoTowers:
-        is_off = all(isinstance(k, int | float) and k < 0 for k in (hyper.k_user, hyper.k_item))
-        return self.clone(mask=keep_all) if is_off else self
+        filters = tuple(
+            bool(k >= 0) if isinstance(k, int | float) else known
+            for k, known in zip((hyper.k_user, hyper.k_item), self.filters, strict=True)
+        )
+        return self.clone(filters=filters)
 
 
 class ProtoMF(_PrototypeTowers):
@@ -115,8 +126,9 @@ class ProtoMF(_PrototypeTowers):
             frame = nn.initializers.orthogonal()(self.make_rng("params"), (sum(sizes), self.dim))
             user_inits = [nn.initializers.constant(part) for part in jnp.split(frame, sizes[:1])]
             item_inits = user_inits[::-1]
-        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, self.signed, *user_inits)
-        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, self.signed, *item_inits)
+        form = self.mask, self.signed
+        self.user = PrototypeSide(sizes[0], sizes[1], *form, self.filters[0], *user_inits)
+        self.item = PrototypeSide(sizes[1], sizes[0], *form, self.filters[1], *item_inits)
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[u*, W_u u]"""
@@ -125,6 +137,23 @@ class ProtoMF(_PrototypeTowers):
     def item_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[W_t t, t*]"""
         return self.item(rows, hyper.k_item, hyper, -1)
+
+    def for_pairs(
+        self, user_rows: Array, item_rows: Array, hyper: Hyperparameters
+    ) -> tuple[Encoding, Encoding, Array, Array]:
+        """u*·(W_t t) is (u* W_t)·t, so the few users take the product with W_t."""
+        if type(self) is not ProtoMF or self.dim >= 2 * self.user_prototypes:
+            return super().for_pairs(user_rows, item_rows, hyper)
+        users, items = self(user_rows, item_rows, hyper)
+        alone = self.item(item_rows, hyper.k_item, hyper, projects=False)
+        projection = _conditioned(self.item.get_variable("params", "projection").T, hyper).T
+        nearness, projected = jnp.split(users.vectors, [self.user_prototypes], -1)
+        return (
+            users,
+            dataclasses.replace(alone, vectors=items.vectors),
+            jnp.concatenate([nearness @ projection, projected], -1),
+            jnp.concatenate([item_rows, alone.vectors], -1),
+        )
 
 
 class UProtoMF(_PrototypeTowers):
@@ -138,7 +167,7 @@ class UProtoMF(_PrototypeTowers):
 
     def setup(self) -> None:
         init = _prototype_init(self.orthogonal, self.prototype_std)
-        self.user = PrototypeSide(self.prototypes, 0, self.mask, self.signed, init)
+        self.user = PrototypeSide(self.prototypes, 0, self.mask, self.signed, self.filters[0], init)
 
     @property
     def row_widths(self) -> tuple[int, int]:
@@ -162,7 +191,7 @@ class IProtoMF(_PrototypeTowers):
 
     def setup(self) -> None:
         init = _prototype_init(self.orthogonal, self.prototype_std)
-        self.item = PrototypeSide(self.prototypes, 0, self.mask, self.signed, init)
+        self.item = PrototypeSide(self.prototypes, 0, self.mask, self.signed, self.filters[1], init)
 
     @property
     def row_widths(self) -> tuple[int, int]:

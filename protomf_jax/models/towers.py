@@ -79,6 +79,14 @@ class TwoTowers(nn.Module):
         """Encode users and items. Scores are `users.vectors @ items.vectors.T`."""
         return self.user_tower(user_rows, hyper), self.item_tower(item_rows, hyper)
 
+    def for_pairs(
+        self, user_rows: Array, item_rows: Array, hyper: Hyperparameters
+    ) -> tuple[Encoding, Encoding, Array, Array]:
+        """For few users and many items: both encodings, and two factors of the same scores that
+        may cost less than the vectors."""
+        users, items = self(user_rows, item_rows, hyper)
+        return users, items, users.vectors, items.vectors
+
 
 def encode(
     model: TwoTowers, params: Parameters, hyper: Hyperparameters

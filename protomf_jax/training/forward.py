@@ -14,6 +14,7 @@ from ..losses import Forward
 from ..models.towers import Parameters, TwoTowers
 from .batches import Batch
 from .negatives import NegativeSampler
+from .rows import pair_scores
 
 SAMPLE_STREAM, TERM_STREAM, KEEP_STREAM, PAST_STREAM = range(1, 5)
 
@@ -36,8 +37,9 @@ class WholeTables:
         assert isinstance(batch.negatives, NegativeSampler)
         drawn = batch.negatives.draw(key, take_rows(batch.users, batch.pair_user), negatives)
         own = shared_out(take_rows(rows.users, batch.users))
-        encodings: Any = model.apply({"params": rows.towers}, own, rows.items, hyper)
-        users, items = encodings
+        method = "__call__" if batch.has_whole_users else "for_pairs"
+        encodings: Any = model.apply({"params": rows.towers}, own, rows.items, hyper, method=method)
+        users, items, *factors = encodings
         scores = shared_out(users.vectors @ items.vectors.T)
         if batch.has_whole_users:
             positive = scores[batch.pair_user, batch.pair_item]
@@ -47,7 +49,7 @@ class WholeTables:
             # With one pair a user, gathering vectors beats both the full product and encoding each
             # gathered row, since a batch holds most items more than once.
             own = jnp.column_stack([batch.pair_item, drawn])
-            both = jnp.einsum("pw,pnw->pn", users.vectors, take_rows(items.vectors, own))
+            both = pair_scores(factors[0], factors[1], own)
             positive, negative = both[:, 0], both[:, 1:]
             is_real = batch.pair_mask[:, None] & (own >= 0)
             share = (

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from scipy import sparse
 
 from consistency_jax.common.arrays import take_rows
+from consistency_jax.common.devices import sizes
 
 from ..data.interactions import entry_rows, item_counts
 
@@ -76,4 +77,5 @@ def search_rows(values: Array, starts: Array, stops: Array, points: Array, level
         return jnp.where(is_passed, further, passed)
 
     first = jnp.broadcast_to(starts, jnp.broadcast_shapes(starts.shape, points.shape))
-    return lax.fori_loop(0, levels, descend, first)
+    # Unrolled, it is one kernel on a GPU, and three times as slow on a CPU.
+    return lax.fori_loop(0, levels, descend, first, unroll=not sizes.is_cpu())

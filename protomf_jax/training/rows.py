@@ -1,4 +1,4 @@
-"""Row-wise Adagrad on the rows that a batch touches. Optax has no sparse update."""
+"""The rows that a batch touches: their scores, and row-wise Adagrad, which Optax lacks."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from consistency_jax.common.arrays import take_rows
+from consistency_jax.common.arrays import map_chunks, take_rows
+from consistency_jax.common.devices import sizes
+
+# On a CPU, rows scatter three times as fast if their width is a multiple of the first, and twice as
+# fast again in pieces of the second, which stay in the cache.
+_WIDTH_MULTIPLE, _ROWS_AT_ONCE = 32, 512
 
 
 class RowState(NamedTuple):
@@ -16,6 +21,23 @@ class RowState(NamedTuple):
     items: Float[Array, " items"]
     towers: Any
     """The state of the trainer's own optimiser."""
+
+
+def pair_scores(
+    users: Float[Array, "n width"], items: Float[Array, "items width"], own: Int[Array, "n each"]
+) -> Float[Array, "n each"]:
+    """Each user's scores for their own few items, in the form whose gradient is cheapest."""
+
+    def score(chunk: tuple[Array, Array]) -> Array:
+        return jnp.einsum("nw,new->ne", chunk[0], take_rows(items, chunk[1]))
+
+    if not sizes.is_cpu() or jax.device_count() > 1:
+        return score((users, own))
+    padding = (0, 0), (0, -users.shape[1] % _WIDTH_MULTIPLE)
+    # Without the barrier, XLA would pad the gathered rows instead.
+    users, items = jnp.pad(users, padding), lax.optimization_barrier(jnp.pad(items, padding))
+    most = max(1, _ROWS_AT_ONCE // own.shape[1])
+    return map_chunks(jax.checkpoint(score, prevent_cse=False), (users, own), most)
 
 
 def update_rows(

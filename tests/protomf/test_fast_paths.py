@@ -1,0 +1,32 @@
+"""Each fast path of training against the plain computation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import protomf_jax as pm
+from protomf_jax.training.rows import pair_scores
+
+
+@pytest.mark.parametrize("k_item", [-1.0, 2.0])
+def test_scores_of_pairs_and_their_gradients_are_those_of_the_whole_product(k_item):
+    rng, hyper = np.random.default_rng(0), pm.Hyperparameters(k_item=k_item, centering=0.4)
+    model = pm.ProtoMF(dim=6, user_prototypes=5, item_prototypes=4).for_values(hyper)
+    users, items = (rng.normal(size=(rows, 6)).astype(np.float32) for rows in (45, 30))
+    own = rng.integers(30, size=(45, 25))
+    towers = jax.jit(model.init)(jax.random.key(0), users, items, hyper)
+
+    def plain(*arguments):
+        left, right = model.apply(*arguments, hyper)
+        return jnp.take_along_axis(left.vectors @ right.vectors.T, own, 1)
+
+    def fast(*arguments):
+        return pair_scores(*model.apply(*arguments, hyper, method="for_pairs")[2:], own)
+
+    def both(scores):
+        loss = jax.value_and_grad(lambda *own: jnp.sin(scores(*own)).sum(), (0, 1, 2))
+        return jax.tree.leaves(jax.jit(loss)(towers, users, items))
+
+    for found, expected in zip(both(fast), both(plain), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
