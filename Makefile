@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test test-long test-wheel test-oldest lint study
+.PHONY: demo test test-long test-wheel test-oldest lint docs study
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite --checkpoint-every 60
@@ -31,6 +31,10 @@ test-oldest:
 study: .venv/installed-dev
 	$(BIN)/python -m experiments.study "$(DATA)"
 	$(BIN)/python -m experiments.study.page
+
+# The site is written to runs/site.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

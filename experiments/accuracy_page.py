@@ -1,6 +1,7 @@
 """Generate the accuracy tables of docs/results/accuracy.md from the results files."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import typer
@@ -9,15 +10,15 @@ from .markdown import fill, table
 from .records import RESULTS
 
 PAGE = Path(__file__).parents[1] / "docs/results/accuracy.md"
-_COLUMNS = {
-    ("validation", "full_ndcg@10"): "Validation: full NDCG@10",
-    ("test", "sampled_hr@10"): "Test: sampled HR@10",
-    ("test", "sampled_ndcg@10"): "Sampled NDCG@10",
-    ("test", "full_hr@10"): "Full HR@10",
-    ("test", "full_ndcg@10"): "Full NDCG@10",
+_Cells = dict[tuple[str, str, str], str]
+_DATA = ("ml-1m", "ml-latest-small", "lastfm-2k", "lfm-countries")
+_DEFAULT = "protomf, history"
+_MODELS = (_DEFAULT, "protomf, table", "ease", "als", "knn", "popularity")
+_TOWERS = ("protomf", "u-protomf", "i-protomf", "acf", "mf")
+_PUBLISHED = {
+    ("ml-1m-sequences", "full_ndcg@10"): "SASRec with the full softmax 0.182; gSASRec 0.173",
+    ("gowalla", "full_recall@20"): "LightGCN 0.182",
 }
-# Its published figures are at this cut-off.
-_GOWALLA = {("test", "full_recall@20"): "Recall@20"}
 
 
 def main(results: Path = RESULTS, page: Path = PAGE) -> None:
@@ -26,8 +27,19 @@ def main(results: Path = RESULTS, page: Path = PAGE) -> None:
 
 
 def blocks(results: Path) -> dict[str, str]:
-    found = {path.stem: _accuracy(path) for path in results.glob("accuracy-*.csv")}
-    return found | {"geometry": _geometry(results)}
+    tested = _read(results, "accuracy").query("part == 'test'")
+    cells = {(r.data, r.model, r.figure): _cell(r) for r in tested.itertuples()}
+    published = ([*key, cells[key[0], _DEFAULT, key[1]], text] for key, text in _PUBLISHED.items())
+    return {
+        "baselines": _baselines(cells, _read(results, "leads")),
+        "sampled": _sampled(cells),
+        "published": table(["Data", "Figure", "Ours", "Published"], published),
+        "geometry": _geometry(results),
+    }
+
+
+def _cell(row: Any) -> str:
+    return f"{row.value:.3f} ± {row.margin:.3f}"
 
 
 def _read(results: Path, kind: str) -> pd.DataFrame:
@@ -47,32 +59,35 @@ def exposure(results: Path) -> str:
 
 
 def _geometry(results: Path) -> str:
-    filtered = _read(results, "filtering").assign(model="history, k a quarter")
+    filtered = _read(results, "filtering").assign(model="history, K-filtered")
     found = pd.concat([_read(results, "geometry"), filtered])
     columns = found["data"] + ": " + found["model"].str.removeprefix("protomf, ")
     cells = {
-        (row.figure, column): f"{row.value:.3f} ± {row.margin:.3f}"
+        (row.figure, column): _cell(row)
         for row, column in zip(found.itertuples(), columns, strict=True)
     }
     rows = (
         [figure, *(cells.get((figure, column), "") for column in columns.unique())]
         for figure in found["figure"].unique()
+        if figure.startswith(("purity", "share"))
     )
     return table(["ProtoMF", *columns.unique()], rows)
 
 
-def _accuracy(path: Path) -> str:
-    runs, name = pd.read_csv(path, index_col=[0, 1, 2]), path.stem.removeprefix("accuracy-")
-    cells = runs.apply(lambda row: f"{row.value:.3f} ± {row.margin:.3f}", axis=1).to_dict()
-    columns, leads = _COLUMNS | (_GOWALLA if name == "gowalla" else {}), {}
-    if (compared := path.with_name(f"leads-{name}.csv")).exists():
-        for row in pd.read_csv(compared).itertuples():
-            leads[row.baseline] = f"{row.difference:+.3f} [{row.low:+.3f}, {row.high:+.3f}]"
-    rows = (
-        [model, *(cells[model, *key] for key in columns), *[leads.get(model, "")] * bool(leads)]
-        for model in runs.index.unique("model")
-    )
-    return table([name, *columns.values(), *["Lead"] * bool(leads)], rows)
+def _baselines(cells: _Cells, leads: pd.DataFrame) -> str:
+    rows = [[m, *(cells.get((data, m, "full_ndcg@10"), "") for data in _DATA)] for m in _MODELS]
+    own = leads.query("baseline == 'ease'").set_index("data").loc[list(_DATA)]
+    gaps = (f"{r.difference:+.3f} [{r.low:+.3f}, {r.high:+.3f}]" for r in own.itertuples())
+    return table(["Model", *_DATA], [*rows, ["Lead over EASE", *gaps]])
+
+
+def _sampled(cells: _Cells) -> str:
+    def row(model: str) -> list[str]:
+        plain = (cells["ml-1m", f"{model}, table, recency 0", name] for name in figures)
+        return [model, *plain, cells["ml-1m", f"{model}, table", figures[1]]]
+
+    figures = "sampled_hr@10", "sampled_ndcg@10"
+    return table(["Model", "HR@10", "NDCG@10", "NDCG@10 with `recency`"], map(row, _TOWERS))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The manual against the product. Its Python examples run as doctests."""
 
+import dataclasses
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,7 @@ from tests.commands import GROUPS, parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+HOOKS = runpy.run_path(str(ROOT / "docs/hooks.py"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
@@ -41,9 +44,28 @@ def test_help_needs_no_heavy_import():
     assert {"jax", "numpy", "pandas", "duckdb"}.isdisjoint(loaded)
 
 
-def test_the_api_page_lists_every_public_name():
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/api.md").read_text("utf-8")))
-    assert {*consistency_jax.__all__, *protomf_jax.__all__} <= listed
+def test_the_reference_has_every_public_name_flag_and_setting():
+    made = {name: "\n".join(HOOKS[name]()) for name in ("api", "commands", "settings")}
+    names = [f"{p.__name__}.{name}" for p in (consistency_jax, protomf_jax) for name in p.__all__]
+    assert sorted(re.findall("::: (.*)", made["api"])) == sorted(names)
+    for program, group in GROUPS.items():
+        for name, command in group.commands.items():
+            text = made["commands"].split(f"### {program} {name}\n")[1].split("##")[0]
+            assert all(p.opts[0] in text for p in command.params if not p.hidden)
+    settings = {field.name for field in dataclasses.fields(protomf_jax.TrainConfig)}
+    assert set(re.findall(r"^\| `(\w+)`", made["settings"], re.MULTILINE)) == settings
+
+
+def test_every_equation_has_a_public_function_and_a_test_whose_file_uses_it():
+    text = (ROOT / "docs/reference/equations.md").read_text("utf-8")
+    rows = re.findall(r"^\| ([BM]\d[^|]*) \|.*\| `(\w+)` \| `(.+)::(\w+)` \|$", text, re.MULTILINE)
+    numbered = {f"B{n}" for n in range(1, 9)} | {f"M{n}" for n in range(1, 6)}
+    assert {equation for row in rows for equation in row[0].split(", ")} == numbered
+    for _, function, file, test in rows:
+        source = (ROOT / "tests" / file).read_text("utf-8")
+        assert function in {*consistency_jax.__all__, *protomf_jax.__all__}
+        assert f"def {test}(" in source
+        assert re.search(rf"\b{function}\b", source)
 
 
 def test_no_flag_is_named_outside_the_commands():

@@ -1,0 +1,107 @@
+"""The parts of the site that MkDocs takes from outside its pages: the README, and the code."""
+
+import ast
+import dataclasses
+import inspect
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+from mkdocs.structure.files import File, Files
+
+import consistency_jax
+import protomf_jax
+from consistency_jax.cli import app as consistency
+from protomf_jax.cli import app as protomf
+from protomf_jax.config import fields
+from protomf_jax.config.defaults import Situation, defaults
+
+ROOT = Path(__file__).parents[1]
+_OUTSIDE = re.compile(r"\]\(\.\./\.\./([^)]+)\)")
+# A field without a bound of its own stops here, short of float32's limits.
+_NO_BOUND = 1e9
+
+
+def on_files(files: Files, config: Any) -> Files:
+    """The README is the first page, and pictures that lie with their results are copied in."""
+    pages = "".join(page.content_string for page in files.documentation_pages())
+    for path in set(_OUTSIDE.findall(pages)):
+        files.append(File.generated(config, path, abs_src_path=str(ROOT / path)))
+    readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+    files.append(File.generated(config, "index.md", content=readme))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    makers = {"api": api, "commands": commands, "settings": settings}
+    markdown = _OUTSIDE.sub(r"](../\1)", markdown)
+    return re.sub(r"<!-- generate: (\w+) -->", lambda m: "\n".join(makers[m[1]]()), markdown)
+
+
+def api() -> Iterator[str]:
+    """Every public name, by the part of its package that defines it."""
+    for package in (consistency_jax, protomf_jax):
+        stub = ast.parse(Path(inspect.getfile(package)).with_suffix(".pyi").read_text("utf-8"))
+        imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+        for part, own in itertools.groupby(imports, lambda node: str(node.module).split(".")[0]):
+            yield f"## {package.__name__}: {part}\n"
+            yield from (f"::: {package.__name__}.{n.name}\n" for node in own for n in node.names)
+
+
+def commands() -> Iterator[str]:
+    for program, app in (("consistency", consistency), ("protomf", protomf)):
+        group: Any = typer.main.get_command(app)
+        top = typer.Context(group, info_name=program, terminal_width=88)
+        yield f"## {program}\n\n```text\n{group.get_help(top)}\n```\n"
+        for name, command in group.commands.items():
+            text = command.get_help(typer.Context(command, parent=top, info_name=name))
+            yield f"### {program} {name}\n\n```text\n{text}\n```\n"
+
+
+def settings() -> Iterator[str]:
+    """A table for each group of settings. A field without a docstring shares the next one's."""
+    known = {field.name: field for field in dataclasses.fields(protomf_jax.TrainConfig)}
+    for group in ast.parse(inspect.getsource(fields)).body:
+        if not (isinstance(group, ast.ClassDef) and group.name.endswith("Settings")):
+            continue
+        yield f"## {group.name.removesuffix('Settings')}\n"
+        yield "| Setting | Takes | Default for histories | For a table | Meaning |"
+        yield "|---" * 5 + "|"
+        for node, after in itertools.pairwise([*group.body, None]):
+            if isinstance(node, ast.AnnAssign):
+                field = known[ast.unparse(node.target)]
+                usual = (_usual(field, users) for users in ("history", "table"))
+                cells = f"`{field.name}`", _accepted(field), *usual, _meaning(field, after)
+                yield f"| {' | '.join(cells)} |"
+        yield ""
+
+
+def _meaning(field: dataclasses.Field, after: ast.stmt | None) -> str:
+    if isinstance(after, ast.Expr):
+        return " ".join(ast.literal_eval(after.value).split())
+    twin = field.name.replace("user", "item")
+    if isinstance(after, ast.AnnAssign) and ast.unparse(after.target) == twin:
+        return f"As `{twin}`."
+    raise ValueError(f"The setting {field.name} has no docstring.")
+
+
+def _accepted(field: dataclasses.Field) -> str:
+    if choices := field.metadata.get("choices"):
+        return ", ".join(f"`{choice}`" for choice in choices)
+    if "range" not in field.metadata:
+        return ""
+    low, high = field.metadata["range"]
+    start = "above 0" if 0 < low < 1 / _NO_BOUND else f"from {low:g}"
+    return start if high >= _NO_BOUND else f"{start} to {high:,.0f}"
+
+
+def _usual(field: dataclasses.Field, users: str) -> str:
+    if field.name == "users":
+        return f"`{users}`"
+    flags = itertools.product((False, True), repeat=len(Situation._fields))
+    found = (defaults("protomf", "tuned", users, Situation(*own)) for own in flags)
+    values = sorted({own.get(field.name, field.default) for own in found} - {None})
+    return ", ".join(f"`{v}`" if isinstance(v, str) else f"{v:g}" for v in values)
