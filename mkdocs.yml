@@ -18,6 +18,7 @@ validation:
   anchors: warn
 
 markdown_extensions:
+  - def_list
   - tables
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
@@ -33,6 +34,10 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            show_bases: false
+            show_labels: false
+            show_if_no_docstring: true
+            merge_init_into_class: true
             separate_signature: true
             members_order: source
             filters: ["!^_"]

@@ -62,21 +62,17 @@ def commands() -> Iterator[str]:
 
 
 def settings() -> Iterator[str]:
-    """A table for each group of settings. A field without a docstring shares the next one's."""
+    """Each setting by group. The users' side of a pair shares the docstring of the items'."""
     known = {field.name: field for field in dataclasses.fields(protomf_jax.TrainConfig)}
     for group in ast.parse(inspect.getsource(fields)).body:
         if not (isinstance(group, ast.ClassDef) and group.name.endswith("Settings")):
             continue
         yield f"## {group.name.removesuffix('Settings')}\n"
-        yield "| Setting | Takes | Default for histories | For a table | Meaning |"
-        yield "|---" * 5 + "|"
         for node, after in itertools.pairwise([*group.body, None]):
             if isinstance(node, ast.AnnAssign):
                 field = known[ast.unparse(node.target)]
-                usual = (_usual(field, users) for users in ("history", "table"))
-                cells = f"`{field.name}`", _accepted(field), *usual, _meaning(field, after)
-                yield f"| {' | '.join(cells)} |"
-        yield ""
+                yield f"`{field.name}`\n:   {_meaning(field, after)}\n"
+                yield f"    {_accepted(field)} {_default(field)}\n"
 
 
 def _meaning(field: dataclasses.Field, after: ast.stmt | None) -> str:
@@ -90,18 +86,23 @@ def _meaning(field: dataclasses.Field, after: ast.stmt | None) -> str:
 
 def _accepted(field: dataclasses.Field) -> str:
     if choices := field.metadata.get("choices"):
-        return ", ".join(f"`{choice}`" for choice in choices)
+        return f"One of {', '.join(f'`{choice}`' for choice in choices)}."
     if "range" not in field.metadata:
         return ""
     low, high = field.metadata["range"]
-    start = "above 0" if 0 < low < 1 / _NO_BOUND else f"from {low:g}"
-    return start if high >= _NO_BOUND else f"{start} to {high:,.0f}"
+    start = "Above 0" if 0 < low < 1 / _NO_BOUND else f"At least {low:g}"
+    return f"{start}." if high >= _NO_BOUND else f"{start}, and at most {high:,.0f}."
+
+
+def _default(field: dataclasses.Field) -> str:
+    history, table = (_usual(field, users) for users in ("history", "table"))
+    if history == table:
+        return history and f"Default: {history}."
+    return f"Default: {history} for histories; {table or 'by the data'} for a table."
 
 
 def _usual(field: dataclasses.Field, users: str) -> str:
-    if field.name == "users":
-        return f"`{users}`"
     flags = itertools.product((False, True), repeat=len(Situation._fields))
     found = (defaults("protomf", "tuned", users, Situation(*own)) for own in flags)
     values = sorted({own.get(field.name, field.default) for own in found} - {None})
-    return ", ".join(f"`{v}`" if isinstance(v, str) else f"{v:g}" for v in values)
+    return " or ".join(f"`{v}`" if isinstance(v, str) else f"{v:g}" for v in values)

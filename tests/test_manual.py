@@ -53,7 +53,7 @@ def test_the_reference_has_every_public_name_flag_and_setting():
             text = made["commands"].split(f"### {program} {name}\n")[1].split("##")[0]
             assert all(p.opts[0] in text for p in command.params if not p.hidden)
     settings = {field.name for field in dataclasses.fields(protomf_jax.TrainConfig)}
-    assert set(re.findall(r"^\| `(\w+)`", made["settings"], re.MULTILINE)) == settings
+    assert set(re.findall(r"^`(\w+)`$", made["settings"], re.MULTILINE)) == settings
 
 
 def test_every_equation_has_a_public_function_and_a_test_whose_file_uses_it():
