@@ -41,7 +41,6 @@ from .queries.pooling import rarity_weights as rarity_weights
 from .queries.pooling import recency_weights as recency_weights
 from .queries.pooling import ridge_query as ridge_query
 from .queries.pooling import taste_queries as taste_queries
-from .queries.pooling import unit_rows as unit_rows
 from .queries.pooling import whitened_query as whitened_query
 from .repair.choice import RepairResult as RepairResult
 from .repair.choice import find_repair as find_repair
@@ -55,6 +54,7 @@ from .repair.transforms import whitening as whitening
 from .search.neighbors import Neighbors as Neighbors
 from .search.neighbors import top_k_except as top_k_except
 from .search.neighbors import top_k_search as top_k_search
+from .search.similarity import unit_rows as unit_rows
 from .simulation.conditional.estimator import conditional_consistency as conditional_consistency
 from .simulation.drawn_tables import catalog_consistency as catalog_consistency
 from .simulation.plans import Plan as Plan

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+from scipy import sparse
 
 from .errors import InputError
 
@@ -55,3 +56,13 @@ def padded_rows(lists: Sequence[np.ndarray], shape: tuple[int, int]) -> np.ndarr
     for place, own in enumerate(lists):
         padded[place, : len(own)] = own
     return padded
+
+
+def item_counts(matrix: sparse.csr_array) -> np.ndarray:
+    """Stored entries in each column."""
+    return np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
+def entry_rows(matrix: sparse.csr_array) -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))

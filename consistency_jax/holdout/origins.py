@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .sets import counts_of, owners_of, with_entries
+from ..common.arrays import entry_rows, item_counts
+from .sets import with_entries
 from .twins import Als, Svd
 
 # Tables of ALS and SVD have misfits under 0.04, and those of other models over 0.25.
@@ -31,9 +32,7 @@ class Origin(NamedTuple):
     def doubt(self, stderr: float) -> str | None:
         """Why a gain with this standard error cannot be told, if so."""
         if self.name == "unknown":
-            return (
-                "the table seems to have been trained on these sets by a model that cannot be rerun"
-            )
+            return "the table may have been trained on these sets, in a way that cannot be rerun"
         return None if stderr <= MOST_STDERR else "the sets are too few to tell it to within 0.01"
 
 
@@ -47,7 +46,7 @@ def find_origin(table: np.ndarray, sets: sparse.csr_array) -> Origin:
         return Origin("independent", lambda _: table)
     if _EXACT_MISFIT < svd.misfit < np.inf:
         model = als if (als := Als.fit(table, sets)).misfit < svd.misfit else svd
-    if model.misfit > _MOST_MISFIT:
+    if model.misfit > _MOST_MISFIT or (model is svd and not svd.is_leading(table, sets)):
         return Origin("unknown", lambda kept: svd.likeness(table, sets, with_entries(kept)))
     return Origin(
         "svd" if model is svd else "als",
@@ -65,14 +64,14 @@ def scatter_ratio(table: np.ndarray, sets: sparse.csr_array) -> float:
     rows = rows - rows.mean(0)
     variances, axes = np.linalg.eigh(rows.T @ rows)
     rows = _unit(rows @ (axes / np.sqrt(np.abs(variances) + 1e-3 * variances.mean() + 1e-30)))
-    counts = counts_of(sets)
+    counts = item_counts(sets)
     rare = np.flatnonzero((counts > 1) & table.any(1))
     rare = rare[np.argsort(counts[rare], kind="stable")][: min(len(rare) // 3, _MOST_RARE_ITEMS)]
     rare = rare[: 1 + np.searchsorted(counts[rare].cumsum(), _MOST_RARE_PAIRS)]
     if len(rare) < 2 * table.shape[1]:
         return np.nan
     holders, counts = sets.T.tocsr()[rare], counts[rare, None]
-    items = owners_of(holders)
+    items = entry_rows(holders)
     others = _unit((sets @ rows)[holders.indices] - rows[rare][items])
 
     def by_item(values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..measure.estimate import mean_and_stderr
-from ..search.similarity import Similarity, inverse_norms, rescale_rows
+from ..search.similarity import Similarity, unit_rows
 from .origins import Origin, find_origin
 from .scores import RECALLED, held_out_scores
 from .sets import hold_out, sizes_of
@@ -36,12 +36,13 @@ class HeldOutRecall:
         folds: range,
         count: int,
         similarity: Similarity,
+        parts: int = 10,
     ) -> "HeldOutRecall":
-        usable, parts = np.flatnonzero(sizes_of(sets) > 1), []
+        usable, found = np.flatnonzero(sizes_of(sets) > 1), []
         chosen = np.random.default_rng([seed, folds[0]]).permutation(usable)[:count]
-        for kept, held in (hold_out(seed, sets, fold) for fold in folds):
-            parts.append((jax.device_put(origin.stand_in(kept)), kept[chosen], held[chosen]))
-        return cls(parts, similarity)
+        for kept, held in (hold_out(seed, sets, fold, parts) for fold in folds):
+            found.append((jax.device_put(origin.stand_in(kept)), kept[chosen], held[chosen]))
+        return cls(found, similarity)
 
     def __call__(self, transform: Callable[[jax.Array], jax.Array]) -> np.ndarray:
         return np.mean([self._of(transform(table), *pairs) for table, *pairs in self.folds], 0)
@@ -49,7 +50,7 @@ class HeldOutRecall:
     def _of(self, rows: jax.Array, kept: sparse.csr_array, held: sparse.csr_array) -> np.ndarray:
         means = (kept @ np.asarray(rows) / sizes_of(kept)[:, None]).astype(np.float32)
         if self.similarity == "cosine":
-            rows = (rows := rescale_rows(rows)) * inverse_norms(rows)[:, None]
+            rows = unit_rows(rows)
         if self.similarity == "euclidean":
             rows = jnp.column_stack([rows, jnp.sum(rows**2, -1) / -2])
             means = np.pad(means, ((0, 0), (0, 1)), constant_values=1)

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from ..common.arrays import entry_rows
 from ..search.unseen import best_unseen
-from .sets import owners_of, sizes_of, with_entries
+from .sets import sizes_of, with_entries
 
 RECALLED = 20
 _DISCOUNTS = 1 / np.log2(np.arange(RECALLED) + 2)
@@ -43,7 +44,7 @@ def held_out_scores(
 
     If they competed for the same places, recall would depend on how many were held out.
     """
-    rivals, owners = _merged(queries, items, kept + held)[0], owners_of(held)
+    rivals, owners = _merged(queries, items, kept + held)[0], entry_rows(held)
     own = np.einsum("pqd,pd->pq", queries[owners], np.asarray(items)[held.indices]).max(1)
     ranks = (rivals[owners] >= (own - _TIE * np.abs(own))[:, None]).sum(1)
     gains = np.append(_DISCOUNTS, 0)[ranks]

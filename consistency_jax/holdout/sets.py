@@ -10,12 +10,11 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from ..common.arrays import ceil_div, checked_set
+from ..common.arrays import ceil_div, checked_set, entry_rows
 from ..common.errors import InputError
 
 Ragged = Sequence[Sequence[int] | np.ndarray]
 
-_ITEMS_PER_HELD = 10
 # With fewer, a standard error is itself too rough to decide anything.
 _LEAST_SETS = 30
 # Sets are padded to one of these, and each takes a compilation. Few sets reach the later ones.
@@ -55,16 +54,6 @@ def sizes_of(sets: sparse.csr_array) -> np.ndarray:
     return np.diff(sets.indptr)
 
 
-def counts_of(sets: sparse.csr_array) -> np.ndarray:
-    """How many sets hold each item."""
-    return np.bincount(sets.indices, minlength=sets.shape[1])
-
-
-def owners_of(sets: sparse.csr_array) -> np.ndarray:
-    """Each entry's set."""
-    return np.repeat(np.arange(sets.shape[0]), sizes_of(sets))
-
-
 def with_entries(sets: sparse.csr_array, entries: np.ndarray | float = 1) -> sparse.csr_array:
     """The same pairs with other entries. Pairs whose new entry is 0 are left out."""
     found = sets.astype(np.float32, copy=True)
@@ -74,13 +63,13 @@ def with_entries(sets: sparse.csr_array, entries: np.ndarray | float = 1) -> spa
 
 
 def hold_out(
-    seed: int, sets: sparse.csr_array, fold: int = 0
+    seed: int, sets: sparse.csr_array, fold: int = 0, parts: int = 10
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """The kept and the held-out pairs: a tenth of each set of two or more, rounded up.
+    """The kept and the held-out pairs: one of `parts` of each set of two or more, rounded up.
 
-    With times they are a set's last items. Without, each fold takes the next tenth of one shuffle.
+    With times they are a set's last items. Without, each fold takes the next part of one shuffle.
     """
-    sizes, owners = sizes_of(sets), owners_of(sets)
+    sizes, owners = sizes_of(sets), entry_rows(sets)
     if (usable := int((sizes > 1).sum())) < _LEAST_SETS:
         raise InputError(
             f"Holding items out takes {_LEAST_SETS} sets of two or more items, and only "
@@ -88,7 +77,7 @@ def hold_out(
         )
     order = np.lexsort((np.random.default_rng(seed).random(sets.nnz), sets.data, owners))
     places = np.argsort(order) - sets.indptr[owners]
-    held = (ceil_div(sizes, _ITEMS_PER_HELD) * (sizes > 1))[owners]
+    held = (ceil_div(sizes, parts) * (sizes > 1))[owners]
     is_held = (places - fold * held) % sizes[owners] < held
     entries = np.maximum(sets.data - held, 1)
     return with_entries(sets, entries * ~is_held), with_entries(sets, is_held)

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import svds
 
-from ..common.arrays import ceil_div
+from ..common.arrays import ceil_div, item_counts
 from .ridge import half_sweep
-from .sets import counts_of, sizes_of
+from .sets import sizes_of
 
 _POWERS_OF_SIZE, _POWERS_OF_COUNT = (0, 0.5, 1), (0, 0.25, 0.5, 1)
 _SVD_ROWS, _ALS_ROWS = 2**14, 2**10
@@ -22,6 +22,8 @@ _ALS_STARTS, _START_CONFIDENCE = (2.0, 0.3), 10.0
 _MOST_STEPS, _PROBE, _LONGEST_STEP, _SETTLED = 8, 0.3, 1.5, 0.1
 _CLOSE_MISFIT = 0.04
 _SWEEPS = 6
+# Of the variance that the leading axes hold. It leaves room for a randomised SVD.
+_LEADING_SHARE = 0.95
 
 
 class Svd(NamedTuple):
@@ -64,17 +66,29 @@ class Svd(NamedTuple):
         totals = kept @ self.one_step(table, sets, kept) * _sizes(kept) ** -self.size_power
         rows = kept.T @ totals @ self.matrix
         old, new = (np.linalg.norm(own, axis=1, keepdims=True) for own in (table, rows))
-        return np.where(counts_of(sets)[:, None] > 0, rows * (old / np.maximum(new, 1e-30)), table)
+        return np.where(
+            item_counts(sets)[:, None] > 0, rows * (old / np.maximum(new, 1e-30)), table
+        )
 
     def twin(self, table: np.ndarray, sets: sparse.csr_array, kept: sparse.csr_array) -> np.ndarray:
         """The SVD of `kept`, turned and scaled as the table is."""
+        _, roots, old, new = self._axes(table, sets, kept)
+        return new @ linalg.orthogonal_procrustes(new, old)[0] @ (old.T @ (table * roots)) / roots
+
+    def is_leading(self, table: np.ndarray, sets: sparse.csr_array) -> bool:
+        """Whether the table holds the sets' leading axes. Any other axes are a fixed point too."""
+        scaled, _, old, new = self._axes(table, sets, sets)
+        own, most = (np.square(scaled @ axes).sum() for axes in (old, new))
+        return bool(own >= _LEADING_SHARE * most)
+
+    def _axes(self, table: np.ndarray, sets: sparse.csr_array, kept: sparse.csr_array) -> tuple:
+        """`kept` as it is factored, its items' divisors, the table's axes, and its own."""
         rank = min(np.linalg.matrix_rank(table), min(kept.shape) - 1)
         roots = _counts(sets) ** (self.count_power / 2)
         scaled = sparse.csr_array(kept * _sizes(kept) ** (-self.size_power / 2) / roots.T)
         start = np.random.default_rng(0).normal(size=min(kept.shape)).astype(np.float32)
-        new = svds(scaled, rank, v0=start, tol=1e-3)[2].T
         old = linalg.svd(table * roots, full_matrices=False)[0][:, :rank]
-        return new @ linalg.orthogonal_procrustes(new, old)[0] @ (old.T @ (table * roots)) / roots
+        return scaled, roots, old, svds(scaled, rank, v0=start, tol=1e-3)[2].T
 
 
 class Als(NamedTuple):
@@ -124,7 +138,7 @@ def _sampled_rows(
     table: np.ndarray, sets: sparse.csr_array, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows that the sets hold and that are not zero, and one over their lengths."""
-    held = np.flatnonzero((counts_of(sets) > 0) & table.any(1))
+    held = np.flatnonzero((item_counts(sets) > 0) & table.any(1))
     at = held[:: ceil_div(len(held), most)]
     lengths = np.linalg.norm(table[at].astype(float), axis=1, keepdims=True)
     return at, 1 / np.maximum(lengths, 0.01 * lengths.mean() + 1e-30)
@@ -135,4 +149,4 @@ def _sizes(sets: sparse.csr_array) -> np.ndarray:
 
 
 def _counts(sets: sparse.csr_array) -> np.ndarray:
-    return np.maximum(counts_of(sets), 1).astype(np.float32)[:, None]
+    return np.maximum(item_counts(sets), 1).astype(np.float32)[:, None]

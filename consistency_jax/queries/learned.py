@@ -5,6 +5,7 @@ members' unit directions, at unit length, and an item scores cosine / temperatur
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,8 +16,8 @@ import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse
 
-from ..common.arrays import ceil_div, power_of_two
-from ..holdout.sets import counts_of, owners_of, sizes_of
+from ..common.arrays import ceil_div, entry_rows, item_counts, power_of_two
+from ..holdout.sets import sizes_of
 from ..repair.transforms import log_lengths, product, usual_length, whitening
 
 # These and the first two schedules were chosen on validation parts of five data sets.
@@ -25,6 +26,7 @@ _HIDDEN, _WHITENING, _INPUT_SHARE = 128, 0.5, 0.7
 _LONGEST = 256
 # Recall counts each set once, and the likelihood each pair. The loss lies half way.
 _SIZE_POWER = 0.5
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class _Schedule(NamedTuple):
@@ -148,7 +150,7 @@ def learn_corrections(
     seed: int, codes: Array, sets: sparse.csr_array, temperature: float
 ) -> np.ndarray:
     """What to add to each item's code. It decays, so an item with few sets stays near its code."""
-    held, rng = np.flatnonzero(counts_of(sets)), np.random.default_rng(seed)
+    held, rng = np.flatnonzero(item_counts(sets)), np.random.default_rng(seed)
     found = np.zeros(codes.shape, np.float32)
     # Rounding the count of rows up lets the folds share a compilation.
     rows = np.resize(held, ceil_div(len(held), 512) * 512)
@@ -240,20 +242,20 @@ def _step(
 def _batches(
     rng: np.random.Generator, sets: sparse.csr_array, pairs: int, room: int, negatives: int
 ) -> Iterator[_Batch]:
-    chances = _chances(np.sqrt(counts_of(sets) + 1), negatives)
+    chances = _chances(np.sqrt(item_counts(sets) + 1), negatives)
+    shuffle = rng.permutation(len(chances))
+    bounds, offsets = np.cumsum(chances[shuffle]), itertools.count(rng.random(), _GOLDEN)
     while True:
-        shuffle = rng.permutation(len(chances))
-        bounds = np.cumsum(chances[shuffle])
         order = rng.permutation(sets.shape[0])
         while len(order):
             sizes = np.minimum(sizes_of(sets)[order[:room]], _LONGEST)
             chosen, order = np.split(order, [np.searchsorted(sizes.cumsum(), pairs, "right")])
             own = sets[chosen]
-            owners, sizes = owners_of(own), sizes_of(own)
+            owners, sizes = entry_rows(own), sizes_of(own)
             places = np.argsort(np.lexsort((rng.random(own.nnz), owners))) - own.indptr[owners]
             at = np.flatnonzero(places < _LONGEST)
             # Evenly spaced draws never repeat an item.
-            points = np.searchsorted(bounds, rng.random() + np.arange(negatives), "right")
+            points = np.searchsorted(bounds, next(offsets) % 1 + np.arange(negatives), "right")
             drawn = shuffle[np.minimum(points, len(shuffle) - 1)]
             slots = np.full(len(chances), negatives)
             slots[drawn] = np.arange(negatives)

@@ -11,18 +11,19 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import sparse
 
+from ..common.arrays import item_counts
 from ..common.errors import InputError, unknown_name
 from ..holdout.ridge import ridge_of_sets
-from ..holdout.sets import Ragged, counts_of, incidence, map_sets, seed_of, with_entries
+from ..holdout.sets import Ragged, incidence, map_sets, seed_of, with_entries
 from ..repair.recipes import Recipe
 from ..repair.transforms import Repair, product, scaling
+from ..search.similarity import unit_rows
 from .learned import Encoder, decoded, learn_corrections, learn_encoder
 from .pooling import (
     mean_query,
     rarity_weights,
     recency_weights,
     taste_queries,
-    unit_rows,
     white_basis,
 )
 
@@ -195,7 +196,7 @@ class Fitter:
         plain = QueryMethod(name, dict(settings), self.scaling)
         with_parts = functools.partial(dataclasses.replace, plain)
         if name == "rarity":
-            return with_parts(by_item=counts_of(self.sets).astype(np.float32)[:, None])
+            return with_parts(by_item=item_counts(self.sets).astype(np.float32)[:, None])
         if name in ("whitened", "ridge"):
             return with_parts(basis=white_basis(self.rows, float(settings["l2"])))
         if name == "repaired":

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from ..common.errors import InputError
 from ..holdout.ridge import ridge_in_white
 from ..repair.transforms import product
-from ..search.similarity import check_table, inverse_norms, rescale_rows
+from ..search.similarity import check_table, unit_rows
 
 Table = Float[ArrayLike, "items d"]
 Members = Int[ArrayLike, "*batch longest"]
@@ -29,13 +29,6 @@ def mean_query(table: Table, sets: Members, weights: Weights = None) -> Float[Ar
     [[0.5, 0.5], [2.0, 2.0]]
     """
     return _mean(*_gathered(table, sets, weights))
-
-
-@jax.jit
-def unit_rows(table: Float[ArrayLike, "*batch d"]) -> Float[Array, "*batch d"]:
-    """Rows of length 1, or 0. A search among them is a search by cosine."""
-    rows = rescale_rows(jnp.asarray(table, jnp.float32))
-    return rows * inverse_norms(rows)[..., None]
 
 
 def rarity_weights(counts: ArrayLike, power: ArrayLike = 0.5) -> Array:

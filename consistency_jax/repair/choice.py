@@ -33,8 +33,10 @@ KINDS = ("center", "whiten", "temper", "learned")
 _LEAST_ROWS, _MOST_K, _FITTED_ROWS, _TABLE_COPIES = 50, 500, 2**17, 8
 _TRIALS, _CHECK_ROUNDS, _MOST_TRIES, _MOST_CHECKS, _HISTORY = 750, 4, 40, 4, 16
 _STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 0.75
-# With fewer sets than this, the final check holds out several tenths in turn.
-_CHECKED_SETS, _MOST_FOLDS = 8000, 5
+# A repair gains less where items are missing: without a tenth, up to 0.01 less. So the final check
+# holds out smaller parts than the search, and several in turn if there are fewer sets than this.
+_CHECK_PARTS, _CHECKED_SETS, _MOST_FOLDS = 30, 24000, 12
+_FIRST_CHECK_FOLD = 3  # The earlier ones make up the search's tenth.
 _KEPT_NEIGHBOURS = 0.8
 
 
@@ -141,11 +143,11 @@ def find_repair(
         drawn = [trial_sets(key, np.repeat(sizes, _TRIALS), own, *shape) for own in numbers]
         if known is None or origin is None:
             return _Judge(rows, drawn, sizes, KeptNeighbours.from_table(rng, rows), similarity)
-        count, folds = affordable_sets(rows), range(1)
+        count, folds, parts = affordable_sets(rows), range(1), 10
         if is_check:
             count, more = 2 * count, min(_MOST_FOLDS, ceil_div(_CHECKED_SETS, known.shape[0]))
-            folds = range(1, 1 + more)
-        useful = HeldOutRecall.from_origin(seed, origin, known, folds, count, similarity)
+            folds, parts = range(_FIRST_CHECK_FOLD, _FIRST_CHECK_FOLD + more), _CHECK_PARTS
+        useful = HeldOutRecall.from_origin(seed, origin, known, folds, count, similarity, parts)
         return _Judge(rows, drawn, sizes, useful, similarity)
 
     sample = rows[np.sort(rng.permutation(len(rows))[:_FITTED_ROWS])]

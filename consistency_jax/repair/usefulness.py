@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ..holdout.recall import affordable_sets
+from ..search.similarity import unit_rows
 from ..search.unseen import best_unseen
 from .transforms import Repair
 
@@ -42,9 +43,7 @@ class KeptNeighbours:
 
 
 def _neighbours(table: jax.Array, queries: np.ndarray) -> np.ndarray:
-    directions = table / jax.numpy.maximum(
-        jax.numpy.linalg.norm(table, axis=1, keepdims=True), 1e-30
-    )
+    directions = unit_rows(table)
     marks = np.ones(len(queries), bool), queries, np.arange(len(queries) + 1)
     own = sparse.csr_array(marks, shape=(len(queries), len(table)))
     return best_unseen(np.asarray(directions[queries]), directions, own, NEIGHBOURS)[1]

@@ -159,3 +159,10 @@ class Geometry:
     def _lift(self) -> float:
         """Keeps the extra Euclidean coordinate on the scale of the others."""
         return 2.0**_HEADROOM_BITS
+
+
+@jax.jit
+def unit_rows(table: Float[ArrayLike, "*batch d"]) -> Float[Array, "*batch d"]:
+    """Rows of length 1, or 0. A search among them is a search by cosine."""
+    rows = rescale_rows(jnp.asarray(table, jnp.float32))
+    return rows * inverse_norms(rows)[..., None]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.arrays import entry_rows as entry_rows
+from consistency_jax.common.arrays import item_counts as item_counts
 from consistency_jax.common.errors import InputError
 
 from .order import stable_order
@@ -178,16 +180,6 @@ def entries_below(matrix: sparse.csr_array, limit: int) -> sparse.csr_array:
     below.data[below.data >= limit] = 0
     below.eliminate_zeros()
     return below
-
-
-def item_counts(matrix: sparse.csr_array) -> np.ndarray:
-    """Stored entries in each column."""
-    return np.bincount(matrix.indices, minlength=matrix.shape[1])
-
-
-def entry_rows(matrix: sparse.csr_array) -> np.ndarray:
-    """The row of each stored entry."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
 def factorize(values: Sequence[object]) -> tuple[list[str], np.ndarray]:

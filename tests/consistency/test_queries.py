@@ -183,6 +183,14 @@ def test_a_table_of_other_users_is_independent_and_an_unknown_model_is_not():
     assert "trained on these sets" in origin.doubt(0)
 
 
+def test_axes_that_fit_the_sets_but_are_not_their_svd_have_no_known_origin():
+    angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    circle = np.float32(np.column_stack([np.cos(angles), np.sin(angles)]))
+    arcs = (np.arange(200)[:, None] + 6 * np.arange(9)) % 200
+    assert find_origin(circle, incidence(list(arcs), 200)).name == "unknown"
+    assert find_origin(svd(KNOWN)[:, :-1], incidence(ragged(KNOWN), 200)).name == "unknown"
+
+
 def test_the_command_reports_what_its_files_score_and_applies_to_new_sets(tmp_path):
     table, name = svd(KNOWN), "item {}".format
     np.savez(source := tmp_path / "in.npz", table=table, ids=list(map(name, range(200))))
@@ -265,7 +273,6 @@ def test_the_printed_gain_holds_on_pairs_that_nothing_saw():
 def test_recency_wins_where_tastes_drift():
     angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     table = np.column_stack([np.cos(angles), np.sin(angles)])
-    # From even starts the circle would be the sets' own SVD, and count as trained on them.
     sets = np.random.default_rng(0).integers(0, 100, (200, 1)) + 6 * np.arange(10)
     earlier, last = sets[:, :-1], sets[:, -1:]
     given = {"times": [np.arange(9)] * 200, "test_sets": list(last), "may_change": "query"}

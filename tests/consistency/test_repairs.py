@@ -186,11 +186,8 @@ def test_with_sets_recall_holds_on_pairs_that_nothing_saw(keep, power):
     assert after > 0.99 * before
 
 
-MISSED = pytest.mark.xfail(reason="It prints +0.020 for a true +0.033.", raises=AssertionError)
-
-
 @pytest.mark.long
-@pytest.mark.parametrize(("keep", "power"), [(None, 1), pytest.param(1, 0.5, marks=MISSED)])
+@pytest.mark.parametrize(("keep", "power"), [(None, 1), (1, 0.5)])
 def test_a_printed_gain_is_within_a_hundredth_of_the_true_one(keep, power):
     found, _, before, after = repaired_with_sets(keep, power)
     if found.withheld is None:
