@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from .data.interactions import item_counts
 from .evaluation.comparison import interval
 from .evaluation.protocol import Evaluation
 from .inclusion.targets import Targets
-from .run import Run
+from .run import Run, inclusion_targets
 
 STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _FIGURES = {"ndcg": "full_ndcg@10", "exposure": "under_exposure", "hit_rate": "under_hr@10"}
@@ -28,7 +28,7 @@ class Frontier(NamedTuple):
     groups: pd.DataFrame
     """For each `inclusion` and `group`: its `target` at 1, `exposure`, `hit_rate` and `shown`."""
     pool: tuple[str, ...]
-    """The groups marked as under-represented, or else those that inclusion has to lift."""
+    """The groups with floors; else those marked as under-represented; else those to be lifted."""
     target: float
     """The sum of the pool's targets; NaN if its groups overlap, or one has none."""
 
@@ -39,25 +39,34 @@ def frontier(
     *,
     target: str | Mapping[str, float] | None = None,
     by: str | None = None,
+    floors: str | Sequence[str] | Mapping[str, float | None] | None = None,
+    ungrouped: str | None = None,
     part: str = "test",
     progress: Progress | None = None,
 ) -> Frontier:
     """Turn the dial on trained runs, which are the seeds of one model on one split."""
     if not runs or len({run.seed for run in runs}) < len(runs):
         raise InputError("A frontier needs one run or more, each with a seed of its own.")
-    plain = [run.with_inclusion(0, target=target, by=by) for run in runs]
+    aims: dict[str, Any] = {"target": target, "by": by, "floors": floors, "ungrouped": ungrouped}
+    plain = [run.with_inclusion(0, **aims) for run in runs]
     if len({(run.recipe, run.split.fingerprint(), run.split_seed) for run in plain}) > 1:
         raise InputError("The runs of a frontier must share their data, split and settings.")
     first, strengths = plain[0], sorted({0.0, *map(float, strengths)})
     first.check_testable()
     for strength in strengths:
         dataclasses.replace(first.config, inclusion=strength)
-    config = first.config
-    targets = Targets.for_split(
-        first.split, first.groups, config.inclusion_target, config.inclusion_by
+    targets = inclusion_targets(
+        first.split, first.groups, dataclasses.replace(first.config, inclusion=1)
     )
+    assert targets is not None
+    if targets.among_grouped is not None:
+        exposure = np.mean([run.evaluate(part).pooled["no_group"].exposure for run in plain])
+        targets = dataclasses.replace(targets, shares=targets.beside(float(exposure)))
     groups = targets.groups
-    pool = groups.under or _below_target(first, targets)
+    if targets.protected is None:
+        pool = groups.under or _below_target(first, targets)
+    else:
+        pool = tuple(groups.names[group] for group in np.flatnonzero(np.isfinite(targets.shares)))
     groups = dataclasses.replace(groups, under=pool, over=())
 
     found: dict[float, list[Evaluation]] = {strength: [] for strength in strengths}

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import ArrayLike, Float
 
 from consistency_jax.common.errors import InputError
@@ -18,12 +19,14 @@ from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.groups import Groups
+from .data.interactions import item_counts
 from .data.splits import WHOLE, Split
 from .evaluation.metric_names import Metrics
 from .evaluation.protocol import Evaluation, evaluate_model
 from .evaluation.rankings import CUTOFF, Rankings, rank_items
+from .inclusion.effects import inclusion_effects
 from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
-from .inclusion.targets import Targets
+from .inclusion.targets import Targets, aimed_groups
 from .losses import term_name
 from .models.baselines import baseline_model
 from .models.fitted import FittedModel
@@ -224,19 +227,36 @@ class Run:
         *,
         target: str | Mapping[str, float] | None = None,
         by: str | None = None,
+        floors: str | Sequence[str] | Mapping[str, float | None] | None = None,
+        ungrouped: str | None = None,
     ) -> "Run":
-        """The run that training with these inclusion settings gives, at no cost in training."""
-        config = dataclasses.replace(
-            self.config,
-            inclusion=strength,
-            inclusion_target=self.config.inclusion_target if target is None else target,  # type: ignore[arg-type]
-            inclusion_by=by or self.config.inclusion_by,
-        )
+        """The run that training with these inclusion settings gives, at no cost in training.
+
+        A setting that is not given stays as it is. `floors=()` removes the floors.
+        """
+        asked = {"target": target, "by": by or None, "floors": floors, "ungrouped": ungrouped}
+        changes: dict[str, Any] = {f"inclusion_{n}": v for n, v in asked.items() if v is not None}
+        if floors is not None and not len(floors):
+            changes["inclusion_floors"] = None
+        config = dataclasses.replace(self.config, inclusion=strength, **changes)
         plain = dataclasses.replace(self, config=config, inclusion=None)
         if (targets := inclusion_targets(self.split, self.groups, config)) is None:
             return plain
         solved = solve_inclusion(plain.model(), self.split.history(), targets, config.inclusion)
         return dataclasses.replace(plain, inclusion=solved)
+
+    def inclusion_effects(
+        self, part: str = "test", *, progress: Progress | None = None
+    ) -> pd.DataFrame:
+        """Who gained and who paid: each group's figures without inclusion and with it.
+
+        docs/guide/inclusion.md defines the columns. The row of ungrouped items has no name.
+        """
+        if self.offsets is None:
+            raise InputError("This run has no inclusion. Give it some by `with_inclusion(1)`.")
+        groups = aimed_groups(item_counts(self.split.train), self.groups, self.config.inclusion_by)
+        plain = dataclasses.replace(self, inclusion=None).model()
+        return inclusion_effects(plain, self.offsets, self.split, groups, part, progress)
 
     def vectors(self, part: str = "test") -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served.
@@ -301,7 +321,8 @@ class Run:
 def inclusion_targets(split: Split, groups: Groups | None, config: TrainConfig) -> Targets | None:
     if not config.inclusion:
         return None
-    return Targets.for_split(split, groups, config.inclusion_target, config.inclusion_by)
+    aims = config.inclusion_target, config.inclusion_by, config.inclusion_floors
+    return Targets.for_split(split, groups, *aims, config.inclusion_ungrouped)
 
 
 def _known_of(data: Dataset | Split) -> dict[str, Any]:

@@ -34,6 +34,13 @@ InclusionTarget = Annotated[
 InclusionBy = Annotated[
     str | None, text_option("NAME", "groups or popularity. [default: groups, if there are any]")
 ]
+InclusionFloors = Annotated[
+    str | None, text_option("A,B=1%", "Lift these groups alone, and lower no small group.")
+]
+InclusionUngrouped = Annotated[
+    str | None,
+    text_option("NAME", "Items in no group get the rest (default), or keep their share."),
+]
 Cutoffs = Annotated[
     str | None, text_option("LIST", "Also report full Recall, NDCG and HR at these list lengths.")
 ]

@@ -35,6 +35,8 @@ def frontier(
     inclusion: Annotated[str, text_option("LIST", "The dial's positions.")] = "0,0.25,0.5,0.75,1",
     inclusion_target: flags.InclusionTarget = None,
     inclusion_by: flags.InclusionBy = None,
+    inclusion_floors: flags.InclusionFloors = None,
+    inclusion_ungrouped: flags.InclusionUngrouped = None,
     item_file: flags.ItemFile = None,
     group_by: flags.GroupBy = None,
     under: flags.Under = None,
@@ -64,6 +66,8 @@ def frontier(
             strengths,
             target=inclusion_target,
             by=inclusion_by,
+            floors=inclusion_floors,
+            ungrouped=inclusion_ungrouped,
             part=part,
             progress=progress,
         )

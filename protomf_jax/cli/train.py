@@ -73,6 +73,8 @@ def train(
     ] = None,
     inclusion_target: flags.InclusionTarget = None,
     inclusion_by: flags.InclusionBy = None,
+    inclusion_floors: flags.InclusionFloors = None,
+    inclusion_ungrouped: flags.InclusionUngrouped = None,
     consistency: Annotated[
         float | None, text_option("W", "Weight of the term on the items' consistency; try 0.2.")
     ] = None,
@@ -142,6 +144,8 @@ def train(
         inclusion=inclusion,
         inclusion_target=inclusion_target,
         inclusion_by=inclusion_by,
+        inclusion_floors=inclusion_floors,
+        inclusion_ungrouped=inclusion_ungrouped,
         consistency=consistency,
         dim=parse_optional_count(dim, "--dim"),
         catalogue=catalogue,
@@ -179,8 +183,9 @@ def train(
     if users is None and not _names_users(config):
         overrides["users"] = "auto"
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
-    if not settings.inclusion and inclusion is None and (inclusion_target or inclusion_by):
-        raise InputError("--inclusion-target and --inclusion-by need --inclusion, such as 1.")
+    aims = [name for name in overrides if name.startswith("inclusion_")]
+    if aims and not settings.inclusion and inclusion is None:
+        raise InputError(f"`{aims[0]}` needs --inclusion, such as 1.")
     say(f"Reading {data}")
     dataset = read_dataset(data, reading, parse_names(under), parse_names(over))
     run = train_into(

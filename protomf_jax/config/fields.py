@@ -11,7 +11,7 @@ from typing import Any
 
 from consistency_jax.common.errors import InputError, unknown_name
 
-from ..inclusion.shares import written_target
+from ..inclusion.shares import written_floors, written_target
 from .defaults import BASELINES, MODELS, PRESETS
 
 
@@ -57,7 +57,7 @@ def _choice(*names: str, default: str | None = None) -> Any:
     return _field(default, choices=names)
 
 
-def _text(clean: Callable[[Any], str], *, default: str) -> Any:
+def _text(clean: Callable[[Any], str], *, default: str | None = None) -> Any:
     return _field(default, clean=clean)
 
 
@@ -141,6 +141,10 @@ class InclusionSettings:
     """`demand`, `catalogue`, or shares such as `BR=0.02,NL=1%`."""
     inclusion_by: str = _choice("auto", "groups", "popularity", default="auto")
     """Whose exposure moves: the items' groups, or five bands of popularity."""
+    inclusion_floors: str | None = _text(written_floors)
+    """Lift these groups alone, to at least their target or a share: `BR,NL=1%`."""
+    inclusion_ungrouped: str = _choice("rest", "keep", default="rest")
+    """Items in no group get the rest of the places, or keep as many as they have."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,7 @@ each user a shortlist, the offsets are solved on the shortlists, and a new searc
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,11 +15,13 @@ from scipy import sparse
 from ..evaluation.metrics import CUTOFF
 from ..evaluation.rankings import best_items
 from ..models.fitted import FittedModel, VectorModel
-from .targets import Targets
+from .targets import Targets, with_ungrouped
 
 _SHORTLIST, _MOST_SEARCHES, _MOST_STEPS = 40, 12, 80
 _TOLERANCE, _SPARE_PLACES, _MISS_TO_WARN = 0.01, 2, 0.1
 _OPERATIONS_PER_SEARCH, _LEAST_USERS = 2e11, 2048
+# The groups that pay for floors lose at most about this share of their places.
+_MOST_PAID = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,22 @@ def with_offsets(model: FittedModel, offsets: np.ndarray | None) -> FittedModel:
     return kind(model, offsets.astype(np.float32))
 
 
+class _Aims(NamedTuple):
+    """The places that each group is to have in all lists together; NaN for any number."""
+
+    wanted: np.ndarray
+    is_floor: np.ndarray
+    """A floor may be passed, and its offset is never negative."""
+
+    def misses(self, counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Positive for too few places, and within ±1 where they will do."""
+        slack = np.maximum(_TOLERANCE * self.wanted, _SPARE_PLACES)
+        miss = np.nan_to_num((self.wanted - counts) / slack)
+        # One place can be a tenth of a small group's, so a floor has no slack below it.
+        excess = np.where(offsets > 0, np.minimum(miss + 0.5, 0), 0)
+        return np.where(self.is_floor, np.where(miss > 0, miss + 1, excess), miss)
+
+
 def solve_inclusion(
     model: FittedModel, histories: sparse.csr_array, targets: Targets, strength: float
 ) -> Inclusion:
@@ -77,47 +94,72 @@ def solve_inclusion(
     )
     most = max(_LEAST_USERS, int(_OPERATIONS_PER_SEARCH / (2 * items * width)))
     chosen = np.sort(np.random.default_rng(0).permutation(users)[:most])
-    members, seen = targets.groups.membership.astype(np.float32), targets.seen[chosen]
+    members, seen, names = targets.groups.membership, targets.seen[chosen], targets.groups.names
+    members = members if targets.among_grouped is None else with_ungrouped(members)
+    members = members.astype(np.float32)
     offsets, histories = np.zeros(members.shape[1]), histories[chosen]
 
     def search() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         moved = with_offsets(model, members @ offsets)
         scores, rows = best_items(moved, chosen, histories, seen, min(_SHORTLIST, items))
         shown = rows[:, :CUTOFF]
-        return scores, rows, np.bincount(shown[shown >= 0], minlength=items) @ members
+        return scores, rows, np.bincount(shown[shown >= 0], minlength=items)
 
-    scores, rows, before = search()
-    places, after = max((rows[:, :CUTOFF] >= 0).sum(), 1), before
-    wanted = before + strength * (targets.shares * places - before)
-    slack = np.maximum(_TOLERANCE * wanted, _SPARE_PLACES)
-
-    def misses(counts: np.ndarray) -> np.ndarray:
-        """In units of the slack, which they may use up."""
-        return np.nan_to_num((wanted - counts) / slack)
-
+    scores, rows, listed = search()
+    places, before = max(listed.sum(), 1), listed @ members
+    aims, after = _aims(targets, members, listed, strength), before
     best, reach = (offsets, after), _reach(scores, rows)
     for _ in range(_MOST_SEARCHES):
-        if np.abs(miss := misses(after)).max() <= 1 or rows.shape[1] <= CUTOFF:
+        if np.abs(miss := aims.misses(after, offsets)).max() <= 1 or rows.shape[1] <= CUTOFF:
             break
-        offsets = offsets + _on_shortlists(scores, rows, members, misses, reach)
-        scores, rows, after = search()
+        offsets = offsets + _on_shortlists(scores, rows, members, aims, offsets, reach)
+        scores, rows, listed = search()
+        after = listed @ members
         # A move that overshoots was too long for its shortlists.
-        reach /= 2 if miss @ misses(after) < 0 else 1
-        best = min(best, (offsets, after), key=lambda found: np.abs(misses(found[1])).sum())
-    offsets, after = best
-    if np.isfinite(wanted).all() and (members.sum(1) == 1).all():
+        reach /= 2 if miss @ aims.misses(after, offsets) < 0 else 1
+        best = min(best, (offsets, after), key=lambda own: np.abs(aims.misses(*own[::-1])).sum())
+    (offsets, after), wanted = best, aims.wanted
+    if np.isfinite(wanted).all() and (members.sum(1) == 1).all() and not aims.is_floor.any():
         # Where every item has one offset, only their differences matter.
         offsets = offsets - offsets @ after / after.sum()
-    _warn_of_misses(targets.groups.names, wanted, after, places)
+    _warn_of_misses((*names, "No group"), aims, after, places)
 
     own = members @ offsets
     columns = {"before": before / places, "target": wanted / places, "after": after / places}
     table = tuple(
         {"group": name, "offset": float(offsets[group])}
         | {n: None if np.isnan(v[group]) else float(v[group]) for n, v in columns.items()}
-        for group, name in enumerate(targets.groups.names)
+        for group, name in enumerate(names)
     )
     return Inclusion(own.astype(np.float32), table)
+
+
+def _aims(
+    targets: Targets, members: sparse.csr_array, listed: np.ndarray, strength: float
+) -> _Aims:
+    """`listed` counts each item's places before inclusion."""
+    before, places, groups = listed @ members, max(listed.sum(), 1), len(targets.shares)
+    wanted, is_floor = before.copy(), np.zeros(len(before), bool)
+    shares = targets.beside(before[groups:].sum() / places)
+    wanted[:groups] += strength * (shares * places - before[:groups])
+    if (small := targets.protected) is None:
+        return _Aims(wanted, is_floor)
+    is_floor[:groups] = True
+    wanted[:groups] = np.ceil(np.minimum(wanted[:groups], shares * places) - 1e-9)
+    is_held = np.isfinite(wanted) | np.isin(np.arange(len(wanted)), small)
+    lacking = np.nansum(np.maximum(wanted - before, 0)) / _MOST_PAID
+    lacking -= listed @ (members @ is_held == 0)
+    spare = small[np.isnan(wanted[small])]
+    if len(paying := spare[np.cumsum(before[spare]) - before[spare] < lacking]):
+        names = ", ".join(targets.groups.names[group] for group in paying[:10])
+        warnings.warn(
+            f"The large groups hold too few places to pay for these floors, so {len(paying)} of "
+            f"the small ones pay too: {names}.",
+            stacklevel=3,
+        )
+    kept = np.setdiff1d(small, paying)
+    wanted[kept] = np.fmax(wanted[kept], before[kept])
+    return _Aims(wanted, is_floor & np.isfinite(wanted))
 
 
 def _reach(scores: np.ndarray, rows: np.ndarray) -> float:
@@ -130,7 +172,8 @@ def _on_shortlists(
     scores: np.ndarray,
     rows: np.ndarray,
     members: sparse.csr_array,
-    misses: Callable[[np.ndarray], np.ndarray],
+    aims: _Aims,
+    offsets: np.ndarray,
     reach: float,
 ) -> np.ndarray:
     """Rprop: a group's step grows while its miss keeps its sign. It needs no slope, so it suits
@@ -139,23 +182,24 @@ def _on_shortlists(
     members, local = members[listed], local.reshape(rows.shape)
     moves, signs = np.zeros((2, members.shape[1]))
     steps = np.full(members.shape[1], reach / 8)
+    least = np.where(aims.is_floor, np.maximum(-offsets, -reach), -reach)
     for _ in range(_MOST_STEPS):
         moved = scores + (members @ moves).astype(np.float32)[local]
         last = np.maximum(np.sort(moved)[:, -CUTOFF, None], np.finfo(np.float32).min)
         shown = local[moved >= last]
-        miss = misses(np.bincount(shown, minlength=len(listed)) @ members)
+        miss = aims.misses(np.bincount(shown, minlength=len(listed)) @ members, offsets + moves)
         push = np.where(np.abs(miss) > 0.5, np.sign(miss), 0)
         push[push * moves >= reach] = 0
         if not push.any():
             break
         steps = np.minimum(steps * np.choose((push * signs).astype(int) + 1, [0.5, 1, 1.3]), reach)
-        moves, signs = np.clip(moves + push * steps, -reach, reach), push
+        moves, signs = np.clip(moves + push * steps, least, reach), push
     return moves
 
 
-def _warn_of_misses(
-    names: tuple[str, ...], wanted: np.ndarray, counts: np.ndarray, places: int
-) -> None:
+def _warn_of_misses(names: tuple[str, ...], aims: _Aims, counts: np.ndarray, places: int) -> None:
+    wanted = aims.wanted
+    counts = np.where(aims.is_floor, np.minimum(counts, wanted), counts)
     allowed = np.maximum(_MISS_TO_WARN * wanted, 3 * _SPARE_PLACES)
     missed = np.flatnonzero(np.abs(counts - wanted) > allowed)
     listed = (

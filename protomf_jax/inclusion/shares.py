@@ -1,8 +1,10 @@
 """The ways of writing a target: `demand`, `catalogue`, or shares such as `BR=0.02,NL=1%`."""
 
+import csv
+import io
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from consistency_jax.common.errors import InputError, unknown_name
@@ -31,8 +33,44 @@ def written_target(target: Any) -> str:
 def given_shares(text: str) -> dict[str, float]:
     if rest := _SHARE.sub("", text).strip():
         raise InputError(f"Write each share as GROUP=0.05 or GROUP=5%, unlike {rest!r}.")
+    return _checked(_SHARE.findall(text))
+
+
+def written_floors(floors: Any) -> str:
+    """The one stored form of floors: names, or a mapping of names to shares or None.
+
+    >>> written_floors(["BR", "Korea, South"]), written_floors("BR, NL = 1.5%")
+    ('BR,"Korea, South"', 'BR,NL=0.015')
+    """
+    if isinstance(floors, Mapping):
+        floors = [name if share is None else f"{name}={share}" for name, share in floors.items()]
+    if isinstance(floors, Iterable) and not isinstance(floors, str):
+        floors = _joined(map(str, floors))
+    shares = given_floors(str(floors)).items()
+    return _joined(name if share is None else f"{name}={share!r}" for name, share in shares)
+
+
+def given_floors(text: str) -> dict[str, float | None]:
+    """A group without a share has None. A name with a comma goes in double quotes."""
+    fields = (
+        field for line in csv.reader(text.splitlines(), skipinitialspace=True) for field in line
+    )
+    parts = [[part.strip() for part in field.rsplit("=", 1)] for field in fields if field.strip()]
+    names = [name for name, *_ in parts]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"The floors name {twice[0]} twice.")
+    shares = _checked([(part[0], part[1]) for part in parts if part[1:]])
+    return {name: shares.get(name) for name in names}
+
+
+def _joined(fields: Iterable[str]) -> str:
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(fields)
+    return line.getvalue()
+
+
+def _checked(written: list[tuple[str, str]]) -> dict[str, float]:
     shares: dict[str, float] = {}
-    for name, value in _SHARE.findall(text):
+    for name, value in written:
         try:
             share = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
         except ValueError:

@@ -17,6 +17,8 @@ SINCE_VERSION_3: dict[str, Any] = {
     "inclusion": 0.0,
     "inclusion_target": "demand",
     "inclusion_by": "auto",
+    "inclusion_floors": None,
+    "inclusion_ungrouped": "rest",
     "catalogue": "whole",
     "shared_negatives": 4096,
     "row_learning_rate": 0.3,

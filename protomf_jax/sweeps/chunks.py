@@ -15,6 +15,7 @@ from consistency_jax.common.devices.sharding import BY_ROWS, on_host, over_devic
 from consistency_jax.common.devices.sizes import device_bytes, is_cpu
 
 from ..config.extensions import Extensions
+from ..config.fields import InclusionSettings
 from ..config.settings import TrainConfig
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
@@ -28,7 +29,7 @@ EXTRA = "extra."
 _MOST_AT_ONCE = 64
 _LAYOUT = ("batch", "batch_size", "negative_power", "catalogue", "shared_negatives", "users")
 _NO_INCLUSION: dict[str, Any] = {
-    name: getattr(TrainConfig, name) for name in ("inclusion", "inclusion_target", "inclusion_by")
+    field.name: field.default for field in dataclasses.fields(InclusionSettings)
 }
 
 

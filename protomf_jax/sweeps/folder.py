@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import operator
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -98,9 +99,8 @@ def run_sweep(
     for config in {(c.trainer(), c.catalogue, c.batch_size): c for c in configs}.values():
         owns[0].check(config)
         check_training_fits(split, config, owns[0])
-    for config in {
-        (c.inclusion > 0, c.inclusion_target, c.inclusion_by): c for c in configs
-    }.values():
+    aims = operator.attrgetter(*(f"inclusion_{n}" for n in ("target", "by", "floors", "ungrouped")))
+    for config in {aims(c): c for c in configs if c.inclusion}.values():
         inclusion_targets(split, dataset.groups, config)
     data = {
         "interactions": split.fingerprint(),
