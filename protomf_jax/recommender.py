@@ -1,21 +1,19 @@
 """The front door: fit, recommend, explain, save and load, in the user's own ids."""
 
 import functools
-import numbers
+import itertools
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.progress import Progress
+from consistency_jax.common.progress import REMARKS, Progress
 from consistency_jax.masks import Mask
-from consistency_jax.search.unseen import best_unseen
 
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
@@ -23,20 +21,22 @@ from .data.interactions import item_counts
 from .data.readers.exclusions import excluded_pairs
 from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
-from .evaluation.rankings import best_items
 from .inclusion.offsets import with_offsets
 from .inclusion.targets import aimed_groups
+from .io.requests import Histories, read_histories, read_ids
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
 from .models.fitted import VectorModel
 from .models.towers import Encoding, TwoTowers
 from .run import Run
+from .serving.catalogue import Catalogue, as_list, is_many
 from .serving.diagnostics import diagnose_prototypes
 from .serving.reasons import additive_contributions
+from .serving.search import Search, Tables
 from .serving.terms import Terms
 from .serving.towers import TowerModel
-from .serving.vectors import OnDevice, encodings_of
+from .serving.vectors import encodings_of
 from .stages import train
 
 _SHOWN_ITEMS = 5
@@ -72,8 +72,8 @@ class Recommender:
     def __init__(self, run: Run) -> None:
         self.run, split = run, run.split
         self._plain = run.plain_model()
-        served = with_offsets(self._plain, run.offsets)
-        self._model = OnDevice(served) if isinstance(served, VectorModel) else served
+        self._search = Search(with_offsets(self._plain, run.offsets))
+        self._catalogue = Catalogue(split.user_ids, split.item_ids)
         self._known, self._histories = split.known(), split.history()
         self._ids = {"user": pd.Index(split.user_ids), "item": pd.Index(split.item_ids)}
         self._titles = None if run.titles is None else pd.Index(run.titles)
@@ -131,64 +131,78 @@ class Recommender:
         top: int = 10,
         exclude: Any = None,
         skip_unknown: bool = False,
+        only: Any = None,
+        block: Any = None,
+        allow_seen: bool = False,
         progress: Progress | None = None,
     ) -> pd.DataFrame:
         """The best items that a user does not have yet, for one user, several, or by default all.
 
-        `history` instead lists a new user's items, oldest first, or maps names to such lists.
-        `skip_unknown` drops its unknown items; if none is left, the list is by popularity.
-        `exclude` is a `Dataset`, or a log, of further pairs to leave out.
+        `history` instead lists a new user's items, oldest first, or maps names to such lists, or
+        is a log of many: a `Path`, a data frame or a `Dataset`. `skip_unknown` drops unknown items.
+        An empty history gets the most popular items, which the column `source` then says.
+        The result's `attrs` count the `skipped` items and the `popular` lists.
+
+        `only` and `block` are item ids, or the `Path` of a file with one a line. `exclude` is a
+        `Dataset`, or a log, of further pairs to leave out. `allow_seen` lists a user's own too.
         """
-        rows, top = None, self._checked(top)
+        if users is not None and history is not None:
+            raise InputError("Give a user or a history, not both.")
+        top, allowed = self._catalogue.length(top), self._allowed(only, block)
         if history is None:
             rows = np.arange(self._known.shape[0]) if users is None else self._rows("user", users)
-            names, seen = self._ids["user"][rows], self._known[rows]
-            histories = self._histories[rows]
-        elif users is not None:
-            raise InputError("Give a user or a history, not both.")
-        else:
-            lists = history if isinstance(history, Mapping) else {None: history}
-            names, histories = (
-                pd.Index(list(lists), object),
-                self._new(lists.values(), skip_unknown),
-            )
-            seen = histories.astype(bool)
-        if exclude is not None:
-            seen += excluded_pairs(exclude, names, self._ids["user"], self._ids["item"])
-        scores, items = map(np.array, best_items(self._model, rows, histories, seen, top, progress))
-        if rows is None and len(empty := np.flatnonzero(np.diff(histories.indptr) == 0)):
+            names, histories = self._ids["user"][rows], self._histories[rows]
+            seen = self._unlisted(names, self._known[rows], exclude, allow_seen)
+            found = self._search.best(rows, histories, seen, top, allowed, progress)
+            return self._frame("user", names, *found)
+
+        asked = self._asked(history)
+        histories, skipped = self._new(asked, skip_unknown)
+        names = pd.Index(list(asked.items), object)
+        seen = self._unlisted(names, histories.astype(bool), exclude, allow_seen)
+        scores, items = self._search.best(None, histories, seen, top, allowed, progress)
+        if len(empty := np.flatnonzero(np.diff(histories.indptr) == 0)):
             warnings.warn(
                 f"{len(empty):,} of the histories had no known item, and got the most popular.",
                 stacklevel=2,
             )
-            shares = item_counts(self._histories)[:, None] / self._histories.shape[0]
-            table = jax.device_put(shares.astype(np.float32))
-            scores[empty], items[empty] = best_unseen(
-                np.ones((len(empty), 1)), table, seen[empty], top
+            scores[empty], items[empty] = self._popular.best(
+                0 * empty, histories[empty], seen[empty], top, allowed
             )
-        return self._frame("user", names, scores, items)
+        frame = self._frame("user", names, scores, items)
+        if len(empty) or asked.source:
+            frame["source"] = np.where(
+                np.isin(np.nonzero(items >= 0)[0], empty), "popular", "model"
+            )
+        frame.attrs = {"skipped": skipped, "popular": len(empty)}
+        return frame
 
-    def similar_items(self, items: Any, *, top: int = 10) -> pd.DataFrame:
+    def similar_items(
+        self, items: Any, *, top: int = 10, only: Any = None, block: Any = None
+    ) -> pd.DataFrame:
         """By the cosine of the served vectors, less their mean.
 
         A model that only scores gives its list for a history of that one item.
         """
-        rows, top = self._rows("item", items), self._checked(top)
+        rows, top = self._rows("item", items), self._catalogue.length(top)
         own = pair_matrix(np.arange(len(rows)), rows, (len(rows), self._known.shape[1]))
-        if isinstance(self._plain, VectorModel):
-            found = best_unseen(np.asarray(self._directions[rows]), self._directions, own, top)
-        else:
-            found = best_items(self._plain, None, own.astype(np.int32), own, top)
+        queries = rows if isinstance(self._plain, VectorModel) else None
+        found = self._similar.best(
+            queries, own.astype(np.int32), own, top, self._allowed(only, block)
+        )
         return self._frame("query", self._ids["item"][rows], *found)
 
     def explain(
         self, user: Any = None, item: Any = None, *, history: Any = None, skip_unknown: bool = False
     ) -> Explanation:
         """The served score of one item, term by term, for a known user or a new one's history."""
-        if (user is None) == (history is None) or item is None or _is_many(user) or _is_many(item):
+        if (user is None) == (history is None) or item is None or is_many(user) or is_many(item):
             raise InputError("An explanation needs one item, and one user or a history.")
         (row,), users = self._rows("item", item), None if user is None else self._rows("user", user)
-        histories = self._new([history], skip_unknown) if users is None else self._histories[users]
+        if users is None:
+            histories = self._new(Histories(None, {None: history}), skip_unknown)[0]
+        else:
+            histories = self._histories[users]
         if users is None and not histories.nnz:
             raise InputError("The history has no known item, so there is nothing to explain.")
         if self._terms is not None and isinstance(self._plain, VectorModel):
@@ -272,45 +286,68 @@ class Recommender:
         return Terms.from_encodings(run.name, *self._encodings, run.params, run.groups)
 
     @functools.cached_property
-    def _directions(self) -> jax.Array:
-        assert isinstance(self._plain, VectorModel)
+    def _similar(self) -> Search:
+        if not isinstance(self._plain, VectorModel):
+            return Search(self._plain)
         items = self._plain.item_vectors()[:, : None if self.run.params.history is None else -1]
         centred = items - items.mean(0)
-        return jax.device_put(centred / np.maximum(np.linalg.norm(centred, axis=1), 1e-30)[:, None])
+        centred /= np.maximum(np.linalg.norm(centred, axis=1), 1e-30)[:, None]
+        return Search(Tables(centred, centred))
 
-    def _rows(self, kind: str, ids: Any, *, skip_unknown: bool = False) -> np.ndarray:
-        names = [str(name) for name in (ids if _is_many(ids) else [ids])]
-        if not names and not skip_unknown:
-            raise InputError(f"The list of {kind}s is empty.")
-        if ((rows := self._ids[kind].get_indexer(names)) < 0).any() and not skip_unknown:
-            remedy = " For a new user, give their items as a history." * (kind == "user")
-            raise InputError(
-                f"Unknown {kind} {names[rows.argmin()]!r}: the filtered training data had no "
-                f"such id. Its ids look like {self._ids[kind][0]!r}.{remedy}"
-            )
-        return rows[rows >= 0]
+    @functools.cached_property
+    def _popular(self) -> Search:
+        """One user, whose score of an item is the share of users who have it."""
+        shares = item_counts(self._histories)[:, None] / self._histories.shape[0]
+        return Search(Tables(np.ones((1, 1), np.float32), shares.astype(np.float32)))
 
-    def _checked(self, top: int) -> int:
-        if not isinstance(top, numbers.Integral) or top < 1:
-            raise InputError(f"top must be a whole number from 1, not {top!r}.")
-        return min(int(top), self._known.shape[1])
+    def _rows(self, kind: str, ids: Any) -> np.ndarray:
+        return self._catalogue.rows(kind, ids)
 
-    def _new(self, histories: Iterable[Any], skip_unknown: bool) -> sparse.csr_array:
-        """As rows of `Split.history`. A repeated item keeps its first place, as in training."""
-        try:
-            lists = [pd.unique(self._rows("item", h, skip_unknown=skip_unknown)) for h in histories]
-        except InputError as error:
-            remedy = " `skip_unknown=True` drops such items." * str(error).startswith("Unknown")
-            raise InputError(f"{error}{remedy}") from None
-        if not lists:
+    def _allowed(self, only: Any, block: Any) -> np.ndarray | None:
+        return self._catalogue.allowed(read_ids(only), read_ids(block))
+
+    def _unlisted(
+        self, names: pd.Index, seen: sparse.csr_array, exclude: Any, allow_seen: bool
+    ) -> sparse.csr_array:
+        seen = sparse.csr_array(seen.shape, dtype=bool) if allow_seen else seen
+        if exclude is None:
+            return seen
+        return seen + excluded_pairs(exclude, names, self._ids["user"], self._ids["item"])
+
+    def _asked(self, history: Any) -> Histories:
+        if isinstance(history, Histories):
+            return history
+        if isinstance(history, Path | Dataset | pd.DataFrame):
+            return read_histories(history, needs_order=self.run.split.train_age is not None)
+        return Histories(None, history if isinstance(history, Mapping) else {None: history})
+
+    def _new(self, asked: Histories, skip_unknown: bool) -> tuple[sparse.csr_array, int]:
+        """Rows as of `Split.history`, and how many items were skipped.
+
+        A repeated item keeps its first place, as in training.
+        """
+        if not (lists := [as_list(own) for own in asked.items.values()]):
             raise InputError("There is no history.")
-        sizes = np.array([len(own) for own in lists])
-        owners = np.repeat(np.arange(len(lists)), sizes)
-        places = sizes.cumsum()[owners] - np.arange(len(owners))
+        names, shape = list(itertools.chain(*lists)), (len(lists), self._known.shape[1])
+        owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+        items = self._catalogue.find("item", names)
+        if skipped := int((items < 0).sum()):
+            name, user = names[items.argmin()], list(asked.items)[owners[items.argmin()]]
+            count = f"{skipped:,} of the {len(names):,} items in {asked.source or 'the history'}"
+            first = f"the first is {str(name)!r}" + (f", of {user!r}" if user is not None else "")
+            if not skip_unknown:
+                raise InputError(
+                    f"{self._catalogue.unknown('item', name)} The run lacks {count}; {first}. "
+                    "`skip_unknown=True` drops such items."
+                )
+            REMARKS.info(f"Skipped {count}, which the run lacks; {first}.")
+        kept = np.flatnonzero(items >= 0)
+        kept = np.sort(kept[np.unique((owners * shape[1] + items)[kept], return_index=True)[1]])
+        owners, items = owners[kept], items[kept]
+        places = np.searchsorted(owners, owners, "right") - np.arange(len(owners))
         if self.run.split.train_age is None:
             places = np.ones_like(places)
-        entries = places.astype(np.int32), (owners, np.concatenate(lists))
-        return sparse.csr_array(entries, shape=(len(lists), self._known.shape[1]))
+        return sparse.csr_array((places.astype(np.int32), (owners, items)), shape=shape), skipped
 
     def _named(self, items: np.ndarray) -> dict[str, Any]:
         titles = {} if self._titles is None else {"title": self._titles[items]}
@@ -332,7 +369,3 @@ def item_names(row: Mapping[Any, Any]) -> list[str]:
 
 def term_name(row: Mapping[Any, Any]) -> str:
     return row["kind"] + f" {row['prototype']}" * (row["kind"] not in _UNNUMBERED)
-
-
-def _is_many(ids: Any) -> bool:
-    return isinstance(ids, Iterable) and not isinstance(ids, str)

@@ -7,16 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from consistency_jax.common.cli.options import Json, Overwrite, parse_count
-from consistency_jax.common.cli.sources import text_option
+from consistency_jax.common.cli.sources import OtherColumn, text_option
 from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free
 
+from .datasets import given
 from .saved import SavedRun
 
 History = Annotated[str | None, text_option("ID,ID", "A new user's items, oldest first.")]
 SkipUnknown = Annotated[
-    bool, typer.Option("--skip-unknown", help="Drop the items of --history that the run lacks.")
+    bool,
+    typer.Option("--skip-unknown", help="Drop and count a history's items that the run lacks."),
 ]
 _SUFFIXES = (".csv", ".tsv", ".parquet")
 _SHOWN_ITEMS = 3
@@ -26,55 +28,94 @@ def recommend(
     run: SavedRun,
     user: Annotated[list[str] | None, text_option("ID", "May be given several times.")] = None,
     history: History = None,
+    histories: Annotated[Path | None, typer.Option(help="A log of many new users.")] = None,
     skip_unknown: SkipUnknown = False,
     everyone: Annotated[
         bool, typer.Option("--all", help="Every user. --out alone means it too.")
     ] = False,
     top: Annotated[str, text_option("N", "The length of each list.")] = "10",
+    only: Annotated[Path | None, typer.Option(help="The items to list, one id a line.")] = None,
+    block: Annotated[Path | None, typer.Option(help="Items never to list, likewise.")] = None,
     exclude: Annotated[
         Path | None, typer.Option(help="A log of further pairs to leave out.")
     ] = None,
+    allow_seen: Annotated[
+        bool, typer.Option("--allow-seen", help="Also list the items that a user has.")
+    ] = False,
+    user_column: Annotated[str | None, text_option("COLUMN", "Of --histories, if unusual.")] = None,
+    item_column: OtherColumn = None,
+    time_column: OtherColumn = None,
+    min_rating: Annotated[float | None, text_option("R", "Of --histories, as in train.")] = None,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List the best items that a user does not have yet."""
-    length, asked = parse_count(top, "--top"), bool(user) + (history is not None) + everyone
+    length = parse_count(top, "--top")
+    asked = bool(user) + (history is not None) + (histories is not None) + everyone
     if asked > 1 or not (asked or out):
-        raise InputError("Give one of --user ID, --history ID,ID and --all.")
+        raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
+    reading = given(
+        user_column=user_column,
+        item_column=item_column,
+        time_column=time_column,
+        min_rating=min_rating,
+    )
+    if reading and histories is None:
+        raise InputError(f"`{next(iter(reading))}` says how to read --histories, so it needs that.")
     if out is not None:
         if out.suffix.lower() not in _SUFFIXES:
             raise InputError(f"--out must end in {' or '.join(_SUFFIXES)}, unlike {out}.")
         check_free(out.parent, [out.name], overwrite=overwrite)
 
+    from ..io.known_users import stored_lists
+    from ..io.requests import read_histories, read_ids
+
+    rules = {"only": read_ids(only), "block": read_ids(block), "allow_seen": allow_seen}
+    is_plain = exclude is None and out is None
+    if user and is_plain and (rows := stored_lists(run, user, top=length, **rules)) is not None:
+        return show_json({"rows": rows}) if as_json else _show_lists(rows)
+
     from ..io.lists import save_lists
     from ..recommender import Recommender
 
     model = Recommender.load(run)
+    new: Any = _items(history)
+    if histories is not None:
+        new = read_histories(
+            histories, needs_order=model.run.split.train_age is not None, **reading
+        )
     with progress_bar("users") as progress:
         frame = model.recommend(
             user or None,
-            history=_items(history),
+            history=new,
             top=length,
             exclude=exclude,
             skip_unknown=skip_unknown,
             progress=progress,
+            **rules,
         )
     if out is not None:
         save_lists(frame, out, overwrite=overwrite)
     if as_json:
         written = {} if out is None else {"file": str(out), "count": len(frame)}
-        show_json(written | ({"rows": records(frame)} if out is None or user or history else {}))
+        listed = {"rows": records(frame)} if out is None or user or history is not None else {}
+        show_json(written | frame.attrs | listed)
     elif out is not None:
         show(f"Wrote {len(frame):,} recommendations to {out}")
-    elif frame.empty:
-        show("No item is left to recommend.")
     else:
-        shown = frame.assign(
-            user=frame["user"].fillna("new"), score=frame["score"].map("{:.4f}".format)
-        )
-        header = [name.capitalize() for name in shown.columns]
-        show_table(header, shown.astype(str).to_numpy().tolist(), labels=len(header) - 1)
+        _show_lists(records(frame))
+
+
+def _show_lists(rows: list[dict[str, Any]]) -> None:
+    if not rows:
+        return show("No item is left to recommend.")
+    names = [name for name in rows[0] if name != "score"]
+    lines = (
+        [*(str("new" if row[name] is None else row[name]) for name in names), f"{row['score']:.4f}"]
+        for row in rows
+    )
+    show_table([name.capitalize() for name in (*names, "score")], lines, labels=len(names))
 
 
 def explain(

@@ -1,6 +1,7 @@
 """Saved runs: `run.json` beside one safetensors file. docs/reference/formats.md describes them."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -10,9 +11,8 @@ import jax
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
-from scipy import sparse
 
-from consistency_jax.common.devices.cluster import is_leader
+from consistency_jax.common.devices.cluster import has_peers, is_leader
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
 from consistency_jax.masks import Mask
@@ -23,15 +23,27 @@ from ..data.groups import Groups
 from ..data.interactions import with_values
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
 from ..inclusion.offsets import Inclusion
+from ..models.fitted import VectorModel
 from ..models.towers import Encoding, Parameters, TwoTowers
-from ..names import CHECKPOINTS, MANIFEST, is_export
+from ..names import MANIFEST, is_export
 from ..run import Run
 from ..serving.vectors import FixedVectors, all_vectors, snapshot
 from .imported import exported_run
+from .run_files import (
+    FORMAT,
+    SEAL,
+    VERSION,
+    arrays_name,
+    damage_named,
+    read_arrays,
+    read_manifest,
+    seal,
+    stored_matrix,
+)
 from .settings import SINCE_VERSION_3
 
-FORMAT, VERSION = "protomf-run", 5
-_SEAL, _SEALED_FROM = "manifest_sha256", 4
+# Stored vectors spare a short command the model. In a larger run, reading takes most of its time.
+_MOST_KNOWN_ENTRIES = 2**24
 _GROUPS = ("groups", "user_groups")
 # What training did before each of these was a setting. A stored run never takes a new default.
 _BEFORE_THEY_WERE_SETTINGS = {
@@ -84,9 +96,10 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         "history": run.history,
         "inclusion": run.inclusion.rows if run.inclusion else None,
         "custom": dict(run.custom),
+        "vectors": next((n for n in ("served", "known") if f"{n}/users/vectors" in arrays), None),
     }
-    manifest[_SEAL] = _seal(json.loads(json.dumps(manifest)))
-    earlier, name = _earlier_arrays(folder), _arrays_name(digest)
+    manifest[SEAL] = seal(json.loads(json.dumps(manifest)))
+    earlier, name = _earlier_arrays(folder), arrays_name(digest)
     # The arrays are named after their content, so the manifest's move is the only switch.
     with staged(folder, [name, MANIFEST], overwrite=True) as scratch:
         (scratch / name).write_bytes(content)
@@ -108,20 +121,10 @@ def load_run(
 
 
 def _saved_run(folder: Path) -> Run:
-    try:
-        manifest = _read_manifest(folder)
-        path = folder / _arrays_name(manifest["arrays_sha256"])
-        if not path.is_file():
-            raise InputError(f"The run in {folder} lacks its file {path.name}.")
-        content = path.read_bytes()
-        if hashlib.sha256(content).hexdigest() != manifest["arrays_sha256"]:
-            raise InputError(f"{path} is cut or damaged: its checksum differs from the saved one.")
-        run = _run_of(manifest, safetensors.numpy.load(content))
-        return run if _SEAL in manifest else _checked(run)
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
+    with damage_named(folder):
+        manifest = read_manifest(folder)
+        run = _run_of(manifest, read_arrays(folder, manifest))
+        return run if SEAL in manifest else _checked(run)
 
 
 def _with_code(run: Run, folder: Path, towers: TwoTowers | None, mask: Mask | None) -> Run:
@@ -164,44 +167,9 @@ def config_of(stored: dict[str, Any]) -> TrainConfig:
     return TrainConfig(**{**_BEFORE_THEY_WERE_SETTINGS, **stored})
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
-        if (folder / CHECKPOINTS).is_dir():
-            raise InputError(
-                f"{folder} has no {MANIFEST} yet. If its training stopped, `resume` it."
-            )
-        raise InputError(f"{folder} is not a saved run: it holds no {MANIFEST}.")
-    manifest = json.loads(path.read_bytes())
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise InputError(f"{path} does not describe a run of protomf.")
-    if manifest["version"] not in range(1, VERSION + 1):
-        raise InputError(
-            f"{path} has format version {manifest['version']}; this release reads up to "
-            f"{VERSION}. Upgrade the package."
-        )
-    is_sealed = _SEAL in manifest or manifest["version"] >= _SEALED_FROM
-    if is_sealed and manifest.get(_SEAL) != _seal(manifest):
-        raise InputError(
-            f"{path} is damaged or was edited: its checksum differs from the saved one. "
-            "To change a run, load it, change it in Python and save it again."
-        )
-    return manifest
-
-
-def _seal(manifest: dict[str, Any]) -> str:
-    """A checksum of the values, whatever their order and the white space."""
-    values = {name: value for name, value in manifest.items() if name != _SEAL}
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
-
-
-def _arrays_name(digest: str) -> str:
-    return f"arrays-{bytes.fromhex(digest)[:8].hex()}.safetensors"
-
-
 def _earlier_arrays(folder: Path) -> str | None:
     try:
-        return _arrays_name(json.loads((folder / MANIFEST).read_bytes())["arrays_sha256"])
+        return arrays_name(json.loads((folder / MANIFEST).read_bytes())["arrays_sha256"])
     except (OSError, KeyError, TypeError, ValueError):
         return None
 
@@ -234,9 +202,18 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         tree["served"] = {"users": _present(fixed.users), "items": _present(fixed.items)}
         if fixed.validation_users is not None:
             tree["served"]["validation_users"] = fixed.validation_users
+    elif isinstance(model, VectorModel) and _has_room_for_vectors(run):
+        sides = zip(("users", "items"), all_vectors(model, split), strict=True)
+        tree["known"] = {side: {"vectors": vectors} for side, vectors in sides}
     if run.inclusion:
         tree["offsets"] = run.inclusion.offsets
     return flatten_dict(tree, sep="/")
+
+
+def _has_room_for_vectors(run: Run) -> bool:
+    """Of several processes only the leader saves, and it cannot compute alone."""
+    entries = sum(run.split.train.shape) * run.params.items.shape[1]
+    return entries <= _MOST_KNOWN_ENTRIES and not has_peers()
 
 
 def _present(owner: Parameters | Encoding) -> dict[str, Any]:
@@ -247,10 +224,7 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     tree = unflatten_dict(arrays, sep="/")
     labels = json.loads(tree["labels"].tobytes())
 
-    def matrix(name: str, columns: int) -> sparse.csr_array:
-        indices, indptr = tree[name]["indices"], tree[name]["indptr"]
-        shape = (len(indptr) - 1, columns)
-        return sparse.csr_array((np.ones(len(indices), bool), indices, indptr), shape=shape)
+    matrix = functools.partial(stored_matrix, arrays)
 
     def groups(side: str) -> Groups | None:
         if side not in labels:

@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 
@@ -13,6 +11,7 @@ from consistency_jax.common.errors import InputError
 from consistency_jax.repair.transforms import whitening
 
 from ..data.splits import Split
+from ..evaluation.scoring import first_unsound
 from ..models.fitted import FittedModel, VectorModel
 from ..models.towers import Encoding, Parameters
 
@@ -85,23 +84,6 @@ class Whitened(InnerProduct):
         return np.linalg.solve(self._matrix.astype(float), plain.T).T.astype(np.float32, "C")
 
     def item_vectors(self) -> np.ndarray:
-        return self._items
-
-
-@dataclasses.dataclass(frozen=True)
-class OnDevice(InnerProduct):
-    """Moving a large table takes longer than searching it, so a server does that once."""
-
-    model: VectorModel
-
-    @functools.cached_property
-    def _items(self) -> jax.Array:
-        return jax.device_put(self.model.item_vectors())
-
-    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        return self.model.user_vectors(users, histories)
-
-    def item_vectors(self) -> Any:
         return self._items
 
 
@@ -179,9 +161,6 @@ def _checked(
         )
     if width not in (None, vectors.shape[1]):
         raise InputError(f"The users' vectors are {vectors.shape[1]} wide, the items' {width}.")
-    # Below this length no inner product overflows.
-    if not (is_sound := np.einsum("nd,nd->n", vectors, vectors) < 1e38).all():
-        raise InputError(
-            f"The vector of {kind} {ids[is_sound.argmin()]!r} is not finite, or too long."
-        )
+    if (row := first_unsound(vectors)) is not None:
+        raise InputError(f"The vector of {kind} {ids[row]!r} is not finite, or too long.")
     return vectors

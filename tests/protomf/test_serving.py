@@ -224,7 +224,7 @@ def test_the_commands_keep_ids_and_titles_as_text(saved, tmp_path):
     [
         (("recommend", "--user", "07"), "Unknown user '07'"),
         (("recommend", "--history", "7,gone"), "Unknown item 'gone'"),
-        (("recommend", "--history", ""), "list of items is empty"),
+        (("explain", "--history", "", "--item", "7"), "no known item"),
         (("recommend", "--user", "7", "--top", 0), "from 1, not 0"),
         (("recommend",), "Give one of"),
         (("explain", "--user", "7", "--item", "-1"), "Unknown item '-1'"),

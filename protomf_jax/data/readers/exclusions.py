@@ -16,12 +16,18 @@ from ..dataset import Dataset
 from ..splits import pair_matrix
 from .loader import load_dataset
 
+# As the terminal names the user of a single history.
+_NEW = "new"
+
 
 def excluded_pairs(log: Any, asked: pd.Index, users: pd.Index, items: pd.Index) -> sparse.csr_array:
     """The log's pairs as `asked` × `items`. `users` are all that the model knows."""
     if not isinstance(log, Dataset):
         log = load_dataset(log, time_column="none", min_user=1, min_item=1, min_rating=-math.inf)
-    pairs, asked = log.interactions, asked.map(str)
+    pairs = log.interactions
+    asked = pd.Index(
+        [_the_new_user(pairs.user_ids) if name is None else str(name) for name in asked]
+    )
     owners = _unguarded(pairs.user_ids, users := users.append(asked).unique())
     columns = items.get_indexer(_unguarded(pairs.item_ids, items))
     if not pairs.matrix[np.flatnonzero(owners.isin(users))][:, np.flatnonzero(columns >= 0)].nnz:
@@ -35,6 +41,17 @@ def excluded_pairs(log: Any, asked: pd.Index, users: pd.Index, items: pd.Index) 
     is_known = (rows[own.row] >= 0) & (columns[own.col] >= 0)
     REMARKS.info(f"{is_known.sum():,} of the {pairs.matrix.nnz:,} pairs in `exclude` apply here.")
     return pair_matrix(own.row[is_known], columns[own.col[is_known]], (len(asked), len(items)))
+
+
+def _the_new_user(names: Sequence[str]) -> str:
+    """A single history has no name, so the log must leave no doubt whose pairs are its own."""
+    if len(names) > 1 and _NEW not in names:
+        raise InputError(
+            f"`exclude` holds {len(names):,} users, such as {names[0]!r}, and a history has no "
+            f"name. Give one user's pairs, or call that user {_NEW!r}. `block` takes a list of "
+            "items."
+        )
+    return _NEW if _NEW in names else names[0]
 
 
 def _unguarded(ids: Sequence[str], known: pd.Index) -> pd.Index:
