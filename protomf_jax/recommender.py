@@ -27,13 +27,13 @@ from .io.requests import Histories, read_histories, read_ids
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
-from .models.fitted import VectorModel
+from .models.fitted import Tables, VectorModel
 from .models.towers import Encoding, TwoTowers
 from .run import Run
 from .serving.catalogue import Catalogue, as_list, is_many
 from .serving.diagnostics import diagnose_prototypes
 from .serving.reasons import additive_contributions
-from .serving.search import Search, Tables
+from .serving.search import Search
 from .serving.terms import Terms
 from .serving.towers import TowerModel
 from .serving.vectors import encodings_of

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from ..evaluation.metrics import CUTOFF
 from ..evaluation.rankings import best_items
-from ..models.fitted import FittedModel, VectorModel
+from ..models.fitted import FittedModel, VectorModel, embedded_once
 from .targets import Targets, with_ungrouped
 
 _SHORTLIST, _MOST_SEARCHES, _MOST_STEPS = 40, 12, 80
@@ -98,10 +98,11 @@ def solve_inclusion(
     members = members if targets.among_grouped is None else with_ungrouped(members)
     members = members.astype(np.float32)
     offsets, histories = np.zeros(members.shape[1]), histories[chosen]
+    model, asked = embedded_once(model, chosen, histories)
 
     def search() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         moved = with_offsets(model, members @ offsets)
-        scores, rows = best_items(moved, chosen, histories, seen, min(_SHORTLIST, items))
+        scores, rows = best_items(moved, asked, histories, seen, min(_SHORTLIST, items))
         shown = rows[:, :CUTOFF]
         return scores, rows, np.bincount(shown[shown >= 0], minlength=items)
 

@@ -13,9 +13,10 @@ from scipy import sparse
 
 from ..data.splits import PARTS
 from ..inclusion.offsets import with_offsets
+from ..models.fitted import Tables
 from ..names import MANIFEST
 from ..serving.catalogue import Catalogue, IdFile
-from ..serving.search import Search, Tables
+from ..serving.search import Search
 from .run_files import damage_named, read_arrays, read_manifest, stored_matrix
 
 

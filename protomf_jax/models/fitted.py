@@ -5,7 +5,8 @@ A model reads whichever it needs. New users have no rows, so `users` is None for
 that cannot embed a history raises `InputError`.
 """
 
-from typing import Protocol, runtime_checkable
+import dataclasses
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -32,3 +33,30 @@ class VectorModel(FittedModel, Protocol):
     ) -> Float[np.ndarray, "users width"]: ...
 
     def item_vectors(self) -> Float[np.ndarray, "items width"]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Tables:
+    """A model that is no more than its known users' vectors and its items'."""
+
+    users: np.ndarray
+    items: Any
+
+    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        return self.users[users]
+
+    def item_vectors(self) -> Any:
+        return self.items
+
+    def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        return self.users[users] @ self.items.T
+
+
+def embedded_once(
+    model: FittedModel, users: np.ndarray | None, histories: sparse.csr_array
+) -> tuple[FittedModel, np.ndarray | None]:
+    """The model and the users to search with, where the same users are searched repeatedly."""
+    if not isinstance(model, VectorModel):
+        return model, users
+    vectors = model.user_vectors(users, histories)
+    return Tables(vectors, model.item_vectors()), np.arange(len(vectors))

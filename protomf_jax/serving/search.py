@@ -13,30 +13,13 @@ from consistency_jax.common.progress import Progress
 
 from ..data.splits import pair_matrix
 from ..evaluation.rankings import best_items
-from ..models.fitted import FittedModel, VectorModel
+from ..models.fitted import FittedModel, Tables, VectorModel
 
 # Shorter lists of items share one compilation.
 _LEAST_ROWS = 32
 # About 100 MB of excluded pairs.
 _PAIRS_AT_ONCE = 2**22
 _LOWEST = np.finfo(np.float32).min
-
-
-@dataclasses.dataclass(frozen=True)
-class Tables:
-    """A model that is no more than its known users' vectors and its items'."""
-
-    users: np.ndarray
-    items: Any
-
-    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        return self.users[users]
-
-    def item_vectors(self) -> Any:
-        return self.items
-
-    def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        return self.users[users] @ self.items.T
 
 
 @dataclasses.dataclass(frozen=True)
