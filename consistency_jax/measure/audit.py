@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 DEFAULT_MAX_K = 50
 _MOST_BYTES_ON_A_CPU, _MOST_COPIED_BYTES = 5 * 2**28, 2**26
 _MEMBERS_PER_PASS = 2**20
+# The passes of a batch reuse its memory, which is slow to touch for the first time.
+_PASSES = 4
 _BYTES_PER_ROW, _FEWER = 24, "Audit a sample of its rows."
 _place, _index = jax.jit(Geometry.place), jax.jit(BlockIndex.from_table, static_argnums=2)
 _geometry = jax.jit(Geometry.within, static_argnums=3)
@@ -92,7 +94,7 @@ def audit(
         return found.odd_rows, _geometry(found.low, found.high, mean, similarity)
 
     if is_whole:
-        most = min(device_sizes().sets_per_batch, sets_per_pass(len(table), max_k))
+        most = min(device_sizes().sets_per_batch, _PASSES * sets_per_pass(len(table), max_k))
         batch = batch_size(jobs, most)
         odd_rows, precisions = _on_whole_copies(key, table, inspected, similarity, max_k, batch)
     else:

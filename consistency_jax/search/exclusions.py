@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ..common.devices.sizes import sizes
+
 # With fewer tiles, offering every pair to each tile is cheaper than sorting the pairs.
 _SORT_FROM_TILES = 16
 
@@ -24,7 +26,7 @@ class Exclusions(NamedTuple):
         pairs = jnp.concatenate([pairs, jnp.full((1, 2), -1)])
         owners, rows = jnp.where((pairs >= 0).all(1), pairs[:, 0], queries), pairs[:, 1]
         tiles, blocks, block_rows = plan
-        if tiles < _SORT_FROM_TILES:
+        if tiles < _SORT_FROM_TILES or not sizes().skips_work:
             return cls(owners, rows, None, plan)
         rows, owners = lax.sort((rows, owners), num_keys=1, is_stable=False)
         bounds = jnp.searchsorted(rows, blocks * block_rows * jnp.arange(tiles + 1))

@@ -1,10 +1,10 @@
 """Count the rows that beat or tie each member of a set: all that precision depends on.
 
-Two passes. The screen keeps each block's best score. It drops a set as soon as k blocks beat its
-best member, and stops where the remaining rows are too short to reach any member who is still in
-(Cauchy–Schwarz). The second pass rescores only the blocks that can matter to such a member. The
-passes round differently, so block maxima serve as bounds alone, widened by the largest possible
-rounding error, and every count compares scores from one operation.
+Two passes. The screen keeps each block's best score. On a CPU it drops a set as soon as k blocks
+beat its best member, and stops where the remaining rows are too short to reach any member who is
+still in (Cauchy–Schwarz). The second pass rescores only the blocks that can matter to such a
+member. The passes round differently, so block maxima serve as bounds alone, widened by the largest
+possible rounding error, and every count compares scores from one operation.
 """
 
 import dataclasses
@@ -18,10 +18,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..common.arrays import map_chunks, take_rows
+from ..common.arrays import ceil_div, map_chunks, take_rows
 from ..common.devices.sizes import sizes
+from .selection import largest
 from .similarity import Geometry
-from .tiles import block_maxima, plan_tiles, tile_features
+from .tiles import block_maxima, blocks_in_doubt, plan_tiles, rounding, tile_features
 
 _MOST_MEMBERS = 2**22
 _ROUND_BLOCKS = 8
@@ -46,7 +47,7 @@ class BlockIndex:
         cls, table: Array, geometry: Geometry, max_k: int, size: Array | None = None
     ) -> "BlockIndex":
         size = jnp.asarray(len(table) if size is None else size, jnp.int32)
-        tiles, blocks, block_rows = shape = plan_tiles(len(table), max_k)
+        tiles, blocks, block_rows = shape = plan_tiles(len(table), max_k, sizes().screen_rows)
         rows = jnp.arange(math.prod(shape), dtype=jnp.int32)
 
         def tile_norms(rows: Array) -> Array:
@@ -54,7 +55,7 @@ class BlockIndex:
             return jnp.where(rows < size, norms, 0)
 
         norms = lax.map(tile_norms, rows.reshape(tiles, -1)).ravel()
-        if geometry.similarity == "dot":
+        if geometry.similarity == "dot" and sizes().skips_work:
             # Long rows win most often, so meeting them first settles most sets early.
             rows = jnp.argsort(-lax.bitcast_convert_type(norms, jnp.int32)).astype(jnp.int32)
         # Neighbours in that order go to different blocks, where each counts as a rival.
@@ -87,31 +88,24 @@ class SetQueries(NamedTuple):
     def from_sets(cls, pool: Array, geometry: Geometry, sets: Array, where: Array) -> "SetQueries":
         """Each set's mean as a query, for sets of distinct rows of `pool`."""
 
-        def add_member(totals: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
-            rows = geometry.place(take_rows(pool, column[0]))
-            return jnp.where(column[1][:, None], totals + rows, totals), None
+        def prepare(chunk: tuple[Array, Array]) -> "SetQueries":
+            sets, where = chunk
+            rows, counts = take_rows(pool, sets), _count(where)
+            totals = jnp.where(where[..., None], geometry.place(rows), 0).sum(1)
+            queries = geometry.query(totals, counts.astype(jnp.float32))
+            products, width = queries[:, None] * geometry.features(rows), queries.shape[1]
+            scores, doubt = products.sum(-1), rounding(width) * jnp.abs(products).sum(-1)
+            length = jnp.linalg.norm(queries, axis=-1, keepdims=True)
+            error = rounding(width, sizes().screen_type) * length
+            places = where * counts[:, None]
+            return cls(queries, sets, places, scores - doubt, scores + doubt, error)
 
-        # One member of every set at a time, so that memory does not grow with k.
-        totals = jnp.zeros((len(sets), pool.shape[1]), jnp.float32)
-        totals, _ = lax.scan(add_member, totals, (sets.T, where.T))
-        counts = _count(where)
-        queries = geometry.query(totals, counts.astype(jnp.float32))
-        # A float32 inner product errs by at most width × 2^-24 × Σ|q x|; allow for two.
-        rounding = (queries.shape[1] + 8) * 2.0**-23
-
-        def score_member(column: Array) -> tuple[Array, Array]:
-            products = queries * geometry.features(take_rows(pool, column))
-            return products.sum(-1), jnp.abs(products).sum(-1)
-
-        scores, sizes_of_terms = lax.map(score_member, sets.T)
-        low, high = ((scores + sign * rounding * sizes_of_terms).T for sign in (-1, 1))
-        error = rounding * jnp.linalg.norm(queries, axis=-1, keepdims=True)
-        return cls(queries, sets, where * counts[:, None], low, high, error)
+        return map_chunks(prepare, (sets, where), max(1, sizes().gathered_rows // sets.shape[1]))
 
 
 def sets_per_pass(items: int, max_k: int) -> int:
     """How many sets share one walk through the table."""
-    tiles, blocks, _ = plan_tiles(items, max_k)
+    tiles, blocks, _ = plan_tiles(items, max_k, sizes().screen_rows)
     return max(1, min(sizes().maxima // (tiles * blocks), _MOST_MEMBERS // max_k))
 
 
@@ -122,7 +116,8 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, asked: SetQueries
         # A zero query ties every row, which needs no search.
         is_blind = (asked.queries == 0).all(-1, keepdims=True)
         asked = asked._replace(places=asked.places * ~is_blind)
-        ceilings, is_open = _screen(table, index, asked)
+        screen = _pruned_screen if sizes().skips_work else _screen
+        ceilings, is_open = screen(table, index, asked)
 
         def settle(sets: Array, counts: Rivals) -> Rivals:
             chunk = jax.tree.map(lambda part: take_rows(part, sets), (asked, ceilings))
@@ -130,7 +125,7 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, asked: SetQueries
             return jax.tree.map(lambda old, new: old.at[sets].set(new), counts, found)
 
         tied = jnp.where(is_blind, index.size, 0 * asked.places)
-        return _for_chunks_of(is_open, sizes().rescore_sets, settle, Rivals(asked.places, tied))
+        return _for_chunks_of(is_open, sizes().screen_sets, settle, Rivals(asked.places, tied))
 
     return map_chunks(count, asked, sets_per_pass(len(table), asked.members.shape[1]))
 
@@ -138,42 +133,54 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, asked: SetQueries
 def _screen(
     table: Array, index: BlockIndex, asked: SetQueries
 ) -> tuple[Float[Array, "sets tiles blocks"], Bool[Array, " sets"]]:
-    """Upper bounds on each block's scores, for the sets that may retrieve a member."""
+    """Upper bounds on each block's scores, and which sets may retrieve a member."""
+
+    def scan_tile(tile: tuple[Array, Array]) -> Array:
+        rows, longest = tile
+        features = tile_features(table, index.geometry, rows, index.size)
+        is_real = rows[:, 0] < index.size
+        maxima = block_maxima(asked.queries, features, is_real, sizes().screen_type)
+        return maxima + asked.error * longest
+
+    ceilings = lax.map(scan_tile, (index.rows, index.longest)).transpose(1, 0, 2)
+    return ceilings, asked.places.any(-1)
+
+
+def _pruned_screen(
+    table: Array, index: BlockIndex, asked: SetQueries
+) -> tuple[Float[Array, "sets tiles blocks"], Bool[Array, " sets"]]:
+    """As `_screen`, but a set leaves the walk once no further row can matter to it."""
     best = jnp.where(asked.places > 0, asked.high, -jnp.inf).max(-1, keepdims=True)
-
     reach = jnp.linalg.norm(asked.queries, axis=-1) + asked.error[:, 0]
-
-    def lowest_still_in(ceilings: Array) -> Array:
-        def lowest(chunk: tuple[SetQueries, Array]) -> Array:
-            own, floors = chunk[0], chunk[1] - 2 * chunk[0].error * index.longest[0]
-            is_in = _compare(own.high, floors).above < own.places
-            return jnp.where(is_in, own.low, jnp.inf).min(-1)
-
-        return map_chunks(lowest, (asked, ceilings), sizes().rescore_sets)
 
     def scan_tile(tile: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rows = index.rows[tile]
         features = tile_features(table, index.geometry, rows, index.size)
 
-        def scan_sets(sets: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            ceilings, places = state
+        def scan_sets(sets: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            ceilings, places, lowest = state
             queries, error, target, left = (
                 take_rows(part, sets) for part in (asked.queries, asked.error, best, places)
             )
-            maxima = block_maxima(queries, features, rows[:, 0] < index.size)
+            maxima = block_maxima(queries, features, rows[:, 0] < index.size, sizes().screen_type)
             slack = error * index.longest[tile]
             left -= _count(maxima - slack > target)
-            return ceilings.at[sets, tile].set(maxima + slack), places.at[sets].set(left)
 
-        ceilings, places, lowest = state
+            def raise_lowest(lowest: Array) -> Array:
+                low, high, needed = (
+                    take_rows(part, sets) for part in (asked.low, asked.high, asked.places)
+                )
+                is_in = _compare(high, maxima - slack).above < needed
+                return lowest.at[sets].set(jnp.where(is_in, low, jnp.inf).min(-1))
+
+            if index.geometry.similarity == "dot" and len(index.rows) > 1:
+                # The first tile has the longest rows, so it puts out nearly all who will be.
+                lowest = lax.cond(tile == 0, raise_lowest, lambda lowest: lowest, lowest)
+            return ceilings.at[sets, tile].set(maxima + slack), places.at[sets].set(left), lowest
+
+        _, places, lowest = state
         is_wanted = (places > 0) & (reach * index.longest[tile].max() >= lowest)
-        ceilings, places = _for_chunks_of(
-            is_wanted, sizes().screen_sets, scan_sets, (ceilings, places)
-        )
-        if index.geometry.similarity == "dot" and len(index.rows) > 1:
-            # The first tile has the longest rows, so it puts out nearly all who will be.
-            lowest = lax.cond(tile == 0, lowest_still_in, lambda _: lowest, ceilings[:, 0])
-        return ceilings, places, lowest
+        return _for_chunks_of(is_wanted, sizes().screen_sets, scan_sets, state)
 
     ceilings = jnp.full((len(best), *index.longest.shape), -jnp.inf, jnp.float32)
     start = ceilings, asked.places.max(-1), jnp.full(len(best), -jnp.inf, jnp.float32)
@@ -187,14 +194,19 @@ def _rescore(
     """Exact counts, from the blocks in falling order until no further one can matter."""
     sets, k = asked.members.shape
     block_rows = index.rows.reshape(index.longest.size, -1)
-    round_blocks = min(max(_ROUND_BLOCKS, k // 8), len(block_rows))
+    round_blocks = max(_ROUND_BLOCKS, k // 8) if sizes().skips_work else blocks_in_doubt(k)
+    round_blocks = min(round_blocks, len(block_rows))
     kept = min((k // round_blocks + 1) * round_blocks, len(block_rows))
+    at_once = max(1, sizes().rescored_rows // (k + round_blocks * block_rows.shape[1]))
 
-    def count_blocks(blocks: Array, matters: Array) -> Rivals:
+    def count_blocks(asked: SetQueries, blocks: Array, matters: Array) -> Rivals:
         rows = take_rows(block_rows, blocks)
-        is_real = (matters[..., None] & (rows < index.size)).reshape(sets, -1)
-        rivals = take_rows(table, rows.reshape(sets, -1))
-        both = jnp.concatenate([take_rows(pool, asked.members), rivals], 1)
+        is_real = (matters[..., None] & (rows < index.size)).reshape(len(rows), -1)
+        rows = rows.reshape(len(rows), -1)
+        if pool is table:
+            both = take_rows(table, jnp.concatenate([asked.members, rows], 1))
+        else:
+            both = jnp.concatenate([take_rows(pool, asked.members), take_rows(table, rows)], 1)
         if index.geometry.similarity == "euclidean":
             distances = index.geometry.squared_distances(asked.queries, both)
             is_pair = index.geometry.sizes_of(asked.queries) == 2
@@ -205,8 +217,7 @@ def _rescore(
 
     def sweep(state: tuple[Array, Rivals, Array]) -> tuple[Array, Rivals, Array]:
         ceilings, counts, _ = state
-        # Without the barrier, slicing the result turns top_k into a full sort.
-        tops, blocks = map(lax.optimization_barrier, lax.top_k(ceilings, kept))
+        tops, blocks = largest(ceilings, kept)
         floors = tops - 2 * asked.error * take_rows(index.longest.ravel(), blocks)
         is_out = counts.above + _compare(asked.high, floors).above >= asked.places
         counts = counts._replace(above=jnp.where(is_out, asked.places, counts.above))
@@ -215,10 +226,16 @@ def _rescore(
         def one_round(number: Array, counts: Rivals) -> Rivals:
             at = number * round_blocks + jnp.arange(round_blocks)
             columns = functools.partial(jnp.take, indices=at, axis=1, mode="clip")
-            found = count_blocks(columns(blocks), columns(matters) & (at < kept))
-            return jax.tree.map(jnp.add, counts, found)
+            work = asked, columns(blocks), columns(matters) & (at < kept)
 
-        rounds = (_count(matters).max() + round_blocks - 1) // round_blocks
+            def add(own: Array, totals: Rivals) -> Rivals:
+                before, chunk = jax.tree.map(lambda part: take_rows(part, own), (counts, work))
+                found = jax.tree.map(jnp.add, before, count_blocks(*chunk))
+                return jax.tree.map(lambda old, new: old.at[own].set(new), totals, found)
+
+            return _for_chunks_of(work[2][:, 0], at_once, add, counts)
+
+        rounds = ceil_div(_count(matters).max() if sizes().skips_work else kept, round_blocks)
         counts = lax.fori_loop(0, rounds, one_round, counts)
         # Only ties and near ties reach past the kept blocks.
         spent = ceilings.at[jnp.arange(sets)[:, None], blocks].set(-jnp.inf)
@@ -257,13 +274,14 @@ def _compare(members: Float[Array, "sets k"], scores: Float[Array, "sets n"]) ->
 def _for_chunks_of(
     chosen: Bool[Array, " n"], size: int, body: Callable[[Array, State], State], state: State
 ) -> State:
-    """Run `body(indices, state)` over the chosen indices alone; the last one may repeat."""
-    size = min(size, len(chosen))
-    order, count = jnp.flatnonzero(chosen, size=len(chosen)), chosen.sum()
+    """Run `body(indices, state)` over the chosen indices. Some may repeat, and where work is not
+    skipped the others come too."""
+    size, count = min(size, len(chosen)), chosen.sum() if sizes().skips_work else len(chosen)
+    order = jnp.flatnonzero(chosen, size=len(chosen)) if sizes().skips_work else jnp.arange(count)
 
     def step(chunk: Array, state: State) -> State:
         return body(
             take_rows(order, jnp.minimum(chunk * size + jnp.arange(size), count - 1)), state
         )
 
-    return lax.fori_loop(0, (count + size - 1) // size, step, state)
+    return lax.fori_loop(0, ceil_div(count, size), step, state)

@@ -1,7 +1,8 @@
 """The tiled search: walk the table in tiles, keep each block's best score, rescore the best blocks.
 
 The k best rows lie in the k best blocks. `best_rows` is the whole search; counting a set's rivals
-shares its first pass, and stops earlier.
+shares its first pass, and stops earlier. An accelerator makes that pass in bfloat16, so its maxima
+count only as bounds, widened by the largest possible rounding error.
 """
 
 import math
@@ -15,17 +16,18 @@ from jaxtyping import Array, Bool, Float, Int
 from ..common.arrays import ceil_div, map_chunks, take_rows
 from ..common.devices.sizes import sizes
 from .exclusions import Exclusions
-from .similarity import Geometry, ranking_scores
+from .selection import largest
+from .similarity import Geometry
 
 
-def plan_tiles(items: int, k: int) -> tuple[int, int, int]:
+def plan_tiles(items: int, k: int, tile_rows: int) -> tuple[int, int, int]:
     """Tiles (one matmul each), blocks per tile and rows per block, padding included.
 
     The block size balances choosing among items / block maxima against rescoring k blocks.
     """
     block_rows = 2 ** max(0, round(math.log2(items / (12 * max(k, 16))) / 2))
-    block_rows = min(block_rows, sizes().tile_rows)
-    tiles = ceil_div(items, sizes().tile_rows)
+    block_rows = min(block_rows, tile_rows)
+    tiles = ceil_div(items, tile_rows)
     return tiles, ceil_div(ceil_div(items, block_rows), tiles), block_rows
 
 
@@ -36,18 +38,35 @@ def tile_features(
     return geometry.features(take_rows(table, jnp.where(rows < size, rows, rows[:, :1])))
 
 
+def rounding(width: int, factors: str = "float32") -> float:
+    """How far two roundings of an inner product may differ, as a share of Σ|q x| ≤ ‖q‖‖x‖.
+
+    A float32 sum errs by at most width × 2^-24 of that. Narrower factors each move by half their
+    `eps` first, and matrix units may cut their sums off instead of rounding them.
+    """
+    sums = (width + 8) * 2.0**-23
+    return sums if factors == "float32" else 2 * sums + 1.01 * float(jnp.finfo(factors).eps)
+
+
 def block_maxima(
     queries: Float[Array, "q features"],
     features: Float[Array, "blocks block_rows features"],
     is_real: Bool[Array, " blocks"],
+    factors: str,
     strike: Callable[[Array], Array] = lambda scores: scores,
 ) -> Float[Array, "q blocks"]:
     """Each query's best score in each block of a tile; −∞ for a block of padding.
 
-    `strike` may lower the queries × rows scores first.
+    The product's inputs are rounded to `factors`. `strike` may lower the queries × rows scores.
     """
-    scores = strike(ranking_scores(queries, features.reshape(-1, features.shape[-1]), "dot"))
-    return jnp.where(is_real, scores.reshape(len(queries), len(features), -1).max(-1), -jnp.inf)
+    scores = jnp.matmul(
+        queries.astype(factors),
+        features.astype(factors).reshape(-1, features.shape[-1]).T,
+        precision=lax.Precision.HIGHEST if factors == "float32" else lax.Precision.DEFAULT,
+        preferred_element_type=jnp.float32,
+    )
+    maxima = strike(scores).reshape(len(queries), len(features), -1).max(-1)
+    return jnp.where(is_real, maxima, -jnp.inf)
 
 
 def best_rows(
@@ -61,35 +80,62 @@ def best_rows(
 
     Among tied rows the earlier come first. Where too few are left, the rest score −∞.
     """
-    tiles, tile_blocks, block_rows = plan = plan_tiles(len(table), k)
+    tiles, tile_blocks, block_rows = plan = plan_tiles(len(table), k, sizes().tile_rows)
     exclusions = None if excluded is None else Exclusions.from_pairs(excluded, len(queries), plan)
 
     def rows_of(blocks: Array) -> Array:
         return blocks[..., None] * block_rows + jnp.arange(block_rows)
 
-    def scan(tile: Array) -> Array:
-        rows = rows_of(tile * tile_blocks + jnp.arange(tile_blocks))
-        own = queries, tile_features(table, geometry, rows, len(table)), rows[:, 0] < len(table)
-        if exclusions is None:
-            return block_maxima(*lax.stop_gradient(own))
-        # Padding repeats a row, which may be excluded.
-        padding = jnp.where(rows.ravel() < len(table), 0, -jnp.inf)
-        return block_maxima(
-            *lax.stop_gradient(own), lambda s: exclusions.in_tile(tile, s) + padding
-        )
+    def screen(factors: str) -> Float[Array, "q blocks"]:
+        def scan(tile: Array) -> Array:
+            rows = rows_of(tile * tile_blocks + jnp.arange(tile_blocks))
+            own, features = lax.stop_gradient(
+                (queries, tile_features(table, geometry, rows, len(table)))
+            )
+
+            def strike(scores: Array) -> Array:
+                return scores if exclusions is None else exclusions.in_tile(tile, scores) + padding
+
+            # Padding repeats a row, which may be excluded.
+            padding = jnp.where(rows.ravel() < len(table), 0, -jnp.inf)
+            maxima = block_maxima(own, features, rows[:, 0] < len(table), factors, strike)
+            if factors == "float32":
+                return maxima
+            error = rounding(own.shape[1], factors) * _lengths(own)
+            return maxima + error[:, None] * _lengths(features).max(-1)
+
+        return lax.map(scan, jnp.arange(tiles)).transpose(1, 0, 2).reshape(len(queries), -1)
 
     def rescore(chunk: tuple[Array, Array]) -> Array:
         return geometry.scores(chunk[0], take_rows(table, chunk[1]))
 
-    maxima = lax.map(scan, jnp.arange(tiles)).transpose(1, 0, 2).reshape(len(queries), -1)
-    blocks = jnp.sort(_top_k(maxima, min(k, maxima.shape[1]))[1])
-    rows = rows_of(blocks).reshape(len(queries), -1)
-    scores = map_chunks(rescore, (queries, rows), max(1, sizes().gathered_rows // rows.shape[1]))
-    scores = jnp.where(rows < len(table), scores, -jnp.inf)
-    best, places = _top_k(exclusions.in_blocks(blocks, scores) if exclusions else scores, k)
-    return best, jnp.take_along_axis(rows, places, 1)
+    def best_in(blocks: Array) -> tuple[Array, Array]:
+        blocks = jnp.sort(blocks)
+        rows = rows_of(blocks).reshape(len(queries), -1)
+        most = max(1, sizes().gathered_rows // rows.shape[1])
+        scores = jnp.where(rows < len(table), map_chunks(rescore, (queries, rows), most), -jnp.inf)
+        best, places = largest(exclusions.in_blocks(blocks, scores) if exclusions else scores, k)
+        return best, jnp.take_along_axis(rows, places, 1)
+
+    def in_float32() -> tuple[Array, Array]:
+        return best_in(largest(screen("float32"), min(k, tiles * tile_blocks))[1])
+
+    kept = blocks_in_doubt(k)
+    if sizes().screen_type == "float32" or tiles == 1 or kept >= tiles * tile_blocks:
+        return in_float32()
+    ceilings, blocks = largest(screen(sizes().screen_type), kept + 1)
+    best, rows = best_in(blocks[:, :kept])
+    # No other block can hold a better row. A zero query ties all rows, and has the first ones.
+    is_proven = (best[:, -1] > ceilings[:, -1]) | (ceilings[:, -1] == -jnp.inf) | ~queries.any(-1)
+    return lax.cond(is_proven.all(), lambda: (best, rows), in_float32)
 
 
-def _top_k(scores: Array, k: int) -> Any:
-    # top_k ranks 0 above −0, which would break their tie.
-    return lax.top_k(jnp.where(scores == 0, 0, scores), k)
+def blocks_in_doubt(k: int) -> int:
+    """How many blocks a screen in low precision nearly always leaves in reach of the top k."""
+    return 2 * k + 24
+
+
+def _lengths(rows: Array) -> Array:
+    """Each row's length, without squares that underflow."""
+    top = jnp.abs(rows).max(-1, keepdims=True)
+    return top[..., 0] * jnp.linalg.norm(rows / jnp.where(top > 0, top, 1), axis=-1)

@@ -14,10 +14,14 @@ class Sizes(NamedTuple):
     tile_rows: int
     """Rows in one matmul of a search."""
     scan_queries: int
+    screen_rows: int
+    """Rows in one matmul of an audit, which may stop after any of them."""
     screen_sets: int
-    rescore_sets: int
+    rescored_rows: int
     gathered_rows: int
     """Rows that are gathered and scored in one step."""
+    longest_selection: int
+    """Of more scores than this, the largest are selected in stages."""
     maxima: int
     """Block maxima held at a time."""
     sets_per_batch: int
@@ -27,10 +31,46 @@ class Sizes(NamedTuple):
     """Of a streamed table, per device."""
     member_bytes: int
     """Of the members' rows in one pass over a streamed table."""
+    screen_type: str
+    """The type in which a search's first pass multiplies."""
+    skips_work: bool
+    """Whether loops test what they can skip. On a GPU each such test waits for the host."""
 
 
-_CPU = Sizes(4096, 512, 256, 16, 2**13, 5 * 2**24, 2**13, 256, 2**19, 2**26, 2**28)
-_ACCELERATOR = Sizes(2**15, 4096, 4096, 1024, 2**20, 2**29, 2**15, 2**14, 2**26, 2**30, 2**31)
+_CPU = Sizes(
+    tile_rows=4096,
+    scan_queries=512,
+    screen_rows=1024,
+    screen_sets=256,
+    rescored_rows=2**11,
+    gathered_rows=2**13,
+    longest_selection=2**31,
+    maxima=2**25,
+    sets_per_batch=2**15,
+    conditional_trials=256,
+    conditional_entries=2**19,
+    piece_bytes=2**26,
+    member_bytes=2**28,
+    screen_type="float32",
+    skips_work=True,
+)
+_ACCELERATOR = Sizes(
+    tile_rows=2**15,
+    scan_queries=4096,
+    screen_rows=2**15,
+    screen_sets=4096,
+    rescored_rows=2**22,
+    gathered_rows=2**20,
+    longest_selection=1024,
+    maxima=2**29,
+    sets_per_batch=2**15,
+    conditional_trials=2**14,
+    conditional_entries=2**26,
+    piece_bytes=2**30,
+    member_bytes=2**31,
+    screen_type="bfloat16",
+    skips_work=False,
+)
 
 
 def is_cpu() -> bool:
