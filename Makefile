@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test test-long test-wheel test-oldest lint docs study
+.PHONY: demo test test-long test-wheel test-oldest accelerator lint docs study
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite --checkpoint-every 60
@@ -26,6 +26,11 @@ test-oldest:
 	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml > runs/oldest/bounds.txt
 	runs/oldest/bin/pip install --quiet --no-compile --constraint runs/oldest/bounds.txt '.[dev]'
 	runs/oldest/bin/pytest -q $(TESTS)
+
+# It installs nothing: it takes .venv if that exists, and else the packages of PYTHON.
+accelerator:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmarks \
+		--only exactness,audit,search,simulation,epochs --out runs/accelerator.md
 
 # DATA holds the folders ml-1m and lfm-countries.
 study: .venv/installed-dev

@@ -1,5 +1,6 @@
 """The audit against the matmul rate and faiss's flat index."""
 
+import functools
 import tempfile
 from pathlib import Path
 
@@ -7,38 +8,53 @@ import jax
 import numpy as np
 import typer
 
-from consistency_jax import audit, load_table
+from consistency_jax import audit, consistency, load_table
 
 from .clocks import describe_machine, faiss_seconds, matmul_rate, run_command, seconds
 
 
 def main(
-    table: Path | None = None, items: int = 2_000_000, dim: int = 128, trials: int = 100
+    table: Path | None = None,
+    items: int = 2_000_000,
+    dim: int = 128,
+    trials: int = 100,
+    rounds: int = 1,
+    pure: bool = False,
 ) -> None:
     """Audit TABLE, or one of normal entries, at k = 2…50."""
     rng, sizes = np.random.default_rng(0), range(2, 51)
     rows = rng.standard_normal((items, dim), np.float32) if table is None else load_table(table)
     rows = np.asarray(rows, np.float32)
-    sets = (rng.choice(len(rows), k, replace=False) for k in sizes for _ in range(trials))
-    queries = np.array([rows[own].mean(0) for own in sets])
-
-    def run_audit() -> object:
-        return audit(jax.random.key(0), rows, sizes, trials=trials)
-
-    first, rates = seconds(run_audit), [matmul_rate()]
-    warm = seconds(run_audit)
-    rates.append(matmul_rate())
-    peer = faiss_seconds(rows, queries, max(sizes))
-    rate = float(np.median([*rates, matmul_rate()]))
-    floor = 2 * len(queries) * rows.size / rate
+    queries = {
+        k: np.array([rows[rng.choice(len(rows), k, replace=False)].mean(0) for _ in range(trials)])
+        for k in sizes
+    }
+    key, count = jax.random.key(0), len(sizes) * trials
+    calls = {"Audit": functools.partial(audit, key, rows, sizes, trials=trials)}
+    if pure:
+        resident = jax.device_put(rows)
+        calls["Pure consistency"] = functools.partial(
+            consistency, key, resident, np.array(sizes), trials=trials
+        )
+    times = {f"{name} with compilation": [seconds(call)] for name, call in calls.items()}
+    rates = [matmul_rate()]
+    # Taking turns lets all see the same machine.
+    for _ in range(rounds):
+        for name, call in calls.items():
+            times.setdefault(f"{name}, warm", []).append(seconds(call))
+        rates.append(matmul_rate())
+        times.setdefault("faiss", []).append(faiss_seconds(rows, queries))
+        if table is not None:
+            cold = run_command("consistency", "audit", table, "--trials", trials)
+            times.setdefault("The whole command, cold", []).append(cold.seconds)
+    rate, peer = float(np.median([*rates, matmul_rate()])), np.median(times["faiss"])
+    floor = 2 * count * rows.size / rate
     print(describe_machine(rate))
-    print(f"Matmul of {len(queries):,} queries on {len(rows):,} × {rows.shape[1]}: {floor:.2f} s")
-    for name, taken in {
-        "Audit with compilation": first,
-        "Audit, warm": warm,
-        "faiss": peer,
-    }.items():
-        print(f"{name}: {taken:.2f} s, {floor / taken:.0%} of the rate, {peer / taken:.2f} × faiss")
+    print(f"Matmul of {count:,} queries on {len(rows):,} × {rows.shape[1]}: {floor:.3g} s")
+    for name, each in times.items():
+        if not np.isnan(taken := np.median(each)):
+            versus = "" if np.isnan(peer) else f", {peer / taken:.2f} × faiss"
+            print(f"{name}: {taken:.3g} s, {floor / taken:.0%} of the rate{versus}")
 
 
 def streamed(gigabytes: float = 8, dim: int = 128, trials: int = 100) -> None:

@@ -60,7 +60,11 @@ def run_command(name: str, *arguments: object) -> Finished:
     """Run one of our commands in a new process that must compile everything anew."""
     program = f"from {name}_jax.cli import app; app()"
     line = [sys.executable, "-c", program, *map(str, arguments), "--json"]
-    settings = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    settings = {
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "JAX_COMPILATION_CACHE_DIR": "",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
     start = time.perf_counter()
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(line, env=os.environ | settings, **pipes) as process:
@@ -94,12 +98,12 @@ def _echoed(stream: Any) -> str:
     return "".join(lines)
 
 
-def faiss_seconds(table: np.ndarray, queries: np.ndarray, k: int) -> float:
-    """An exact search with faiss's flat index on the CPU; NaN if faiss is not installed."""
+def faiss_seconds(table: np.ndarray, queries: dict[int, np.ndarray]) -> float:
+    """faiss's flat index on the CPU, with one call for the queries of each k; NaN without it."""
     if not find_spec("faiss"):
         return np.nan
     import faiss
 
     index = faiss.IndexFlatIP(table.shape[1])
     index.add(table)
-    return seconds(lambda: index.search(queries, k))
+    return seconds(lambda: [index.search(own, k) for k, own in queries.items()])

@@ -15,11 +15,12 @@ def main(table: Path, tolerance: float = 0.005) -> None:
     """Audit TABLE at k = 2…50 to a tolerance, then with equal trials for the same worst error."""
     rows = np.asarray(load_table(table), np.float32)
     adaptive = audit(jax.random.key(0), rows, tolerance=tolerance)
-    worst, queries = float(adaptive.estimate.stderr.max()), int(adaptive.estimate.trials.sum())
+    worst = float(adaptive.estimate.stderr.max())
     variances = np.asarray(adaptive.estimate.stderr**2 * adaptive.estimate.trials)
     equal = audit(jax.random.key(0), rows, trials=int(np.ceil(variances.max() / worst**2)))
 
-    peer = faiss_seconds(rows, np.resize(rows, (queries, rows.shape[1])), 50)
+    counts = zip(adaptive.k, adaptive.estimate.trials, strict=True)
+    peer = faiss_seconds(rows, {int(k): np.resize(rows, (n, rows.shape[1])) for k, n in counts})
     rate = matmul_rate()
     print(describe_machine(rate))
     for name, result in (("tolerance", adaptive), ("equal trials", equal)):

@@ -42,6 +42,7 @@ EXACT = {
         KEY,
     ),
 }
+SCREENED = "consistency", "search", "search except"
 TRAINING = {name: functools.partial(epoch, name) for name in ("sampled", "whole")}
 
 
@@ -59,4 +60,10 @@ def test_it_lowers_for_cuda_and_tpu(monkeypatch, name):
     if name in EXACT:
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert products or name == "conditional"
-        assert all("HIGHEST" in line for line in products)
+        screens = [line for line in products if "HIGHEST" not in line]
+        assert all("xbf16>) -> " in line and line.count("xf32>") == 1 for line in screens)
+        assert bool(screens) == (name in SCREENED) or name == "soft"
+    if name in SCREENED:
+        selected = re.findall(r"top_k.*?tensor<\d+x(\d+)xf32>", text)
+        assert selected
+        assert max(map(int, selected)) <= 2048

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
-import platformdirs
 import typer
 
 from ..claims import claim_inputs, claims
@@ -172,9 +171,13 @@ def _start(
 
 def _keep_compilations() -> None:
     # JAX reads this when it is imported. JAX_ENABLE_COMPILATION_CACHE=false turns it off.
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    import platformdirs
+
     folder = platformdirs.user_cache_path("embedding-recommenders-jax")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:
         return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
