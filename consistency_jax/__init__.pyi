@@ -1,3 +1,4 @@
+from .common.cli.terminal import progress_bar as progress_bar
 from .common.errors import InputError as InputError
 from .diagnosis.causes import Diagnosis as Diagnosis
 from .diagnosis.causes import diagnose as diagnose

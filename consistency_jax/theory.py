@@ -12,6 +12,7 @@ from jax.scipy.special import log_ndtr, ndtr
 from jaxtyping import Array, ArrayLike
 
 from .common.errors import InputError
+from .common.results import Result, acts_as
 from .distributions.binomial import binomial_pmf, log_coefficients
 from .distributions.distribution import Distribution, standardized
 from .distributions.shapes import as_floats, check_point, check_shapes, is_traced
@@ -25,6 +26,7 @@ class MeanAndVariance(NamedTuple):
     variance: Array
 
 
+@acts_as(Result)
 class ScoreMoments(NamedTuple):
     """Moments of inner products. Members and outsiders are scored against the set's mean."""
 

@@ -30,6 +30,7 @@ from .frontiers import Frontier as Frontier
 from .frontiers import frontier as frontier
 from .hyperparameters import Hyperparameters as Hyperparameters
 from .io.checkpoints import Checkpoints as Checkpoints
+from .io.comparisons import Comparison as Comparison
 from .io.comparisons import format_comparison as format_comparison
 from .io.export import export_run as export_run
 from .io.imported import load_export as load_export

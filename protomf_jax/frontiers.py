@@ -9,6 +9,7 @@ import pandas as pd
 
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.results import TypesetResult, acts_as
 
 from .data.interactions import item_counts
 from .evaluation.comparison import interval
@@ -20,6 +21,7 @@ STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _FIGURES = {"ndcg": "full_ndcg@10", "exposure": "under_exposure", "hit_rate": "under_hr@10"}
 
 
+@acts_as(TypesetResult)
 class Frontier(NamedTuple):
     rows: pd.DataFrame
     """For each `inclusion`: full `ndcg` at 10, and the pool's `exposure`, `hit_rate` and distinct

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from consistency_jax.common.results import Result
+
 from .hyperparameters import Hyperparameters
 from .models.towers import Encoding
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Forward:
+class Forward(Result):
     """All that a loss term can see of one batch. What no term reads is never computed.
 
     A pair is a user of the batch with one of their training items. `items` and `scores` cover

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import REMARKS, Progress
+from consistency_jax.common.results import PlottedResult
 from consistency_jax.masks import Mask
 
 from .config.settings import TrainConfig
@@ -50,7 +51,7 @@ class _ScoreAndRows(NamedTuple):
     `shared` ones lead, by `specific`."""
 
 
-class Explanation(_ScoreAndRows):
+class Explanation(_ScoreAndRows, PlottedResult):
     """It unpacks as `score, rows`."""
 
     because: pd.DataFrame | None = None
@@ -60,7 +61,7 @@ class Explanation(_ScoreAndRows):
     """What the item gets from any history, inclusion's offset included."""
 
 
-class Recommender:
+class Recommender(PlottedResult):
     """A run, ready to serve. Ids are text, and numbers are taken as their text.
 
     >>> from protomf_jax import synthetic_dataset

@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike, Float
 
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.results import PlottedResult
 
 from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.settings import TrainConfig
@@ -41,7 +42,7 @@ _STDERRS_APART = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(PlottedResult):
     """A fitted model with all that is needed to evaluate, serve and export it."""
 
     config: TrainConfig

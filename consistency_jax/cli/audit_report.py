@@ -39,13 +39,13 @@ class Report:
     ids: tuple[str, ...] | None = None
 
     def save(self, title: str, out: Path, overwrite: bool) -> None:
-        from ..common.page import Grid
+        from ..common.grids import Grid
         from ..report.audit import audit_page
         from ..report.plots import curve_figure
 
         with staged(out, FILES, overwrite=overwrite) as scratch:
             self.frame.to_csv(scratch / FILES[0], index=False, float_format="%.7g")
-            curve_figure(self.curves, title=title).savefig(scratch / FILES[1])
+            curve_figure(self.curves, title=title).savefig(scratch / FILES[1], dpi=200)
             table = Grid(*self._table(), labels=0, summary="The figures")
             page = audit_page(
                 title,
@@ -116,9 +116,10 @@ class Report:
     def _why(self) -> tuple[list[str], list[Any]]:
         if self.diagnosis is None:
             return [], []
-        from ..report.diagnosis import diagnosis_sections, verdict
+        from ..report.diagnosis import causes_chart, diagnosis_sections, verdict
 
-        return [verdict(self.diagnosis)], diagnosis_sections(self.diagnosis, self.ids)
+        figures = [causes_chart(self.diagnosis)]
+        return [verdict(self.diagnosis)], diagnosis_sections(self.diagnosis, self.ids, figures)
 
     def _table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
         return ("k", "Consistency", "Standard error", *_HEADINGS[self.reference]), [

@@ -171,5 +171,7 @@ def _save(frame: "pd.DataFrame", method: str, out: Path, overwrite: bool) -> Non
 
     with staged(out, _FILES, overwrite=overwrite) as scratch:
         frame.to_csv(scratch / _FILES[0], index=False, float_format="%.7g")
-        sweep_figure(frame, title=f"Random tables, {method} method").savefig(scratch / _FILES[1])
+        sweep_figure(frame, title=f"Random tables, {method} method").savefig(
+            scratch / _FILES[1], dpi=200
+        )
     say(f"Wrote {' and '.join(_FILES)} to {out}")

@@ -1,24 +1,18 @@
-"""A page of plain text, tables and figures as one HTML file. All text is escaped."""
+"""Plain text, tables and figures as HTML: a page, or a notebook's output. All text is escaped."""
 
 import base64
 import dataclasses
+import functools
 import io
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import jinja2
-import matplotlib as mpl
-from matplotlib.figure import Figure
+from .grids import Grid
 
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int = 1
-    """How many columns hold text. The others hold figures."""
-    summary: str | None = None
-    """If given, the table is folded under this line."""
+if TYPE_CHECKING:
+    import jinja2
+    from matplotlib.figure import Figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,26 +26,41 @@ class Card:
 class Section:
     title: str
     text: str
-    figures: Sequence[Figure] = ()
+    figures: Sequence["Figure"] = ()
     table: Grid | None = None
     cards: Sequence[Card] = ()
     more_cards: Sequence[Card] = ()
     """Folded away."""
+    more: Sequence[Grid] = ()
+    """Further tables."""
 
 
 def render(title: str, findings: Sequence[str], sections: Sequence[Section]) -> bytes:
+    template = _templates().get_template("page.html")
+    page = template.render(title=title, findings=findings, sections=sections)
+    return page.encode(errors="replace")
+
+
+def render_view(title: str, **parts: Any) -> str:
+    """A fragment that takes its style from the notebook around it."""
+    return _templates().get_template("view.html").render(title=title, **parts)
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
     templates.filters["embedded"] = _embedded
-    page = templates.get_template("page.html").render(
-        title=title, findings=findings, sections=sections
-    )
-    return page.encode(errors="replace")
+    return templates
 
 
-def _embedded(figure: Figure) -> str:
+def _embedded(figure: "Figure") -> str:
     """The browser draws the text, so that any script shows."""
+    import matplotlib as mpl
+
     drawn = io.BytesIO()
     with (
         mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "page"}),

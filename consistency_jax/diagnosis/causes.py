@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from ..common.errors import InputError
 from ..common.progress import Progress
+from ..common.results import PlottedResult
 from ..measure.estimate import mean_and_stderr
 from ..measure.inspection import check_layout, inspect_rows
 from ..measure.precision import set_precision
@@ -32,7 +33,7 @@ _LEAST_GAP, _STANDARD_ERRORS = 0.01, 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(PlottedResult):
     """At one k. Each figure is a mean over the same random sets."""
 
     k: int

@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..common.errors import InputError
+from ..common.results import Result, acts_as
 
 
+@acts_as(Result)
 class Moments(NamedTuple):
     """The kurtosis of a normal law is 3."""
 
@@ -60,7 +62,7 @@ class Family:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Distribution:
+class Distribution(Result):
     """The law of shift + scale × X, with X from a family. It is a pytree."""
 
     family: Family = dataclasses.field(metadata={"static": True})

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from ..common.results import Result, acts_as
 from ..measure.estimate import mean_and_stderr
 from ..search.similarity import Similarity, unit_rows
 from .origins import Origin, find_origin
@@ -57,6 +58,7 @@ class HeldOutRecall:
         return held_out_scores(means[:, None], rows, kept, held).recall
 
 
+@acts_as(Result)
 class MeanRecall(NamedTuple):
     recall: float
     stderr: float

@@ -16,6 +16,7 @@ from ..common.devices.sharding import BY_ROWS, abstract, on_host, over_devices, 
 from ..common.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
 from ..common.devices.sizes import sizes as device_sizes
 from ..common.progress import Progress
+from ..common.results import TypesetResult
 from ..search.rivals import BlockIndex, sets_per_pass
 from ..search.similarity import Geometry, Similarity
 from .estimate import Estimate
@@ -38,7 +39,7 @@ _geometry = jax.jit(Geometry.within, static_argnums=3)
 
 
 @dataclasses.dataclass(frozen=True)
-class Audit:
+class Audit(TypesetResult):
     """A table's consistency at each k, its odd rows, and the time taken with compilation."""
 
     k: np.ndarray

@@ -10,10 +10,12 @@ from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array
 
+from ..common.results import Result
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Estimate:
+class Estimate(Result):
     """A mean, its standard error and the number of trials behind it, as a pytree of arrays."""
 
     value: Any

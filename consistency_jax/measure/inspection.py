@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..common.errors import InputError
+from ..common.results import Result
 
 _CHUNK_ENTRIES = 2**18
 _MOST_THREADS = 16
@@ -16,7 +17,7 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
-class OddRows:
+class OddRows(Result):
     """Numbers of the rows that are valid, but often a sign of a fault upstream."""
 
     zero: np.ndarray

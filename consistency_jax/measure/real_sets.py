@@ -13,6 +13,7 @@ from ..common.arrays import checked_set, padded_rows
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError
 from ..common.progress import Progress
+from ..common.results import TypesetResult
 from ..search.rivals import sets_per_pass
 from ..search.similarity import Similarity
 from .audit import audit
@@ -33,7 +34,7 @@ _precisions = jax.jit(valid_set_precision)
 
 
 @dataclasses.dataclass(frozen=True)
-class SetAudit:
+class SetAudit(TypesetResult):
     k: np.ndarray
     estimate: Estimate
     """The mean precision at each size. Its trials are the sets; one alone has no error."""

@@ -15,6 +15,7 @@ from scipy import sparse
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError, unknown_name
 from ..common.progress import RemarkedProgress
+from ..common.results import TypesetResult
 from ..holdout.origins import MOST_STDERR, Origin, find_origin
 from ..holdout.recall import MeanRecall, mean_recall
 from ..holdout.scores import RECALLED, Scores, held_out_scores, list_scores, mean_over_folds
@@ -36,7 +37,7 @@ _MOST_PAIRS_TO_RETRAIN = 2**18
 
 
 @dataclasses.dataclass(frozen=True)
-class QueryComparison:
+class QueryComparison(TypesetResult):
     method: QueryMethod
     """The winner, fitted to the whole table and all the sets."""
     rows: pd.DataFrame

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from ..common.arrays import item_counts
 from ..common.errors import InputError, unknown_name
+from ..common.results import Result
 from ..holdout.ridge import ridge_of_sets
 from ..holdout.sets import Ragged, incidence, map_sets, seed_of, with_entries
 from ..repair.recipes import Recipe
@@ -84,7 +85,7 @@ _FITTED_ROWS = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
-class QueryMethod:
+class QueryMethod(Result):
     """A way to turn sets into queries. Rank its `item_vectors` by inner product with them."""
 
     name: str = "mean"

@@ -15,6 +15,7 @@ from scipy import sparse
 from ..common.arrays import ceil_div, padded_rows
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError, unknown_name
+from ..common.results import TypesetResult
 from ..holdout.origins import find_origin
 from ..holdout.recall import HeldOutRecall, affordable_sets
 from ..holdout.sets import hold_out, incidence, seed_of
@@ -41,7 +42,7 @@ _KEPT_NEIGHBOURS = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
-class RepairResult:
+class RepairResult(TypesetResult):
     repair: Repair
     """It has no steps if nothing helps."""
     recipe: str

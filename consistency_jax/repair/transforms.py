@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from ..common.errors import InputError
+from ..common.results import Result
 from ..measure.inspection import inspect_rows
 
 # Below these shares of the usual variance or length lies rounding, which must not be blown up.
@@ -75,7 +76,7 @@ _apply = jax.jit(lambda step, rows: step(rows))
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Repair:
+class Repair(Result):
     """Call it on rows. With no steps it changes nothing.
 
     >>> table = jnp.array([[1.0, 0.0], [3.0, 4.0]])

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from ..common.page import Grid, Section, render
+from ..common.grids import Grid
+from ..common.page import Section, render
+from ..measure.inspection import OddRows
 from .plots import curve_figure
 
-_USUAL_K = 10
+_USUAL_K, _LISTED_ROWS = 10, 10
+_ODDITIES = {
+    "zero": "Rows of zeros",
+    "tiny": "Rows below 1e-12 of the table's scale",
+    "repeated": "Rows that repeat an earlier one",
+}
 _REFERENCES = {
     "normal": "a table of the same shape with independent normal entries",
     "random": "random sets of that size",
@@ -30,8 +38,7 @@ def audit_page(
     lead: Sequence[str],
 ) -> bytes:
     """`curves` holds the audited curve, then that of `reference`."""
-    figure = curve_figure(curves, title="")
-    figure.set_size_inches(5.4, 3.8)
+    figure = curve_figure(curves)
     sections = [Section("Consistency by set size", _METHOD, [figure], table), *more_sections]
     if remarks:
         sections.append(Section("Remarks", " ".join(f"{remark}." for remark in remarks)))
@@ -41,9 +48,23 @@ def audit_page(
     )
 
 
+def usual_row(k: np.ndarray) -> int:
+    """The place of the size that a finding quotes."""
+    return int(np.abs(k - _USUAL_K).argmin())
+
+
+def oddities(odd_rows: OddRows) -> list[str]:
+    return [
+        f"{_ODDITIES[kind]}: {len(rows):,} (counting from 0: "
+        f"{', '.join(map(str, rows[:_LISTED_ROWS]))}{', …' * (len(rows) > _LISTED_ROWS)})."
+        for kind, rows in vars(odd_rows).items()
+        if len(rows)
+    ]
+
+
 def _findings(own: pd.DataFrame, other: pd.DataFrame, reference: str) -> list[str]:
     is_given = reference == "random"
-    at = own["trials"].idxmax() if is_given else (own["k"] - _USUAL_K).abs().idxmin()
+    at = own["trials"].idxmax() if is_given else usual_row(own["k"].to_numpy())
     chosen = (
         f"one of the given sets of {own['k'][at]}" if is_given else f"{own['k'][at]} random items"
     )

@@ -1,39 +1,61 @@
 """Plots of consistency curves."""
 
+import itertools
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+
+from ..common.drawing import Place, as_written, canvas
+from ..common.grids import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _AXES = {"k": "Set size k", "items": "Catalogue size N", "dim": "Width d"}
 _NAMES = {"distribution": "{}", "items": "N = {:,}", "dim": "d = {}", "k": "k = {}"}
-_MOST_IN_LEGEND = 20
+# Ten colours in two kinds of line.
+_MOST_IN_LEGEND, _COLOURS = 20, 10
+# More names than this would cover the curves, so they stand beneath the plot.
+_MOST_INSIDE, _HEIGHT_OF_NAME = 3, 0.18
+_LONGEST_NAME, _LONGEST_TITLE = 48, 48
+# Sizes that span more than this factor crowd together on a linear axis.
+_WIDEST_LINEAR = 100
 
 
-def curve_figure(curves: Mapping[str, pd.DataFrame], *, title: str, along: str = "k") -> Figure:
+def curve_figure(
+    curves: Mapping[str, pd.DataFrame], *, title: str = "", along: str = "k", on: Place = None
+) -> "Figure":
     """One line in its 95% band per frame, from the columns `along`, consistency, low and high."""
-    figure = Figure(figsize=(7, 4.5), dpi=150, layout="constrained")
-    axes, lines = figure.subplots(), []
-    for curve in curves.values():
-        curve = curve.sort_values(along)
-        lines += axes.plot(curve[along], curve["consistency"], marker="o", markersize=2.5)
-        color = lines[-1].get_color()
-        axes.fill_between(curve[along], curve["low"], curve["high"], color=color, alpha=0.25, lw=0)
+    is_beneath = _MOST_INSIDE < len(curves) <= _MOST_IN_LEGEND
+    (figure, axes), lines = canvas(on, 3.4 + is_beneath * _HEIGHT_OF_NAME * len(curves)), []
+    for number, curve in enumerate(curves.values()):
+        curve, line = curve.sort_values(along), "--" if number // _COLOURS % 2 else "-"
+        lines += axes.plot(curve[along], curve["consistency"], f"o{line}", markersize=2.5)
+        band, color = (curve[along], curve["low"], curve["high"]), lines[-1].get_color()
+        if len(curve) == 1:
+            axes.vlines(*band, color=color)
+        axes.fill_between(*band, color=color, alpha=0.25, lw=0)
     axes.set(xlabel=_AXES[along], ylabel="Consistency, with 95% band", ylim=(0, 1.02))
-    axes.set_title("".join(filter(str.isprintable, title)), parse_math=False)
-    if along == "items":
+    if title:
+        axes.set_title(shortened(title, _LONGEST_TITLE), size="medium", **as_written(title))
+    places = list(itertools.chain.from_iterable(curve[along] for curve in curves.values()))
+    if along == "items" or max(places) > _WIDEST_LINEAR * min(places):
         axes.set_xscale("log")
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.grid(alpha=0.3)
+        axes.locator_params(axis="x", nbins=6, integer=True, min_n_ticks=1)
     if len(curves) <= _MOST_IN_LEGEND:
-        for text in axes.legend(lines, list(curves), fontsize="small").get_texts():
-            text.set_parse_math(False)
+        names = [shortened(name, _LONGEST_NAME) for name in curves]
+        legend = axes.legend(lines, names, fontsize="small", frameon=not is_beneath)
+        if is_beneath:
+            legend.set_loc("upper center")
+            legend.set_bbox_to_anchor((0.5, -0.2))
+        for text in legend.get_texts():
+            text.set(**as_written(*names))
     return figure
 
 
-def sweep_figure(frame: pd.DataFrame, *, title: str) -> Figure:
+def sweep_figure(frame: pd.DataFrame, *, title: str = "", on: Place = None) -> "Figure":
     """A sweep along whichever of k, N and d has the most values."""
     along = max(_AXES, key=lambda axis: frame[axis].nunique())
     others = [axis for axis in _NAMES if axis != along]
@@ -43,4 +65,4 @@ def sweep_figure(frame: pd.DataFrame, *, title: str) -> Figure:
         ): curve
         for values, curve in frame.groupby(others, sort=False)
     }
-    return curve_figure(curves, title=title, along=along)
+    return curve_figure(curves, title=title, along=along, on=on)

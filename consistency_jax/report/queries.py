@@ -1,14 +1,17 @@
 """A comparison of queries in words and tables, for the page and for the terminal."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.figure import Figure
-
-from ..common.page import Grid, Section, render
+from ..common.drawing import BLUE, ORANGE, Place, canvas, name_rows
+from ..common.grids import Grid
+from ..common.margins import Z
+from ..common.page import Section, render
 from ..queries.comparison import NDCG, RECALL, QueryComparison
 from ..queries.methods import KINDS
 
-_Z = 1.96
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _INDEX = {
     "nothing": "nothing must change",
     "query": "only the query changes, and your index stays as it is",
@@ -99,7 +102,7 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
             "Methods",
             "Recall@20 is the share of a set's unseen items among the 20 that its query finds. "
             "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets.",
-            [_chart(found)] if found.rows["gain"].notna().sum() > 1 else [],
+            [gains_chart(found)] if found.rows["gain"].notna().sum() > 1 else [],
             methods_table(found),
         ),
         Section("By set size", "A set's size is its number of items.", table=sizes_table(found)),
@@ -118,7 +121,7 @@ def _row(found: QueryComparison, name: str) -> dict[str, Any]:
 
 def _effect(found: QueryComparison, name: str) -> str:
     row, before = _row(found, name), _row(found, "mean")[RECALL]
-    verb = "raises" if row["gain"] > _Z * row["gain_stderr"] else "takes"
+    verb = "raises" if row["gain"] > Z * row["gain_stderr"] else "takes"
     return f"{verb} Recall@20 from {before:.3f} to {row[RECALL]:.3f} ({_interval(row, 'gain', 3)})"
 
 
@@ -126,16 +129,16 @@ def _interval(row: dict, figure: str, digits: int = 4) -> str:
     gain, stderr = row[figure], row[f"{figure}_stderr"]
     if row.get("method") == "mean":
         return ""
-    margin = f" ± {_Z * stderr:.{digits}f}" if stderr == stderr else ""
-    return f"{gain:+.{digits}f}{margin}" if gain == gain else "withheld"
+    margin = f" ± {Z * stderr:.{digits}f}" if stderr == stderr else ""
+    return f"{gain:+z.{digits}f}{margin}" if gain == gain else "withheld"
 
 
-def _chart(found: QueryComparison) -> Figure:
-    figure = Figure(figsize=(5.4, 3.2), layout="constrained")
-    axes, rows = figure.subplots(), found.rows[1:].dropna(subset="gain").sort_values("gain")
-    colors = ["#0072B2" if own == "table" else "#E69F00" for own in rows["changes"]]
-    axes.barh(rows["method"], rows["gain"], xerr=_Z * rows["gain_stderr"].fillna(0), color=colors)
+def gains_chart(found: QueryComparison, on: Place = None) -> "Figure":
+    rows = found.rows[1:].dropna(subset="gain").sort_values("gain", ascending=False)
+    figure, axes = canvas(on, 1.2, rows=len(rows))
+    colors = [BLUE if own == "table" else ORANGE for own in rows["changes"]]
+    places = name_rows(axes, list(rows["method"]))
+    axes.barh(places, rows["gain"], xerr=Z * rows["gain_stderr"].fillna(0), color=colors)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(xlabel="Gain in Recall@20, with 95% margin\nBlue needs a new index; orange does not")
-    axes.spines[["top", "right"]].set_visible(False)
     return figure

@@ -12,10 +12,12 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from ..common.arrays import map_chunks, take_rows
 from ..common.devices.sizes import sizes
 from ..common.errors import InputError
+from ..common.results import Result, acts_as
 from .similarity import Geometry, Similarity, check_table, similarities
 from .tiles import best_rows
 
 
+@acts_as(Result)
 class Neighbors(NamedTuple):
     """Each query's best rows, best first. A Euclidean score is minus the squared distance."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..common.errors import InputError, unknown_name
+from ..common.results import Result
 from ..distributions.builtin import NORMAL
 from ..distributions.distribution import Distribution
 from ..distributions.shapes import MOST_DIM, MOST_ITEMS, check_shapes, whole_number
@@ -27,7 +28,7 @@ _ITEMS_RESOLUTION = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(Result):
     """The answer to a planning question."""
 
     unknown: str

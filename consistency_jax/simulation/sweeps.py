@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..common.errors import InputError, unknown_name
+from ..common.results import TypesetResult
 from ..distributions.distribution import Distribution
 from ..distributions.shapes import as_floats, is_traced
 from ..measure.estimate import Estimate
@@ -27,7 +28,7 @@ Method = Literal["conditional", "catalog", "formula"]
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Sweep:
+class Sweep(TypesetResult):
     """Estimates on four axes, in the order of the fields that label them."""
 
     distributions: tuple[Distribution, ...]

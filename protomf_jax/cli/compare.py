@@ -58,8 +58,8 @@ def compare(
         show_json({"part": part, "level": level, "seeds": seeds, **tables})
     elif style == "table":
         for pieces, notes in found.tables():
-            for header, rows, labels in pieces:
-                show_table(header, rows, labels=labels)
+            for piece in pieces:
+                show_table(piece.header, piece.rows, labels=piece.labels)
             for note in notes:
                 show(note)
     else:

@@ -3,13 +3,15 @@
 import dataclasses
 from typing import Any
 
+from consistency_jax.common.results import Result
+
 from .groups import Groups
 from .interactions import Interactions
 from .splits import Split, given_split, leave_one_out, random_split
 
 
 @dataclasses.dataclass(frozen=True)
-class Dataset:
+class Dataset(Result):
     """`groups` and `titles` follow `interactions.item_ids`, and `user_groups` its `user_ids`."""
 
     interactions: Interactions

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.results import Result
 
 from .fingerprints import fingerprint
 from .splits import pair_matrix
@@ -15,7 +16,7 @@ _BANDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Groups:
+class Groups(Result):
     """Which items belong to which groups. An item may belong to several, or to none."""
 
     names: tuple[str, ...]

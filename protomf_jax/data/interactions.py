@@ -10,6 +10,7 @@ from scipy import sparse
 from consistency_jax.common.arrays import entry_rows as entry_rows
 from consistency_jax.common.arrays import item_counts as item_counts
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.results import Result
 
 from .order import stable_order
 
@@ -25,7 +26,7 @@ class Cuts(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Interactions:
+class Interactions(Result):
     """Distinct (user, item) pairs. Row u of `matrix` is `user_ids[u]`, and likewise for items."""
 
     user_ids: tuple[str, ...]

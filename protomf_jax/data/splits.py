@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.results import Result
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, entries_below, entry_rows, with_values
@@ -20,7 +21,7 @@ _MIN_TO_HOLD_OUT = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Split:
+class Split(Result):
     """Three disjoint boolean users × items matrices that add up to the interactions."""
 
     user_ids: tuple[str, ...]

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from consistency_jax.common.arrays import map_chunks
 from consistency_jax.common.devices.sizes import sizes
+from consistency_jax.common.results import Result
 from consistency_jax.measure.estimate import mean_and_stderr
 
 from .metrics import CUTOFF, hit_rate, ndcg
@@ -40,7 +41,7 @@ class Outcomes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Accuracy:
+class Accuracy(Result):
     """Means over `users`, with their standard errors. A figure without users is NaN."""
 
     hit_rate: float

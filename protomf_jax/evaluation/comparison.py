@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.results import Result, acts_as
 
 from .metric_names import figure_name
 from .protocol import Evaluation
@@ -18,6 +19,7 @@ Arm = Mapping[int, Evaluation]
 _FACED = ("split", "part", "seed")
 
 
+@acts_as(Result)
 class Interval(NamedTuple):
     value: float
     margin: float

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.results import TypesetResult
 from consistency_jax.measure.estimate import mean_and_stderr
 
 from ..data.candidates import draw_candidates
@@ -57,7 +58,7 @@ class Faced(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
+class Evaluation(TypesetResult):
     """Accuracy at 10 and group figures on one held-out part."""
 
     sampled: Accuracy

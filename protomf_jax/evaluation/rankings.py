@@ -11,6 +11,7 @@ from scipy import sparse
 
 from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.results import Result
 
 from ..data.interactions import entry_rows, item_counts
 from ..data.splits import PARTS, Split
@@ -23,7 +24,7 @@ NO_RANK = np.iinfo(np.int32).max
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Rankings:
+class Rankings(Result):
     """The ranking of all unseen items, to some depth. One row per user with held-out items."""
 
     users: Int[np.ndarray, " n"]

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.results import Result
+
 from ..evaluation.metrics import CUTOFF
 from ..evaluation.rankings import best_items
 from ..models.fitted import FittedModel, VectorModel, embedded_once
@@ -25,7 +27,7 @@ _MOST_PAID = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
-class Inclusion:
+class Inclusion(Result):
     """What a run adds to its scores, and why."""
 
     offsets: np.ndarray

@@ -1,14 +1,16 @@
 """Models × metrics, and the differences between the models, as Markdown, LaTeX or CSV."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import pandas as pd
 
 from consistency_jax.common.arrays import ceil_div
 from consistency_jax.common.errors import unknown_name
+from consistency_jax.common.grids import Grid, as_latex, as_markdown, one_line
+from consistency_jax.common.results import TypesetResult
 
 from ..evaluation.comparison import Arm, compare, summarize
 from ..evaluation.metric_names import family
@@ -18,27 +20,12 @@ STYLES = ("markdown", "latex", "csv")
 _FIGURES_ABREAST = 5
 _DIFFERENCES = ("Model", "Figure", "Value", "Baseline", "Difference", "Interval", "Verdict")
 _ACRONYMS = re.compile(r"\b(hr|ndcg|mrr|map)(?=@)")
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    **{char: "\\" + char for char in "&%$#_{}"},
-}
 
 
-class TextTable(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int
-    """How many columns hold names. The others hold figures."""
+@dataclasses.dataclass(frozen=True)
+class Comparison(TypesetResult):
+    """The tables of `summarize` and `compare` together, to read, plot and publish."""
 
-
-class Comparison(NamedTuple):
     summary: pd.DataFrame
     differences: pd.DataFrame | None
     """None for a single model."""
@@ -47,14 +34,15 @@ class Comparison(NamedTuple):
 
     @classmethod
     def from_arms(
-        cls, arms: Mapping[str, Arm], figures: Sequence[str] | None, level: float
+        cls, arms: Mapping[str, Arm], figures: Sequence[str] | None = None, level: float = 0.95
     ) -> "Comparison":
+        """An arm maps a model's training seeds to its evaluations. The first is the baseline."""
         summary = summarize(arms, figures=figures, level=level)
         differences = compare(arms, figures=figures, level=level) if len(arms) > 1 else None
         evaluation = next(iter(next(iter(arms.values())).values()))
         return cls(summary, differences, level, evaluation.fingerprint[1])
 
-    def tables(self) -> list[tuple[list[TextTable], list[str]]]:
+    def tables(self) -> list[tuple[list[Grid], list[str]]]:
         """Models × metrics in pieces that fit a page, then the differences; each with its notes."""
         level, seeds = f"{100 * self.level:g}%", self.summary.groupby("model", sort=False)["seeds"]
         counts = ", ".join(f"{name}: {count}" for name, count in seeds.first().items())
@@ -71,10 +59,14 @@ class Comparison(NamedTuple):
             )
         return [*found, ([_differences(differences)], notes)]
 
+    def to_latex(self) -> str:
+        """Models × figures, then their differences, as LaTeX that needs no package."""
+        return self.text("latex")
+
     def text(self, style: str) -> str:
         if style == "csv":
             return _csv(self.summary, self.differences)
-        write = _latex if style == "latex" else _markdown
+        write = as_latex if style == "latex" else as_markdown
         return "\n\n".join(write(*table) for table in self.tables()) + "\n"
 
 
@@ -94,7 +86,7 @@ def format_comparison(
     return Comparison.from_arms(arms, figures, level).text(style)
 
 
-def _overview(summary: pd.DataFrame) -> list[TextTable]:
+def _overview(summary: pd.DataFrame) -> list[Grid]:
     cells = {
         (row.model, row.figure): f"{row.value:.{_digits(row.figure)}f}"
         + (f" ± {row.margin:.{_digits(row.figure)}f}" if pd.notna(row.margin) else "")
@@ -107,32 +99,32 @@ def _overview(summary: pd.DataFrame) -> list[TextTable]:
         width = ceil_div(len(own), ceil_div(len(own), _FIGURES_ABREAST))
         for shown in (own[start : start + width] for start in range(0, len(own), width)):
             rows = [[m, *(cells[m, figure] for figure in shown)] for m in summary["model"].unique()]
-            tables.append(TextTable(["Model", *map(_label, shown)], rows, 1))
+            tables.append(Grid(["Model", *map(figure_label, shown)], rows, 1))
     return tables
 
 
-def _differences(differences: pd.DataFrame) -> TextTable:
+def _differences(differences: pd.DataFrame) -> Grid:
     rows = []
     for row in differences.itertuples():
         digits, direction = _digits(row.figure), "higher" if row.difference > 0 else "lower"
         rows.append(
             (
                 row.model,
-                _label(row.figure),
+                figure_label(row.figure),
                 *(f"{value:.{digits}f}" for value in (row.value, row.baseline_value)),
-                f"{row.difference:+.{digits}f}",
-                f"[{row.low:+.{digits}f}, {row.high:+.{digits}f}]",
+                f"{row.difference:+z.{digits}f}",
+                f"[{row.low:+z.{digits}f}, {row.high:+z.{digits}f}]",
                 "n/a" if pd.isna(row.differs) else direction if row.differs else "not shown",
             )
         )
-    return TextTable(_DIFFERENCES, rows, 2)
+    return Grid(_DIFFERENCES, rows, 2).filled()
 
 
 def _digits(figure: str) -> int:
     return 2 if re.search("mean_rank|^mean_popularity|^novelty", figure) else 4
 
 
-def _label(figure: str) -> str:
+def figure_label(figure: str) -> str:
     return _ACRONYMS.sub(lambda match: match[0].upper(), figure.replace("_", " "))
 
 
@@ -151,39 +143,4 @@ def _csv(summary: pd.DataFrame, differences: pd.DataFrame | None) -> str:
 
 def _inert(text: str) -> str:
     """With an apostrophe where a spreadsheet would run it as a formula."""
-    return "'" * text.startswith(tuple("=+-@")) + _one_line(text)
-
-
-def _markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", _one_line(text))
-
-    def written(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
-        rule = ["---"] * labels + ["---:"] * (len(header) - labels)
-        body = [[*map(escaped, row[:labels]), *row[labels:]] for row in rows]
-        return "\n".join(f"| {' | '.join(row)} |" for row in (map(escaped, header), rule, *body))
-
-    return "\n\n".join([*itertools.starmap(written, tables), *map(escaped, notes)])
-
-
-def _latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in _one_line(text))
-
-    def figure(cell: str) -> str:
-        is_number = any(char.isdigit() for char in cell)
-        return "$" + cell.replace("±", r"\pm") + "$" if is_number else cell
-
-    def written(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
-        body = [[*map(escaped, row[:labels]), *map(figure, row[labels:])] for row in rows]
-        top, *lines = (" & ".join(row) + r" \\" for row in (map(escaped, header), *body))
-        begin = rf"\begin{{tabular}}{{{'l' * labels}{'r' * (len(header) - labels)}}}"
-        return "\n".join([begin, r"\hline", top, r"\hline", *lines, r"\hline", r"\end{tabular}"])
-
-    body = "\n\\par\\medskip\n".join(itertools.starmap(written, tables))
-    caption = rf"\caption{{{escaped(' '.join(notes))}}}"
-    return "\n".join([r"\begin{table}", caption, body, r"\end{table}"])
-
-
-def _one_line(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return "'" * text.startswith(tuple("=+-@")) + one_line(text)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.results import Result, acts_as
 from consistency_jax.common.tabular.columns import ITEM, USER, Role, wanted
 from consistency_jax.common.tabular.options import Reading
 from consistency_jax.common.tabular.sources import open_table
@@ -24,6 +25,7 @@ _PART = Role("part", "the name part", (("part",), ("split",)))
 _PART_NUMBERS = {name: number for number, name in enumerate(PARTS)} | {"val": 1, "valid": 1}
 
 
+@acts_as(Result)
 class Export(NamedTuple):
     """The first three arguments of `evaluate`."""
 

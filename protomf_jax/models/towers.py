@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from consistency_jax.common.arrays import take_rows
+from consistency_jax.common.results import Result
 
 from ..hyperparameters import Hyperparameters
 
@@ -19,7 +20,7 @@ OF_EACH_ITEM = ("gain", "bias")
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Encoding:
+class Encoding(Result):
     """A tower's output for some users or items."""
 
     vectors: Float[Array, "n width"]
@@ -36,7 +37,7 @@ class Encoding:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Parameters:
+class Parameters(Result):
     """The embedding tables, and the Flax parameters of the towers that read their rows."""
 
     users: Float[Array, "users user_width"]

@@ -2,9 +2,11 @@
 
 import pandas as pd
 
-from consistency_jax.common.page import Grid, Section
+from consistency_jax.common.grids import Grid
+from consistency_jax.common.page import Section
 
 from ..frontiers import Frontier, frontier
+from ..inclusion.offsets import Inclusion
 from ..run import Run
 from ..serving.diagnostics import COLLIDING_COSINE
 from .charts import accuracy_against_exposure
@@ -19,7 +21,7 @@ def frontier_table(found: Frontier) -> Grid:
         [
             f"{row['inclusion']:g}",
             f"{row['ndcg']:.4f} ± {row['ndcg_margin']:.4f}",
-            f"{row['ndcg_change'] / base:+.1%} ± {100 * row['ndcg_change_margin'] / base:.1f}",
+            f"{row['ndcg_change'] / base:+z.1%} ± {100 * row['ndcg_change_margin'] / base:.1f}",
             f"{row['exposure']:.2%} ± {100 * row['exposure_margin']:.2f}",
             f"{row['hit_rate']:.1%} ± {100 * row['hit_rate_margin']:.1f}".replace(
                 "nan% ± nan", "n/a"
@@ -31,24 +33,27 @@ def frontier_table(found: Frontier) -> Grid:
     return Grid(("Inclusion", "NDCG@10", "Change", "Exposure", "Hit rate", "Items shown"), rows, 0)
 
 
-def dial(run: Run) -> list[Section]:
-    if run.inclusion is None:
-        return []
+def offsets_table(found: Inclusion) -> Grid:
     rows = [
         [
             row["group"],
             *(_share(row[n]) for n in ("before", "target", "after")),
-            f"{row['offset']:+.2f}",
+            f"{row['offset']:+z.2f}",
         ]
-        for row in run.inclusion.rows
+        for row in found.rows
     ]
+    return Grid(("Group", "Before", "Aimed at", "After", "Offset"), rows, summary="Every group")
+
+
+def dial(run: Run) -> list[Section]:
+    if run.inclusion is None:
+        return []
     text = (
         f"Inclusion is set to {run.config.inclusion:g}: each group's scores get an offset that "
         f"moves its exposure that share of the way to its target ({run.config.inclusion_target}). "
         "A group without a target was given none, or is too small to aim."
     )
-    table = Grid(("Group", "Before", "Aimed at", "After", "Offset"), rows, summary="Every group")
-    sections = [Section("Inclusion", text, table=table)]
+    sections = [Section("Inclusion", text, table=offsets_table(run.inclusion))]
     is_costly = run.split.train.shape[0] * run.split.train.shape[1] > _MOST_SCORES
     if is_costly or run.is_refitted or all(row["target"] is None for row in run.inclusion.rows):
         return sections

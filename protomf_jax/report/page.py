@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from consistency_jax.common.files import staged
-from consistency_jax.common.page import Grid, Section, render
+from consistency_jax.common.grids import Grid
+from consistency_jax.common.page import Section, render
 from consistency_jax.common.progress import Progress
 
 from ..evaluation.protocol import evaluate

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from consistency_jax.common.arrays import ceil_div
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.results import Result
 from consistency_jax.repair.transforms import whitening
 
 from ..data.splits import Split
@@ -23,7 +24,7 @@ _MOST_ENTRIES = 2**29
 _SCORES_AT_ONCE = 2**24
 
 
-class InnerProduct:
+class InnerProduct(Result):
     """The scores of a model that gives its vectors."""
 
     def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:

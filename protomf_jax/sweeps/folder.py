@@ -16,6 +16,7 @@ import pandas as pd
 from consistency_jax.common.devices.cluster import agreed, is_leader
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.results import TypesetResult
 from consistency_jax.masks import Mask
 
 from ..config.extensions import Extensions
@@ -44,7 +45,7 @@ MANIFEST, RESULTS, BEST, _RUNS, _RESULT = (
 
 
 @dataclasses.dataclass(frozen=True)
-class SweepResult:
+class SweepResult(TypesetResult):
     """Validation figures only: a sweep never reads the test part."""
 
     table: pd.DataFrame
@@ -236,6 +237,7 @@ def _ranking(table: pd.DataFrame, grid: Grid) -> pd.DataFrame:
         v.where(is_whole) for v in (figures.mean(), figures.sem())
     )
     ranking["diverged"] = settings["status"].agg(lambda status: (status == "diverged").sum())
+    ranking.attrs["select"] = grid.select
     return ranking.sort_values("mean", ascending=False, kind="stable").reset_index()
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import take_rows
 from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.results import Result
 
 from ..data.candidates import draw_candidates
 from ..data.interactions import item_counts
@@ -41,7 +42,7 @@ class Timeline:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class Batch(Result):
     """Users, and positives of theirs as a flat, padded list of pairs."""
 
     users: Int[Array, " users"]
@@ -76,7 +77,7 @@ class Batch:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingData:
+class TrainingData(Result):
     """What training may know of a split. Nothing in it depends on the test part."""
 
     row_starts: Int[Array, " users_plus_1"]

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from consistency_jax.common.arrays import map_chunks
 from consistency_jax.common.devices.sizes import sizes
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.results import Result
 
 from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
@@ -47,7 +48,7 @@ def constant(step: Array, steps: int) -> float:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainState:
+class TrainState(Result):
     """All that a run carries, early stopping included, so that whole runs can be vmapped."""
 
     params: Parameters

@@ -1,6 +1,8 @@
 """Results on standard output; progress and remarks on standard error. Text is never markup."""
 
 import contextlib
+import html
+import importlib
 import json
 import math
 import time
@@ -12,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_FRAMES = 5.0, 0.2
 _UNWRAPPED_WIDTH = 200
 
 
@@ -49,10 +51,13 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: 
 
 
 @contextlib.contextmanager
-def progress_bar(unit: str) -> Iterator[Callable[..., None]]:
-    """Yield `update(done, total, remark="")`: a bar on a terminal, and a few lines in a log."""
+def progress_bar(unit: str = "steps") -> Iterator[Callable[..., None]]:
+    """Yield a `progress` for any long call: a bar on a terminal or in a notebook, lines in a log.
+
+    It is called as `progress(done, total, remark="")`, and `unit` says what it counts.
+    """
     console = _console(stderr=True)
-    if console.is_terminal:
+    if console.is_terminal and not console.is_jupyter:
         columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
         with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bar:
             task = bar.add_task("compiling", total=None)
@@ -60,15 +65,33 @@ def progress_bar(unit: str) -> Iterator[Callable[..., None]]:
                 task, completed=done, total=total, description=f"{unit} {remark}"
             )
         return
-    last_line = -math.inf
+    write = _notebook_bar() if console.is_jupyter else lambda line, *_: say(line)
+    pause = _SECONDS_BETWEEN_FRAMES if console.is_jupyter else _SECONDS_BETWEEN_LINES
+    written_at, written, latest = -math.inf, None, None
 
-    def log(done: int, total: int, remark: str = "") -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            say(f"{done:,} of {total:,} {unit} {remark}".strip())
+    def update(done: int, total: int, remark: str = "") -> None:
+        nonlocal written_at, written, latest
+        latest = f"{done:,} of {total:,} {unit} {remark}".strip(), done, total
+        if time.monotonic() - written_at >= pause:
+            written_at, written = time.monotonic(), latest
+            write(*latest)
 
-    yield log
+    yield update
+    if latest and latest != written:
+        write(*latest)
+
+
+def _notebook_bar() -> Callable[[str, int, int], None]:
+    """One output that is replaced in place. Rich's own bar would need widgets."""
+    display = importlib.import_module("IPython.display").display
+
+    def bundle(line: str, bar: str) -> dict[str, str]:
+        return {"text/plain": line, "text/html": f"<progress{bar}></progress> {html.escape(line)}"}
+
+    shown = display(bundle("compiling", ""), raw=True, display_id=True)
+    return lambda line, done, total: shown.update(
+        bundle(line, f' value="{done}" max="{total}"'), raw=True
+    )
 
 
 def _console(*, stderr: bool = False) -> Console:

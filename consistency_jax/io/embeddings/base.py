@@ -9,6 +9,7 @@ import numpy as np
 
 from ...common.devices.memory import host_bytes
 from ...common.errors import InputError, unknown_name
+from ...common.results import Result, acts_as
 from ...common.tabular.columns import ITEM, Role, simplify
 from ...common.tabular.delimited import fields_of
 from ...common.tabular.files import check_file, lines_of
@@ -19,6 +20,7 @@ ROW_NUMBERS = "none"
 _MOST_LISTED = 12
 
 
+@acts_as(Result)
 class Embeddings(NamedTuple):
     vectors: np.ndarray
     """Of shape (items, dimensions), in the file's own type of number."""

@@ -24,6 +24,7 @@ from consistency_jax.common.arrays import ceil_div, power_of_two, take_rows
 from consistency_jax.common.devices.sizes import sizes
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.results import Result
 
 from .recency import recency_weights
 
@@ -87,7 +88,7 @@ class _Basis(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ALS:
+class ALS(Result):
     """A user's vector solves their least-squares problem for the history at hand."""
 
     factors: Float[np.ndarray, "items dim"]

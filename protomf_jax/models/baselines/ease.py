@@ -12,6 +12,7 @@ from scipy import sparse
 from consistency_jax.common.arrays import ceil_div
 from consistency_jax.common.devices.sizes import check_fits, device_bytes
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.results import Result
 
 from .recency import marks_of, recency_weights
 
@@ -25,7 +26,7 @@ _ITEMS_PER_USER = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class EASE:
+class EASE(Result):
     weights: Float[np.ndarray, "items items"]
     """What the row's item in a history adds to the score of the column's."""
     recency: float

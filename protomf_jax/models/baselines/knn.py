@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.results import Result
 
 from .recency import marks_of, recency_weights
 
@@ -19,7 +20,7 @@ _ENTRIES_AT_ONCE = 2**22
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ItemKNN:
+class ItemKNN(Result):
     """Each item of a history adds its similarity to the score of each of its neighbours."""
 
     similarities: Float[np.ndarray, "items k"]

@@ -6,9 +6,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
+from consistency_jax.common.results import Result
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Popularity:
+class Popularity(Result):
     """An item's score is the number of users who trained on it."""
 
     counts: Float[np.ndarray, "items 1"]
