@@ -50,6 +50,7 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
     from ..evaluation.protocol import evaluate_model
 
     model = run.model()
+    searches: dict = {}
     with progress_bar("users evaluated") as progress:
         parts = {
             part: evaluate_model(
@@ -61,6 +62,7 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
                 part=part,
                 seed=run.split_seed,
                 progress=progress,
+                searches=searches,
             ).to_dict()
             for part in ("validation", "test")
             if getattr(run.split, part).nnz

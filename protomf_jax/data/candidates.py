@@ -8,6 +8,10 @@ from scipy import sparse
 from .interactions import entry_rows
 
 NEGATIVES = 99
+# Pieces that stay in the cache. The slots divide the negatives evenly.
+_USERS_AT_ONCE, _SLOTS_AT_ONCE = 4096, 11
+# Up to here, listing all of a user's untouched items beats a binary search for each candidate.
+_LISTED_ITEMS = 1000
 
 
 class Candidates(NamedTuple):
@@ -28,21 +32,42 @@ def draw_candidates(
     """Draw uniformly outside `touched`, with no rejection, so that no user can stall it."""
     touched, sizes, items = touched.sorted_indices(), np.diff(held_out.indptr), held_out.shape[1]
     users = np.flatnonzero(sizes)
-    free = items - np.diff(touched.indptr)[users]
+    kind = np.int16 if items < 2**15 else np.int32
+    free = (items - np.diff(touched.indptr)[users]).astype(kind)
+    # The draws wait in the result's own memory, since a million users have a hundred million.
+    rows = np.empty((len(users), 1 + NEGATIVES), kind)
+    for first in range(0, NEGATIVES, _SLOTS_AT_ONCE):
+        slots = range(first, first + _SLOTS_AT_ONCE)
+        drawn = [rng.integers(np.maximum(free - NEGATIVES + n, 0) + 1).astype(kind) for n in slots]
+        rows[:, 1 + first : 1 + slots.stop] = np.array(drawn).T
+    rows[:, 0] = held_out.indices[held_out.indptr[users] + rng.integers(sizes[users])]
+    for start in range(0, len(users), _USERS_AT_ONCE):
+        own = slice(start, start + _USERS_AT_ONCE)
+        places = _distinct(np.ascontiguousarray(rows[own, 1:].T), free[own]).T
+        rows[own, 1:] = np.where(places < 0, -1, _untouched(touched[users[own]], places))
+    return Candidates(users.astype(np.int32), rows)
 
-    # Floyd's algorithm picks places among each user's untouched items.
-    places = np.empty((NEGATIVES, len(users)), np.int32)
-    for slot in range(NEGATIVES):
+
+def _distinct(draws: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Floyd's algorithm, from slots × users draws to places among each user's untouched items."""
+    for slot, drawn in enumerate(draws):
         newest = free - NEGATIVES + slot
-        drawn = rng.integers(np.maximum(newest, 0) + 1).astype(np.int32)
-        places[slot] = np.where((places[:slot] == drawn).any(0) | (newest < 0), newest, drawn)
+        draws[slot] = np.where((draws[:slot] == drawn).any(0) | (newest < 0), newest, drawn)
+    return draws
 
+
+def _untouched(touched: sparse.csr_array, places: np.ndarray) -> np.ndarray:
+    """The item at each place among those that its row lacks."""
+    (users, items), owners = touched.shape, entry_rows(touched)
+    firsts, before = np.arange(users)[:, None] * items, touched.indptr[:-1, None]
+    if items <= _LISTED_ITEMS:
+        is_free = np.ones(touched.shape, bool)
+        is_free[owners, touched.indices] = False
+        return (
+            np.append(np.flatnonzero(is_free), 0).take(firsts - before + places, mode="clip")
+            - firsts
+        )
     # The j-th untouched item is j plus the touched ones with at most j untouched before them.
-    owners = entry_rows(touched)
     untouched_before = touched.indices - (np.arange(touched.nnz) - touched.indptr[owners])
-    wanted = users[:, None] * items + places.T
-    skipped = np.searchsorted(owners * items + untouched_before, wanted, "right")
-    negatives = np.where(places.T < 0, -1, places.T + skipped - touched.indptr[users, None])
-    positives = held_out.indices[held_out.indptr[users] + rng.integers(sizes[users])]
-    rows = np.column_stack([positives, negatives])
-    return Candidates(users.astype(np.int32), rows.astype(np.int32))
+    keys = owners.astype(np.int64) * items + untouched_before
+    return places + np.searchsorted(keys, firsts + places, "right") - before

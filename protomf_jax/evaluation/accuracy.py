@@ -6,16 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Int
 
-from consistency_jax.common.arrays import map_chunks
-from consistency_jax.common.devices.sizes import sizes
 from consistency_jax.common.results import Result
 from consistency_jax.measure.estimate import mean_and_stderr
 
 from .metrics import CUTOFF, hit_rate, ndcg
 from .rankings import Ranked, Rankings
-from .ranks import rank_of
 
 
 class Outcomes(NamedTuple):
@@ -25,8 +22,8 @@ class Outcomes(NamedTuple):
     """Hit and NDCG of the held-out item among the candidates."""
     full: np.ndarray
     """The same for all held-out items, among all unseen items."""
-    candidate_ranks: np.ndarray
-    """0-based; tied candidates share the mean of their ranks."""
+    doubled_ranks: np.ndarray
+    """Of the candidates, as in `Ranked`."""
     top_items: np.ndarray
     """The top 10, padded with −1."""
     found_items: np.ndarray
@@ -35,9 +32,9 @@ class Outcomes(NamedTuple):
     @classmethod
     def from_ranked(cls, ranked: Ranked) -> "Outcomes":
         rankings = ranked.rankings
-        sampled, full, shared_ranks = map(np.asarray, _summaries(*ranked))
+        sampled, full = map(np.asarray, _summaries(rankings, ranked.sampled_ranks))
         found = np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1)
-        return cls(sampled, full, shared_ranks, rankings.top_items[:, :CUTOFF], found)
+        return cls(sampled, full, ranked.doubled_ranks, rankings.top_items[:, :CUTOFF], found)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +54,5 @@ class Accuracy(Result):
 
 
 @jax.jit
-def _summaries(rankings: Rankings, listed: Float[Array, "n candidates"]) -> list[Array]:
-    def shared_ranks(own: Array) -> Array:
-        return (own.shape[1] - 1 + jnp.sign(own[:, None, :] - own[:, :, None]).sum(-1)) / 2
-
-    figures = (
-        jnp.stack([hit_rate(ranks), ndcg(ranks)], -1)
-        for ranks in (rank_of(listed, 0)[:, None], rankings)
-    )
-    return [*figures, map_chunks(shared_ranks, listed, sizes().screen_sets)]
+def _summaries(rankings: Rankings, sampled_ranks: Int[Array, " n"]) -> list[Array]:
+    return [jnp.stack([hit_rate(own), ndcg(own)], -1) for own in (sampled_ranks[:, None], rankings)]

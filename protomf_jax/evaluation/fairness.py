@@ -10,9 +10,14 @@ from consistency_jax.common.arrays import ceil_div
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
+from ..data.interactions import with_values
 from .accuracy import Outcomes
 
 _TAIL_PARTS = 10
+# Pieces of this many users stay in the cache, and up to this many labels a dense product is faster.
+_USERS_AT_ONCE, _FEW_LABELS = 8192, 16
+# More than all doubled ranks of a user, so that one product gives both their sum and their count.
+_COUNTED = 2**16
 LEAST_HELD_OUT = 30
 """With fewer, a hit rate's margin is about as large as the rate."""
 
@@ -118,9 +123,7 @@ def group_figures(
     reports = sparse.hstack([sparse.eye_array(labels.shape[1]), pooled_labels], "csr")
     members = (labels @ reports > 0).astype(float)
 
-    is_full = candidates.is_full
-    listed, ranks = candidates.items[is_full], outcomes.candidate_ranks[is_full]
-    mean_rank = _Ratios.from_sums(*(per_user(listed, v, items) @ labels for v in (ranks, 1)))
+    mean_rank = _Ratios.from_sums(*_rank_sums(candidates, outcomes.doubled_ranks, labels))
     mean_rank = mean_rank.averaged(reports)
     lists = per_user(outcomes.top_items, 1, items)
     exposure, exposure_stderr = _shares(lists, members)
@@ -157,6 +160,24 @@ def group_figures(
     return Fairness(figures[: len(roles)], pooled_figures, by_user, hits_by_user)
 
 
+def _rank_sums(
+    candidates: Candidates, doubled_ranks: np.ndarray, labels: sparse.csr_array
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Users × labels: the sum of the candidates' ranks, and their count. Only full rows count."""
+    (items, count), pieces = labels.shape, []
+    table = labels.toarray() if count <= _FEW_LABELS and items < len(doubled_ranks) else labels
+    for start in range(0, len(doubled_ranks), _USERS_AT_ONCE):
+        rows = slice(start, start + _USERS_AT_ONCE)
+        is_full = candidates.items[rows].min(1) >= 0
+        listed, values = candidates.items[rows][is_full], doubled_ranks[rows][is_full]
+        starts = np.arange(0, listed.size + 1, listed.shape[1], np.int32)
+        entries = values.ravel() + float(_COUNTED), listed.ravel(), starts
+        pieces.append(sparse.csr_array(sparse.csr_array(entries, (len(listed), items)) @ table))
+    both = sparse.vstack(pieces, "csr")
+    counts, doubled = np.divmod(both.data, _COUNTED)
+    return with_values(both, doubled / 2), with_values(both, counts)
+
+
 def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """As `_Ratios`, when all ratios share a denominator, which would make its pulls dense."""
     sums, lengths = lists @ members, lists.sum(1)
@@ -169,6 +190,7 @@ def _shares(lists: sparse.csr_array, members: sparse.csr_array) -> tuple[np.ndar
 def per_user(lists: np.ndarray, values: np.ndarray | int, items: int) -> sparse.csr_array:
     """Users × items, with `values` at the items of each user's list; −1 is padding."""
     is_real = lists >= 0
-    starts = np.append(0, np.cumsum(is_real.sum(1)))
+    # With wider starts, SciPy would widen the items too.
+    starts = np.append(0, np.cumsum(is_real.sum(1))).astype(np.min_scalar_type(-lists.size - 1))
     entries = np.broadcast_to(values, lists.shape)[is_real].astype(float)
     return sparse.csr_array((entries, lists[is_real], starts), shape=(len(lists), items))

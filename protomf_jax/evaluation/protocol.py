@@ -170,6 +170,7 @@ def evaluate_model(
     seed: int = 0,
     metrics: Metrics = (),
     progress: Progress | None = None,
+    searches: dict | None = None,
 ) -> Evaluation:
     """Rank each user's items in `part` among all but earlier ones, and one among 99 untouched.
 
@@ -177,6 +178,9 @@ def evaluate_model(
     such as `full_recall@20`; where users have several held-out items, it defaults to 10 and 20.
     `metrics` adds others: names such as `map@5`, or functions that give a value for each user of
     `Rankings`. A dict names the functions.
+
+    Give the calls for both parts of one model and split the same `searches`, at first empty, and a
+    table of users walks the catalogue once.
     """
     held_out, own_metrics = held_out_part(split, part), named_metrics(metrics)
     for kind, own, ids in (
@@ -198,7 +202,9 @@ def evaluate_model(
     if untried := [metric for metric in own_metrics if not built_in(metric.figure)]:
         trial = rank_users(model, split, part, candidates.users[:_TRIAL_USERS], depth)
         values_by_user(untried, trial.rankings)
-    ranked = rank_users(model, split, part, candidates.users, depth, candidates.items, progress)
+    ranked = rank_users(
+        model, split, part, candidates.users, depth, candidates.items, progress, searches
+    )
     outcomes, demand = Outcomes.from_ranked(ranked), ranked.rankings.popularity
     sampled, full = outcomes.sampled[candidates.is_full], outcomes.full
     fairness, bands = (

@@ -1,12 +1,13 @@
 """One pass over a fitted model: each user's top list, and the ranks of their held-out items."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, unknown_name
@@ -16,7 +17,7 @@ from consistency_jax.common.results import Result
 from ..data.interactions import entry_rows, item_counts
 from ..data.splits import PARTS, Split
 from ..models.fitted import FittedModel
-from .scoring import Batch, scored_batches
+from .scoring import Batch, VectorBatch, scored_batches
 
 CUTOFF = 10
 NO_RANK = np.iinfo(np.int32).max
@@ -47,7 +48,14 @@ class Rankings(Result):
 
 class Ranked(NamedTuple):
     rankings: Rankings
-    candidate_scores: Float[np.ndarray, "n candidates"]
+    sampled_ranks: Int[np.ndarray, " n"]
+    """Of each user's first candidate, from 0. Ties count against it."""
+    doubled_ranks: Int[np.ndarray, "n candidates"]
+    """Twice each candidate's rank, in a byte. Tied candidates share the mean of their ranks."""
+
+
+Pairs = tuple[np.ndarray, np.ndarray]
+Searches = dict[tuple, np.ndarray]
 
 
 def best_items(
@@ -103,51 +111,108 @@ def rank_users(
     depth: int,
     candidates: np.ndarray | None = None,
     progress: Progress | None = None,
+    searches: Searches | None = None,
 ) -> Ranked:
-    """`rank_items` for some users, with the scores of each one's `candidates`."""
+    """`rank_items` for some users, with the ranks of each one's `candidates` among themselves.
+
+    Calls for the same model and split that share `searches` walk the catalogue once for both
+    parts, where users' vectors are the same in both.
+    """
     histories, held_out = split.history(part)[users], getattr(split, part)[users]
     candidates = np.zeros((len(users), 0), np.int32) if candidates is None else candidates
     listed, counts, parts = min(depth, len(split.item_ids)), np.diff(held_out.indptr), []
     kept, ids = listed + candidates.shape[1], (split.user_ids, split.item_ids)
+    found, doubled = min(listed, counts.max()), np.zeros(candidates.shape, np.uint8)
     for rows, batch in scored_batches(model, users, histories, kept, ids):
         own, report = held_out[rows], _shifted(progress, rows, len(users))
-        rivals = batch.best(histories[rows] + own, listed, report)[1]
-        parts.append(_merged(batch, own, rivals, candidates[rows], min(listed, counts.max())))
-    top_items, ranks, items, scores = map(np.concatenate, zip(*parts, strict=True))
+        seen = (histories[rows] + own).astype(bool)
+        if searches is None or not isinstance(batch, VectorBatch):
+            others = _pairs(batch.best(seen, listed, report)[1])
+        else:
+            others = _shared_search(batch, users[rows], seen, split, listed, report, searches)
+        scores = batch.at(np.arange(own.shape[0])[:, None], candidates[rows])
+        doubled[rows] = _doubled_ranks(scores)
+        parts.append(
+            (*_merged(batch, own, others, listed, found), (scores >= scores[:, :1]).sum(1))
+        )
+    top_items, ranks, items, matched = map(np.concatenate, zip(*parts, strict=True))
     lists = users, top_items, ranks, items, counts
-    return Ranked(Rankings(*lists, item_counts(split.train), len(split.user_ids), depth), scores)
+    rankings = Rankings(*lists, item_counts(split.train), len(split.user_ids), depth)
+    return Ranked(rankings, matched - 1, doubled)
+
+
+def _pairs(lists: np.ndarray) -> Pairs:
+    return np.nonzero(lists >= 0)[0], lists[lists >= 0]
+
+
+def _shared_search(
+    batch: VectorBatch,
+    users: np.ndarray,
+    seen: sparse.csr_array,
+    split: Split,
+    listed: int,
+    progress: Progress,
+    searches: Searches,
+) -> Pairs:
+    """The best items outside all three parts, and the test items that are still unseen."""
+    known = (seen + split.test[users]).astype(bool)
+    vectors = hashlib.sha256(np.ascontiguousarray(batch.users).data).digest()
+    if (name := (users.tobytes(), vectors, listed)) not in searches:
+        searches[name] = batch.best(known, listed, progress)[1]
+    (owners, items), later = _pairs(searches[name]), known > seen
+    return np.append(owners, entry_rows(later)), np.append(items, later.indices)
 
 
 def _merged(
-    batch: Batch, held_out: sparse.csr_array, rivals: np.ndarray, candidates: np.ndarray, found: int
+    batch: Batch, held_out: sparse.csr_array, others: Pairs, depth: int, found: int
 ) -> tuple[np.ndarray, ...]:
     """Merge each user's held-out items with the best of the others, which win ties."""
-    (count, depth), (owners, places) = rivals.shape, np.nonzero(rivals >= 0)
-    users = np.append(owners, entry_rows(held_out))
-    items = np.append(rivals[owners, places], held_out.indices)
-    is_own = np.arange(len(users)) >= len(owners)
-    everyone = np.repeat(np.arange(count), candidates.shape[1])
-    scores = batch.at(np.append(users, everyone), np.append(items, candidates))
-    scores, listed = scores[: len(users)], scores[len(users) :].reshape(candidates.shape)
+    users = np.append(others[0], entry_rows(held_out)).astype(np.int64)
+    items = np.append(others[1], held_out.indices)
+    by_item = np.argsort(users << 32 | items, kind="stable")
+    users, items, is_own = users[by_item], items[by_item], by_item >= len(others[0])
+    # Every sort keeps the users in order, so one list of places serves all.
+    places = _places(users)
+    keys = users << 32 | _falling(batch.at(users, items))
 
-    def first(owners: np.ndarray, values: np.ndarray, width: int, padding: int) -> np.ndarray:
-        places, rows = _places(owners), np.full((count, width), padding, np.int32)
-        rows[owners[places < width], places[places < width]] = values[places < width]
+    def first(owners: Any, places: Any, values: Any, width: int, padding: int) -> np.ndarray:
+        rows, fits = np.full((held_out.shape[0], width), padding, np.int32), places < width
+        rows[owners[fits], places[fits]] = values[fits]
         return rows
 
-    order = np.lexsort((items, -scores, users))
-    top_items = first(users[order], items[order], depth, -1)
-    order = order[np.lexsort((is_own[order], -scores[order], users[order]))]
-    ranks = _places(users[order])
-    is_found = is_own[order] & (ranks < depth)
-    own = order[is_found]
-    ranks = first(users[own], ranks[is_found], found, NO_RANK)
-    return top_items, ranks, first(users[own], items[own], found, -1), listed
+    order = np.argsort(keys, kind="stable")
+    top_items = first(users, places, items[order], depth, -1)
+    order = order[np.argsort((keys << 1 | is_own)[order], kind="stable")]
+    ranks = np.flatnonzero(is_own[order] & (places < depth))
+    slots = users[ranks], _places(users[ranks])
+    return (
+        top_items,
+        first(*slots, places[ranks], found, NO_RANK),
+        first(*slots, items[order[ranks]], found, -1),
+    )
+
+
+def _falling(scores: np.ndarray) -> np.ndarray:
+    """Whole numbers below 2³² that rise as the scores fall."""
+    bits = scores.view(np.int32).astype(np.int64)
+    return 2**31 - np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+def _doubled_ranks(scores: np.ndarray) -> np.ndarray:
+    order, doubled = np.argsort(-scores), np.empty(scores.shape, np.uint8)
+    np.put_along_axis(doubled, order, 2 * np.arange(scores.shape[1], dtype=np.uint8), 1)
+    ordered = np.sort(scores)
+    if (has_ties := (ordered[:, 1:] == ordered[:, :-1]).any(1)).any():
+        from scipy.stats import rankdata  # It takes most of a second to import.
+
+        doubled[has_ties] = 2 * rankdata(-scores[has_ties], axis=1) - 2
+    return doubled
 
 
 def _places(owners: np.ndarray) -> np.ndarray:
     """Each entry's place among those of its owner, for sorted owners."""
-    return np.arange(len(owners)) - np.searchsorted(owners, owners)
+    counts = np.bincount(owners)
+    return np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def _shifted(progress: Progress | None, rows: slice, total: int) -> Callable[[int, int], None]:

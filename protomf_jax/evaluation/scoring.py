@@ -9,7 +9,7 @@ from jax import lax
 from scipy import sparse
 
 from consistency_jax.common.arrays import power_of_two
-from consistency_jax.common.devices.sizes import sizes
+from consistency_jax.common.devices.sizes import is_cpu, sizes
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
 from consistency_jax.search.unseen import best_unseen
@@ -22,6 +22,8 @@ from .ranks import candidate_scores
 _ENTRIES_AT_ONCE = 2**22
 # Below this squared length no inner product overflows.
 _LONGEST = 1e38
+# On a CPU, scoring this many items costs no more than gathering a user's candidates.
+_FEW_ITEMS = 4096
 _scores, _top_k = jax.jit(candidate_scores), jax.jit(lax.top_k, static_argnums=1)
 
 
@@ -35,12 +37,15 @@ class VectorBatch(NamedTuple):
         return best_unseen(self.users, self.items, seen, top, progress)
 
     def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """All from one program, so that equal items tie."""
+        """All from one program, so that equal items tie. `rows` is broadcast to `items`."""
+        shape, rows, items = items.shape, np.broadcast_to(rows, items.shape).ravel(), items.ravel()
+        if not len(rows):
+            return np.zeros(shape, np.float32)
         size = min(8 * sizes().gathered_rows, power_of_two(len(rows)))
         pairs = np.pad(np.array([rows, items], np.int32), ((0, 0), (0, -len(rows) % size)))
         chunks, users = np.split(pairs, pairs.shape[1] // size, axis=1), jax.device_put(self.users)
         found = [_scores(users, self.items, own, theirs[:, None]) for own, theirs in chunks]
-        return np.concatenate(found)[: len(rows), 0]
+        return np.concatenate(found)[: len(rows), 0].reshape(shape)
 
 
 class DenseBatch(NamedTuple):
@@ -84,6 +89,7 @@ def scored_batches(
         own = row if users is None else int(users[row])
         return f"user {ids[0][own]!r}" if ids else f"user number {own}"
 
+    size = power_of_two(max(1, _ENTRIES_AT_ONCE // items))
     if isinstance(model, VectorModel):
         table = model.item_vectors()
         if np.ndim(table) != 2 or len(table) != items:
@@ -92,16 +98,27 @@ def scored_batches(
             )
         if ids and (row := first_unsound(np.asarray(table, np.float32))) is not None:
             raise InputError(f"{name}'s vector of item {ids[1][row]!r} is not finite, or too long.")
-        vectors = model.user_vectors(users, histories)
-        vectors = _shaped(vectors, (total, table.shape[1]), f"{name} gave user vectors")
-        if (row := first_unsound(vectors)) is not None:
-            raise InputError(f"{name}'s vector of {user(row)} is not finite, or too long.")
-        on_device, size = jax.device_put(table), max(1, _ENTRIES_AT_ONCE // kept)
-        for start in range(0, total, size):
-            yield slice(start, start + size), VectorBatch(vectors[start : start + size], on_device)
+        is_dense = bool(ids) and items <= _FEW_ITEMS and is_cpu()
+        searched: Any = _distinct_rows(table) if is_dense else jax.device_put(table)
+        most = power_of_two(_ENTRIES_AT_ONCE // kept + 1) // 2 or 1
+        for start in range(0, total, most):
+            rows = slice(start, start + most)
+            own = histories[rows] if total > most else histories
+            vectors = model.user_vectors(None if users is None else users[rows], own)
+            vectors = _shaped(vectors, (own.shape[0], table.shape[1]), f"{name} gave user vectors")
+            if (row := first_unsound(vectors)) is not None:
+                raise InputError(
+                    f"{name}'s vector of {user(start + row)} is not finite, or too long."
+                )
+            if not is_dense:
+                yield rows, VectorBatch(vectors, searched)
+                continue
+            for first in range(0, len(vectors), size):
+                scores = (vectors[first : first + size] @ searched[0].T)[:, searched[1]]
+                yield slice(start + first, start + first + len(scores)), DenseBatch(scores)
         return
 
-    size, largest = power_of_two(max(1, _ENTRIES_AT_ONCE // items)), np.finfo(np.float32).max
+    largest = np.finfo(np.float32).max
     for start in range(0, total, size):
         rows = slice(start, start + size)
         own = histories[rows]
@@ -113,6 +130,13 @@ def scored_batches(
             # −∞ marks what is left out, and infinite scores would not tie.
             scores = scores.clip(-largest, largest)
         yield rows, DenseBatch(scores)
+
+
+def _distinct_rows(table: Any) -> tuple[np.ndarray, Any]:
+    """And where each row is among them: a matrix product may round equal rows apart."""
+    table = np.asarray(table, np.float32)
+    distinct, places = np.unique(table, axis=0, return_inverse=True)
+    return (table, slice(None)) if len(distinct) == len(table) else (distinct, places.ravel())
 
 
 def first_unsound(vectors: np.ndarray) -> int | None:

@@ -1,4 +1,4 @@
-"""Each fast path of training against the plain computation."""
+"""Each fast path of training and evaluation against the plain computation."""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import protomf_jax as pm
+from protomf_jax.data import candidates
+from protomf_jax.evaluation import fairness, scoring
+from protomf_jax.models.fitted import Tables
 from protomf_jax.training.rows import pair_scores
 
 
@@ -30,3 +33,26 @@ def test_scores_of_pairs_and_their_gradients_are_those_of_the_whole_product(k_it
 
     for found, expected in zip(both(fast), both(plain), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_every_way_to_evaluate_gives_the_same_figures_and_one_search_serves_both_parts(monkeypatch):
+    rng, data = np.random.default_rng(0), pm.synthetic_dataset(users=150, items=140)
+    model = Tables(*(rng.integers(-2, 3, (rows, 3)).astype(np.float32) for rows in (150, 140)))
+
+    def figures(**shared):
+        return [
+            pm.evaluate_model(
+                model, data.split(), groups=data.groups, part=part, **shared
+            ).to_dict()
+            for part in ("validation", "test")
+        ]
+
+    expected, search, calls = figures(), scoring.best_unseen, []
+    monkeypatch.setattr(scoring, "best_unseen", lambda *own: calls.append(0) or search(*own))
+    monkeypatch.setattr(scoring, "_FEW_ITEMS", 0)
+    monkeypatch.setattr(fairness, "_FEW_LABELS", 0)
+    monkeypatch.setattr(candidates, "_LISTED_ITEMS", 0)
+    for module in (fairness, candidates):
+        monkeypatch.setattr(module, "_USERS_AT_ONCE", 64)
+    assert figures(searches={}) == expected
+    assert len(calls) == 1

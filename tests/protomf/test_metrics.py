@@ -78,6 +78,7 @@ def of_lists(users, cutoff):
 @pytest.mark.parametrize("cutoff", [2, 50])
 def test_every_metric_equals_its_definition_with_ties_and_several_items(kind, cutoff, monkeypatch):
     monkeypatch.setattr(scoring, "_ENTRIES_AT_ONCE", 4600 if kind == "vectors" else 1000)
+    monkeypatch.setattr(scoring, "_FEW_ITEMS", 0)
     by_user, lists = [accuracy(user, cutoff) for user in TESTED], of_lists(TESTED, cutoff)
     names = [f"{name}@{cutoff}" for name in (*by_user[0], *lists)]
     found = pm.evaluate_model(MODELS[kind], SPLIT, metrics=names, cutoffs=())
