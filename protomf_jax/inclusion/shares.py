@@ -46,7 +46,8 @@ def written_floors(floors: Any) -> str:
         floors = [name if share is None else f"{name}={share}" for name, share in floors.items()]
     if isinstance(floors, Iterable) and not isinstance(floors, str):
         floors = _joined(map(str, floors))
-    shares = given_floors(str(floors)).items()
+    if not (shares := given_floors(str(floors)).items()):
+        raise InputError("The floors name no group. Write them as BR,NL or BR=2%,NL.")
     return _joined(name if share is None else f"{name}={share!r}" for name, share in shares)
 
 

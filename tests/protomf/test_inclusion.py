@@ -1,16 +1,18 @@
 """Inclusion on made-up factors, against brute force and a linear program."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
-from scipy import optimize, sparse
+from scipy import optimize, sparse, stats
 
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.cli import app
 from protomf_jax.data.groups import popularity_bands
 from tests.commands import refusal, run_json
+from tests.commands import run as run_command
 
 DATA = pm.synthetic_dataset(users=200, items=150)
 SPLIT, MEMBERS = DATA.split(), DATA.groups.membership.toarray()
@@ -68,6 +70,95 @@ def test_overlapping_groups_get_the_best_lists_that_have_their_exposure():
     totals = np.append(np.full(len(users), 10), members[lists].sum((0, 1)))
     best = optimize.linprog(-scores[who, what], A_eq=sums, b_eq=totals, bounds=(0, 1))
     assert np.take_along_axis(scores, lists, 1).sum() == pytest.approx(-best.fun, rel=1e-6)
+
+
+def uneven(seed):
+    """Two large groups, many small ones, and a fifth of the items in none."""
+    sizes = np.array([30, 25, 4, 4, 3, 3, 2, 2, 2, 2, 1, 1, 1, 20])
+    labels = np.random.default_rng(seed).choice(len(sizes), len(COUNTS), p=sizes / sizes.sum())
+    members = np.eye(len(sizes), dtype=bool)[labels][:, :-1]
+    members = members[:, members.any(0)]
+    names = tuple(f"g{n}" for n in range(members.shape[1]))
+    return made_up(seed, pm.Groups(names, sparse.csr_array(members))), members
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_floors_are_met_at_the_least_cost_and_lower_no_small_group(seed):
+    run, members = uneven(seed)
+    before, demand = members[lists_of(run)].sum((0, 1)), COUNTS @ members / COUNTS.sum()
+    floors = {"g2": (before[2] + 150) / 2000, "g4": None, "g0": 0.01}
+    turned = run.with_inclusion(1, floors=floors)
+    lists, least = lists_of(turned), np.where(demand < 0.05, before, 0.0)
+    least[[2, 4, 0]] = np.maximum(least[[2, 4, 0]], [before[2] + 150, 2000 * demand[4], 20])
+    after, offsets = members[lists].sum((0, 1)), [row["offset"] for row in turned.inclusion.rows]
+    assert (after >= least - 1e-6).all()
+    assert min(offsets) == offsets[0] == offsets[1] == 0
+    # With prices of at least 0, the lists are the best if every priced floor is tight.
+    assert (after - least)[np.array(offsets) > 0].max() <= 4.5
+    exact = members[lists_of(run.with_inclusion(1, target={"g2": floors["g2"]}))].sum((0, 1))
+    assert (exact < before)[demand < 0.05].any()
+
+
+def test_ungrouped_items_can_keep_their_places():
+    run, members = uneven(0)
+    lack, demand = ~members.any(1), COUNTS @ members
+    before, is_aimed = lack[lists_of(run)].mean(), demand / COUNTS.sum() >= 0.01
+    assert abs(lack[lists_of(run.with_inclusion(1))].mean() - before) > 0.02
+    lists = lists_of(run.with_inclusion(1, ungrouped="keep"))
+    assert lack[lists].mean() == pytest.approx(before, rel=0.011)
+    wanted = (1 - before) * demand / demand.sum()
+    assert members[lists].mean((0, 1))[is_aimed] == pytest.approx(wanted[is_aimed], 0.011, 0.0011)
+    lists = lists_of(run.with_inclusion(1, ungrouped="keep", floors="g2=20%"))
+    assert [lack[lists].mean(), members[lists, 2].mean()] == pytest.approx([before, 0.2], 0.016)
+
+
+def test_where_no_group_is_large_the_largest_pay_for_a_floor():
+    members = np.eye(50, dtype=bool)[np.arange(len(COUNTS)) % 50]
+    run = made_up(groups=pm.Groups(tuple(map(str, range(50))), sparse.csr_array(members)))
+    with pytest.warns(UserWarning, match="of the small ones pay too"):
+        turned = run.with_inclusion(1, floors="7=15%")
+    assert members[lists_of(turned), 7].mean() == pytest.approx(0.15, rel=0.016)
+
+
+def test_the_effects_on_each_group_equal_brute_force():
+    run, members = uneven(1)
+    turned, members = run.with_inclusion(1), np.column_stack([members, ~members.any(1)])
+    found, held = turned.inclusion_effects(), SPLIT.test.toarray()
+    listed = [np.eye(len(COUNTS), dtype=int)[lists_of(own)].sum(1) for own in (run, turned)]
+    new, listens, judged = np.maximum(listed[1] - listed[0], 0), SEEN @ members, held * 1 @ members
+    with np.errstate(invalid="ignore", divide="ignore"):
+        wanted = {
+            "new_places": new.sum(0) @ members,
+            "new_places_items": new.any(0) * 1 @ members,
+            "new_places_listeners": (new @ members * listens).sum(0) / (new.sum(0) @ members),
+            "listeners": listens.mean(0),
+        }
+        for when, own in zip(("before", "after"), listed, strict=True):
+            places = own.sum(0)[:, None] * members
+            wanted[f"exposure_{when}"] = places.sum(0) / 2000
+            wanted[f"shown_{when}"] = (places > 0).sum(0)
+            wanted[f"top_item_{when}"] = places.max(0) / places.sum(0)
+            wanted[f"hit_rate_{when}"] = (own * held).sum(0) @ members / judged.sum(0)
+    for name, values in wanted.items():
+        np.testing.assert_allclose(found[name], values, err_msg=name)
+    # With one held-out item a user, the change is a mean over the group's users.
+    changes = ((listed[1] - listed[0]) * held).sum(1)[judged[:, 0] > 0]
+    assert found["hit_rate_change_stderr"][0] == pytest.approx(stats.sem(changes), rel=0.02)
+    assert found["hit_rate_change_stderr"][0] > 0
+    assert found["group"].isna().tolist() == [False] * (len(found) - 1) + [True]
+
+
+def test_floors_are_stored_and_the_output_says_who_gained_and_who_paid(tmp_path):
+    run = uneven(0)[0].with_inclusion(1, floors=["g2=15%", "G3"])
+    pm.save_run(run, tmp_path)
+    again = pm.load_run(tmp_path)
+    assert again.config.inclusion_floors == "g2=0.15,G3"
+    np.testing.assert_array_equal(again.with_inclusion(1).offsets, run.offsets)
+    assert again.with_inclusion(0, floors=()).config.inclusion_floors is None
+    rows = run_json(app, "evaluate", tmp_path)["inclusion_effects"]
+    assert (rows[2]["exposure_after"], rows[-1]["group"]) == (pytest.approx(0.15, 0.02), None)
+    shown = run_command(app, "evaluate", tmp_path).stdout
+    assert re.search(r"Gained: g2 \+.* Paid: .*No group -", shown)
 
 
 def test_the_offsets_ignore_the_test_part_and_zero_removes_them():
@@ -163,6 +254,12 @@ def test_the_frontier_is_the_mean_of_its_seeds(tmp_path):
         (["--inclusion-target", "minor-1=many"], "not 'many'"),
         (["--inclusion-target", "minor-9=0.1"], "Unknown group 'minor-9'"),
         (["--inclusion-target", "demnd"], "Did you mean 'demand'"),
+        (["--inclusion-floors", "minor-1,minor-9"], "Unknown group 'minor-9'"),
+        (["--inclusion-floors", "minor-1,minor-1=1%"], "name minor-1 twice"),
+        (["--inclusion-floors", "minor-1=-1"], "not '-1'"),
+        (["--inclusion-floors", " "], "name no group"),
+        (["--inclusion-floors", "minor-1", "--inclusion-target", "minor-2=1%"], "both name"),
+        (["--inclusion-ungrouped", "drop"], "Valid: rest, keep"),
         (["--inclusion", 2], "from 0 to 1, not 2"),
     ],
 )
