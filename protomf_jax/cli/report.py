@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from consistency_jax.common.cli.options import parse_counts
 from consistency_jax.common.cli.sources import show_sources
-from consistency_jax.common.cli.terminal import progress_bar, show, show_json, show_table
+from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -67,6 +67,7 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
             for part in ("validation", "test")
             if getattr(run.split, part).nnz
         }
+        effects = records(run.inclusion_effects(progress=progress)) if run.inclusion else None
     accuracy = {part: {r: own[r] for r in _OF_A_PART} for part, own in parts.items()}
     result = {
         "data": _data(run),
@@ -74,6 +75,7 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
         "split_seed": run.split_seed,
         **{"validation": None, "test": None} | accuracy,
         **{name: parts["test"][name] if parts else empty for name, empty in _NO_GROUPS.items()},
+        "inclusion_effects": effects,
         "seconds": time.perf_counter() - start,
     }
     if as_json:
@@ -93,6 +95,19 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
         _show_groups(result["groups"], result["pooled"], bands)
         _show_user_groups(result["user_groups"])
         _show_mix(result["mix"])
+    if effects and not as_json:
+        _show_effects(effects)
+
+
+def _show_effects(rows: list[dict[str, Any]]) -> None:
+    from ..report.effects import LEGEND, effects_table, gains_and_payments
+
+    show(gains_and_payments(rows))
+    table = effects_table(rows).folded().filled()
+    show_table(table.header, table.rows, labels=1)
+    if hidden := len(rows) - len(table.rows):
+        show(f"{hidden:,} groups that moved less are listed by --json.")
+    show(LEGEND)
 
 
 def _training(run: "Run") -> dict[str, Any]:

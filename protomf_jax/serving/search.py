@@ -17,6 +17,8 @@ from ..models.fitted import FittedModel, Tables, VectorModel
 
 # Shorter lists of items share one compilation.
 _LEAST_ROWS = 32
+# Their vectors take about 100 MB.
+_USERS_AT_ONCE = 2**18
 # About 100 MB of excluded pairs.
 _PAIRS_AT_ONCE = 2**22
 _LOWEST = np.finfo(np.float32).min
@@ -55,15 +57,39 @@ class Search:
         """As `best_items`, among the rising item rows `allowed`."""
         model = self._model
         if isinstance(model, VectorModel):
-            vectors = model.user_vectors(users, histories)
-            if allowed is None:
-                return _best_rows(vectors, self._whole, seen, top, progress)
-            return _best_among(vectors, self._table_of(allowed), allowed, seen, top, progress)
+            return self._by_vectors(model, users, histories, seen, top, allowed, progress)
         if allowed is None:
             return best_items(model, users, histories, seen, top, progress)
         is_allowed = np.bincount(allowed, minlength=seen.shape[1]) > 0
         scores, items = best_items(_Sunk(model, is_allowed), users, histories, seen, top, progress)
         return np.where(scores > _LOWEST, scores, -np.inf), np.where(scores > _LOWEST, items, -1)
+
+    def _by_vectors(
+        self,
+        model: VectorModel,
+        users: np.ndarray | None,
+        histories: sparse.csr_array,
+        seen: sparse.csr_array,
+        top: int,
+        allowed: np.ndarray | None,
+        progress: Progress | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        found, total = [], seen.shape[0]
+        for start in range(0, total, _USERS_AT_ONCE):
+
+            def report(done: int, _: int, start: int = start) -> None:
+                if progress:
+                    progress(start + done, total)
+
+            at = slice(start, start + _USERS_AT_ONCE)
+            vectors = model.user_vectors(None if users is None else users[at], histories[at])
+            found.append(
+                _best_rows(vectors, self._whole, seen[at], top, report)
+                if allowed is None
+                else _best_among(vectors, self._table_of(allowed), allowed, seen[at], top, report)
+            )
+        scores, items = map(np.concatenate, zip(*found, strict=True))
+        return scores, items
 
     @functools.cached_property
     def _whole(self) -> jax.Array:
