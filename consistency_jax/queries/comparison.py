@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import sparse
 
+from ..common.arrays import ceil_div
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError, unknown_name
 from ..common.progress import RemarkedProgress
@@ -24,7 +25,7 @@ from ..measure.estimate import mean_and_stderr
 from ..measure.inspection import check_layout
 from ..repair.transforms import scaling
 from ..search.similarity import Similarity
-from .learned import MANY_ITEMS
+from .learned import MANY_ITEMS, correction_steps
 from .methods import CHANGES, KINDS, Change, Fitter, QueryMethod, Settings, first_settings
 
 RECALL, NDCG = f"recall@{RECALLED}", f"ndcg@{RECALLED}"
@@ -33,7 +34,10 @@ _TRIAL, _JUDGING = (2e10, 1000, 4000), (1.2e11, 4000, 2**15)
 _MOST_FOLDS, _TABLE_COPIES = 3, 12
 _SIZE_BOUNDS = (1, 5, 10, 20, 50, 100)
 # Beyond this many pairs, one training of `tuned` is all that the comparison can afford.
-_MOST_PAIRS_TO_RETRAIN = 2**18
+_MOST_PAIRS_TO_RETRAIN = 2**17
+# Steps × width for which `tuned` trains to show whether it wins, if in full it takes twice as many.
+_SHORT_TRAINING = 2**16
+_CUT_SHORT = "the sets are so large that it was compared after only part of its training"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,15 +102,22 @@ def compare_queries(
 
     fitter = Fitter(seed, table, known)
     announce(f"fitting {best} to all the sets", False)
-    method, doubt = fitter.fit(best, settings[best]), origin.doubt
+    method = fitter.fit(best, settings[best])
+
+    def doubt(name: str, stderr: float) -> str | None:
+        if tests is not None or name == "mean":
+            return None
+        is_short = name == "tuned" and _short_steps(table, known)
+        return _CUT_SHORT if is_short and origin.name != "unknown" else origin.doubt(stderr)
+
     if tests is not None:
-        chosen, doubt = np.flatnonzero(sizes_of(tests)), lambda _: None  # type: ignore[assignment]
+        chosen = np.flatnonzero(sizes_of(tests))
         for name in names:
             announce(f"testing {name}")
             own = method if name == best else fitter.fit(name, settings[name])
             scores[name] = _scores(own, table, known, tests, chosen, list_scores)
     rows = _figures(scores, np.ones(len(sets), bool), doubt)
-    withheld = doubt(_gain(scores[best].recall, scores["mean"].recall)[1])
+    withheld = doubt(best, _gain(scores[best].recall, scores["mean"].recall)[1])
     by_size = _by_size(scores, sizes_of(known), set(rows["method"][rows["gain"].isna()]))
     outcome = best_query, origin.name, tests is not None, withheld, time.perf_counter() - start
     return QueryComparison(method, rows, by_size, settings, *outcome)
@@ -138,7 +149,8 @@ def _rehearse(
     folds: dict[str, list[Scores]] = {name: [] for name in names}
     for fold in range(1 if has_times(known) else _MOST_FOLDS):
         kept, held = hold_out(seed, known, fold)
-        fitter = Fitter(seed, table := origin.stand_in(kept), kept)
+        table = origin.stand_in(kept)
+        fitter = Fitter(seed, table, kept, _short_steps(table, known))
         trial, judged = (int(np.clip(a / 2 / table.size, b, c)) for a, b, c in (_TRIAL, _JUDGING))
         score = functools.partial(_scores, table=table, seen=kept, wanted=held)
         for name in names:
@@ -153,6 +165,11 @@ def _rehearse(
         if _gain(scores[_winner(scores)].recall, scores["mean"].recall)[1] <= 0.85 * MOST_STDERR:
             break
     return settings, scores
+
+
+def _short_steps(table: np.ndarray, known: sparse.csr_array) -> int | None:
+    steps = ceil_div(_SHORT_TRAINING, table.shape[1])
+    return steps if correction_steps(known) > 2 * steps else None
 
 
 def _tuned(
@@ -219,13 +236,13 @@ def _gain(own: np.ndarray, base: np.ndarray | float) -> tuple[float, float]:
 
 
 def _figures(
-    scores: dict[str, Scores], chosen: np.ndarray, doubt: Callable[[float], str | None]
+    scores: dict[str, Scores], chosen: np.ndarray, doubt: Callable[[str, float], str | None]
 ) -> pd.DataFrame:
     rows = []
     for name, own in scores.items():
         pairs = zip(own, scores["mean"], strict=True)
         gains = [part for mine, base in pairs for part in _gain(mine[chosen], base[chosen])]
-        gains = [np.nan] * 4 if name != "mean" and doubt(gains[1]) else gains
+        gains = [np.nan] * 4 if doubt(name, gains[1]) else gains
         values = [part for mine in own for part in _gain(mine[chosen], 0)]
         count = int((~np.isnan(own.recall[chosen])).sum())
         rows.append((name, KINDS[name].changes, count, *values, *gains))
@@ -238,7 +255,7 @@ def _by_size(scores: dict[str, Scores], sizes: np.ndarray, withheld: set[str]) -
     classes = np.where(np.isnan(scores["mean"].recall), 0, np.digitize(sizes, _SIZE_BOUNDS))
     frames = []
     for chosen in (classes == number for number in np.unique(classes[classes > 0])):
-        frame = _figures(scores, chosen, lambda _: None).drop(columns="changes")
+        frame = _figures(scores, chosen, lambda *_: None).drop(columns="changes")
         frames.append(frame.assign(smallest=sizes[chosen].min(), largest=sizes[chosen].max()))
     found = pd.concat(frames, ignore_index=True)
     found.loc[found["method"].isin(withheld), found.columns.str.contains("gain")] = np.nan

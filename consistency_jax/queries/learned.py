@@ -6,7 +6,7 @@ members' unit directions, at unit length, and an item scores cosine / temperatur
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,35 +16,39 @@ import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse
 
-from ..common.arrays import ceil_div, entry_rows, item_counts, power_of_two
+from ..common.arrays import ceil_div, entry_rows, item_counts, power_of_two, take_rows
 from ..holdout.sets import sizes_of
 from ..repair.transforms import log_lengths, product, usual_length, whitening
 
-# These and the first two schedules were chosen on validation parts of five data sets.
-_HIDDEN, _WHITENING, _INPUT_SHARE = 128, 0.5, 0.7
+# All of these were chosen on validation parts of five data sets.
+_HIDDEN, _WHITENING, _PAIRS = 128, 0.5, 2**12
+# The network trains with AdamW.
+_STEPS, _NEGATIVES, _RATE, _DECAY, _INPUT_SHARE = 100, 2**9, 0.01, 0.1, 0.7
+_LEAST_ROW_STEPS, _MOST_ROW_STEPS = 30, 4000
+# Among more items than this, the network can tell few apart, so corrections must go further.
+MANY_ITEMS = 2**14
 # A longer set gives a batch a sample of its members.
 _LONGEST = 256
 # Recall counts each set once, and the likelihood each pair. The loss lies half way.
 _SIZE_POWER = 0.5
+# Steps of this size bring each item back among the negatives at the most even intervals.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 class _Schedule(NamedTuple):
-    rate: float
-    decay: float
-    pairs: int
+    """Of the corrections."""
+
+    rates: tuple[float, float, float]
+    """Adagrad's, for a direction, a bias and a log weight."""
+    inherited: float
+    """The share of the network's biases and log weights that they start from."""
+    input_share: float
     negatives: int
-    epochs: float
-    least_steps: int
-    most_steps: int
-    bias_reach: float = 5
+    epochs: int
 
 
-_SHARED = _Schedule(0.01, 0.1, 2**12, 2**9, 0, 100, 100)
-_OWN = _Schedule(0.01, 1.0, 2**14, 2**10, 8, 30, 600)
-# Among more items than this, the network can tell few apart, so corrections must go further.
-MANY_ITEMS = 2**14
-_OWN_OF_MANY = _Schedule(0.028, 0.1, 2**14, 2**11, 8, 30, 600, 1.5)
+_OF_FEW = _Schedule((0.1, 0.1, 0.1), 0, 0.5, 2**10, 8)
+_OF_MANY = _Schedule((0.25, 0.05, 0.025), 0.5, 0.8, 2**11, 12)
 
 
 class Encoder(NamedTuple):
@@ -72,9 +76,15 @@ class Encoder(NamedTuple):
 
 def decoded(codes: Array) -> tuple[Array, Array, Array]:
     """Unit directions, biases and weights."""
-    directions = codes[..., :-2]
-    scale = jax.lax.rsqrt(jnp.sum(directions**2, -1, keepdims=True) + 1e-12)
-    return directions * scale, codes[..., -2], jnp.exp(2 * jnp.tanh(codes[..., -1] / 2))
+    return _unit(codes[..., :-2]), codes[..., -2], _weight(codes[..., -1])
+
+
+def _unit(rows: Array) -> Array:
+    return rows * jax.lax.rsqrt(jnp.sum(rows**2, -1, keepdims=True) + 1e-12)
+
+
+def _weight(logs: Array) -> Array:
+    return jnp.exp(2 * jnp.tanh(logs / 2))
 
 
 class _Batch(NamedTuple):
@@ -141,109 +151,129 @@ def learn_encoder(seed: int, table: Array, sets: sparse.csr_array, temperature: 
     out = np.zeros((width + 2 + _HIDDEN, width + 2))
     weights = jax.device_put((hidden.astype(np.float32), out.astype(np.float32)))
     start = Encoder(basis, usual_length(product(table, basis)), *weights)
-    features = _features(start, table)
-    weights = _train(rng, _shared, weights, (start, features), sets, temperature, _SHARED)
+    features, state = _features(start, table), optax.scale_by_adam().init(weights)
+    if (sets := sets[sizes_of(sets) > 1]).nnz:
+        chances = _chances(np.sqrt(item_counts(sets) + 1), _NEGATIVES)
+        room, batches = _batches(rng, sets, chances, _INPUT_SHARE)
+        for step, batch in zip(range(_STEPS), batches, strict=False):
+            rate = _RATE * min(1, 10 * (step + 1) / _STEPS) * np.cos(np.pi / 2 * step / _STEPS) ** 2
+            fixed = start[:2], features, batch, np.float32(rate), np.float32(temperature)
+            weights, state = _network_step(room, weights, state, *fixed)
     return Encoder(*start[:2], *weights)
 
 
+def correction_steps(sets: sparse.csr_array) -> int:
+    """How many steps the corrections for these sets take in full."""
+    epochs = (_OF_MANY if sets.shape[1] > MANY_ITEMS else _OF_FEW).epochs
+    return int(np.clip(epochs * sets.nnz / _PAIRS, _LEAST_ROW_STEPS, _MOST_ROW_STEPS))
+
+
 def learn_corrections(
-    seed: int, codes: Array, sets: sparse.csr_array, temperature: float
+    seed: int, codes: Array, sets: sparse.csr_array, temperature: float, steps: int
 ) -> np.ndarray:
-    """What to add to each item's code. It decays, so an item with few sets stays near its code."""
-    held, rng = np.flatnonzero(item_counts(sets)), np.random.default_rng(seed)
-    found = np.zeros(codes.shape, np.float32)
-    # Rounding the count of rows up lets the folds share a compilation.
-    rows = np.resize(held, ceil_div(len(held), 512) * 512)
-    own = sets[:, held]
-    own.resize(own.shape[0], len(rows))
-    start = jnp.zeros((len(rows), codes.shape[1]))
-    schedule = _OWN_OF_MANY if len(codes) > MANY_ITEMS else _OWN
-    reach = _reach(codes.shape[1], schedule.bias_reach)
-    learned = _train(rng, _corrected, start, (codes[rows], reach), own, temperature, schedule)
-    found[held] = np.asarray(learned)[: len(held)]
-    return found * reach
+    """What to add to each item's code. Items that no set holds take no part, and get zeros."""
+    if not (sets := sets[sizes_of(sets) > 1]).nnz:
+        return np.zeros(codes.shape, np.float32)
+    schedule, counts = _OF_MANY if len(codes) > MANY_ITEMS else _OF_FEW, item_counts(sets)
+    chances = _chances(np.sqrt(counts + 1) * (counts > 0), schedule.negatives)
+    room, batches = _batches(np.random.default_rng(seed), sets, chances, schedule.input_share)
+    log_chances = jax.device_put(np.log(np.where(counts > 0, chances, 1), dtype=np.float32))
+    state = _Rows(
+        _unit(codes[:, :-2]), schedule.inherited * codes[:, -2:], jnp.zeros((len(codes), 3))
+    )
+    for step, batch in zip(range(steps), batches, strict=False):
+        rates = np.array(schedule.rates, np.float32) * min(1, 2 - 2 * step / steps)
+        state = _row_step(room, state, batch, log_chances, rates, np.float32(temperature))
+    return (np.hstack(state[:2]) - np.asarray(codes)) * (counts > 0)[:, None]
 
 
 _features = jax.jit(Encoder.features)
 
 
-def _shared(weights: Any, fixed: Any, at: Any) -> Array:
-    return Encoder(*fixed[0][:2], *weights).of_features(fixed[1][at])
-
-
-def _corrected(corrections: Array, fixed: tuple[Array, Array], at: Any) -> Array:
-    codes, reach = fixed
-    return codes[at] + corrections[at] * reach
-
-
-def _reach(width: int, of_bias: float) -> np.ndarray:
-    """Adam moves each entry alike, where a direction's entries are small and a bias is not."""
-    return np.r_[np.full(width - 2, 8 / (width - 2) ** 0.5), of_bias, 1].astype(np.float32)
-
-
-def _train(
-    rng: np.random.Generator,
-    encode: Callable,
-    weights: Any,
-    fixed: Any,
-    sets: sparse.csr_array,
-    temperature: float,
-    schedule: _Schedule,
-) -> Any:
-    sets = sets[sizes_of(sets) > 1]
-    if not sets.nnz:
-        return weights
-    pairs = min(schedule.pairs, power_of_two(sets.nnz // 4 + _LONGEST))
-    steps = int(
-        np.clip(schedule.epochs * sets.nnz / pairs, schedule.least_steps, schedule.most_steps)
-    )
-    # Room for a fifth more sets than fill a batch on average, in sizes that the folds share.
-    room = 64 * ceil_div(int(1.2 * pairs / np.minimum(sizes_of(sets), _LONGEST).mean()), 64)
-    batches = _batches(rng, sets, pairs, room, min(schedule.negatives, sets.shape[1]))
-    weights, state = jax.tree.map(jnp.copy, weights), optax.scale_by_adam().init(weights)
-    for step in range(steps):
-        rate = (
-            schedule.rate * min(1, 10 * (step + 1) / steps) * np.cos(np.pi / 2 * step / steps) ** 2
-        )
-        settings = np.float32(rate), np.float32(schedule.decay), np.float32(temperature)
-        weights, state = _step(
-            encode, room, sets.shape[1], weights, state, fixed, next(batches), *settings
-        )
-    return weights
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=(3, 4))
-def _step(
-    encode: Callable,
+@functools.partial(jax.jit, static_argnums=0)
+def _network_step(
     sets: int,
-    items: int,
     weights: Any,
     state: Any,
-    fixed: Any,
+    fixed: tuple[Array, Array],
+    features: Array,
     batch: _Batch,
     rate: Array,
-    decay: Array,
     temperature: Array,
 ) -> tuple[Any, Any]:
     at, pairs = jnp.concatenate([batch.members, batch.negatives]), len(batch.members)
 
     def loss(weights: Any) -> Array:
-        if items < len(at):
-            codes = [own[at] for own in decoded(encode(weights, fixed, slice(None)))]
+        encode = Encoder(*fixed, *weights).of_features
+        if len(features) < len(at):
+            codes = [own[at] for own in decoded(encode(features))]
         else:
-            codes = list(decoded(encode(weights, fixed, at)))
+            codes = list(decoded(encode(features[at])))
         members, negatives = zip(*((own[:pairs], own[pairs:]) for own in codes), strict=True)
         return _loss(members, negatives, batch, sets, temperature)
 
     moves, state = optax.scale_by_adam().update(jax.grad(loss)(weights), state)
-    return jax.tree.map(lambda w, move: w - rate * (move + decay * w), weights, moves), state
+    return jax.tree.map(lambda w, move: w - rate * (move + _DECAY * w), weights, moves), state
+
+
+class _Rows(NamedTuple):
+    directions: Float[Array, "items d"]
+    numbers: Float[Array, "items 2"]
+    """The bias and the log weight."""
+    squares: Float[Array, "items 3"]
+    """The summed squared gradients of those three."""
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _row_step(
+    sets: int, rows: _Rows, batch: _Batch, log_chances: Array, rates: Array, temperature: Array
+) -> _Rows:
+    """Adagrad on the batch's rows alone, so a step costs the same in any catalogue."""
+    (directions, numbers, squares), places = rows, (batch.members, batch.negatives)
+    units = [_unit(take_rows(directions, at)) for at in places]
+
+    def loss(units: list[Array], numbers: list[Array]) -> Array:
+        # A member's score is corrected for its chance as a negative's is.
+        bias = numbers[0][:, 0] - take_rows(log_chances, batch.members)
+        sides = (units[0], bias, _weight(numbers[0][:, 1])), (units[1], numbers[1][:, 0])
+        return _loss(*sides, batch, sets, temperature) * batch.targets.sum()
+
+    slopes, others = jax.grad(loss, (0, 1))(units, [take_rows(numbers, at) for at in places])
+    # Without the barrier, XLA computes the slopes again for each of their uses.
+    slopes = jax.lax.optimization_barrier(slopes)
+    turns = [g - u * jnp.sum(g * u, 1, keepdims=True) for g, u in zip(slopes, units, strict=True)]
+    for at, turn, other in zip(places, turns, others, strict=True):
+        squares = squares.at[at].add(jnp.column_stack([jnp.sum(turn**2, 1), other**2]))
+    for at, turn, other in zip(places, turns, others, strict=True):
+        sizes = rates * jax.lax.rsqrt(take_rows(squares, at) + 1e-12)
+        directions = directions.at[at].add(-turn * sizes[:, :1])
+        numbers = numbers.at[at].add(-other * sizes[:, 1:])
+    return _Rows(directions, numbers, squares)
 
 
 def _batches(
-    rng: np.random.Generator, sets: sparse.csr_array, pairs: int, room: int, negatives: int
+    rng: np.random.Generator, sets: sparse.csr_array, chances: np.ndarray, input_share: float
+) -> tuple[int, Iterator[_Batch]]:
+    """The most sets that a batch holds, and batches without end.
+
+    A member enters its set's sum with the chance `input_share`.
+    """
+    pairs = min(_PAIRS, power_of_two(sets.nnz // 4 + _LONGEST))
+    # Room for a tenth more sets than fill a batch on average, in sizes that the folds share.
+    room = 32 * ceil_div(int(1.1 * pairs / np.minimum(sizes_of(sets), _LONGEST).mean()), 32)
+    return room, _drawn(rng, sets, chances, input_share, pairs, room)
+
+
+def _drawn(
+    rng: np.random.Generator,
+    sets: sparse.csr_array,
+    chances: np.ndarray,
+    input_share: float,
+    pairs: int,
+    room: int,
 ) -> Iterator[_Batch]:
-    chances = _chances(np.sqrt(item_counts(sets) + 1), negatives)
-    shuffle = rng.permutation(len(chances))
+    negatives = round(chances.sum())
+    shuffle = rng.permutation(np.flatnonzero(chances))
     bounds, offsets = np.cumsum(chances[shuffle]), itertools.count(rng.random(), _GOLDEN)
     while True:
         order = rng.permutation(sets.shape[0])
@@ -266,7 +296,7 @@ def _batches(
             yield _Batch(
                 padded(own.indices[at], 0, np.int32),
                 padded(owners[at], room - 1, np.int32),
-                padded(own.data[at] * (rng.random(len(at)) < _INPUT_SHARE), 0, np.float32),
+                padded(own.data[at] * (rng.random(len(at)) < input_share), 0, np.float32),
                 padded(own.data[at] * sizes[owners[at]] ** -_SIZE_POWER, 0, np.float32),
                 padded(slots[own.indices[at]], negatives, np.int32),
                 drawn.astype(np.int32),
@@ -275,7 +305,7 @@ def _batches(
 
 
 def _chances(weights: np.ndarray, total: int) -> np.ndarray:
-    """In proportion to the weights but at most 1, with this sum."""
-    ordered = np.sort(weights)[::-1]
+    """In proportion to the weights but at most 1, with this sum if there are enough of them."""
+    ordered, total = np.sort(weights)[::-1], min(total, np.count_nonzero(weights))
     scales = (total - np.arange(total)) / np.cumsum(ordered[::-1])[::-1][:total]
     return np.minimum(1, weights * scales.max())

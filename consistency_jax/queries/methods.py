@@ -19,7 +19,7 @@ from ..holdout.sets import Ragged, incidence, map_sets, seed_of, with_entries
 from ..repair.recipes import Recipe
 from ..repair.transforms import Repair, product, scaling
 from ..search.similarity import unit_rows
-from .learned import Encoder, decoded, learn_corrections, learn_encoder
+from .learned import Encoder, correction_steps, decoded, learn_corrections, learn_encoder
 from .pooling import (
     mean_query,
     rarity_weights,
@@ -188,7 +188,11 @@ def first_settings(name: str) -> dict[str, float]:
 class Fitter:
     """Fits methods to one table and its sets, and shares what they learn."""
 
-    def __init__(self, seed: int, table: np.ndarray, sets: sparse.csr_array) -> None:
+    def __init__(
+        self, seed: int, table: np.ndarray, sets: sparse.csr_array, steps: int | None = None
+    ) -> None:
+        """`steps` cuts the training of `tuned` short."""
+        self.steps = steps or correction_steps(sets)
         self.seed, self.table, self.sets, self.scaling = seed, table, sets, scaling(table)
         self.rows = self.scaling(table)
         self._encoders: dict[tuple, Encoder] = {}
@@ -212,7 +216,8 @@ class Fitter:
         encoder = self._encoders[at]
         if name == "learned":
             return with_parts(encoder=encoder)
-        corrections = learn_corrections(self.seed, _codes(encoder, self.rows), sets, temperature)
+        codes = _codes(encoder, self.rows)
+        corrections = learn_corrections(self.seed, codes, sets, temperature, self.steps)
         return with_parts(encoder=encoder, by_item=corrections)
 
 

@@ -49,7 +49,6 @@ def learned_repair(
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))
-@jax.default_matmul_precision("highest")
 def _learn(
     key: PRNGKeyArray,
     table: Array,

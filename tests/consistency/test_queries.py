@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from consistency_jax.cli import app
 from consistency_jax.holdout.origins import find_origin
 from consistency_jax.holdout.scores import held_out_scores
 from consistency_jax.holdout.sets import hold_out, incidence
+from consistency_jax.queries import comparison, learned
 from protomf_jax import synthetic_dataset
 from tests.commands import refusal, run, run_json
 
@@ -134,6 +136,32 @@ def test_the_loss_leaves_the_target_out():
             terms.append(special.logsumexp([score, *rivals]) - score)
     found = cj.leave_out_loss(TABLE, PADDED, where=PADDED >= 0, bias=bias, temperature=0.2)
     assert found == pytest.approx(np.mean(terms), rel=1e-4)
+
+
+def test_learning_multiplies_at_full_precision():
+    sets, chances = incidence(SETS, 60), np.full(60, 0.5)
+    room, batches = learned._batches(RNG, sets, chances, 1)
+    batch, weights = next(batches), (np.ones((8, 4), "f"), np.ones((12, 8), "f"))
+    rows = learned._Rows(TABLE, TABLE[:, :2], TABLE[:, :3])
+    state, fixed = optax.scale_by_adam().init(weights), (np.eye(6), 1.0)
+    for program in (
+        cj.leave_out_loss.lower(TABLE, PADDED),
+        learned._network_step.lower(room, weights, state, fixed, np.ones((60, 8)), batch, 0.1, 0.1),
+        learned._row_step.lower(room, rows, batch, chances, np.ones(3), 0.1),
+        jax.jit(learned.Encoder.__call__).lower(learned.Encoder(*fixed, *weights), TABLE),
+    ):
+        lines = program.as_text().splitlines()
+        assert {"HIGHEST" in line for line in lines if "dot_general" in line} == {True}
+
+
+def test_each_item_is_a_negative_as_often_as_its_chance_says_and_at_even_intervals():
+    chances = learned._chances(np.arange(60.0) ** 2, 30)
+    batches = learned._batches(np.random.default_rng(0), incidence(SETS, 60), chances, 1)[1]
+    drawn = np.array([next(batches).negatives for _ in range(100)])
+    assert {len(set(own)) for own in drawn} == {30}
+    # Independent draws would be off by up to about 12.
+    np.testing.assert_allclose(np.bincount(drawn.ravel(), minlength=60), 100 * chances, atol=3)
+    assert 0 not in drawn
 
 
 @given(st.lists(st.integers(0, 40), min_size=5, max_size=20), st.integers(0, 4), st.booleans())
@@ -267,6 +295,19 @@ def test_the_printed_gain_holds_on_pairs_that_nothing_saw():
     assert found.rows.set_index("method")["gain"][found.method.name] == pytest.approx(
         gain, abs=0.01
     )
+
+
+@pytest.mark.long
+def test_corrections_find_what_the_table_lacks_and_a_short_training_prints_no_gain(monkeypatch):
+    monkeypatch.setattr(comparison, "_SHORT_TRAINING", 8 * 14)
+    table, sets = np.float32(np.random.default_rng(0).normal(size=(200, 8))), ragged(KNOWN)
+    found = cj.compare_queries(KEY, table, sets)
+    assert (found.origin, found.method.name) == ("independent", "tuned")
+    assert found.rows.set_index("method")["gain"].isna()["tuned"]
+    assert "part of its training" in found.withheld
+    scores = found.method.query_vectors(table, sets) @ found.method.item_vectors(table).T
+    popular = np.broadcast_to(KNOWN.sum(0), KNOWN.shape)
+    assert recalls(scores, KNOWN, WANTED).mean() > recalls(popular, KNOWN, WANTED).mean()
 
 
 @pytest.mark.long
