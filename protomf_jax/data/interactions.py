@@ -12,7 +12,7 @@ from consistency_jax.common.arrays import item_counts as item_counts
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import Result
 
-from .order import stable_order
+from .order import stable_order, stable_sort
 
 REPEATED, _RARE = "repeated pair", "rare user or item"
 
@@ -98,20 +98,24 @@ class Interactions(Result):
         if parts is not None:
             order = order[np.argsort(parts[1][order], kind="stable")]
             cuts = Cuts(parts[0], *(1 + int((parts[1] < part).sum()) for part in (1, 2)))
-        pairs = users[order].astype(np.int64) * len(item_ids) + items[order]
-        by_pair = stable_order(pairs)
-        is_first = np.diff(pairs[by_pair], prepend=-1) > 0
-        first = by_pair[is_first]
-        pairs = pairs[first]
+        # Shifts part a pair again much faster than a division.
+        bits = (len(item_ids) - 1).bit_length()
+        pairs = users.astype(np.int64)
+        pairs <<= bits
+        pairs |= items.astype(np.int32, copy=False)
+        pairs = pairs[order]
+        by_pair, is_first = stable_sort(pairs), np.append(True, pairs[1:] != pairs[:-1])
+        pairs, places = pairs[is_first], by_pair[is_first]
         if weights is not None and count_repeats:
             part = None if parts is None else parts[1][order[by_pair]]
             weights = _added_up(weights[order[by_pair]], is_first, part)
         elif weights is not None:
-            weights = weights[order[first]].astype(np.float32)
-        places = np.ones_like(first) if times is None and cuts is None else first + 1
-        matrix = sparse.csr_array(
-            (places, np.divmod(pairs, len(item_ids))), shape=(len(user_ids), len(item_ids))
-        )
+            weights = weights[order[places]].astype(np.float32)
+        places *= times is not None or cuts is not None
+        places += 1
+        starts = np.searchsorted(pairs, np.arange(len(user_ids) + 1) << bits)
+        pairs &= (1 << bits) - 1
+        matrix = sparse.csr_array((places, pairs, starts), (len(user_ids), len(item_ids)))
         dropped = {REPEATED: len(users) - len(pairs)}
         ids = tuple(user_ids), tuple(item_ids)
         whole = cls(*ids, matrix, times is not None, dropped, cuts, weights)
@@ -140,6 +144,10 @@ class Interactions(Result):
             raise InputError(
                 f"The filter leaves none of the {self.matrix.nnz:,} interactions: it asks for "
                 f"{min_user} per user and {min_item} per item. Lower `min_user` or `min_item`."
+            )
+        if matrix.shape == self.matrix.shape and self.matrix.has_sorted_indices:
+            return dataclasses.replace(
+                self, dropped={**self.dropped, reason: self.dropped.get(reason, 0)}
             )
         if self.cuts is not None:
             matrix = self.matrix[users][:, items]

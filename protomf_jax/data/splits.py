@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from consistency_jax.common.results import Result
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, entries_below, entry_rows, with_values
-from .order import stable_order
+from .order import BLOCK, stable_order
 from .strengths import weighted
 
 PARTS = ("train", "validation", "test")
@@ -85,18 +86,19 @@ def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:
     Equal times keep their input order; with no times, the order is drawn from `seed`.
     A user with one or two items only trains.
     """
-    matrix = interactions.matrix.sorted_indices()
-    users, sizes = entry_rows(matrix), np.diff(matrix.indptr)
+    matrix = _sorted(interactions.matrix)
+    sizes = np.diff(matrix.indptr)
     if sizes.max() < _MIN_TO_HOLD_OUT:
         raise InputError(
             f"No user has the {_MIN_TO_HOLD_OUT} items needed to hold one out for validation and "
             f"one for testing; the most is {sizes.max()}."
         )
     later = _later(matrix, interactions.has_times, np.random.default_rng(seed))
-    held = 2 * (sizes[users] >= _MIN_TO_HOLD_OUT)
-    part = np.maximum(held - later, 0)
-    age = (later - held)[part == 0].astype(np.int32) if interactions.has_times else None
-    return _split(interactions, [_entries(matrix, part == n) for n in range(3)], age, LEAVE_ONE_OUT)
+    later -= np.repeat(np.int8(2) * (sizes >= _MIN_TO_HOLD_OUT), sizes)
+    parts = [_entries(matrix, where) for where in (later >= 0, later == -1, later == -2)]
+    return _split(
+        interactions, parts, later[later >= 0] if interactions.has_times else None, LEAVE_ONE_OUT
+    )
 
 
 def random_split(interactions: Interactions, share: float, *, seed: int = 0) -> Split:
@@ -106,7 +108,7 @@ def random_split(interactions: Interactions, share: float, *, seed: int = 0) -> 
     """
     if not 0 < share < 1:
         raise InputError(f"The test share must be between 0 and 1, not {share}.")
-    matrix, rng = interactions.matrix.sorted_indices(), np.random.default_rng(seed)
+    matrix, rng = _sorted(interactions.matrix), np.random.default_rng(seed)
     users, sizes = entry_rows(matrix), np.diff(matrix.indptr)
     later = _later(matrix, False, rng)
     tested = np.minimum(np.floor(share * sizes + rng.random(len(sizes))), sizes - 1)[users]
@@ -120,7 +122,7 @@ def given_split(interactions: Interactions, *, seed: int = 0) -> Split:
     If validation is not among them, it takes the last training item of each user who has two.
     """
     assert interactions.cuts is not None
-    matrix, (kind, validation_from, test_from) = interactions.matrix, interactions.cuts
+    matrix, (kind, validation_from, test_from) = _sorted(interactions.matrix), interactions.cuts
     train = entries_below(matrix, validation_from)
     later = _later(train, interactions.has_times, np.random.default_rng(seed))
     if validation_from < test_from:
@@ -129,20 +131,20 @@ def given_split(interactions: Interactions, *, seed: int = 0) -> Split:
         later -= np.diff(train.indptr)[entry_rows(train)] > 1
         validation = _entries(train, later < 0)
     parts = [_entries(train, later >= 0), validation, _entries(matrix, matrix.data >= test_from)]
-    age = later[later >= 0].astype(np.int32) if interactions.has_times else None
+    age = later[later >= 0] if interactions.has_times else None
     split = _split(interactions, parts, age, kind)
     if age is None or validation_from == test_from:
         return split
     is_held = (matrix.data >= validation_from) & (matrix.data < test_from)
     later = _later(with_values(validation, matrix.data[is_held]), True, np.random.default_rng(seed))
-    return dataclasses.replace(split, validation_age=later.astype(np.int32))
+    return dataclasses.replace(split, validation_age=later)
 
 
 def whole(interactions: Interactions) -> Split:
     """Everything trains."""
-    matrix, age = interactions.matrix.sorted_indices(), None
+    matrix, age = _sorted(interactions.matrix), None
     if interactions.has_times:
-        age = _later(matrix, True, np.random.default_rng(0)).astype(np.int32)
+        age = _later(matrix, True, np.random.default_rng(0))
     train, none = (_entries(matrix, np.full(matrix.nnz, is_in)) for is_in in (True, False))
     ids = interactions.user_ids, interactions.item_ids
     return Split(*ids, train, none, none, age, WHOLE, weights=interactions.weight_matrix())
@@ -150,14 +152,16 @@ def whole(interactions: Interactions) -> Split:
 
 def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) -> np.ndarray:
     """For each entry, how many of its row's come later: in time, or else in a drawn order."""
-    users = entry_rows(matrix)
-    if has_times:
-        order = stable_order(matrix.data)
-        order = order[stable_order(users[order])]
-    else:
-        order = np.lexsort((rng.random(len(users)), users))
-    later = np.empty(len(users), np.int64)
-    later[order] = matrix.indptr[users + 1] - 1 - np.arange(len(users))
+    keys, later = (
+        matrix.data if has_times else rng.random(matrix.nnz),
+        np.empty(matrix.nnz, np.int32),
+    )
+    edges = np.searchsorted(matrix.indptr, [*range(0, matrix.nnz, BLOCK), matrix.nnz])
+    for first, last in itertools.pairwise(edges):
+        starts = matrix.indptr[first : last + 1]
+        block, ends = slice(starts[0], starts[-1]), np.repeat(starts[1:], np.diff(starts))
+        order = stable_order(keys[block])
+        later[block][order[stable_order(ends[order])]] = ends - 1 - np.arange(starts[0], starts[-1])
     return later
 
 
@@ -167,7 +171,13 @@ def _places(part: sparse.csr_array, ages: np.ndarray | None) -> sparse.csr_array
 
 
 def _entries(matrix: sparse.csr_array, where: np.ndarray) -> sparse.csr_array:
-    return pair_matrix(entry_rows(matrix)[where], matrix.indices[where], matrix.shape)
+    kept = np.flatnonzero(where)
+    places = matrix.indices[kept].astype(np.int64, copy=False), np.searchsorted(kept, matrix.indptr)
+    return sparse.csr_array((np.ones(len(kept), bool), *places), matrix.shape)
+
+
+def _sorted(matrix: sparse.csr_array) -> sparse.csr_array:
+    return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
 
 
 def _split(

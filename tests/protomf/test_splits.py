@@ -76,3 +76,18 @@ def test_negatives_are_uniform():
 def test_the_fast_order_is_the_stable_one(keys):
     keys = np.array(keys)
     np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
+
+
+@pytest.mark.parametrize("unit", [1, 0.5, 2**55])
+def test_a_split_in_blocks_equals_one_made_user_by_user(monkeypatch, unit):
+    for module in ("order", "splits"):
+        monkeypatch.setattr(f"protomf_jax.data.{module}.BLOCK", 16)
+    rng = np.random.default_rng(0)
+    users, (items, times) = (60 * rng.random(500) ** 4).astype(int), rng.integers(40, size=(2, 500))
+    split = leave_one_out(Interactions.from_events(users, items, (times - 20) * unit))
+    history = split.history().toarray()
+    for row, user in enumerate(split.user_ids):
+        own = sorted(np.flatnonzero(users == int(user)), key=times.__getitem__)
+        met = [split.item_ids.index(str(item)) for item in dict.fromkeys(items[own])]
+        assert split.test[[row]].indices.tolist() == ([met.pop()] if len(met) > 2 else [])
+        assert history[row, met].tolist() == list(range(len(met), 0, -1))
