@@ -104,5 +104,7 @@ def _lock(path: Path) -> Iterator[None]:
                 try:
                     yield
                 finally:
-                    path.unlink(missing_ok=True)
+                    # The folder may have turned read-only, and a lock that stays does no harm.
+                    with contextlib.suppress(OSError):
+                        path.unlink()
                 return

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
 from consistency_jax.common.tabular.files import check_file
 from tests.commands import refusal, run
+
+NOBODY = 65534
 
 
 def copy(
@@ -39,8 +42,7 @@ app = new_app("")
 command(app, copy, "")
 
 
-def start(*arguments, **options):
-    program = "from tests.common.test_safety import app; app()"
+def start(*arguments, program="from tests.common.test_safety import app; app()", **options):
     line = [sys.executable, "-c", program, "copy", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(line, cwd=Path(__file__).parents[2], **pipes, **options)
@@ -113,6 +115,37 @@ def test_a_write_that_fails_names_the_file_and_keeps_the_earlier_one(save, tmp_p
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert message == f"Error: {out}: {os.strerror(errno.EFBIG)}."
     assert (out.read_text(), list(tmp_path.iterdir())) == ("old", [out])
+
+
+def lose_the_folder(step: str, out: Path) -> None:
+    """Run `copy`, then again, with the folder turning read-only before a step."""
+    # The first run also makes the imports, which another user may not be able to read.
+    app(["copy", "x", str(out)], standalone_mode=False)
+    own = globals()[step]
+
+    def without_rights(*arguments, **options):
+        out.parent.chmod(0o555)
+        # Root may write anywhere.
+        if os.getuid() == 0:
+            os.setuid(NOBODY)
+        return own(*arguments, **options)
+
+    globals()[step] = without_rights
+    app(["copy", "x", str(out), "--size", "2"])
+
+
+@pytest.mark.parametrize("step", ["check_free", "staged"])
+def test_a_read_only_folder_is_named_and_keeps_the_earlier_result(step):
+    # The folders of pytest are closed to other users.
+    with tempfile.TemporaryDirectory() as name:
+        out = Path(name) / "x"
+        call = f"lose_the_folder({step!r}, Path({str(out)!r}))"
+        with start(program=f"from tests.common.test_safety import *; {call}") as child:
+            message = child.stderr.read()
+        assert (
+            message == f"Error: Cannot write into {name}: no permission, or {name} is read-only.\n"
+        )
+        assert (child.returncode, out.read_text()) == (2, "new")
 
 
 def test_an_array_that_numpy_cut_without_a_word_replaces_nothing(save, tmp_path):
