@@ -278,7 +278,7 @@ def test_deep_json_is_refused(save):
 def test_a_file_that_unpacks_past_a_limit_is_refused_before_it_is_copied(tmp_path, monkeypatch):
     for module in (LIMITS, "consistency_jax.common.tabular.workbooks"):
         monkeypatch.setattr(f"{module}.host_bytes", lambda: 10**7)
-    monkeypatch.setattr("consistency_jax.common.tabular.plain_copy.open_text", None)
+    monkeypatch.setattr("consistency_jax.common.tabular.table.Table._lend", None)
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"user,item\n" + b"1,2\n" * 10**6))
     (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps([" " * 10**7]).encode()))
     for name in ("a.zip", "a.xlsx"):

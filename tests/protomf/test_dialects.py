@@ -9,6 +9,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import safetensors.numpy
 from hypothesis import given
@@ -97,6 +98,7 @@ def sharded(path):
 WRITERS = {
     "log.csv": LOG.to_csv,
     "log.tsv.gz": lambda p: LOG.to_csv(p, sep="\t"),
+    "log.zst": lambda p: p.write_bytes(pa.compress(LOG.to_csv().encode(), "zstd")),
     "log.zip": zipped,
     "log.txt": lambda p: p.write_text("1 7 8 9\n2 9\n3 7 8\n"),
     "log-lists.csv": lambda p: p.write_text('user,items,time\na,"[1, 2]","[3, 4]"\nb,[5],[6]\n'),

@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -42,6 +43,7 @@ WRITERS = {
     "log.csv.gz": lambda path: path.write_bytes(gzip.compress(text().encode())),
     "log.TSV.bz2": lambda path: path.write_bytes(bz2.compress(text("\t").encode())),
     "log.xz": lambda path: path.write_bytes(lzma.compress(text().encode())),
+    "log.zst": lambda path: path.write_bytes(pa.compress(text().encode(), "zstd")),
     "log.zip": zipped,
     "log.parquet": FRAME.to_parquet,
     "no-suffix": DATED.to_parquet,
@@ -64,7 +66,16 @@ def test_every_format_gives_the_same_events(tmp_path, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["log.csv.gz", "log.TSV.bz2", "log.xz", "log.zip", "log.parquet", "nested.txt", "log.xlsx"],
+    [
+        "log.csv.gz",
+        "log.TSV.bz2",
+        "log.xz",
+        "log.zst",
+        "log.zip",
+        "log.parquet",
+        "nested.txt",
+        "log.xlsx",
+    ],
 )
 def test_a_cut_file_is_refused(tmp_path, name):
     WRITERS[name](path := tmp_path / name)

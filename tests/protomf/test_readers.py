@@ -114,6 +114,8 @@ def test_times_can_be_ignored(save):
         'user\titem\treview\na\t1\t"Good\nbut long"\nb\t2\tx\n',
         'user,item,title\na,1,"Weird Al" Yankovic\nb,2,"Cats, The"\n',
         "user,item,date\na,1,12/25/2023\nb,2,1/2/2024",
+        'user|item|title|review\na|1| "x" |"Good\nbut long" \nb|2|x|x\n',
+        pytest.param(f'user,item,review\na,1,"{"x" * 2**18}\ny"\nb,2,x\n', id="long field"),
         'review,user,item\n"Good\nbut long",a,1\nx,b,2\n',
     ],
 )
@@ -181,6 +183,21 @@ def test_bad_rows_are_skipped_only_on_request_and_counted(save):
     dataset = load_dataset(log, min_rating=1, skip_bad_rows=True)
     assert events(dataset) == EVENTS
     assert (dataset.interactions.dropped["bad row"], dataset.sources[0]["rows"]) == (5, 8)
+
+
+def test_skipping_an_open_quote_keeps_the_rows_after_it(save):
+    found = load_dataset(save('user,item\na,1\nc,"3\nb,2\n'), skip_bad_rows=True)
+    assert (events(found), found.interactions.dropped["bad row"]) == ([("a", "1"), ("b", "2")], 1)
+
+
+@pytest.mark.parametrize("last", ['u,"7"', 'u,"7" ', "u, 7", "u,007"])
+def test_a_file_of_many_pieces_keeps_its_rows_and_line_numbers(save, monkeypatch, last):
+    monkeypatch.setattr("consistency_jax.common.tabular.files._CHUNK", 16)
+    content = "Title\nuser,item\n" + "".join(f"u,{n}\n\n" for n in range(10, 30)) + last
+    items = [*map(str, range(10, 30)), last[2:].strip('" ')]
+    assert events(load_dataset(save(content), time_column="order")) == [("u", n) for n in items]
+    with pytest.raises(InputError, match="line 44: column 'item' holds ''"):
+        load_dataset(save(f"{content}\nu,\n"))
 
 
 @pytest.mark.parametrize(

@@ -3,24 +3,35 @@
 import csv
 import dataclasses
 import itertools
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from ..errors import InputError
-from .files import lines_of
+from .files import chunks_of
 from .limits import LONGEST_LINE
 from .options import Reading
-from .plain_copy import PlainCopy
-from .table import Table, literal, summary
+from .table import Table
 
 SEPARATORS = {",": "comma", "\t": "tab", ";": "semicolon", "::": "::", "|": "bar", " ": "space"}
 # Many such files never quote, and hold titles that start with a quote.
 _OFTEN_UNQUOTED = ("\t", "|")
 _LEAST_EPOCH = 1e8
-_OR_EMPTY = "coalesce(f.{}, '')"
+# Spreadsheets save an empty row as its separators.
+EMPTY_ROW = re.compile(r'(?!"$)[ \t,;|"\xa0]*')
+_BLANKS = " \t\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+# Arrow's separator is one character, so ASCII's own stands in for `::`.
+_ONE_MARK = "\x1f"
+# At a line's start, after a space, or at its end. A pattern that starts with the space is fastest.
+_SPARE_SPACES = re.compile(r"(?m) (?:(?<=^ ) *|(?<=  ) *| *$)")
+_ESCAPED = re.compile(r'\\(["\\])')
+_BATCH = 2**12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,33 +85,27 @@ def _letters(names: Sequence[str]) -> str:
 
 
 def fields_of(line: str, separator: str) -> list[str]:
-    try:
-        fields = next(_split([line.strip(" ")], separator, is_quoted=True), [])
-    except csv.Error:
-        return []
-    return [field.strip() for field in fields]
+    line = line.strip(" ")
+    fields = line.split("::") if separator == "::" else _parsed([line], separator, is_strict=False)
+    return [field.strip() for field in fields or ()]
 
 
 class DelimitedTable(Table):
+    """Arrow parses a file of regular rows. Any other is walked record by record."""
+
     def __init__(
         self, path: Path, header: Header, scratch: Path, reading: Reading, name: object
     ) -> None:
         layout = f"{SEPARATORS[header.separator]}-separated"
         super().__init__(name, layout, header.names, scratch, reading)
-        self.title_lines, self._header = header.title_lines, header
-        self._copy = PlainCopy.from_file(
-            path,
-            scratch / "rows.txt",
-            reading.encoding,
-            skip=header.skip,
-            separator=header.separator,
-        )
-        self._is_quoted = self._copy.has_quotes and header.separator != "::"
+        self.title_lines, self._header, self._path = header.title_lines, header, path
+        self._separator, self._is_quoted = header.separator, header.separator != "::"
+        self._is_strict = header.separator in _OFTEN_UNQUOTED
+        """Whether a fault would show that the file's quotes are plain text."""
+        self._ends_mid_line = False
 
     def check_whole(self, column: int) -> None:
-        if not (
-            self._copy.ends_mid_line and column == len(self.columns) - 1 and len(self.keep) > 1
-        ):
+        if not (self._ends_mid_line and column == len(self.columns) - 1 and len(self.keep) > 1):
             return
         last, is_whole = self.value(len(self.keep) - 1, column), np.ones_like(self.keep)
         if last.isdecimal():
@@ -112,169 +117,166 @@ class DelimitedTable(Table):
         self.check(is_whole, column, "as long as the others", "The file seems cut short.")
 
     def _fill(self, columns: Sequence[int]) -> None:
-        if self._fill_plain(columns):
-            return
-        problem = self._try(columns)
-        if self._is_quoted and (problem or self._stray_quote()):
-            may_be_unquoted = self._header.separator in _OFTEN_UNQUOTED
-            if may_be_unquoted and not (self._copy.has_escapes or self._quotes_pair_up()):
-                self._is_quoted = False
-            else:
-                self._copy.mend_quotes(self._header.separator, len(self.columns))
-            problem = self._try(columns)
-        if problem and self.reading.skip_bad_rows:
-            problem = self._try(columns, is_lenient=True)
-            rejected = self.database.sql("SELECT count(DISTINCT line) FROM reject_errors")
-            self.unparsed = rejected.fetchall()[0][0]
-        if problem:
-            raise InputError(self._first_fault() or f"{self.name}: {problem}")
-        if stray := self._stray_quote():
-            raise InputError(stray)
+        try:
+            self._lend(self._regular(columns) or self._walked(columns))
+        except InputError:
+            if not self._is_strict:
+                raise
+            self._is_strict, self._is_quoted = False, self._shows_quoting()
+            self._fill(columns)
 
-    def _fill_plain(self, columns: Sequence[int]) -> bool:
-        """Arrow parses three times as fast. What it cannot take whole is left to DuckDB."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-        import pyarrow.csv
+    def _shows_quoting(self) -> bool:
+        """Whether the first field is quoted, as in files that always quote, or any is escaped."""
+        first = next(filter(None, self._lines()), "").split(self._separator)[0]
+        return bool(re.fullmatch('".*"', first)) or any('\\"' in text for text in self._chunks())
 
-        if self._copy.has_quotes or self._copy.has_padding or len(self._header.separator) > 1:
-            return False
+    def _regular(self, columns: Sequence[int]) -> list[pa.Table]:
+        """Nothing, unless each line is one whole row and no quote is in doubt."""
+        mark = self._separator.replace("::", _ONE_MARK)
+        field = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)'
+        is_sound = rf"^(?:{field}[{mark}\n])*$"
         kinds = {f"c{column}": pa.string() for column in columns}
-        try:
-            rows = pyarrow.csv.read_csv(
-                self._copy.path,
-                pyarrow.csv.ReadOptions(column_names=[f"c{c}" for c in range(len(self.columns))]),
-                pyarrow.csv.ParseOptions(delimiter=self._header.separator),
-                pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
+        options = (
+            pyarrow.csv.ReadOptions(column_names=[f"c{c}" for c in range(len(self.columns))]),
+            pyarrow.csv.ParseOptions(delimiter=mark, quote_char=self._is_quoted and '"'),
+            pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
+        )
+        blocks = []
+        for text in (text for text in self._chunks() if not text.isspace()):
+            has_quotes = self._is_quoted and '"' in text
+            if has_quotes and not pc.match_substring_regex(text, is_sound).as_py():
+                return []
+            content = pa.py_buffer(text.replace(self._separator, mark).encode())
+            try:
+                rows = pyarrow.csv.read_csv(content, *options)
+            except pa.ArrowInvalid:
+                return []
+            if not text.isascii() or any(blank in text for blank in " \t" if blank != mark):
+                rows = pa.table({name: pc.utf8_trim(rows[name], _BLANKS) for name in kinds})
+            # Such a row may be an empty one, or the header again.
+            name = self.columns[columns[0]]
+            if pc.any(pc.or_(pc.equal(rows[0], ""), pc.equal(rows[0], name))).as_py():
+                return []
+            blocks.append(rows)
+        return blocks
+
+    def _walked(self, columns: Sequence[int]) -> list[pa.Table]:
+        self.unparsed, records, blocks = 0, self._records(), []
+        while batch := [fields for _, fields in itertools.islice(records, _BATCH)]:
+            blocks.append(
+                pa.table({f"c{c}": [row[c].strip(_BLANKS) for row in batch] for c in columns})
             )
-        except pa.ArrowInvalid:
-            return False
-        if pc.any(pc.equal(rows[0], self.columns[columns[0]])).as_py():
-            return False
-        self.lent = rows.append_column("rowid", pa.array(np.arange(len(rows), dtype=np.int32)))
-        self.database.register("fields", self.lent)
-        return True
+        return blocks
 
-    def _try(self, columns: Sequence[int], *, is_lenient: bool = False) -> str | None:
-        """Fill the table, or say why the file cannot be parsed."""
-        import duckdb
+    def _place(self, row: int) -> str:
+        return f"line {next(itertools.islice(self._records(), row, None))[0]}"
 
-        names = [f"c{number}" for number in range(len(self.columns))]
-        clean = _trimmed if self._copy.has_padding else str
-        trimmed = ", ".join(f"coalesce({clean(f'c{c}')}, '') AS c{c}" for c in columns)
-        # Files joined end to end repeat their header.
-        is_header = " AND ".join(f"coalesce({clean(f'f.{name}')}, '') = ${name}" for name in names)
-        whole = f"concat_ws($separator, {', '.join(map(_OR_EMPTY.format, names))})"
-        spanning = f"if(contains({whole}, chr(10)), {whole}, NULL)" if self._is_quoted else "NULL"
-        try:
-            self.database.execute(
-                f"""CREATE OR REPLACE TABLE fields AS
-                SELECT {trimmed}, {spanning}::VARCHAR AS spanning
-                FROM read_csv($path, columns = $columns, delim = $separator, quote = $quote,
-                    escape = $quote, store_rejects = $is_lenient, max_line_size = {LONGEST_LINE},
-                    header = false, auto_detect = false, hive_partitioning = false) f
-                WHERE NOT ({is_header})""",
-                {
-                    **dict(zip(names, self.columns, strict=True)),
-                    "path": literal(self._copy.path),
-                    "columns": dict.fromkeys(names, "VARCHAR"),
-                    "separator": self._header.separator,
-                    "quote": '"' * self._is_quoted,
-                    "is_lenient": is_lenient,
-                },
-            )
-        except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
-            return summary(error)
-        return None
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row of data, with the line on which it starts."""
+        lines, width = enumerate(self._lines(), 1), len(self.columns)
+        unread: list[tuple[int, str]] = []
 
-    def _quotes_pair_up(self) -> bool:
-        """Whether the first row quotes its first field, as files that always quote do."""
-        first = next(filter(None, lines_of(self._copy.path)), "").split(self._header.separator)[0]
-        return len(first) > 1 and first[0] == first[-1] == '"'
+        def rest() -> Iterator[tuple[int, str]]:
+            return iter(lambda: unread.pop() if unread else next(lines, None), None)
 
-    def _stray_quote(self) -> str | None:
-        """Describe the first quote that swallows the rows up to the next one."""
-        separator, gaps = self._header.separator, len(self.columns) - 1
+        for number, line in rest():
+            if EMPTY_ROW.fullmatch(line):
+                continue
+            taken: list[tuple[int, str]] = []
+            is_plain = not self._is_quoted or '"' not in line
+            fields = line.split(self._separator) if is_plain else self._quoted(line, rest(), taken)
+            if fields is None or len(fields) < width or any(map(str.strip, fields[width:])):
+                unread += reversed(taken)
+                if self._is_strict or not self.reading.skip_bad_rows:
+                    raise self._fault(number, fields, is_last=not any(text for _, text in rest()))
+                self.unparsed += 1
+                continue
+            if taken:
+                self._check_closed(number, fields)
+            # Files joined end to end repeat their header.
+            if any(map(operator.ne, map(str.strip, fields), self.columns)):
+                yield number, fields
+
+    def _quoted(
+        self, line: str, rest: Iterator[tuple[int, str]], taken: list[tuple[int, str]]
+    ) -> list[str] | None:
+        """None stands for broken quoting. The further lines of a field go to `taken`."""
+
+        def further() -> Iterator[str]:
+            for numbered in rest:
+                taken.append(numbered)
+                yield f"{numbered[1]}\n"
+
+        separator, width = self._separator, len(self.columns)
+        if fields := _unquoted(line, separator, width, is_strict=self._is_strict):
+            return fields
+        # This only finds where the record ends.
+        _parsed(itertools.chain([f"{line}\n"], further()), separator, is_strict=False)
+        whole = "\n".join([line, *(text for _, text in taken)])
+        return _unquoted(whole, separator, width, is_strict=True)
+
+    def _check_closed(self, number: int, fields: Sequence[str]) -> None:
+        """Refuse a quote that swallows the rows up to the next one."""
+        separator, gaps = self._separator, len(self.columns) - 1
 
         def is_row(line: str) -> bool:
             # Prose may hold as many commas as a row does, but puts a space after them.
             is_prose = line.partition(separator)[2].startswith(" ") and not self._header.is_spaced
             return line.count(separator) >= gaps and not is_prose
 
-        query = "SELECT rowid, spanning FROM fields WHERE spanning IS NOT NULL ORDER BY rowid"
-        for row, text in self.database.sql(query).fetchall():
-            first, *rest = text.split("\n")
-            rest = [line for line in rest if line.strip()]
-            if first.count(separator) >= gaps and 2 * sum(map(is_row, rest)) > len(rest):
-                return (
-                    f"{self.name}, {self._place(row)}: the quote in {first[:100]!r} is not closed "
-                    f"on that line, and takes in rows such as {rest[0][:100]!r}. Close it, or "
-                    'write a quote inside a quoted field as "".'
-                )
-        return None
+        first, *rest = separator.join(fields).split("\n")
+        rest = [line for line in rest if line.strip()]
+        if first.count(separator) >= gaps and 2 * sum(map(is_row, rest)) > len(rest):
+            raise InputError(
+                f"{self.name}, line {number}: the quote in {first[:100]!r} is not closed on that "
+                f"line, and takes in rows such as {rest[0][:100]!r}. Close it, or write a quote "
+                'inside a quoted field as "".'
+            )
 
-    def _first_fault(self) -> str | None:
-        """DuckDB does not count lines as an editor does, so the file is walked again."""
-        width = len(self.columns)
-        records = itertools.pairwise(itertools.chain(self._records(), [(0, None)]))
-        for (line, fields), (next_line, _) in records:
-            if fields is None:
-                fault = "has a quote that is not closed, or text after a closing quote"
-            elif len(fields) < width or any(fields[width:]):
-                shown = self._header.separator.join(fields)[:100]
-                fault = f"has {len(fields)} fields, not {width}: {shown!r}"
-            else:
-                continue
-            advice = 'Quote a field that holds a separator, and write a quote inside it as "".'
-            if not next_line and len(fields or ()) < width:
-                advice = "Is the file cut?"
-            return f"{self.name}, line {line} {fault}. {advice} {self.reading.offer}".strip()
-        return None
-
-    def _place(self, row: int) -> str:
-        width = len(self.columns)
-        lines = (
-            line
-            for line, fields in self._records()
-            if fields
-            and len(fields) >= width
-            and not any(fields[width:])
-            and fields != self.columns
+    def _fault(self, number: int, fields: Sequence[str] | None, *, is_last: bool) -> InputError:
+        fault, width = (
+            "a quote that is not closed, or text after a closing quote",
+            len(self.columns),
         )
-        line = next(itertools.islice(lines, row, None), None)
-        return f"line {line}" if line else super()._place(row)
+        if fields is not None:
+            fault = f"{len(fields)} fields, not {width}: {self._separator.join(fields)[:100]!r}"
+        advice = 'Quote a field that holds a separator, and write a quote inside it as "".'
+        if is_last and len(fields or ()) < width:
+            advice = "Is the file cut?"
+        return InputError(
+            f"{self.name}, line {number} has {fault}. {advice} {self.reading.offer}".strip()
+        )
 
-    def _records(self) -> Iterator[tuple[int, list[str] | None]]:
-        """Each row with the line on which it starts. None stands for broken quoting."""
-        read = 0
+    def _lines(self) -> Iterator[str]:
+        return (line for text in self._chunks() for line in text[:-1].split("\n"))
 
-        def counted() -> Iterator[str]:
-            nonlocal read
-            for line in lines_of(self._copy.path):
-                read += 1
-                yield f"{line}\n"
-
-        rows = _split(counted(), self._header.separator, self._is_quoted, is_strict=True)
-        while True:
-            start = read + 1
-            try:
-                if (fields := next(rows, None)) is None:
-                    return
-            except csv.Error:
-                yield start, None
-            else:
-                if any(fields := [field.strip() for field in fields]):
-                    yield start, fields
+    def _chunks(self) -> Iterator[str]:
+        """Whole lines. Runs of a separating space become one."""
+        for text in chunks_of(self._path, self.reading.encoding, self._header.skip):
+            self._ends_mid_line = not text.endswith("\n")
+            text += "\n" * self._ends_mid_line
+            yield _SPARE_SPACES.sub("", text) if self._separator == " " else text
 
 
-def _trimmed(name: str) -> str:
-    """Naming the characters makes `trim` ten times slower, so that is kept for fields with tabs."""
-    return f"if(contains({name}, chr(9)), trim({name}, ' ' || chr(9)), trim({name}))"
+def _parsed(lines: Iterable[str], separator: str, *, is_strict: bool = True) -> list[str] | None:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    try:
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=is_strict))
+    except csv.Error:
+        return None
 
 
-def _split(
-    lines: Iterable[str], separator: str, is_quoted: bool, is_strict: bool = False
-) -> Iterator[list[str]]:
-    if separator == "::" or not is_quoted:
-        return (line.split(separator) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=is_strict)
+def _unquoted(line: str, separator: str, width: int, *, is_strict: bool) -> list[str] | None:
+    """Also reads `"a" , b` and, unless strict, Spark's `"a \\"b\\""` and `"Weird Al" Yankovic`."""
+    if len(usual := _parsed([line], separator) or []) == width:
+        return usual
+    field = (
+        rf'(?:^|[{separator}])(?: *"([^"]*(?:""[^"]*)*)" *(?=[{separator}]|$)|([^{separator}]*))'
+    )
+    doubled = _ESCAPED.sub(lambda found: found[1].replace('"', '""'), line)
+    for text, may_pair in ((line, False), (doubled, False), (line, True))[: 1 if is_strict else 3]:
+        fields = re.findall(field, text)
+        quotes = (plain.count('"') for _, plain in fields)
+        if len(fields) == width and not any(n % 2 if may_pair else n for n in quotes):
+            return [plain or quoted.replace('""', '"') for quoted, plain in fields]
+    return usual or None

@@ -38,6 +38,7 @@ from .times import finer_order, read_times
 NO_TIMES, ROW_ORDER = "none", "order"
 _PLACE, _REPEATS = "the order of the rows", "the number of repeats"
 _VALUES = "values"
+_UNKNOWN = "`ids` names the table's ids, and `skip_unknown=True` leaves such items out."
 _NO = r"(?i:[-−][\d.,].*|0([.,]0+)?|false|no|f|n)"
 _YES = r"(?i:\+?1([.,]0+)?|true|yes|t|y|)"
 
@@ -77,10 +78,8 @@ class Events:
         return dataclasses.replace(self, times=self.times + earlier.times.max(initial=0) + 1)
 
 
-def read_events(
-    source: Any, log: Log, *, known: Collection[str] | None = None, skip_unknown: bool = False
-) -> Events:
-    """An item outside `known` is an error, or with `skip_unknown` a dropped row."""
+def read_events(source: Any, log: Log, *, known: Collection[str] | None = None) -> Events:
+    """An item outside `known` is an error."""
     user, item = USER.named(log.user_column), ITEM.named(log.item_column)
     header = wanted(user, item, is_log=True)
     source = _as_matrix(source)
@@ -100,12 +99,8 @@ def read_events(
             filters["zero weight"] = weights > 0
         if known is not None:
             is_known = np.array([name in known for name in item_ids])[items] | ~table.keep
-            if not (is_known.all() or (skip_unknown and is_known.any())):
-                remedy = (
-                    "`ids` names the table's ids, and `skip_unknown=True` leaves such items out."
-                )
-                table.refuse(int(is_known.argmin()), columns["item"], "in the table", remedy)
-            filters["unknown item"] = is_known
+            if not is_known.all():
+                table.refuse(int(is_known.argmin()), columns["item"], "in the table", _UNKNOWN)
         described, keep = table.describe(**columns), table.keep
         if _is_in_order(table, log):
             times, described["columns"]["time"] = np.arange(len(keep)), _PLACE

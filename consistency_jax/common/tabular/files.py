@@ -1,12 +1,17 @@
 """From a path to its bytes or lines: archives, compression, and the files that are refused."""
 
+import bz2
 import contextlib
+import gzip
+import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import pyarrow as pa
 
 from ..claims import claim_inputs
 from ..errors import InputError
@@ -20,9 +25,15 @@ _OTHER_FORMATS = (
     *(".7z", ".rar", ".tar", ".tgz", ".xls", ".ods", ".h5", ".hdf5", ".feather", ".arrow"),
     *(".orc", ".avro", ".snappy", ".lz4", ".bin"),
 )
-_COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
+}
 # Far more than a decompressor reads ahead, so that the bytes read tell how far it is.
 _PACKED_SAMPLE = 2**21
+_CHUNK = 2**22
 
 
 def format_suffix(path: Path) -> str:
@@ -55,33 +66,27 @@ def check_file(path: Path, conversion: str) -> None:
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """Decompressed and decoded, with every line ending as LF."""
-    from xopen import xopen
-
-    with (
-        _decoding(path, encoding),
-        xopen(path, "rt", encoding=encoding or "utf-8-sig", threads=0) as file,
-    ):
-        yield file
-
-
-@contextlib.contextmanager
-def _decoding(path: Path, encoding: str | None) -> Iterator[None]:
     try:
-        yield
+        with _unpacked(path) as (_, file), io.TextIOWrapper(file, encoding or "utf-8-sig") as text:
+            yield text
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Name its encoding, such as "
             f"`encoding='{path.name}=cp1252'`, or `encoding='utf-16'` for all files."
         ) from None
-    except Exception as error:
-        is_damage = isinstance(error, EOFError | OSError | zlib.error | lzma.LZMAError)
-        # Each optional decompressor has an error of its own.
-        is_damage |= any(
-            name in type(error).__module__ for name in ("isal", "igzip", "zlib", "zstd")
-        )
-        if getattr(error, "errno", None) or not is_damage:
-            raise
-        raise InputError(f"{path} is cut or damaged ({error}).") from None
+
+
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The file, and its content: the same, unless it is compressed."""
+    with path.open("rb") as raw:
+        try:
+            known = (own for start, own in _DECOMPRESSORS.items() if raw.peek(8).startswith(start))
+            yield raw, next(known, lambda plain: plain)(raw)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise InputError(f"{path} is cut or damaged ({error}).") from None
 
 
 @contextlib.contextmanager
@@ -102,17 +107,34 @@ def head(path: Path, encoding: str | None) -> str:
 
 def check_expansion(path: Path) -> None:
     """Judge a compressed file by how much its start grows."""
-    from xopen import xopen
-
     packed, size, rows = path.stat().st_size, 0, 0
-    with path.open("rb") as raw, _decoding(path, None):
-        if not raw.peek(8).startswith(_COMPRESSED_STARTS):
-            return
-        with xopen(raw, "rb", threads=0) as file:
-            while raw.tell() < _PACKED_SAMPLE and (chunk := file.read(2**22)):
-                size, rows = size + len(chunk), rows + max(map(chunk.count, (b"\n", b"},")))
-                check_rows(path, rows * packed / raw.tell())
-                check_unpacked(path, size * packed / raw.tell(), packed)
+    with _unpacked(path) as (raw, file):
+        while file is not raw and raw.tell() < _PACKED_SAMPLE and (chunk := file.read(_CHUNK)):
+            size, rows = size + len(chunk), rows + max(map(chunk.count, (b"\n", b"},")))
+            check_rows(path, rows * packed / raw.tell())
+            check_unpacked(path, size * packed / raw.tell(), packed)
+
+
+def chunks_of(
+    path: Path, encoding: str | None, skip: int = 0, *, may_cut: bool = False
+) -> Iterator[str]:
+    """The text, cut at the ends of lines. The first `skip` lines become empty."""
+    check_expansion(path)
+    size, read, counted, lines = path.stat().st_size, 0, 0, 0
+    with open_text(path, encoding) as file:
+        for _ in range(skip):
+            file.readline(LONGEST_LINE)
+            yield "\n"
+        while text := file.read(_CHUNK):
+            # The start tells the number of lines, unless the file is packed.
+            if not read or read > size:
+                lines, counted = lines + text.count("\n"), counted + len(text)
+                check_rows(path, lines / counted * max(size, read) * (len(text) == _CHUNK))
+            read += len(text)
+            if len(end := file.readline(LONGEST_LINE)) == LONGEST_LINE and not may_cut:
+                raise InputError(f"{path} has a line of over {LONGEST_LINE:,} characters.")
+            # Files joined end to end repeat their byte order mark.
+            yield (text + end).replace("\ufeff", "")
 
 
 def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:

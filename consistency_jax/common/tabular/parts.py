@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..claims import claim_inputs
 from ..errors import InputError
-from .files import check_expansion, format_suffix, head, open_text
+from .files import chunks_of, format_suffix, head
 
 # Their logs say which of the files still count.
 _TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -59,15 +59,14 @@ def join_text(parts: list[Path], target: Path, encoding: str | None, *, has_head
                     f"{part.parent} is one of several folders of text, whose names would be lost. "
                     "Save the table as Parquet, or as one file."
                 )
-            line = head(part, encoding).partition("\n")[0]
-            if has_header and line and line[0] != "{" and line != (first := first or line):
+            line, text = head(part, encoding).partition("\n")[0], "\n"
+            is_header = has_header and line[:1] not in ("", "{")
+            if is_header and line != (first or line):
                 raise InputError(
                     f"{part} starts with {line[:100]!r}, unlike the first part's {first[:100]!r}. "
                     "If the parts have no header, give `columns`."
                 )
-            check_expansion(part)
-            with open_text(part, encoding) as file:
-                last = "\n"
-                while chunk := file.read(2**22):
-                    out.write(last := chunk)
-            out.write("\n" * (last[-1] != "\n"))
+            for text in chunks_of(part, encoding, skip=is_header and bool(first)):
+                out.write(text)
+            out.write("\n" * (not text.endswith("\n")))
+            first = line if is_header else first

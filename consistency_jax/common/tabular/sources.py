@@ -11,12 +11,11 @@ from typing import Any
 from ..errors import InputError, warn
 from ..files import scratch_folder, writing
 from . import user_lines
-from .delimited import SEPARATORS, DelimitedTable, Header, fields_of, find_header
+from .delimited import EMPTY_ROW, SEPARATORS, DelimitedTable, Header, fields_of, find_header
 from .files import check_file, format_suffix, head, lines_of, unzipped
 from .layouts import known_encoding, known_header
 from .options import Reading
 from .parts import find_parts, is_parquet, join_text
-from .plain_copy import EMPTY_ROW
 from .table import Table
 from .typed import FrameTable, JsonTable, ParquetTable
 from .workbooks import copy_sheet
@@ -72,7 +71,7 @@ def first_lines(path: Path, encoding: str | None) -> list[str]:
 
 
 def _blanked(lines: Sequence[str]) -> list[str]:
-    return ["" if re.fullmatch(EMPTY_ROW, line) else line for line in lines]
+    return ["" if EMPTY_ROW.fullmatch(line) else line for line in lines]
 
 
 def is_json(path: Path, encoding: str | None) -> bool:

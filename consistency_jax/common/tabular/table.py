@@ -6,11 +6,14 @@ Columns are c0, c1, … in SQL, and whatever comes from a file or a user is a bo
 import abc
 import glob
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..devices.memory import host_bytes
 from ..errors import InputError, warn
@@ -103,28 +106,21 @@ class Table(abc.ABC):
 
     def whole_numbers(self, column: int) -> np.ndarray | None:
         """A column of plain digits as int64. With `007` in it, it is no such column."""
-        import pyarrow.compute as pc
-
         if self.kinds[column] != "text" or not self.value(0, column).isdecimal():
             return None
-        numbers, start = np.empty(len(self.keep), np.int64), 0
-        for text in self._arrow(f"c{column}").chunks:
-            lengths = pc.binary_length(text).to_numpy()
-            if pc.ascii_is_decimal(text).false_count or lengths.max(initial=0) > _SAFE_DIGITS:
-                return None
-            if ((own := text.cast("int64").to_numpy()) < _LEAST_OF_LENGTH[lengths]).any():
-                return None
-            numbers[start : start + len(own)] = own
-            start += len(own)
-        return numbers
+        numbers = self._mapped(column, _whole_or_negative, np.int64)
+        return numbers if numbers.min() >= 0 else None
 
     def matches(self, column: int, pattern: str) -> np.ndarray:
         """For each row, whether its whole text fits."""
-        import pyarrow.compute as pc
 
-        found = self._arrow(self.as_text(column)).dictionary_encode().combine_chunks()
-        fits = pc.match_substring_regex(found.dictionary, f"^(?:{pattern})$")
-        return fits.to_numpy(zero_copy_only=False)[found.indices]
+        def fits(text: pa.Array) -> pa.Array:
+            found = text.dictionary_encode()
+            return pc.match_substring_regex(found.dictionary, f"^(?:{pattern})$").take(
+                found.indices
+            )
+
+        return self._mapped(column, fits, bool)
 
     def codes(self, expression: str) -> tuple[list[str], np.ndarray]:
         """The distinct values of some text, shorter first, and each row's position among them."""
@@ -227,6 +223,22 @@ class Table(abc.ABC):
             return self.lent[expression]
         return self.database.sql(f"SELECT {expression} FROM fields").to_arrow_table()[0]
 
+    def _mapped(self, column: int, function: Callable[[pa.Array], Any], kind: type) -> np.ndarray:
+        """A function of a column's text, taken piece by piece on all cores."""
+        pieces = self._arrow(self.as_text(column)).chunks
+        values: np.ndarray = np.empty(len(self.keep), kind)
+        places = np.split(values, np.cumsum(list(map(len, pieces))))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            list(pool.map(lambda text, place: np.copyto(place, function(text)), pieces, places))
+        return values
+
+    def _lend(self, blocks: Sequence[pa.Table]) -> None:
+        if not blocks:
+            raise InputError(f"{self.name} has no rows of data.")
+        rows = pa.concat_tables(blocks)
+        self.lent = rows.append_column("rowid", pa.array(np.arange(len(rows), dtype=np.int32)))
+        self.database.register("fields", self.lent)
+
     def _replace(self, query: str) -> None:
         """The query's `origin` keeps each row's place in the file."""
         self.database.execute(f"CREATE TABLE next AS {query}")
@@ -235,11 +247,20 @@ class Table(abc.ABC):
         self._origin, self.lent = "origin", None
 
     def _count(self) -> None:
-        rows = self.database.sql("SELECT count(*) FROM fields").fetchall()[0][0]
+        query = "SELECT count(*) FROM fields"
+        rows = len(self.lent) if self.lent else self.database.sql(query).fetchall()[0][0]
         if not rows:
             raise InputError(f"{self.name} has no rows of data.")
         check_rows(self.name, rows)
         self.keep = np.ones(rows, bool)
+
+
+def _whole_or_negative(text: pa.Array) -> np.ndarray | int:
+    lengths = pc.binary_length(text).to_numpy()
+    if pc.ascii_is_decimal(text).false_count or lengths.max(initial=0) > _SAFE_DIGITS:
+        return -1
+    numbers = text.cast("int64").to_numpy()
+    return -1 if (numbers < _LEAST_OF_LENGTH.take(lengths)).any() else numbers
 
 
 def literal(path: Path) -> str:

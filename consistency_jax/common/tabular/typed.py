@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .files import head, parsing
+from .files import chunks_of, head, parsing
 from .limits import check_rows
 from .options import Reading
 from .parts import find_parts
-from .plain_copy import PlainCopy
 from .table import Kind, Table, literal, summary
 
 _NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
@@ -125,7 +124,8 @@ class JsonTable(Table):
         import duckdb
 
         super().__init__(name, "JSON", (), scratch, reading)
-        copy = PlainCopy.from_file(path, scratch / "rows.json", reading.encoding).path
+        with (copy := scratch / "rows.json").open("w", encoding="utf-8") as out:
+            out.writelines(chunks_of(path, reading.encoding, may_cut=True))
         self._path = literal(copy)
         first = head(copy, None).strip().partition("\n")[0].strip()
         is_lenient = reading.skip_bad_rows and first.startswith("{") and first.endswith("}")

@@ -5,18 +5,20 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ..errors import InputError
-from .files import lines_of
-from .limits import LONGEST_LINE
+from .delimited import EMPTY_ROW
+from .files import chunks_of, lines_of
 from .options import Reading
-from .plain_copy import PlainCopy
-from .table import Table, literal
+from .table import Table
 
 COLUMNS = ("user", "item...")
 """As `columns` names this layout."""
 LAYOUT = "one line per user"
 _WIDTHS_OF_A_LOG = (3, 4, 5)
-_GAP = r"[ \t,;]+"
+_GAPS = " \t,;"
 # As in `user:item`, `item:rating` or `[1, 2]`. An address such as spotify:track:7 has two colons.
 _MARKED = re.compile(r"""[^:]*:[^:]*$|[-:=>]+$|.*[\[\]{}|"=]|\(.*[^)]$|'.*'$""")
 
@@ -61,18 +63,17 @@ class UserLines(Table):
     ) -> None:
         super().__init__(name, LAYOUT, ("user", "item"), scratch, reading)
         self.kinds, self.title_lines = ["text", "list"], skip
-        self._copy = PlainCopy.from_file(path, scratch / "rows.txt", reading.encoding, skip=skip)
+        self._path = path
 
     def _fill(self, columns: Sequence[int]) -> None:
-        self.database.execute(
-            f"""CREATE TABLE fields AS SELECT words[1] AS c0, words[2:] AS c1 FROM (
-                SELECT regexp_split_to_array(trim(line, $gaps), '{_GAP}') AS words
-                FROM read_csv($path, columns = {{line: 'VARCHAR'}}, delim = $none, quote = '',
-                    escape = '', header = false, auto_detect = false, hive_partitioning = false,
-                    max_line_size = {LONGEST_LINE})
-                WHERE line <> '')""",
-            {"path": literal(self._copy.path), "gaps": " \t,;", "none": "\x01"},
-        )
+        blocks = []
+        for text in chunks_of(self._path, self.reading.encoding, self.title_lines):
+            lines = pa.array(itertools.filterfalse(EMPTY_ROW.fullmatch, text.split("\n")), "string")
+            words = pc.split_pattern_regex(pc.utf8_trim(lines, _GAPS), f"[{_GAPS}]+")
+            blocks.append(
+                pa.table({"c0": pc.list_element(words, 0), "c1": pc.list_slice(words, 1)})
+            )
+        self._lend(blocks)
         repeats = self.database.sql(
             """FROM fields SELECT rowid, c0
             QUALIFY row_number() OVER (PARTITION BY c0 ORDER BY rowid) > 1 ORDER BY 1 LIMIT 1"""
@@ -85,9 +86,10 @@ class UserLines(Table):
             )
 
     def _place(self, row: int) -> str:
-        numbers = (number for number, line in enumerate(lines_of(self._copy.path), 1) if line)
+        lines = enumerate(lines_of(self._path, self.reading.encoding), 1)
+        numbers = (n for n, line in lines if n > self.title_lines and not EMPTY_ROW.fullmatch(line))
         return f"line {next(itertools.islice(numbers, row, None))}"
 
 
 def _words(line: str) -> list[str]:
-    return [word for word in re.split(_GAP, line) if word]
+    return re.findall(f"[^{_GAPS}]+", line)
