@@ -1,6 +1,7 @@
 """`protomf recommend` and `protomf explain`"""
 
 import csv
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,6 +68,9 @@ def recommend(
         if out.suffix.lower() not in _SUFFIXES:
             raise InputError(f"--out must end in {' or '.join(_SUFFIXES)}, unlike {out}.")
         check_free(out.parent, [out.name], overwrite=overwrite)
+
+    # JAX keeps only compilations of over a second, and a list's are shorter, yet most of its time.
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
     from ..io.known_users import stored_lists
     from ..io.requests import read_histories, read_ids
