@@ -83,11 +83,12 @@ def _restricted(model: Recommender, rounds: int) -> None:
 
 
 def _command(model: Recommender, rounds: int) -> None:
-    """With the command's own settings for its compilation cache."""
+    """With the command's own settings for its cache, and bytecode as an installation has it."""
     with tempfile.TemporaryDirectory() as folder:
         model.save(run := Path(folder) / "run")
-        usual = {n: v for n, v in os.environ.items() if "CACHE" not in n or "JAX" not in n}
-        usual |= {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+        own = "JAX_ENABLE_COMPILATION", "JAX_PERSISTENT", "PYTHONDONTWRITEBYTECODE"
+        usual = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+        usual |= dict.fromkeys(("JAX_COMPILATION_CACHE_DIR", "PYTHONPYCACHEPREFIX"), folder)
         asked = "recommend", str(run), "--user", model.run.split.user_ids[0]
         lines = ["import jax"], ["from protomf_jax.cli import app; app()", *asked]
         start = functools.partial(subprocess.check_call, env=usual, stdout=subprocess.DEVNULL)

@@ -74,7 +74,11 @@ class Search:
         allowed: np.ndarray | None,
         progress: Progress | None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        found, total = [], seen.shape[0]
+        found, (total, count) = [], seen.shape
+        if allowed is not None and (count - len(allowed)) * total <= count:
+            # So few pairs are cheaper to leave out than the table is to copy.
+            blocked = np.flatnonzero(np.bincount(allowed, minlength=count) == 0)
+            seen, allowed = _also_seen(seen, blocked), None
         for start in range(0, total, _USERS_AT_ONCE):
 
             def report(done: int, _: int, start: int = start) -> None:
@@ -134,7 +138,11 @@ def _best_among(
     # Padding that reached a list may have displaced an item, so these search again without it.
     again, step = np.flatnonzero((rows >= count).any(1)), ceil_div(_PAIRS_AT_ONCE, size)
     for own in (again[start : start + step] for start in range(0, len(again), step)):
-        owners, places = np.divmod(np.arange(len(own) * (size - count)), size - count)
-        hidden = seen[own] + pair_matrix(owners, count + places, (len(own), size))
+        hidden = _also_seen(seen[own], np.arange(count, size))
         scores[own], rows[own] = _best_rows(vectors[own], table, hidden, length)
     return scores, np.where(rows >= 0, allowed[rows], -1)
+
+
+def _also_seen(seen: sparse.csr_array, items: np.ndarray) -> sparse.csr_array:
+    owners = np.repeat(np.arange(seen.shape[0]), len(items))
+    return seen + pair_matrix(owners, np.tile(items, seen.shape[0]), seen.shape)

@@ -66,6 +66,12 @@ def test_restricted_lists_equal_a_sort_of_all_scores(kind):
             assert kind != "vectors" or listed.tolist() == items.tolist()
 
 
+def test_a_few_blocked_items_leave_one_users_list():
+    model = served("vectors")
+    first, second, *rest = model.recommend(USERS[5]).item
+    assert model.recommend(USERS[5], block=[second, first]).item[:8].tolist() == rest
+
+
 def test_an_allowed_item_that_scores_minus_infinity_still_leads_a_blocked_one():
     class Hopeless:
         def scores(self, users, histories):
