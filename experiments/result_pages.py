@@ -6,14 +6,13 @@ import pandas as pd
 import typer
 
 from . import accuracy_page
+from .inclusion import page as inclusion
 from .markdown import fill, table
 from .records import RESULTS
-from .study import plan
 from .usefulness import PREDICTORS, correlations
 
 DOCS = Path(__file__).parents[1] / "docs/results"
 PAGES = (DOCS / "inclusion.md", DOCS / "repair.md", DOCS / "queries.md")
-_PRICED = {"lfm-countries": "lfm-countries", "lastfm-2k-countries": "lastfm-2k", "ml-1m": "ML-1M"}
 
 
 def main(results: Path = RESULTS) -> None:
@@ -23,17 +22,10 @@ def main(results: Path = RESULTS) -> None:
 
 
 def blocks(results: Path) -> dict[str, str]:
-    prices = {
-        label: pd.read_csv(results / f"inclusion/{name}.csv") for name, label in _PRICED.items()
-    }
-    times = ", ".join(f"{own['extra_time'][0]:.0%} on {label}" for label, own in prices.items())
     bridge = pd.read_csv(results / "bridge.csv")
     return {
         "exposure": accuracy_page.exposure(results),
-        "inclusion-price": _price(prices),
-        "inclusion-groups": _groups(results / "inclusion"),
-        "inclusion-time": f"In its slowest seed, the solve adds to the time of training: {times}.",
-        "inclusion-candidates": _candidates(results),
+        **inclusion.blocks(results),
         "repairs": _repairs(pd.read_csv(results / "repairs.csv")),
         "queries": _queries(results / "queries.csv"),
         "usefulness": _usefulness(correlations(pd.read_csv(results / "usefulness.csv"))),
@@ -41,68 +33,6 @@ def blocks(results: Path) -> dict[str, str]:
         "bridge-term": _term(bridge.query("data == 'ml-1m'")),
         "bridge-cultures": _cultures(bridge.query("data == 'lastfm-2k-countries'")),
     }
-
-
-def _price(prices: dict[str, pd.DataFrame]) -> str:
-    rows = []
-    for label, own in prices.items():
-        for r in own.itertuples():
-            name = f"{label}, {r.seeds} seeds; target {r.target:.2%}"
-            ndcg, hits, base = f"{r.ndcg:.4f}", f"{r.hit_rate:.1%}", own["ndcg"][0] / 100
-            if r.inclusion:
-                name, ndcg = "", f"{r.ndcg_change / base:+.1f}% ± {r.ndcg_change_margin / base:.1f}"
-                hits += f" ({100 * r.hit_rate_change:+.1f} ± {100 * r.hit_rate_change_margin:.1f})"
-            exposure = f"{r.exposure:.2%} ± {100 * r.exposure_margin:.2f}"
-            rows.append([name, f"{r.inclusion:g}", exposure, ndcg, hits, f"{r.shown:.0f}"])
-    return table(
-        ["Data", "S", "Exposure", "Full NDCG@10", "Hit rate (change)", "Items shown"], rows
-    )
-
-
-def _groups(folder: Path) -> str:
-    rows = []
-    for name, label in _PRICED.items():
-        groups = pd.read_csv(folder / f"{name}-groups.csv").set_index(["group", "inclusion"])
-        for group in groups.index.unique("group"):
-            if group in ("BR", "NL", "PL") or group.startswith("band"):
-                off, on = groups.loc[group, 0], groups.loc[group, 1]
-                hits = (
-                    "too small"
-                    if on["too_small"]
-                    else f"{off['hit_rate']:.1%} → {on['hit_rate']:.1%}"
-                )
-                shares = f"{on['target']:.2%}", f"{off['exposure']:.2%} → {on['exposure']:.2%}"
-                rows.append([label, group, *shares, hits])
-    return table(["Data", "Group", "Demand", "Exposure", "Hit rate"], rows)
-
-
-def _candidates(results: Path) -> str:
-    rows = []
-    runs = pd.read_csv(results / "inclusion-candidates.csv")
-    for (method, setting), own in runs.groupby(["method", "setting"], sort=False):
-        name = "Nothing" if not setting else f"`{method}` {setting:g}"
-        further = (
-            f"{own['worst_miss'].mean():.0%}",
-            f"{own['hit_rate'].mean():.1%}",
-            f"{own['shown'].mean():.0f}",
-        )
-        rows.append([name, _mean(own["ndcg"], 4), _mean(100 * own["exposure"], 2), *further])
-    grid = pd.read_csv(results / "study/lfm-countries/table-2.csv")
-    settings = [own for _, own in grid.groupby(list(plan.KNOBS))]
-    for family in (*plan.EXTENSIONS, plan.ZERO_SUM):
-        alike = (own for own in settings if plan.family(own.iloc[0]) == family)
-        best = max(alike, key=lambda own: own["under_exposure"].mean())
-        figures = _mean(best["full_ndcg@10"], 4), _mean(100 * best["under_exposure"], 2)
-        rows.append([family, *figures, "", "", ""])
-    header = (
-        "Method",
-        "Full NDCG@10",
-        "Exposure %",
-        "Worst country's miss",
-        "Hit rate",
-        "Items shown",
-    )
-    return table(header, rows)
 
 
 def _repairs(found: pd.DataFrame) -> str:
