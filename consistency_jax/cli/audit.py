@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_optional_count
+from ..common.cli.options import AllRows, Json, Overwrite, Seed, parse_counts, parse_optional_count
 from ..common.cli.sources import (
     Columns,
     Encoding,
     OtherColumn,
     SkipBadRows,
-    show_sources,
     text_option,
 )
 from ..common.cli.terminal import progress_bar
@@ -72,6 +71,7 @@ def audit(
     out: Annotated[Path | None, typer.Option(help="Folder for a page, a CSV and a plot.")] = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
+    all_rows: AllRows = False,
     as_json: Json = False,
 ) -> None:
     """Estimate how well the mean of k rows of TABLE retrieves those rows."""
@@ -117,9 +117,7 @@ def audit(
         shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
         report.show_json(shape | {"similarity": similarity.value, "center": center, "seed": seed})
         return
-    if given:
-        show_sources([given.source], given.dropped)
-    report.show(title)
+    report.show(title, given, all_rows=all_rows, all_sizes=k is not None)
 
 
 def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Report:
@@ -138,7 +136,7 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Repo
     normal = dataclasses.replace(result, estimate=reference).to_frame()
     frame = result.to_frame().assign(normal=normal["consistency"], normal_stderr=normal["stderr"])
     curves = {"this table": frame, "normal entries, same shape": normal}
-    return Report(frame, "normal", curves, result.odd_rows, times)
+    return Report(frame, "normal", curves, (result.estimate, reference), result.odd_rows, times)
 
 
 def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> Report:
@@ -161,7 +159,9 @@ def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, 
         "seconds": result.seconds,
     }
     curves = {"the given sets": frame, "random sets": random.to_frame()}
-    return Report(frame, "random", curves, result.odd_rows, extras)
+    return Report(
+        frame, "random", curves, (result.estimate, result.random), result.odd_rows, extras
+    )
 
 
 def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -175,6 +175,7 @@ def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]
         with progress_bar("steps") as progress:
             progress(0, 1, "(recall on held-out items)")
             found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
+            progress(1, 1, "(recall on held-out items)")
     except InputError as error:
         return dict.fromkeys(names) | {"no_recall": str(error)}
     return dict(zip(names, found, strict=True)) | {"no_recall": None}

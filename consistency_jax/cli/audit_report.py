@@ -4,22 +4,22 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..common.cli.terminal import records, say, show, show_json, show_table
+from ..common.cli.sources import show_sources
+from ..common.cli.terminal import records, say, show, show_grid, show_json
 from ..common.files import staged
+from ..common.grids import Grid
+from ..common.margins import MEANING, estimated
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ..diagnosis.causes import Diagnosis
+    from ..io.sets import Sets
+    from ..measure.estimate import Estimate
     from ..measure.inspection import OddRows
 
 FILES = ("audit.csv", "audit.png", "audit.html")
-_ROWS_IN_TERMINAL, _ROWS_IN_JSON = 10, 1000
-_ODDITIES = {
-    "zero": "Rows of zeros",
-    "tiny": "Rows below 1e-12 of the table's scale",
-    "repeated": "Rows that repeat an earlier one",
-}
+_ROWS_IN_JSON = 1000
 _HEADINGS = {
     "normal": ("Trials", "Normal table"),
     "random": ("Sets", "Random sets"),
@@ -32,6 +32,8 @@ class Report:
     reference: str
     """The frame's column that stands beside the consistency."""
     curves: dict[str, "pd.DataFrame"]
+    estimates: tuple["Estimate", "Estimate"]
+    """Of the table, and of the reference."""
     odd_rows: "OddRows"
     extras: dict[str, Any]
     """Further keys of the JSON."""
@@ -39,23 +41,16 @@ class Report:
     ids: tuple[str, ...] | None = None
 
     def save(self, title: str, out: Path, overwrite: bool) -> None:
-        from ..common.grids import Grid
         from ..report.audit import audit_page
+        from ..report.diagnosis import causes_chart, diagnosis_sections
         from ..report.plots import curve_figure
 
+        found = self.diagnosis
+        why = diagnosis_sections(found, self.ids, [causes_chart(found)]) if found else []
+        page = audit_page(title, self._findings(), self.curves, self._table(), why, self._remarks())
         with staged(out, FILES, overwrite=overwrite) as scratch:
             self.frame.to_csv(scratch / FILES[0], index=False, float_format="%.7g")
             curve_figure(self.curves, title=title).savefig(scratch / FILES[1], dpi=200)
-            table = Grid(*self._table(), labels=0, summary="The figures")
-            page = audit_page(
-                title,
-                self.curves,
-                self.reference,
-                table,
-                self._remarks(),
-                *self._why(),
-                self._overall(),
-            )
             (scratch / FILES[2]).write_bytes(page)
         say(f"Wrote {', '.join(FILES)} to {out}")
 
@@ -75,73 +70,62 @@ class Report:
             result["diagnosis"] = vars(found) | {name: records(own) for name, own in tables.items()}
         show_json(result)
 
-    def show(self, title: str) -> None:
-        show(title)
-        for finding in self._overall()[:1]:
-            show(finding)
-        show_table(*self._table())
-        for remark in self._remarks():
-            show(remark)
-        total, counted = self.frame["trials"].sum(), _HEADINGS[self.reference][0].lower()
-        show(f"{total:,} {counted} in {self.extras['seconds']:.1f} s, compilation included")
-        findings, sections = self._why()
-        for section in sections:
-            show()
+    def show(self, title: str, sets: "Sets | None", *, all_rows: bool, all_sizes: bool) -> None:
+        from ..report.diagnosis import diagnosis_sections
+
+        for line in (title, *self._findings()):
+            show(line)
+        if sets:
+            show_sources([sets.source], sets.dropped)
+        show_grid(self._table(), all_rows=all_rows or all_sizes)
+        for section in diagnosis_sections(self.diagnosis, self.ids) if self.diagnosis else ():
+            assert section.table is not None
             show(f"{section.title}. {section.text}")
-            show_table(section.table.header, section.table.rows, labels=1)
-        for finding in (*findings, *self._overall()[1:]):
-            show(finding)
+            show_grid(section.table, all_rows=all_rows)
+        total, counted = self.frame["trials"].sum(), _HEADINGS[self.reference][0].lower()
+        seconds = f"{total:,} {counted} in {self.extras['seconds']:.1f} s, compilation included."
+        for line in (f"{MEANING} {seconds}", *self._remarks()):
+            show(line)
+
+    def _findings(self) -> list[str]:
+        from ..report.audit import curve_findings
+        from ..report.diagnosis import verdict
+
+        own, other = self.curves.values()
+        why = [verdict(self.diagnosis)] if self.diagnosis else []
+        return [*self._overall(), *curve_findings(own, other, self.reference), *why]
 
     def _overall(self) -> list[str]:
-        """The overall figure, recall, and the next step."""
         if (own := self.extras.get("overall")) is None:
             return []
         recall = f"Recall was not measured. {own['no_recall']}"
         if own["no_recall"] is None:
-            recall = (
-                f"On held-out items, the mean of a set has a Recall@20 of {own['recall@20']:.3f} "
-                f"(standard error {own['recall_stderr']:.3f})."
-            ) + " That may be far off: the table seems to have been trained on these sets." * own[
-                "recall_is_rough"
-            ]
-        error = "" if own["stderr"] is None else f" (standard error {own['stderr']:.3f})"
+            value = estimated(own["recall@20"], own["recall_stderr"])
+            rough = " That may be far off: the table seems to have been trained on these sets."
+            recall = f"On held-out items, the mean of a set has a Recall@20 of {value}."
+            recall += rough * own["recall_is_rough"]
+        share = estimated(own["precision"], own["stderr"], ".1%", self.frame["trials"].sum())
         return [
-            f"Overall, a set's mean brings back {own['precision']:.3f} of its own items{error}, "
-            f"against {own['random']:.3f} for random sets of the same sizes.",
+            f"Overall, a set's mean brings back {share} of its own items, against "
+            f"{own['random']:.1%} for random sets of the same sizes.",
             recall,
-            "Next, `consistency queries` with the same table and --sets says whether another query "
-            "recommends better.",
         ]
 
-    def _why(self) -> tuple[list[str], list[Any]]:
-        if self.diagnosis is None:
-            return [], []
-        from ..report.diagnosis import causes_chart, diagnosis_sections, verdict
+    def _table(self) -> Grid:
+        from ..report.estimates import curve_table
 
-        figures = [causes_chart(self.diagnosis)]
-        return [verdict(self.diagnosis)], diagnosis_sections(self.diagnosis, self.ids, figures)
-
-    def _table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
-        return ("k", "Consistency", "Standard error", *_HEADINGS[self.reference]), [
-            (
-                f"{row['k']}",
-                f"{row['consistency']:.4f}",
-                "n/a" if row["stderr"] is None else f"{row['stderr']:.4f}",
-                f"{row['trials']:,}",
-                f"{row[self.reference]:.3f}",
-            )
-            for row in records(self.frame)
-        ]
+        (counted, name), (own, other) = _HEADINGS[self.reference], self.estimates
+        return curve_table(self.frame["k"].to_numpy(), own, counted, **{name: other})
 
     def _remarks(self) -> list[str]:
-        remarks = []
-        for kind, rows in vars(self.odd_rows).items():
-            if len(rows):
-                listed = ", ".join(map(str, rows[:_ROWS_IN_TERMINAL]))
-                more = ", …" * (len(rows) > _ROWS_IN_TERMINAL)
-                remarks.append(
-                    f"{_ODDITIES[kind]}: {len(rows):,} (counting from 0: {listed}{more})"
-                )
+        from ..report.audit import oddities
+
+        remarks = oddities(self.odd_rows)
         if left_out := self.extras.get("sets_left_out"):
-            remarks.append(f"Sets left out, having one item or a size outside --k: {left_out:,}")
+            remarks.append(f"Sets left out, having one item or a size outside --k: {left_out:,}.")
+        if "overall" in self.extras:
+            remarks.append(
+                "Next, `consistency queries` with the same table and --sets says whether another "
+                "query recommends better."
+            )
         return remarks

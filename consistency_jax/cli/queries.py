@@ -18,6 +18,7 @@ from ..common.cli.sources import (
 from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
 from ..common.errors import InputError
 from ..common.files import check_free, staged
+from ..common.margins import MEANING
 from . import tables
 
 if TYPE_CHECKING:
@@ -159,10 +160,11 @@ def _figures(found: "QueryComparison") -> dict[str, Any]:
 def _show(found: "QueryComparison", lines: list[str]) -> None:
     from ..report.queries import methods_table, sizes_table
 
-    for grid in (methods_table(found), sizes_table(found)):
-        show_table(grid.header, grid.rows, labels=grid.labels)
     for line in lines:
         show(line)
+    for grid in (methods_table(found), sizes_table(found)):
+        show_table(grid.header, grid.rows, labels=grid.labels)
+    show(MEANING)
 
 
 def _write(

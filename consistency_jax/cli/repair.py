@@ -16,10 +16,11 @@ from ..common.cli.sources import (
     show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar, records, show, show_json, show_table
+from ..common.cli.terminal import progress_bar, records, show, show_grid, show_json
 from ..common.devices.cluster import is_leader
 from ..common.errors import InputError, warn
 from ..common.files import check_free, staged
+from ..common.margins import MEANING, estimated
 from . import tables
 
 if TYPE_CHECKING:
@@ -222,15 +223,8 @@ def _write(
 
 
 def _show(found: "RepairResult", files: list[str]) -> None:
-    rows = [
-        (
-            row["figure"].capitalize() + (f" at k = {row['k']}" if row["k"] else ""),
-            *(f"{row[n]:.4f} ± {row[f'{n}_stderr']:.4f}" for n in ("before", "after")),
-            "" if row["floor"] is None else f"{row['floor']:.4f}",
-        )
-        for row in records(found.figures[:-1] if found.withheld else found.figures)
-    ]
-    show_table(("Figure", "Before", "After", "Floor"), rows, labels=1)
+    from ..report.estimates import repair_table
+
     if found.repair.steps:
         show(f"Repair: {found.recipe}; the best of {len(found.tried)} in {found.seconds:.0f} s.")
     else:
@@ -240,7 +234,8 @@ def _show(found: "RepairResult", files: list[str]) -> None:
         )
     if found.repair.steps:
         show(_on_recall(found))
-    show(f"Wrote {', '.join(files)}")
+    show_grid(repair_table(found))
+    show(f"{MEANING} Wrote {', '.join(files)}")
 
 
 def _on_recall(found: "RepairResult") -> str:
@@ -255,6 +250,6 @@ def _on_recall(found: "RepairResult") -> str:
             "`consistency queries` with --test-sets on both tables, and compare their `mean` rows."
         )
     return (
-        f"Recall@20 changes by {found.gain:+.3f}, with a standard error of {found.gain_stderr:.3f}."
+        f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')}."
         " `consistency queries` looks for the best recall instead."
     )

@@ -15,9 +15,10 @@ from ..common.cli.options import (
     parse_names,
     parse_optional_count,
 )
-from ..common.cli.terminal import progress_bar, say, show, show_json, show_table
+from ..common.cli.terminal import progress_bar, say, show, show_grid, show_json
 from ..common.errors import InputError
 from ..common.files import check_free, staged
+from ..common.margins import MEANING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,6 @@ _LAW_HELP = (
     "normal:mean:sd, uniform:low:high, rademacher:shift:scale, bernoulli:p:shift:scale, "
     "beta:a:b:shift:scale, laplace:mean:scale or exponential:scale:shift. Numbers are optional."
 )
-_ANSWERS = {"dim": "The smallest d", "k": "The largest k", "items": "The largest N"}
 
 
 class MethodName(enum.StrEnum):
@@ -106,13 +106,13 @@ def simulate(
         rows = frame.to_dict("records")
         show_json({"method": method.value, "seed": seed, "rows": rows, "seconds": seconds})
         return
-    cells = (
-        (law, f"{n:,}", f"{d}", f"{size}", f"{value:.4f}", f"{stderr:.4f}", f"{done:,}")
-        for law, n, d, size, value, stderr, _, _, done in frame.itertuples(index=False)
-    )
-    show_table(("Law", "N", "d", "k", "Consistency", "Standard error", "Trials"), cells, labels=1)
+    from ..report.estimates import sweep_table
+
+    show_grid(sweep_table(frame, result.estimate), all_rows=True)
     if method is MethodName.formula:
         show("Eq. 4 is an approximation: at small k it can be off by 0.1 or more.")
+    else:
+        show(MEANING)
     show(f"The {method} method took {seconds:.1f} s, compilation included")
 
 
@@ -155,10 +155,11 @@ def plan(
         point = {"distribution": distribution, **shape, found.unknown: found.value, **figures}
         show_json({"target": target, **answer, **point, "seconds": time.perf_counter() - start})
         return
-    show(
-        f"{_ANSWERS[found.unknown]} that keeps consistency at {target:g} or more is "
-        f"{found.value:,}, with {figures['consistency']:.4f} ± {figures['stderr']:.4f}."
-    )
+    from ..report.estimates import answer as in_words
+
+    show(in_words(found, f"{target:g}"))
+    if method is PlanningMethodName.conditional:
+        show(MEANING)
     if found.at_limit:
         show("The search ends there; the target held for every value tried.")
     for verdict, value in (("meets", found.surely_meets), ("misses", found.surely_misses)):

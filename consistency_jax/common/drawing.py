@@ -62,7 +62,8 @@ def name_rows(axes: "Axes", names: Sequence[str]) -> np.ndarray:
 def dots(axes: "Axes", places: Any, values: Any, margins: Any, **style: Any) -> None:
     """A dot in its interval on each row. An unknown margin draws no line."""
     reach = np.nan_to_num(np.asarray(margins, float))
-    axes.errorbar(values, places, xerr=reach, **{"fmt": "o", "color": BLUE, "ms": 5} | style)
+    style.setdefault("color", BLUE)
+    axes.errorbar(values, places, xerr=reach, fmt="o", markersize=5, **style)
 
 
 def in_percent(axis: "Axis") -> None:
@@ -81,7 +82,8 @@ def _fonts_for(letters: frozenset[str]) -> list[str]:
         font = font_manager.get_font(path)
         return frozenset(char for char in wanted if not font.get_char_index(ord(char)))
 
-    found, missing = [], lacking(font_manager.findfont(font_manager.FontProperties()), letters)
+    found: list[str] = []
+    missing = lacking(font_manager.findfont(font_manager.FontProperties()), letters)
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
         # The font of last resort has a box for every letter.
         is_plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .grids import Grid
+from .margins import MEANING
 
 if TYPE_CHECKING:
     import jinja2
@@ -35,9 +36,12 @@ class Section:
     """Further tables."""
 
 
-def render(title: str, findings: Sequence[str], sections: Sequence[Section]) -> bytes:
+def render(
+    title: str, findings: Sequence[str], sections: Sequence[Section], key: str = MEANING
+) -> bytes:
+    """The findings lead. `key`, beneath them, says what ± means."""
     template = _templates().get_template("page.html")
-    page = template.render(title=title, findings=findings, sections=sections)
+    page = template.render(title=title, findings=findings, sections=sections, key=key)
     return page.encode(errors="replace")
 
 

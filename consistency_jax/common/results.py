@@ -23,7 +23,7 @@ class Result:
         super().__init_subclass__(**options)
         # `dataclass` writes a `__repr__` unless the class itself holds one.
         if "__repr__" not in vars(cls):
-            cls.__repr__ = Result.__repr__  # type: ignore[method-assign, assignment]
+            cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return _views(self).as_text(self)

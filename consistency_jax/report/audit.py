@@ -29,23 +29,19 @@ _METHOD = (
 
 def audit_page(
     title: str,
+    findings: Sequence[str],
     curves: dict[str, pd.DataFrame],
-    reference: str,
     table: Grid,
+    sections: Sequence[Section],
     remarks: Sequence[str],
-    more_findings: Sequence[str],
-    more_sections: Sequence[Section],
-    lead: Sequence[str],
 ) -> bytes:
-    """`curves` holds the audited curve, then that of `reference`."""
-    figure = curve_figure(curves)
-    sections = [Section("Consistency by set size", _METHOD, [figure], table), *more_sections]
+    sections = [
+        Section("Consistency by set size", _METHOD, [curve_figure(curves)], table),
+        *sections,
+    ]
     if remarks:
-        sections.append(Section("Remarks", " ".join(f"{remark}." for remark in remarks)))
-    own, other = curves.values()
-    return render(
-        f"Audit of {title}", [*lead, *_findings(own, other, reference), *more_findings], sections
-    )
+        sections.append(Section("Remarks", " ".join(remarks)))
+    return render(f"Audit of {title}", findings, sections)
 
 
 def usual_row(k: np.ndarray) -> int:
@@ -62,7 +58,8 @@ def oddities(odd_rows: OddRows) -> list[str]:
     ]
 
 
-def _findings(own: pd.DataFrame, other: pd.DataFrame, reference: str) -> list[str]:
+def curve_findings(own: pd.DataFrame, other: pd.DataFrame, reference: str) -> list[str]:
+    """`own` is the audited curve, and `other` that of `reference`."""
     is_given = reference == "random"
     at = own["trials"].idxmax() if is_given else usual_row(own["k"].to_numpy())
     chosen = (

@@ -1,17 +1,19 @@
 """Estimates of consistency as cells and tables."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..common.grids import Grid, spread_rows
+from ..common.grids import MOST_ROWS, Grid, first_rows, spread_rows
 from ..common.margins import figure, margin
 from ..measure.estimate import Estimate
 from ..repair.choice import RepairResult
 from ..simulation.plans import Plan
 
+_RUNGS = (2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 _ANSWERS = {"dim": "The smallest d", "k": "The largest k", "items": "The largest N"}
 
 
@@ -40,7 +42,11 @@ def by_columns(columns: dict[str, Sequence[str]], labels: int = 0) -> Grid:
 def curve_table(k: np.ndarray, own: Estimate, counted: str, **references: Estimate) -> Grid:
     columns: dict[str, Sequence[str]] = {"k": counts(k), "Consistency": cells(own)}
     columns[counted] = counts(own.trials)
-    return by_columns(columns | {name: cells(other, ".3f") for name, other in references.items()})
+    table = by_columns(columns | {name: cells(other, ".3f") for name, other in references.items()})
+    # Consistency changes fastest at small sizes.
+    rungs = np.abs(np.log(k)[:, None] - np.log(_RUNGS)).argmin(0).tolist()
+    leading = first_rows([len(k) - 1, *rungs]) if len(k) > MOST_ROWS else None
+    return dataclasses.replace(table, leading=leading)
 
 
 def sweep_table(frame: pd.DataFrame, estimate: Estimate) -> Grid:

@@ -74,7 +74,7 @@ def methods_table(found: QueryComparison) -> Grid:
         )
         for row in found.rows.to_dict("records")
     ]
-    header = "Method", "Changes", "Recall@20", "Gain ± 95%", "NDCG@20", "Gain ± 95%"
+    header = "Method", "Changes", "Recall@20", "Gain", "NDCG@20", "Gain"
     return Grid(header, rows, labels=2)
 
 

@@ -6,17 +6,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from consistency_jax.common.cli.options import Json, parse_names
-from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.common.cli.options import Json, Overwrite, parse_names
+from consistency_jax.common.cli.terminal import (
+    progress_bar,
+    records,
+    say,
+    show,
+    show_json,
+    show_table,
+)
 from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.files import check_free, staged
 
 from ..names import is_export
 from .runs import on_one_split, runs_in
 
 if TYPE_CHECKING:
     from ..evaluation.protocol import Evaluation
+    from ..io.comparisons import Comparison
 
 _FORMATS = ("table", "markdown", "latex", "csv")
+FILES = ("compare.html", "compare.csv", "compare.tex")
 
 
 def compare(
@@ -38,25 +48,34 @@ def compare(
         int | None,
         typer.Option(min=0, help="Seed of the 99 negatives. [default: the first run's]"),
     ] = None,
+    out: Annotated[Path | None, typer.Option(help="Folder for a page, a CSV and LaTeX.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Compare models in accuracy and fairness. Runs of equal settings are one model's seeds."""
     if (style := style.lower()) not in _FORMATS:
         raise unknown_name("format", style, _FORMATS)
+    if out is not None:
+        check_free(out, FILES, overwrite=overwrite)
 
     from ..evaluation.comparison import check_level
     from ..evaluation.metric_names import metrics_for
     from ..io.comparisons import Comparison
+    from ..report.comparisons import findings
 
     check_level(level)
     metrics = metrics_for(names := parse_names(figures) or [])
     arms = _evaluated([runs_in(path) for path in runs], runs, part, seed, metrics)
     found = Comparison.from_arms(arms, names, level)
+    if out is not None:
+        _save(found, out, overwrite)
     if as_json:
         seeds = {name: sorted(arm) for name, arm in arms.items()}
         tables = {"rows": records(found.differences), "models": records(found.summary)}
         show_json({"part": part, "level": level, "seeds": seeds, **tables})
     elif style == "table":
+        for finding in findings(found):
+            show(finding)
         for pieces, notes in found.tables():
             for piece in pieces:
                 show_table(piece.header, piece.rows, labels=piece.labels)
@@ -65,6 +84,16 @@ def compare(
     else:
         for line in found.text(style).splitlines():
             show(line)
+
+
+def _save(found: "Comparison", out: Path, overwrite: bool) -> None:
+    from ..report.comparisons import comparison_page
+
+    texts = (found.text(style).encode(errors="replace") for style in ("csv", "latex"))
+    with staged(out, FILES, overwrite=overwrite) as scratch:
+        for name, content in zip(FILES, (comparison_page(found), *texts), strict=True):
+            (scratch / name).write_bytes(content)
+    say(f"Wrote {', '.join(FILES)} to {out}")
 
 
 def _evaluated(

@@ -17,6 +17,7 @@ from consistency_jax.common.cli.terminal import (
 )
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.grids import listed
 
 from . import datasets as flags
 from .runs import on_one_split, regrouped, runs_in
@@ -54,7 +55,7 @@ def frontier(
         check_free(out, FILES, overwrite=overwrite)
 
     from .. import frontiers
-    from ..report.inclusion import frontier_table
+    from ..report.inclusion import frontier_finding, frontier_table
 
     loaded = [
         regrouped(run, item_file=item_file, group_by=group_by, under=under, over=over)
@@ -80,10 +81,11 @@ def frontier(
             {"part": part, "seeds": len(loaded), "pool": found.pool, "target": target} | tables
         )
         return
+    show(frontier_finding(found))
     table = frontier_table(found)
     show_table(table.header, table.rows)
     aim = f" Their target is {found.target:.2%}." if found.target == found.target else ""
-    show(f"Exposure, hit rate and items are those of {', '.join(found.pool)} together.{aim}")
+    show(f"Exposure, hit rate and items are those of {listed(found.pool, 12)} together.{aim}")
     show(f"On the {part} part; ± is a 95% margin over users and {len(loaded)} seed(s).")
 
 

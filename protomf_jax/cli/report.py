@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 from consistency_jax.common.cli.options import parse_counts
 from consistency_jax.common.cli.sources import show_sources
-from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.common.cli.terminal import (
+    progress_bar,
+    records,
+    show,
+    show_grid,
+    show_json,
+    show_table,
+)
+from consistency_jax.common.grids import Grid
+from consistency_jax.common.margins import MEANING, estimated
 
 if TYPE_CHECKING:
+    from ..evaluation.protocol import Evaluation
     from ..run import Run
 
-_MOST_BESIDE_NAMED_GROUPS = 25
-_POOLS = {
-    "under": "All under",
-    "over": "All over",
-    "no_group": "No group",
-    "long_tail": "Long tail",
-}
+# Parts whose users hold out counts of items that differ by more than this are not comparable.
+_LIKE_COUNTS = 0.1
 _NO_GROUPS: dict[str, Any] = {
     "groups": [],
     "pooled": {},
@@ -45,14 +50,16 @@ def parse_cutoffs(text: str | None) -> list[int] | None:
     return None if text is None else checked_cutoffs(parse_counts(text, "--cutoffs"))
 
 
-def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool) -> None:
+def report(
+    run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool, all_rows: bool = False
+) -> None:
     """Evaluate a model and print the result. `start` is when the command's work began."""
     from ..evaluation.protocol import evaluate_model
 
     model = run.model()
     searches: dict = {}
     with progress_bar("users evaluated") as progress:
-        parts = {
+        found = {
             part: evaluate_model(
                 model,
                 run.split,
@@ -63,11 +70,12 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
                 seed=run.split_seed,
                 progress=progress,
                 searches=searches,
-            ).to_dict()
+            )
             for part in ("validation", "test")
             if getattr(run.split, part).nnz
         }
         effects = records(run.inclusion_effects(progress=progress)) if run.inclusion else None
+    parts = {part: own.to_dict() for part, own in found.items()}
     accuracy = {part: {r: own[r] for r in _OF_A_PART} for part, own in parts.items()}
     result = {
         "data": _data(run),
@@ -84,29 +92,38 @@ def report(run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool
         _show_data(result)
         show("The model was refitted on all the data, so it has no validation or test figure.")
     else:
-        _show_data(result)
-        _show_accuracy(accuracy)
-        lists = (
-            f"{n.replace('_', ' ')} {_figure(result['lists'], n, d)}" for n, d in _LISTS.items()
-        )
-        show(f"The test part's top-10 lists: {'; '.join(lists)}")
-        aimed = [row["group"] for row in result.get("inclusion") or ()]
-        bands = result["bands"] if aimed == [band["group"] for band in result["bands"]] else []
-        _show_groups(result["groups"], result["pooled"], bands)
-        _show_user_groups(result["user_groups"])
-        _show_mix(result["mix"])
+        _show_figures(result, found["test"], all_rows)
     if effects and not as_json:
-        _show_effects(effects)
+        _show_effects(effects, all_rows)
 
 
-def _show_effects(rows: list[dict[str, Any]]) -> None:
+def _show_figures(result: dict[str, Any], test: "Evaluation", all_rows: bool) -> None:
+    from ..report.figures import accuracy_finding, fairness_finding
+
+    for line in (accuracy_finding(test), fairness_finding(test), ""):
+        show(line)
+    _show_data(result)
+    _show_parts(result)
+    lists = (f"{n.replace('_', ' ')} {_figure(result['lists'], n, d)}" for n, d in _LISTS.items())
+    show(f"The test part's top-10 lists: {'; '.join(lists)}")
+    aimed = [row["group"] for row in result.get("inclusion") or ()]
+    tables = _groups(test, aimed == [band.group for band in test.bands]), _user_groups(test)
+    for table in tables:
+        if table.rows:
+            show_grid(table, all_rows=all_rows)
+    _show_mix(result["mix"])
+    if any(row[0].endswith(" *") for t in tables for row in (t if all_rows else t.folded()).rows):
+        show("* Too small to measure: under 30 held-out items, or users.")
+    if "Mean rank" in tables[0].filled().header:
+        show("A mean rank below 49.5 is favoured.")
+    show(f"{MEANING} Groups are measured on the test part.")
+
+
+def _show_effects(rows: list[dict[str, Any]], all_rows: bool) -> None:
     from ..report.effects import LEGEND, effects_table, gains_and_payments
 
     show(gains_and_payments(rows))
-    table = effects_table(rows).folded().filled()
-    show_table(table.header, table.rows, labels=1)
-    if hidden := len(rows) - len(table.rows):
-        show(f"{hidden:,} groups that moved less are listed by --json.")
+    show_grid(effects_table(rows), all_rows=all_rows)
     show(LEGEND)
 
 
@@ -161,6 +178,25 @@ def _show_data(result: dict[str, Any]) -> None:
         show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")
 
 
+def _show_parts(result: dict[str, Any]) -> None:
+    """More held-out items give more hits, so such parts do not share a table."""
+    parts = {part: result[part] for part in ("validation", "test") if result[part]}
+    each = {
+        p: result["data"]["parts"][p] / max(own["full"]["users"], 1) for p, own in parts.items()
+    }
+    is_apart = max(each.values()) > (1 + _LIKE_COUNTS) * min(each.values())
+    _show_accuracy({"test": parts["test"]} if is_apart else parts)
+    if skipped := parts["test"]["full"]["users"] - parts["test"]["sampled"]["users"]:
+        show(f"Users left out of sampled figures, having under 99 untouched items: {skipped:,}")
+    if is_apart:
+        show(
+            f"Validation holds out {each['validation']:.1f} items a user and the test "
+            f"{each['test']:.1f}, so the two cannot be compared. Use validation only to choose "
+            f"between models: full NDCG@10 {_figure(parts['validation']['full'], 'ndcg@10')}; "
+            "--json has the rest."
+        )
+
+
 def _show_accuracy(parts: dict[str, Any]) -> None:
     rows = [
         (part, ranking, _figure(row, "hr@10"), _figure(row, "ndcg@10"), f"{row['users']:,}")
@@ -169,8 +205,6 @@ def _show_accuracy(parts: dict[str, Any]) -> None:
         if ranking != "lists"
     ]
     show_table(("Part", "Ranking", "HR@10", "NDCG@10", "Users"), rows, labels=2)
-    if skipped := parts["test"]["full"]["users"] - parts["test"]["sampled"]["users"]:
-        show(f"Users left out of sampled figures, having under 99 untouched items: {skipped:,}")
     further = [
         (part, at, *(_figure(own["full"], f"{name}@{at}") for name in ("recall", "ndcg", "hr")))
         for part, own in parts.items()
@@ -181,19 +215,28 @@ def _show_accuracy(parts: dict[str, Any]) -> None:
         show_table(("Part", "Cut-off", "Full Recall", "NDCG", "HR"), further, labels=1)
 
 
-def _show_user_groups(groups: list[dict[str, Any]]) -> None:
+def _user_groups(test: "Evaluation") -> Grid:
+    from ..report import groups
+
+    ordered, leading = groups.listeners(test)
     rows = [
         (
-            _name(group),
-            f"{group['users']:,}",
-            *(_figure(group[r], n) for r in ("sampled", "full") for n in ("hr@10", "ndcg@10")),
-            *(_figure(group["mix"], name, 3) for name in _MIX if group["mix"]),
+            groups.name(group) + " *" * group.too_small,
+            f"{group.users:,}",
+            *(
+                estimated(value, stderr, ".3f")
+                for own in (group.sampled, group.full)
+                for value, stderr in (
+                    (own.hit_rate, own.hit_rate_stderr),
+                    (own.ndcg, own.ndcg_stderr),
+                )
+            ),
+            *(_figure(vars(group.mix), name, 3) for name in _MIX if group.mix),
         )
-        for group in sorted(groups, key=lambda group: -group["users"])
+        for group in ordered
     ]
-    if rows:
-        header = "User group", "Users", "Sampled HR@10", "NDCG@10", "Full HR@10", "NDCG@10"
-        show_table((*header, *_MIX.values())[: len(rows[0])], rows, labels=1)
+    header = "User group", "Users", "Sampled HR@10", "NDCG@10", "Full HR@10", "NDCG@10"
+    return Grid((*header, *(_MIX.values() if test.mix else ())), rows, leading=leading)
 
 
 def _show_mix(mix: dict[str, Any] | None) -> None:
@@ -202,37 +245,28 @@ def _show_mix(mix: dict[str, Any] | None) -> None:
         show("All users: " + "; ".join(f"{_MIX[n].lower()} {_figure(mix, n, 3)}" for n in known))
 
 
-def _name(group: dict[str, Any]) -> str:
-    role = f" ({group['role']})" if group["role"] else ""
-    return (group["group"] or _POOLS["no_group"]) + role + " *" * group["too_small"]
+def _groups(test: "Evaluation", with_bands: bool) -> Grid:
+    from ..report import groups
 
-
-def _show_groups(groups: list[dict], pooled: dict[str, dict], bands: list[dict]) -> None:
-    groups = sorted(groups, key=lambda group: -group["demand"])
-    most = _MOST_BESIDE_NAMED_GROUPS if any(group["role"] for group in groups) else len(groups)
-    shown = [group for place, group in enumerate(groups) if group["role"] or place < most]
-    named = [(_name(group), group) for group in (*shown, *bands)]
-    rows = (
+    named, leading = groups.named(test)
+    bands = [(band.group, band) for band in test.bands] if with_bands else []
+    rows = [
         (
-            name,
-            _figure(group, "mean_rank", 1),
-            _figure(group, "exposure", 1, scale=100),
-            f"{100 * group['demand']:.1f}",
-            f"{100 * group['catalogue']:.1f}",
-            _figure(group, "hr@10", 3),
-            f"{group['held_out']:,}",
-            f"{group['shown']:,} of {group['items']:,}",
+            name + " *" * g.too_small,
+            estimated(*groups.ratio(g), ".2f"),
+            f"{g.exposure:{groups.share_style(g)}}",
+            f"{g.demand:{groups.share_style(g)}}",
+            estimated(g.hit_rate, g.hit_rate_stderr),
+            f"{g.held_out:,}",
+            estimated(g.mean_rank, g.mean_rank_stderr, ".1f"),
+            f"{g.shown:,} of {g.items:,}",
         )
-        for name, group in [*named, *((_POOLS[name], pool) for name, pool in pooled.items())]
-    )
-    header = "Group", "Mean rank", "Exposure %", "Demand %", "Items %", "Full HR@10", "Held out"
-    show_table((*header, "Shown"), rows, labels=1)
-    if hidden := len(groups) - len(shown):
-        show(f"{hidden:,} smaller groups are listed by --json.")
-    show("On the test part; ± is a standard error. A mean rank below 49.5 is favoured.")
-    show("* Too small to measure: under 30 held-out items, or users.")
+        for name, g in (*named, *bands)
+    ]
+    header = "Group", "Exposure ÷ demand", "Exposure", "Demand", "Full HR@10", "Held out"
+    leading += range(len(named), len(rows))
+    return Grid((*header, "Mean rank", "Shown"), rows, leading=leading)
 
 
-def _figure(row: dict[str, Any], name: str, digits: int = 4, *, scale: int = 1) -> str:
-    known = (value for value in (row[name], row[f"{name}_stderr"]) if value is not None)
-    return " ± ".join(f"{scale * value:.{digits}f}" for value in known) or "n/a"
+def _figure(row: dict[str, Any], name: str, digits: int = 4) -> str:
+    return estimated(row[name], row[f"{name}_stderr"], f".{digits}f")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from consistency_jax.common.cli.options import Json, Overwrite
+from consistency_jax.common.cli.options import AllRows, Json, Overwrite
 from consistency_jax.common.cli.sources import Encoding, SkipBadRows
 from consistency_jax.common.cli.terminal import progress_bar, show, show_json
 from consistency_jax.common.files import check_free
@@ -42,6 +42,7 @@ def evaluate(
         int | None,
         typer.Option(min=0, help="Seed of the 99 negatives. [default: the run's --split-seed]"),
     ] = None,
+    all_rows: AllRows = False,
     as_json: Json = False,
 ) -> None:
     """Print the accuracy and group figures of a model."""
@@ -69,7 +70,7 @@ def evaluate(
     )
     if seed is not None:
         loaded = dataclasses.replace(loaded, split_seed=seed)
-    report(loaded, start, lengths, as_json=as_json)
+    report(loaded, start, lengths, as_json=as_json, all_rows=all_rows)
 
 
 def export(

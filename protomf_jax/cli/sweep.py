@@ -3,20 +3,18 @@
 import dataclasses
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from consistency_jax.common.cli.options import Json, Overwrite, Seed
-from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.common.cli.options import AllRows, Json, Overwrite, Seed
+from consistency_jax.common.cli.terminal import progress_bar, records, show, show_grid, show_json
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.files import check_free, staged
 
 from .datasets import read_dataset
 
-if TYPE_CHECKING:
-    from ..sweeps.folder import SweepResult
-
-_MOST_SHOWN = 20
+PAGE = "sweep.html"
 
 
 def sweep(
@@ -31,14 +29,17 @@ def sweep(
     ] = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    all_rows: AllRows = False,
     as_json: Json = False,
 ) -> None:
     """Train every setting of GRID, and choose the best on validation."""
     start = time.perf_counter()
 
-    from ..sweeps.folder import BEST, RESULTS, run_sweep
+    from ..report import sweeps
+    from ..sweeps.folder import BEST, MANIFEST, RESULTS, run_sweep
     from ..sweeps.grid_file import load_grid
 
+    check_free(out, [PAGE], overwrite=overwrite or (out / MANIFEST).exists())
     plan = load_grid(grid, seed=seed, data=data)
     dataset = read_dataset(plan.data, plan.reading, plan.under, plan.over)
     with progress_bar("runs") as progress:
@@ -53,6 +54,8 @@ def sweep(
             overwrite=overwrite,
             progress=progress,
         )
+    with staged(out, [PAGE], overwrite=True) as scratch:
+        (scratch / PAGE).write_bytes(sweeps.sweep_page(found))
     diverged = int(found.ranking["diverged"].sum())
     if found.best is None:
         cause = f"{diverged} of {len(found.table)} runs diverged"
@@ -72,21 +75,13 @@ def sweep(
             }
         )
         return
-    _show_ranking(found, plan.grid.columns, plan.grid.select)
+    for finding in sweeps.findings(found):
+        show(finding)
+    show_grid(sweeps.ranking_table(found), all_rows=all_rows)
+    for note in sweeps.notes(found):
+        show(note)
     show(
         f"{len(found.table):,} runs, {found.resumed:,} of them resumed and "
         f"{diverged:,} diverged; {seconds:.1f} s"
     )
-    show(f"All runs: {out / RESULTS}. The winner, for --config: {out / BEST}")
-
-
-def _show_ranking(found: "SweepResult", columns: tuple[str, ...], select: str) -> None:
-    varied = [name for name in columns if found.ranking[name].nunique() > 1]
-    rows = []
-    for row in records(found.ranking.head(_MOST_SHOWN)):
-        figure = " ± ".join(f"{row[n]:.4f}" for n in ("mean", "stderr") if row[n] is not None)
-        values = (row[n] if isinstance(row[n], str) else f"{row[n]:g}" for n in varied)
-        rows.append((row["setting"], *values, figure or "diverged"))
-    show_table(("Setting", *varied, f"Validation {select}"), rows, labels=1)
-    if (hidden := len(found.ranking) - _MOST_SHOWN) > 0:
-        show(f"{hidden:,} more settings rank lower.")
+    show(f"A page: {out / PAGE}. All runs: {out / RESULTS}. The winner, for --config: {out / BEST}")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from consistency_jax.common.cli.options import (
+    AllRows,
     Json,
     Overwrite,
     Seed,
@@ -126,6 +127,7 @@ def train(
     ] = False,
     checkpoint_every: Annotated[float, text_option("SECONDS", "0 saves after every epoch.")] = 10,
     overwrite: Overwrite = False,
+    all_rows: AllRows = False,
     as_json: Json = False,
 ) -> None:
     """Train on DATA, save the run, and print its accuracy and group figures."""
@@ -200,7 +202,7 @@ def train(
         overwrite=overwrite,
     )
     del dataset  # A large log is worth freeing.
-    report(run, start, lengths, as_json=as_json)
+    report(run, start, lengths, as_json=as_json, all_rows=all_rows)
 
 
 def _names_users(config: Path | None) -> bool:

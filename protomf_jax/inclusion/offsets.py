@@ -38,7 +38,7 @@ class Inclusion(Result):
 
 
 @dataclasses.dataclass(frozen=True)
-class _OffsetScores:
+class _OffsetScores(Result):
     model: Any
     offsets: np.ndarray
 

@@ -78,7 +78,8 @@ def accuracy_against_exposure(found: Frontier, on: Place = None) -> "Figure":
         axes.axvline(found.target, color="black", linestyle=":", label="Target")
         axes.legend(loc="lower left")
     axes.margins(x=0.2, y=0.12)
-    spans, labelled = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1), []
+    spans = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
+    labelled: list[list[float]] = []
     for strength, *place in zip(rows["inclusion"], *places, strict=True):
         if all((abs(np.subtract(place, own)) > spans * _ROOM_OF_LABEL).any() for own in labelled):
             labelled.append(place)

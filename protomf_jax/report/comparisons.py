@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from consistency_jax.common.drawing import Place, as_written, canvas, dots, name_rows
-from consistency_jax.common.grids import MOST_ROWS, listed
+from consistency_jax.common.grids import listed
 from consistency_jax.common.margins import figure
 from consistency_jax.common.page import Section, render
 
@@ -61,10 +61,9 @@ def models_chart(found: Comparison, on: Place = None, *, name: str | None = None
 def comparison_page(found: Comparison) -> bytes:
     (overview, notes), *differences = found.tables()
     charts = [models_chart(found, name=name) for name in main_figures(found)[:_MOST_CHARTS]]
-    if found.summary["model"].nunique() > 2 * MOST_ROWS:
-        charts = charts[:1]
     first, *others = overview
     sections = [Section("The models", " ".join([_MODELS, *notes]), charts, first, more=others)]
     for (table,), notes in differences:
         sections.append(Section("Differences", " ".join([*notes, _DIFFERENCES]), table=table))
-    return render("Comparison of models", findings(found), sections)
+    key = f"Each ± is a {100 * found.level:g}% margin."
+    return render("Comparison of models", findings(found), sections, key)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from consistency_jax.common.grids import Grid, listed
-from consistency_jax.common.margins import MEANING, estimated, margin
+from consistency_jax.common.margins import estimated, margin
 from consistency_jax.common.page import Section
 
 from ..evaluation.accuracy import Accuracy
@@ -67,8 +67,7 @@ def accuracy(own: Evaluation, popular: Evaluation) -> Section:
     text = (
         "Some of each user's items were hidden from training. The hit rate is the share of users "
         "with a hidden item in their top 10; NDCG also rewards a higher place. Ranking among all "
-        "items is what users would see. Papers often rank among 100, which is far easier. "
-        f"{MEANING}"
+        "items is what users would see. Papers often rank among 100, which is far easier."
     )
     return Section("Accuracy", text, table=Grid(("List", "Among", "Hit rate", "NDCG"), rows, 2))
 
@@ -79,8 +78,8 @@ def exposure_table(own: Evaluation) -> Grid:
         [
             name,
             estimated(*groups.ratio(g), ".2f"),
-            estimated(g.exposure, g.exposure_stderr, share_style(g.demand)),
-            f"{g.demand:{share_style(g.demand)}}",
+            estimated(g.exposure, g.exposure_stderr, groups.share_style(g)),
+            f"{g.demand:{groups.share_style(g)}}",
             _TOO_SMALL if g.too_small else estimated(g.hit_rate, g.hit_rate_stderr, ".1%"),
             f"{g.shown:,} of {g.items:,}",
         ]
@@ -88,11 +87,6 @@ def exposure_table(own: Evaluation) -> Grid:
     ]
     header = "Group", "Exposure ÷ demand", "Exposure", "Demand", "Hit rate", "Items shown"
     return Grid(header, rows, leading=leading)
-
-
-def share_style(share: float) -> str:
-    """A small culture's share would round to nothing at one decimal."""
-    return ".2%" if share < 0.01 else ".1%"
 
 
 def exposure(own: Evaluation) -> Section:

@@ -29,6 +29,11 @@ def ratio(group: GroupFigures) -> tuple[float, float]:
     return group.exposure / group.demand, group.exposure_stderr / group.demand
 
 
+def share_style(group: GroupFigures) -> str:
+    """A small culture's share would round to nothing at one decimal."""
+    return ".2%" if group.demand < 0.01 else ".1%"
+
+
 def worst_first(groups: Sequence[GroupFigures]) -> list[int]:
     """The places of the measurable groups, by the top of their ratio's interval."""
     tops = {n: ratio(g)[0] + margin(ratio(g)[1]) for n, g in enumerate(groups) if not g.too_small}

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from consistency_jax.common.grids import Grid
+from consistency_jax.common.grids import Grid, listed
+from consistency_jax.common.margins import figure
 from consistency_jax.common.page import Section
 
 from ..frontiers import Frontier, frontier
@@ -15,17 +16,25 @@ from .charts import accuracy_against_exposure
 _MOST_SCORES = 2 * 10**9
 
 
+def frontier_finding(found: Frontier) -> str:
+    last, base = found.rows.iloc[-1], found.rows["ndcg"][0] or 1
+    change = figure(last["ndcg_change"] / base, last["ndcg_change_margin"] / base, "+.1%")
+    return (
+        f"Inclusion {last['inclusion']:g} takes the exposure of {listed(found.pool)} from "
+        f"{found.rows['exposure'][0]:.2%} to {last['exposure']:.2%}, and changes NDCG@10 "
+        f"by {change}."
+    )
+
+
 def frontier_table(found: Frontier) -> Grid:
     base = found.rows["ndcg"][0] or 1
     rows = [
         [
             f"{row['inclusion']:g}",
-            f"{row['ndcg']:.4f} ± {row['ndcg_margin']:.4f}",
-            f"{row['ndcg_change'] / base:+z.1%} ± {100 * row['ndcg_change_margin'] / base:.1f}",
-            f"{row['exposure']:.2%} ± {100 * row['exposure_margin']:.2f}",
-            f"{row['hit_rate']:.1%} ± {100 * row['hit_rate_margin']:.1f}".replace(
-                "nan% ± nan", "n/a"
-            ),
+            figure(row["ndcg"], row["ndcg_margin"], ".4f"),
+            figure(row["ndcg_change"] / base, row["ndcg_change_margin"] / base, "+.1%"),
+            figure(row["exposure"], row["exposure_margin"], ".2%"),
+            figure(row["hit_rate"], row["hit_rate_margin"], ".1%"),
             f"{row['shown']:,.0f}",
         ]
         for row in found.rows.to_dict("records")
@@ -60,7 +69,7 @@ def dial(run: Run) -> list[Section]:
     found = frontier([run], sorted({0.5, 1.0, run.config.inclusion}))
     text = (
         f"The same model at other settings. Exposure, hit rate and the distinct items shown are "
-        f"those of {', '.join(found.pool)} together. Each ± is a 95% margin over users."
+        f"those of {listed(found.pool)} together."
     )
     chart = accuracy_against_exposure(found)
     return [*sections, Section("The price of inclusion", text, [chart], frontier_table(found))]

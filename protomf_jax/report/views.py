@@ -218,15 +218,8 @@ def _(found: Explanation, on: Place = None) -> "Figure":
 
 @view.register
 def _(found: Frontier) -> View:
-    last, base = found.rows.iloc[-1], found.rows["ndcg"][0] or 1
-    change = figure(last["ndcg_change"] / base, last["ndcg_change_margin"] / base, "+.1%")
-    finding = (
-        f"Inclusion {last['inclusion']:g} takes the exposure of {listed(found.pool)} from "
-        f"{found.rows['exposure'][0]:.2%} to {last['exposure']:.2%}, and changes NDCG@10 "
-        f"by {change}."
-    )
     notes = [f"Exposure, hit rate and items are those of {listed(found.pool)} together.", MEANING]
-    return View([finding], [inclusion.frontier_table(found)], notes)
+    return View([inclusion.frontier_finding(found)], [inclusion.frontier_table(found)], notes)
 
 
 @frame.register

@@ -9,6 +9,7 @@ from ..errors import InputError
 
 _LONGEST_LIST = 10_000
 
+AllRows = Annotated[bool, typer.Option("--all-rows", help="Show long tables whole.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of all random draws.")]

@@ -14,8 +14,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from ..grids import Grid, shortened
+
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_FRAMES = 5.0, 0.2
 _UNWRAPPED_WIDTH = 200
+# A longer name would squeeze the figures beside it.
+_LONGEST_NAME = 60
 
 
 def show(text: str = "") -> None:
@@ -39,15 +43,24 @@ def records(frame: Any) -> list[dict[str, Any]]:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 0) -> None:
     """A table whose first `labels` columns are text and whose others are figures."""
-    console = _console()
+    console, grid = _console(), Grid(header, list(rows), labels).filled()
     is_unicode = console.encoding.startswith("utf")
     table = Table(box=box.SIMPLE_HEAD if is_unicode else box.ASCII2, pad_edge=False)
-    for number, name in enumerate(header):
-        justify: Any = "left" if number < labels else "right"
+    for number, name in enumerate(grid.header):
+        justify: Any = "left" if number < grid.labels else "right"
         table.add_column(_printable(name, console), justify=justify, overflow="fold")
-    for row in rows:
+    for row in grid.rows:
         table.add_row(*(_printable(cell, console) for cell in row))
     console.print(table)
+
+
+def show_grid(grid: Grid, *, all_rows: bool = False) -> None:
+    """A table, folded to the rows that matter most unless `all_rows`."""
+    shown = grid if all_rows else grid.folded()
+    rows = (row if all_rows else [shortened(c, _LONGEST_NAME) for c in row] for row in shown.rows)
+    show_table(grid.header, rows, labels=grid.labels)
+    if hidden := len(grid.rows) - len(shown.rows):
+        show(f"{hidden:,} more rows are left out; --all-rows shows them.")
 
 
 @contextlib.contextmanager
@@ -77,7 +90,10 @@ def progress_bar(unit: str = "steps") -> Iterator[Callable[..., None]]:
             write(*latest)
 
     yield update
-    if latest and latest != written:
+    if latest and latest[1] < latest[2]:
+        # Work may end early, as training does, and must not look as if it still ran.
+        write(f"{latest[0]}; finished", 1, 1)
+    elif latest and latest != written:
         write(*latest)
 
 
