@@ -30,7 +30,9 @@ def main(
         for k in sizes
     }
     key, count = jax.random.key(0), len(sizes) * trials
-    calls = {"Audit": functools.partial(audit, key, rows, sizes, trials=trials)}
+    calls: dict[str, functools.partial] = {
+        "Audit": functools.partial(audit, key, rows, sizes, trials=trials)
+    }
     if pure:
         resident = jax.device_put(rows)
         calls["Pure consistency"] = functools.partial(

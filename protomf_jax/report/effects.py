@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from consistency_jax.common.grids import Grid, first_rows, listed
+from consistency_jax.common.margins import margin
 
 Row = dict[str, Any]
 """Of `Run.inclusion_effects`."""
@@ -14,13 +15,13 @@ LEGEND = (
     "Each arrow goes from without inclusion to with it. Top item is the share of a group's places "
     "that its most listed item has. New places are those that it won: over how many items, and the "
     "share that went to users who already have one of its items, beside their share of all users. "
-    "± is the standard error of a change; * marks too few held-out items to measure."
+    "± is the 95% margin of a change; * marks too few held-out items to measure."
 )
 
 
 def gains_and_payments(rows: Sequence[Row]) -> str:
     def named(own: Iterable[Row]) -> str:
-        return listed([f"{_name(row)} {100 * _change(row):+.2f}" for row in own]) or "none"
+        return listed([f"{_name(row)} {100 * _change(row):+z.2f}" for row in own]) or "none"
 
     rising = sorted(rows, key=_change)
     gained = named(row for row in reversed(rising) if _change(row) > 0)
@@ -64,7 +65,7 @@ def _moved(row: Row, name: str, digits: int) -> str:
 def _hit_rates(row: Row) -> str:
     if not row["held_out"]:
         return ""
-    doubt = " *" if row["too_small"] else f" ± {100 * row['hit_rate_change_stderr']:.1f}"
+    doubt = " *" if row["too_small"] else f" ± {100 * margin(row['hit_rate_change_stderr']):.1f}"
     return _moved(row, "hit_rate", 1) + doubt
 
 
