@@ -176,6 +176,16 @@ class Stages:
                 remark = f"(loss {figures['loss']:.4g}, {aside})"
                 self.progress(int(figures["epoch"]), stop_after or config.epochs, remark)
 
+        def stepped(done: int, steps: int) -> None:
+            if self.progress:
+                epochs = len(latest[1]) if latest else 0
+                self.progress(epochs, stop_after or config.epochs, f"(step {done:,} of {steps:,})")
+
+        def resumed(fresh: TrainState) -> Position | None:
+            nonlocal latest
+            latest = store.restore(name, fresh) if store else None
+            return latest
+
         try:
             return fit(
                 jax.random.key(self.seed),
@@ -183,11 +193,16 @@ class Stages:
                 config.training_data(split, seed=self.split_seed),
                 self.own.hyperparameters(config),
                 on_epoch=self.on_epoch,
-                resume=lambda fresh: store.restore(name, fresh) if store else None,
+                resume=resumed,
                 on_position=reached,
                 stop_after=stop_after,
+                progress=stepped,
+                keep_users=False,
             )
         except KeyboardInterrupt:
             if store and latest and is_in_step():
                 store.offer(name, latest, force=True)
             raise
+        finally:
+            if wait := getattr(store, "wait", None):
+                wait()

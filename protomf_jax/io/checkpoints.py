@@ -4,13 +4,14 @@ import hashlib
 import json
 import shutil
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from consistency_jax.common.devices.cluster import agreed, is_leader
+from consistency_jax.common.devices.cluster import agreed, has_peers, is_leader
 from consistency_jax.common.devices.sharding import on_host
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import staged
@@ -29,6 +30,7 @@ class Checkpoints:
     """Pass it to `train`, which goes on from what `folder` holds.
 
     The state is saved at the end of an epoch once `every` seconds have passed, and on Ctrl-C.
+    On one host, training goes on while it is written.
     """
 
     def __init__(self, folder: str | Path, *, every: float = 10.0) -> None:
@@ -36,6 +38,7 @@ class Checkpoints:
             raise InputError(f"The seconds between checkpoints must be 0 or more, not {every}.")
         self.folder, self.every = Path(folder).absolute(), every
         self._saved_at = time.monotonic()
+        self._writing: Future | None = None
 
     def continued(self, config: TrainConfig) -> TrainConfig:
         """These settings, with the choice of path that an unfinished training made."""
@@ -72,6 +75,7 @@ class Checkpoints:
             )
 
     def restore(self, stage: str, like: TrainState) -> Position | None:
+        self.wait()
         if not (saved := self._saved(stage)):
             return None
         import orbax.checkpoint as ocp
@@ -90,24 +94,40 @@ class Checkpoints:
             ) from None
 
     def offer(self, stage: str, position: Position, *, force: bool = False) -> None:
-        """Save, if it is time. Orbax renames a finished folder, and only then do older ones go."""
+        """Save, if it is time. With `force`, the state is on disk when this returns."""
         if not agreed(force or time.monotonic() - self._saved_at >= self.every):
             return
+        self.wait()
         state, history = position
         path, older = self.folder / f"{stage}-{len(history):07}", self._saved(stage)
         if path not in older:
             leaves = on_host(jax.tree.leaves(state))
             text = np.frombuffer(json.dumps(history).encode(), np.uint8)
-            tree = {"state": leaves, "history": text, "sha256": _digest([*leaves, text])}
-            # Orbax's threads must finish.
             with uninterrupted():
-                self._write(path, tree)
-            for folder in older if is_leader() else ():
-                shutil.rmtree(folder)
+                writer = ThreadPoolExecutor(1)
+                self._writing = writer.submit(self._replace, older, path, leaves, text)
+                writer.shutdown(wait=False)
+            # Orbax's hosts wait for each other on the devices, which must not meet a step there.
+            if force or has_peers():
+                self.wait()
         self._saved_at = time.monotonic()
+
+    def wait(self) -> None:
+        """Until the last state offered is on disk. Raises what went wrong in writing it."""
+        if writing := self._writing:
+            with uninterrupted():  # Orbax's threads must finish.
+                self._writing = None
+                writing.result()
+
+    def _replace(self, older: list[Path], path: Path, leaves: list, text: np.ndarray) -> None:
+        """Orbax renames a finished folder, and only then do older ones go."""
+        self._write(path, {"state": leaves, "history": text, "sha256": _digest([*leaves, text])})
+        for folder in older if is_leader() else ():
+            shutil.rmtree(folder)
 
     def discard(self) -> None:
         """Call it once the run is saved. The rename leaves no half-deleted checkpoint to resume."""
+        self.wait()
         if is_leader() and (self.folder / IDENTITY).exists():
             shutil.rmtree(gone := self.folder.with_name(f".{self.folder.name}-discarded"), True)
             shutil.rmtree(self.folder.rename(gone))

@@ -29,6 +29,8 @@ _FIRST_DECAYS = (0.55, 0.85, 0.98)
 _ENTRIES_AT_ONCE = 2**12
 # Short histories share one compilation.
 _LEAST_ENTRIES = 256
+# Pooling holds several arrays of its users' rows, so many users go in pieces.
+_USERS_AT_ONCE = 2**15
 
 
 class HistoryPooling(nn.Module):
@@ -127,15 +129,21 @@ def _combined(pooling: Pooling, scaled: list[tuple[Array, Array]]) -> Any:
 
 
 _pool = jax.jit(pool_history)
+_written = jax.jit(lax.dynamic_update_slice, donate_argnums=0)
 
 
 def pooled_rows(params: Parameters, histories: sparse.csr_array) -> Array:
     """`pool_history` for rows of `Split.history`."""
     users = histories.shape[0]
-    # Each size compiles anew, which only pays where padding would cost much memory.
-    slots = power_of_two(users) if users < 2**16 else users
-    starts = np.pad(histories.indptr.astype(np.int32), (0, slots - users), "edge")
-    return _pool(params.history, params.items, starts, *_entries(histories))[:users]
+    if users <= _USERS_AT_ONCE:
+        starts = np.pad(histories.indptr.astype(np.int32), (0, power_of_two(users) - users), "edge")
+        return _pool(params.history, params.items, starts, *_entries(histories))[:users]
+    rows = jnp.zeros((users, params.users.shape[1]), params.items.dtype)
+    for start in range(0, users, _USERS_AT_ONCE):
+        first = min(start, users - _USERS_AT_ONCE)
+        piece = pooled_rows(params, histories[first : first + _USERS_AT_ONCE])
+        rows = _written(rows, piece, (first, 0)).block_until_ready()
+    return rows
 
 
 def with_users(params: Parameters, split: Split) -> Parameters:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from consistency_jax.common.arrays import take_rows
+from consistency_jax.common.arrays import ceil_div, take_rows
 from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.results import Result
 
@@ -22,6 +22,8 @@ from .negatives import NegativeSampler
 from .shared_negatives import SharedNegatives
 
 _VALIDATION_STREAM = 3  # Apart from the streams of `evaluate`.
+# Their rows and scores take some tens of megabytes.
+_VALIDATED_AT_ONCE = 2**14
 
 
 @jax.tree_util.register_dataclass
@@ -92,6 +94,10 @@ class TrainingData(Result):
     """Kept only for a sampled catalogue."""
     validation_users: Int[Array, " n"]
     validation_candidates: Int[Array, "n candidates"]
+    validation_piece: tuple[int, int] = dataclasses.field(
+        default=(_VALIDATED_AT_ONCE, 0), metadata={"static": True}
+    )
+    """The users who are validated at once, and the most training items that they have."""
     items: int = dataclasses.field(metadata={"static": True})
     is_pooled: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether a user is the average of their items, and has no row to learn."""
@@ -156,6 +162,7 @@ class TrainingData(Result):
             log_age_ladder=np.log1p(ladder, dtype=np.float32),
             validation_users=jnp.asarray(candidates.users),
             validation_candidates=jnp.asarray(candidates.items),
+            validation_piece=_validation_piece(np.diff(train.indptr)[candidates.users]),
             items=train.shape[1],
             is_pooled=users == "history",
             strengths=weights,
@@ -219,3 +226,10 @@ class TrainingData(Result):
             timeline=timeline,
             pair_strength=None if self.strengths is None else take_rows(self.strengths, entries),
         )
+
+
+def _validation_piece(activity: np.ndarray) -> tuple[int, int]:
+    """In the equal pieces of `map_chunks`, which fills the last with its last user."""
+    pieces = max(1, ceil_div(len(activity), _VALIDATED_AT_ONCE))
+    filled = np.append(activity, activity[-1:].repeat(-len(activity) % pieces))
+    return _VALIDATED_AT_ONCE, int(filled.reshape(pieces, -1).sum(1).max())

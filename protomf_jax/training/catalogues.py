@@ -133,7 +133,7 @@ class Sampled:
 
     def with_tables(self, state: Any, of_users: Callable, of_items: Callable) -> Any:
         params, best_params = (
-            dataclasses.replace(own, users=of_users(own.users), items=of_items(own.items))
+            own and dataclasses.replace(own, users=of_users(own.users), items=of_items(own.items))
             for own in (state.params, state.best_params)
         )
         sums = state.optimizer_state

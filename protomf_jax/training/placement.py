@@ -1,7 +1,5 @@
 """A training state on several devices: a sampled catalogue's tables by rows, the rest whole."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding
@@ -23,11 +21,11 @@ def padded(state: TrainState, data: TrainingData) -> TrainState:
     return catalogue_of(data).with_tables(state, pad, pad)
 
 
-def shardings(state: TrainState, data: TrainingData) -> Any:
+def shardings(results: tuple, data: TrainingData) -> tuple:
+    """For a state and whatever follows it."""
     whole, by_rows = (NamedSharding(mesh(), spec) for spec in (WHOLE, BY_ROWS))
-    return catalogue_of(data).with_tables(
-        jax.tree.map(lambda _: whole, state), *[lambda _: by_rows] * 2
-    )
+    state, *others = jax.tree.map(lambda _: whole, results)
+    return catalogue_of(data).with_tables(state, *[lambda _: by_rows] * 2), *others
 
 
 def collected(state: TrainState, data: TrainingData) -> TrainState:

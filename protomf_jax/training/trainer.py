@@ -8,30 +8,31 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from consistency_jax.common.arrays import map_chunks
-from consistency_jax.common.devices.sizes import sizes
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import Result
 
 from ..evaluation.metrics import hit_rate, ndcg
-from ..evaluation.ranks import candidate_scores, rank_of
+from ..evaluation.ranks import rank_of
 from ..hyperparameters import Hyperparameters
 from ..losses import Term, full_softmax, term_name
-from ..models.history import HistoryPooling, pool_history
-from ..models.towers import Parameters, TwoTowers, encode, some_rows
+from ..models.history import HistoryPooling
+from ..models.towers import Parameters, TwoTowers
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
 from .batches import Batch, TrainingData
 from .catalogues import Step, View, catalogue_of
+from .validation import validated, with_pooled_users
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
 # The epsilon inside the root keeps gradients through a run finite.
 ADAM = optax.scale_by_adam(eps_root=1e-20)
 ADAGRAD = optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-20)
 
-# Adam's bounded steps can keep an exploded run finite, so its size gives it away.
-_EXPLODED_SCORE = 1e4
+# Histories have no rows to draw. Up to this many are drawn all the same, as the items' rows for a
+# seed depend on it; more would take gigabytes.
+_MOST_IDLE_ROWS = 2**17
 # Runs whose loss rises 30-fold under a high learning rate can still end as good models.
 _EXPLODED_LOSS_RISE = 50
 
@@ -96,16 +97,18 @@ class Trainer:
         """A fresh state. Towers that read `hyper.extra` need `hyper`."""
         table_key, tower_key = jax.random.split(key)
         widths = self.model.row_widths
-        shape = (data.users + data.items, max(widths))
-        rows = self.embedding_std * jax.random.normal(table_key, shape)
-        users, items = rows[: data.users, : widths[0]], rows[data.users :, : widths[1]]
+        drawn = min(data.users, _MOST_IDLE_ROWS) if data.is_pooled else data.users
+        rows = self.embedding_std * jax.random.normal(table_key, (drawn + data.items, max(widths)))
+        users, items = rows[:drawn, : widths[0]], rows[drawn:, : widths[1]]
         towers = self.model.init(tower_key, users[:1], items[:1], hyper or Hyperparameters())
         params = Parameters(users, items, dict(towers.get("params", {})))
         if data.is_pooled:
             pooling = HistoryPooling(widths[0], data.has_windows)
             nobody = jnp.zeros(1, jnp.int32), jnp.zeros(0, jnp.int32), jnp.zeros(0)
             history = dict(pooling.init(tower_key, items, *nobody)["params"])
-            params = Parameters(jnp.zeros_like(users), items, params.towers, history)
+            params = Parameters(
+                jnp.zeros((data.users, widths[0]), users.dtype), items, params.towers, history
+            )
         zero = jnp.zeros((), jnp.int32)
         return TrainState(
             params=params,
@@ -174,16 +177,30 @@ class Trainer:
 
         Reports the mean of what `step` reports, `validation_ndcg` and `validation_hr`.
         """
+        state, reports = self._steps(self._jobs(key, state, data), state, data, hyper)
+        return self._judged(state, reports, data, hyper)
+
+    def _jobs(self, key: PRNGKeyArray, state: TrainState, data: TrainingData) -> tuple[Array, ...]:
+        """Each step's key and batch."""
         keys = jax.random.split(jax.random.fold_in(key, state.epochs), data.steps + 1)
-        state, reports = lax.scan(
-            lambda state, job: self.step(job[0], state, data, job[1], hyper),
-            state,
-            (keys[1:], data.shuffle(keys[0])),
-        )
+        return keys[1:], data.shuffle(keys[0])
+
+    def _steps(
+        self, jobs: tuple[Array, ...], state: TrainState, data: TrainingData, hyper: Hyperparameters
+    ) -> tuple[TrainState, dict[str, Array]]:
+        return lax.scan(lambda own, job: self.step(job[0], own, data, job[1], hyper), state, jobs)
+
+    def _judged(
+        self, state: TrainState, reports: dict, data: TrainingData, hyper: Hyperparameters
+    ) -> tuple[TrainState, dict[str, Array]]:
+        """The end of an epoch whose steps gave these reports."""
+
+        def rank(scores: Array, is_real: Array) -> Array:
+            return rank_of(scores, jnp.array(0), where=is_real)[:, None]
+
         report = jax.tree.map(jnp.mean, reports)
-        state = dataclasses.replace(state, params=_with_pooled_users(state.params, data))
-        scores, is_sound = self._validation_scores(lax.stop_gradient(state.params), data, hyper)
-        ranks = rank_of(scores, jnp.array(0), where=data.validation_candidates >= 0)[:, None]
+        state = dataclasses.replace(state, params=with_pooled_users(state.params, data))
+        ranks, is_sound = validated(self.model, lax.stop_gradient(state.params), data, hyper, rank)
         report |= {"validation_ndcg": ndcg(ranks).mean(), "validation_hr": hit_rate(ranks).mean()}
         score = report[f"validation_{self.stop_on}"]
         is_sound &= jnp.isfinite(report["loss"]) & (report["loss"] <= state.loss_ceiling)
@@ -214,13 +231,18 @@ class Trainer:
         state = self.init(init_key, data, hyper)
 
         def advance(state: TrainState) -> tuple[TrainState, dict[str, Array]]:
-            return self.epoch(key, state, data, hyper)
+            """Under `vmap`, a lane that has finished waits for the others."""
+            moved = self.epoch(key, state, data, hyper)
+            return optax.tree.where(self.is_finished(state), idle(state, moved[1]), moved)
+
+        def idle(state: TrainState, like: Any) -> tuple[TrainState, dict[str, Array]]:
+            return state, jax.tree.map(lambda own: jnp.full((), jnp.nan, own.dtype), like)
 
         shapes = jax.eval_shape(advance, state)[1]
-        blank = jax.tree.map(lambda shape: jnp.full((), jnp.nan, shape.dtype), shapes)
 
         def body(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
-            return lax.cond(self.is_finished(state), lambda state: (state, blank), advance, state)
+            is_over = _in_all_lanes(self.is_finished(state))
+            return lax.cond(is_over, lambda state: idle(state, shapes), advance, state)
 
         return lax.scan(body, state, length=self.epochs)
 
@@ -228,39 +250,22 @@ class Trainer:
         self, params: Parameters, data: TrainingData, hyper: Hyperparameters
     ) -> Float[Array, ""]:
         """Cross-entropy of each validation item among its candidates. It is differentiable."""
-        scores = self._validation_scores(_with_pooled_users(params, data), data, hyper)[0]
-        return -jax.nn.log_softmax(scores, where=data.validation_candidates >= 0)[:, 0].mean()
 
-    def _validation_scores(
-        self, params: Parameters, data: TrainingData, hyper: Hyperparameters
-    ) -> tuple[Array, Array]:
-        """The candidates' scores, and whether the model is of a sane size."""
-        asked = data.validation_users, data.validation_candidates
+        def loss(scores: Array, is_real: Array) -> Array:
+            return -jax.nn.log_softmax(scores, where=is_real)[:, 0]
 
-        def score_own(chunk: tuple[Array, Array]) -> Array:
-            users, items = encode(self.model, some_rows(params, chunk[0], chunk[1].ravel()), hyper)
-            theirs = items.vectors.reshape(*chunk[1].shape, -1)
-            return jnp.sum(users.vectors[:, None] * theirs, -1)
-
-        # Encode whichever are fewer: the candidates, or the items.
-        if data.items > asked[1].size:
-            scores = map_chunks(score_own, asked, sizes().gathered_rows // asked[1].shape[1])
-            total = params.users.sum() + params.items.sum()
-        else:
-            users, items = encode(self.model, params, hyper)
-            scores = candidate_scores(users.vectors, items.vectors, *asked)
-            total = users.vectors.sum() + items.vectors.sum()
-        return scores, jnp.isfinite(total) & (jnp.abs(scores) < _EXPLODED_SCORE).all()
+        return validated(self.model, with_pooled_users(params, data), data, hyper, loss)[0].mean()
 
 
-def _with_pooled_users(params: Parameters, data: TrainingData) -> Parameters:
-    if params.history is None:
-        return params
-    # Devices may have padded the table.
-    starts = jnp.pad(data.row_starts, (0, len(params.users) - data.users), "edge")
-    entries = data.positives, jnp.rint(jnp.expm1(data.log_ages)), data.strengths
-    users = pool_history(params.history, params.items, starts, *entries)
-    return dataclasses.replace(params, users=users)
+@custom_vmap
+def _in_all_lanes(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """One answer for all lanes of a `vmap`, so that a `cond` on it can still skip its work."""
+    return flag
+
+
+@_in_all_lanes.def_vmap
+def _over_lanes(size: int, is_batched: Any, flags: Array) -> tuple[Array, bool]:
+    return _in_all_lanes(flags.all()), False
 
 
 def _loss_ceiling(terms: dict[str, Array]) -> Array:
