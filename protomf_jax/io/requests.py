@@ -40,7 +40,8 @@ def read_histories(log: Any, *, needs_order: bool, **options: Any) -> Histories:
         if data is log:
             warn("The run weighs recent items more, and these histories have no times.")
         else:
-            data = load_dataset(log, **options | {"time_column": "order"})
+            options["time_column"] = "order"
+            data = load_dataset(log, **options)
     pairs = data.interactions
     order = np.lexsort((pairs.matrix.data, entry_rows(pairs.matrix)))
     names = np.array(pairs.item_ids, object)[pairs.matrix.indices[order]].tolist()
