@@ -43,9 +43,9 @@ def recommend(
     allow_seen: Annotated[
         bool, typer.Option("--allow-seen", help="Also list the items that a user has.")
     ] = False,
-    user_column: Annotated[str | None, text_option("COLUMN", "Of --histories, if unusual.")] = None,
+    user_column: Annotated[str | None, text_option("COLUMN", "Of those logs, if unusual.")] = None,
     item_column: OtherColumn = None,
-    time_column: OtherColumn = None,
+    time_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
     min_rating: Annotated[float | None, text_option("R", "Of --histories, as in train.")] = None,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
     overwrite: Overwrite = False,
@@ -56,14 +56,10 @@ def recommend(
     asked = bool(user) + (history is not None) + (histories is not None) + everyone
     if asked > 1 or not (asked or out):
         raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
-    reading = given(
-        user_column=user_column,
-        item_column=item_column,
-        time_column=time_column,
-        min_rating=min_rating,
-    )
-    if reading and histories is None:
-        raise InputError(f"`{next(iter(reading))}` says how to read --histories, so it needs that.")
+    columns = given(user_column=user_column, item_column=item_column)
+    reading = columns | given(time_column=time_column, min_rating=min_rating)
+    if histories is None and (idle := reading.keys() - (columns if exclude else ())):
+        raise InputError(f"`{min(idle)}` says how to read --histories, so it needs that.")
     if out is not None:
         if out.suffix.lower() not in _SUFFIXES:
             raise InputError(f"--out must end in {' or '.join(_SUFFIXES)}, unlike {out}.")
@@ -80,6 +76,7 @@ def recommend(
     if user and is_plain and (rows := stored_lists(run, user, top=length, **rules)) is not None:
         return show_json({"rows": rows}) if as_json else _show_lists(rows)
 
+    from ..data.readers.exclusions import read_exclusions
     from ..io.lists import save_lists
     from ..recommender import Recommender
 
@@ -94,7 +91,7 @@ def recommend(
             user or None,
             history=new,
             top=length,
-            exclude=exclude,
+            exclude=exclude and read_exclusions(exclude, **columns),
             skip_unknown=skip_unknown,
             progress=progress,
             **rules,

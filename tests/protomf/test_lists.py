@@ -140,8 +140,9 @@ def test_further_pairs_apply_to_a_single_history(ease, tmp_path):
             f"user,item\n{'new' if others else 'ann'},{first}\n{others}"
         )
         assert [row["item"] for row in run_json(app, *asked, "--exclude", log)["rows"]][:9] == rest
-    log.write_text(f"user,item\nann,{first}\nbob,{first}\n")
-    assert "--exclude holds 2 users" in refusal(app, *asked, "--exclude", log)
+    log.write_text(f"who,item\nann,{first}\nbob,{first}\n")
+    assert "--block items alone" in refusal(app, *asked, "--exclude", log)
+    assert "holds 2 users" in refusal(app, *asked, "--exclude", log, "--user-column", "who")
 
 
 @pytest.mark.parametrize(

@@ -20,11 +20,21 @@ from .loader import load_dataset
 _NEW = "new"
 
 
+def read_exclusions(log: Any, **columns: Any) -> Dataset:
+    """Every pair, whatever its rating."""
+    try:
+        return load_dataset(
+            log, time_column="none", min_user=1, min_item=1, min_rating=-math.inf, **columns
+        )
+    except InputError as error:
+        raise InputError(
+            f"{error} `exclude` takes users with items; `block` items alone."
+        ) from None
+
+
 def excluded_pairs(log: Any, asked: pd.Index, users: pd.Index, items: pd.Index) -> sparse.csr_array:
     """The log's pairs as `asked` × `items`. `users` are all that the model knows."""
-    if not isinstance(log, Dataset):
-        log = load_dataset(log, time_column="none", min_user=1, min_item=1, min_rating=-math.inf)
-    pairs = log.interactions
+    pairs = (log if isinstance(log, Dataset) else read_exclusions(log)).interactions
     asked = pd.Index(
         [_the_new_user(pairs.user_ids) if name is None else str(name) for name in asked]
     )
