@@ -11,6 +11,7 @@ from ..inclusion.offsets import Inclusion
 from ..run import Run
 from ..serving.diagnostics import COLLIDING_COSINE
 from .charts import accuracy_against_exposure
+from .effects import LEGEND, effects_table, gains_and_payments
 
 # Beyond this, each full ranking takes long enough to leave to `protomf frontier`.
 _MOST_SCORES = 2 * 10**9
@@ -57,12 +58,27 @@ def offsets_table(found: Inclusion) -> Grid:
 def dial(run: Run) -> list[Section]:
     if run.inclusion is None:
         return []
-    text = (
-        f"Inclusion is set to {run.config.inclusion:g}: each group's scores get an offset that "
-        f"moves its exposure that share of the way to its target ({run.config.inclusion_target}). "
-        "A group without a target was given none, or is too small to aim."
-    )
-    sections = [Section("Inclusion", text, table=offsets_table(run.inclusion))]
+    config, effects = run.config, run.inclusion_effects().to_dict("records")
+    if config.inclusion_floors:
+        aim = (
+            f"a group with a floor ({config.inclusion_floors}) gets an offset to its scores that "
+            "lifts its exposure that share of the way to the floor. Small groups keep theirs."
+        )
+    else:
+        aim = (
+            "each group's scores get an offset that moves its exposure that share of the way to "
+            f"its target ({config.inclusion_target}). A group without a target was given none, or "
+            "is too small to aim."
+        )
+    text = f"Inclusion is set to {config.inclusion:g}: {aim}"
+    sections = [
+        Section("Inclusion", text, table=offsets_table(run.inclusion)),
+        Section(
+            "Who gained and who paid",
+            f"{gains_and_payments(effects)} {LEGEND}",
+            table=effects_table(effects).filled(),
+        ),
+    ]
     is_costly = run.split.train.shape[0] * run.split.train.shape[1] > _MOST_SCORES
     if is_costly or run.is_refitted or all(row["target"] is None for row in run.inclusion.rows):
         return sections

@@ -11,6 +11,7 @@ import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.cli import app
 from protomf_jax.data.groups import popularity_bands
+from protomf_jax.report.inclusion import dial
 from tests.commands import refusal, run_json
 from tests.commands import run as run_command
 
@@ -83,6 +84,7 @@ def uneven(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long_after_first
 def test_floors_are_met_at_the_least_cost_and_lower_no_small_group(seed):
     run, members = uneven(seed)
     before, demand = members[lists_of(run)].sum((0, 1)), COUNTS @ members / COUNTS.sum()
@@ -148,6 +150,7 @@ def test_the_effects_on_each_group_equal_brute_force():
     assert found["group"].isna().tolist() == [False] * (len(found) - 1) + [True]
 
 
+@pytest.mark.long
 def test_floors_are_stored_and_the_output_says_who_gained_and_who_paid(tmp_path):
     run = uneven(0)[0].with_inclusion(1, floors=["g2=15%", "G3"])
     pm.save_run(run, tmp_path)
@@ -159,6 +162,9 @@ def test_floors_are_stored_and_the_output_says_who_gained_and_who_paid(tmp_path)
     assert (rows[2]["exposure_after"], rows[-1]["group"]) == (pytest.approx(0.15, 0.02), None)
     shown = run_command(app, "evaluate", tmp_path).stdout
     assert re.search(r"Gained: g2 \+.* Paid: .*No group -", shown)
+    _, effects, price = dial(run.with_inclusion(1, ungrouped="keep"))
+    assert "Gained: g2 +" in effects.text
+    assert "g2, g3 together" in price.text
 
 
 def test_the_offsets_ignore_the_test_part_and_zero_removes_them():

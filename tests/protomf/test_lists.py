@@ -112,6 +112,7 @@ def ease(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_a_log_of_histories_gives_each_the_list_that_it_gets_alone(ease, tmp_path):
     histories = {"b": ITEMS[[9, 3, 40]].tolist(), "a": ITEMS[[40, 9]].tolist()}
     pairs = [(user, item) for user, own in histories.items() for item in (*own, "gone")]
