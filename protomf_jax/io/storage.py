@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from consistency_jax.common.devices.cluster import has_peers, is_leader
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.files import check_free, scratch_folder, staged, writing
 from consistency_jax.masks import Mask
 
 from ..config.extensions import Extensions
@@ -78,8 +79,17 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
         raise InputError("The parameters are not finite, so the run was not saved.")
     # safetensors scrambles an array that is not contiguous.
     arrays = {name: np.asarray(array, order="C") for name, array in _arrays_of(run).items()}
-    content = safetensors.numpy.save(arrays)
-    digest = hashlib.sha256(content).hexdigest()
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(folder) as scratch:
+            # Straight to the file: as bytes, the tables would be in memory three times.
+            safetensors.numpy.save_file(arrays, scratch / "arrays")
+            _commit(run, arrays, scratch / "arrays", folder)
+
+
+def _commit(run: Run, arrays: dict[str, np.ndarray], written: Path, folder: Path) -> None:
+    with written.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -102,8 +112,8 @@ def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
     earlier, name = _earlier_arrays(folder), arrays_name(digest)
     # The arrays are named after their content, so the manifest's move is the only switch.
     with staged(folder, [name, MANIFEST], overwrite=True) as scratch:
-        (scratch / name).write_bytes(content)
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        shutil.copymode(scratch / MANIFEST, written.replace(scratch / name))
     if earlier not in (None, name):
         (folder / earlier).unlink(missing_ok=True)
 

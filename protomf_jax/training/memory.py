@@ -10,8 +10,9 @@ from ..config.settings import TrainConfig
 from ..data.splits import Split
 from .layouts import longest_slot, slot_count
 
-# An epoch holds the parameters and the best ones, before and after; Adam adds two moments to each.
-_SAMPLED_COPIES, _WHOLE_COPIES, _DECAYED_SUMS = 5, 10, 3
+# An epoch holds the best parameters, its first and its own, and a checkpoint may hold older ones.
+# Adam adds two moments to all but the best, and a gradient.
+_SAMPLED_COPIES, _WHOLE_COPIES = 4, 10
 _TOWER_COPIES, _SCORE_COPIES, _BYTES_PER_INTERACTION = 6, 4, 60
 
 
@@ -23,8 +24,9 @@ def check_training_fits(split: Split, config: TrainConfig, own: Extensions) -> N
         model.init_with_output, jax.random.key(0), *rows, own.hyperparameters(config)
     )
     width, batch = encodings[1].vectors.shape[1], config.batch_size or 1
-    tables = 4 * (users * model.row_widths[0] + items * model.row_widths[1])
     is_pooled, is_sampled = config.users == "history", config.catalogue == "sampled"
+    user_table = 4 * users * model.row_widths[0]
+    tables = 4 * items * model.row_widths[1] + (not is_pooled) * user_table
     has_windows = is_pooled and split.train_age is not None
     longest = longest_slot(np.diff(split.train.indptr), is_pooled, is_sampled, has_windows)
     # Strata even the batches out, so one holds about its share of the pairs.
@@ -37,11 +39,10 @@ def check_training_fits(split: Split, config: TrainConfig, own: Extensions) -> N
     else:
         state, encoded = _WHOLE_COPIES * tables, items + is_pooled * pairs
         scored = items if config.batch == "users" else config.negatives * width
-    state += has_windows * _DECAYED_SUMS * 4 * users * model.row_widths[1]
     slots = pairs if has_windows else min(batch, slots if config.batch == "users" else batch)
     step = 4 * (_TOWER_COPIES * encoded * width + _SCORE_COPIES * slots * scored)
     data = _BYTES_PER_INTERACTION * split.interactions
-    serving = tables + 2 * 4 * (users + items) * width
+    serving = tables + is_pooled * user_table + 2 * 4 * ((not is_pooled) * users + items) * width
 
     job = f"Training on {users:,} users and {items:,} items at dim = {config.dim}"
     remedy = "Lower `dim`, or drop rare items with `min_item`."

@@ -16,6 +16,7 @@ import typer
 
 from ..claims import claim_inputs, claims
 from ..devices.cluster import has_peers, join
+from ..devices.compilations import keep_compilations
 from ..devices.memory import spare_addresses
 from ..errors import InputError
 from ..files import write_fault
@@ -160,24 +161,12 @@ def _start(
     processes: Annotated[int | None, text_option("N", "How many processes join.")] = None,
     process_id: Annotated[int | None, text_option("I", "This one's number, from 0.")] = None,
 ) -> None:
-    _keep_compilations()
     spare_addresses()
     if cluster or (coordinator, processes, process_id) != (None, None, None):
         try:
             join(coordinator, processes, process_id)
         except InputError as error:
             _stop(with_flags(str(error), context.command), _BAD_INPUT)
-
-
-def _keep_compilations() -> None:
-    # JAX reads this when it is imported. JAX_ENABLE_COMPILATION_CACHE=false turns it off.
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    import platformdirs
-
-    folder = platformdirs.user_cache_path("embedding-recommenders-jax")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    else:
+        # Only the first host fills a cache, and GPUs that tune a program together wait for it.
+        keep_compilations()
