@@ -270,6 +270,22 @@ def test_tfds_says_what_it_lacks(monkeypatch):
         load_dataset("tfds:movielens/1m")
 
 
+def test_a_packed_file_is_judged_past_its_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(f"{LIMITS}.host_bytes", lambda: 10**7)
+    monkeypatch.setattr("consistency_jax.common.tabular.files._CHUNK", 2**14)
+    start = f"user,item\n1,{np.random.default_rng(0).bytes(2**15).hex()}\n"
+    (tmp_path / "a.gz").write_bytes(gzip.compress((start + f"1,{'x' * 999}\n" * 10**4).encode()))
+    with pytest.raises(InputError, match="grows over 100 times"):
+        load_dataset(tmp_path / "a.gz")
+
+
+def test_an_endless_line_is_named(save, monkeypatch):
+    for name in ("LONGEST_LINE", "_CHUNK"):
+        monkeypatch.setattr(f"consistency_jax.common.tabular.files.{name}", 50)
+    with pytest.raises(InputError, match="line 3 is over 50 characters"):
+        load_dataset(save(f"user,item\n1,2\n1,{'x' * 100}\n"))
+
+
 def test_deep_json_is_refused(save):
     with pytest.raises(InputError, match="nests too deeply"):
         load_dataset(save('[{"user":' + "[" * 10**5 + "]" * 10**5 + "}]", "log.json"))

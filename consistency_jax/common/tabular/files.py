@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import lzma
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ import pyarrow as pa
 from ..claims import claim_inputs
 from ..errors import InputError
 from ..files import scratch_folder, write_fault, writing
-from .limits import LONGEST_LINE, check_rows, check_unpacked
+from .limits import LONGEST_LINE, check_bytes, check_rows, check_unpacked
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _PICKLED = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".model", ".kv")
@@ -32,7 +33,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
 }
 # Far more than a decompressor reads ahead, so that the bytes read tell how far it is.
-_PACKED_SAMPLE = 2**21
 _CHUNK = 2**22
 
 
@@ -64,29 +64,24 @@ def check_file(path: Path, conversion: str) -> None:
 
 
 @contextlib.contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
-    """Decompressed and decoded, with every line ending as LF."""
+def _opened(path: Path, encoding: str | None) -> Iterator[tuple[IO[bytes], IO[str]]]:
+    """The file, and its text: decompressed and decoded, with every line ending as LF."""
     try:
-        with _unpacked(path) as (_, file), io.TextIOWrapper(file, encoding or "utf-8-sig") as text:
-            yield text
+        with path.open("rb") as raw:
+            known = (own for start, own in _DECOMPRESSORS.items() if raw.peek(8).startswith(start))
+            with io.TextIOWrapper(
+                next(known, lambda plain: plain)(raw), encoding or "utf-8-sig"
+            ) as file:
+                yield raw, file
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Name its encoding, such as "
             f"`encoding='{path.name}=cp1252'`, or `encoding='utf-16'` for all files."
         ) from None
-
-
-@contextlib.contextmanager
-def _unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The file, and its content: the same, unless it is compressed."""
-    with path.open("rb") as raw:
-        try:
-            known = (own for start, own in _DECOMPRESSORS.items() if raw.peek(8).startswith(start))
-            yield raw, next(known, lambda plain: plain)(raw)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise InputError(f"{path} is cut or damaged ({error}).") from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(f"{path} is cut or damaged ({error}).") from None
 
 
 @contextlib.contextmanager
@@ -101,48 +96,37 @@ def parsing(path: object, kind: str) -> Iterator[None]:
 
 
 def head(path: Path, encoding: str | None) -> str:
-    with open_text(path, encoding) as file:
+    with _opened(path, encoding) as (_, file):
         return file.read(2**16)
 
 
-def check_expansion(path: Path) -> None:
-    """Judge a compressed file by how much its start grows."""
-    packed, size, rows = path.stat().st_size, 0, 0
-    with _unpacked(path) as (raw, file):
-        while file is not raw and raw.tell() < _PACKED_SAMPLE and (chunk := file.read(_CHUNK)):
-            size, rows = size + len(chunk), rows + max(map(chunk.count, (b"\n", b"},")))
-            check_rows(path, rows * packed / raw.tell())
-            check_unpacked(path, size * packed / raw.tell(), packed)
-
-
 def chunks_of(
-    path: Path, encoding: str | None, skip: int = 0, *, may_cut: bool = False
+    path: Path, encoding: str | None, skip: int = 0, *, is_json: bool = False
 ) -> Iterator[str]:
-    """The text, cut at the ends of lines. The first `skip` lines become empty."""
-    check_expansion(path)
-    size, read, counted, lines = path.stat().st_size, 0, 0, 0
-    with open_text(path, encoding) as file:
+    """The text in whole lines, the first `skip` of them empty. JSON may be one endless line.
+
+    The part that has been read tells whether the whole would pass a limit.
+    """
+    packed, size, rows = path.stat().st_size, 0, skip
+    with _opened(path, encoding) as (raw, file):
         for _ in range(skip):
             file.readline(LONGEST_LINE)
             yield "\n"
         while text := file.read(_CHUNK):
-            # The start tells the number of lines, unless the file is packed.
-            if not read or read > size:
-                lines, counted = lines + text.count("\n"), counted + len(text)
-                check_rows(path, lines / counted * max(size, read) * (len(text) == _CHUNK))
-            read += len(text)
-            if len(end := file.readline(LONGEST_LINE)) == LONGEST_LINE and not may_cut:
-                raise InputError(f"{path} has a line of over {LONGEST_LINE:,} characters.")
+            size += len(text := text + (end := file.readline(LONGEST_LINE)))
+            rows += max(text.count("\n"), is_json and text.count("},"))
+            if len(end) == LONGEST_LINE and not is_json:
+                raise InputError(f"{path}, line {rows + 1} is over {len(end):,} characters long.")
+            if size >= _CHUNK:
+                check_rows(path, rows * packed / raw.tell())
+                check_unpacked(path, size * packed / raw.tell(), packed)
             # Files joined end to end repeat their byte order mark.
-            yield (text + end).replace("\ufeff", "")
+            yield text.replace("\ufeff", "")
 
 
 def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
-    with open_text(path, encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
-            if len(line) == LONGEST_LINE:
-                raise InputError(f"{path}, line {number} is over {LONGEST_LINE:,} characters long.")
-            yield line.rstrip("\n").lstrip("\ufeff")
+    for text in chunks_of(path, encoding):
+        yield from text.removesuffix("\n").split("\n")
 
 
 @contextlib.contextmanager
@@ -159,6 +143,7 @@ def unzipped(path: Path) -> Iterator[Path]:
             zipfile.ZipFile(path) as archive,
         ):
             size = sum(member.file_size for member in archive.infolist())
+            check_bytes(path, size, shutil.disk_usage(scratch).free, "what TMPDIR has free")
             check_unpacked(path, size, path.stat().st_size)
             archive.extractall(scratch)
         found = [p for p in scratch.iterdir() if not p.name.startswith((".", "__MACOSX"))]

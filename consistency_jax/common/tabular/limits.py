@@ -1,8 +1,5 @@
 """The sizes beyond which input is refused."""
 
-import shutil
-import tempfile
-
 from ..devices.memory import host_bytes
 from ..errors import InputError
 
@@ -32,7 +29,6 @@ def check_bytes(name: object, size: float, most: float, limit: str) -> None:
 
 
 def check_unpacked(name: object, size: float, packed: int) -> None:
-    check_bytes(name, size, shutil.disk_usage(tempfile.gettempdir()).free, "what TMPDIR has free")
     if size > _MOST_SHRINKAGE * packed:
         limit = f"half the memory, for a file that grows over {_MOST_SHRINKAGE} times"
         check_bytes(name, size, host_bytes() / 2, limit)

@@ -125,7 +125,7 @@ class JsonTable(Table):
 
         super().__init__(name, "JSON", (), scratch, reading)
         with (copy := scratch / "rows.json").open("w", encoding="utf-8") as out:
-            out.writelines(chunks_of(path, reading.encoding, may_cut=True))
+            out.writelines(chunks_of(path, reading.encoding, is_json=True))
         self._path = literal(copy)
         first = head(copy, None).strip().partition("\n")[0].strip()
         is_lenient = reading.skip_bad_rows and first.startswith("{") and first.endswith("}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.tabular.files import check_expansion, lines_of
+from ...common.tabular.files import lines_of
 from .base import Embeddings, check_size
 
 _SIZES = re.compile(r"\s*(\d+) +(\d+)\s*")
@@ -45,7 +45,6 @@ def _width(lines: Sequence[str]) -> int:
 
 
 def read_words(path: Path, encoding: str | None) -> Embeddings:
-    check_expansion(path)
     lines = (
         (n, line.rstrip()) for n, line in enumerate(lines_of(path, encoding), 1) if line.strip()
     )
