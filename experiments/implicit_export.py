@@ -13,15 +13,18 @@ from protomf_jax import Split, load_dataset
 def implicit_als(
     split: Split, *, factors: int, l2: float, alpha: float, iterations: int = 12, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """User and item vectors from the training part."""
+    """User and item vectors from the training part. A confidence is `alpha` × the strength."""
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
+    confidences = sparse.csr_matrix(split.train, dtype=np.float32)
+    if split.weights is not None:
+        confidences.data = split.history("validation").strengths
     with threadpool_limits(1, "blas"):
         model = AlternatingLeastSquares(
             factors, l2, alpha, iterations=iterations, random_state=seed
         )
-        model.fit(sparse.csr_matrix(split.train, dtype=np.float32), show_progress=False)
+        model.fit(confidences, show_progress=False)
     return model.user_factors, model.item_factors
 
 

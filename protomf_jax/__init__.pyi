@@ -34,6 +34,7 @@ from .io.comparisons import Comparison as Comparison
 from .io.comparisons import format_comparison as format_comparison
 from .io.export import export_run as export_run
 from .io.imported import load_export as load_export
+from .io.later_files import update_run as update_run
 from .io.storage import load_run as load_run
 from .io.storage import save_run as save_run
 from .losses import Forward as Forward

@@ -22,9 +22,11 @@ from .data.interactions import item_counts
 from .data.readers.exclusions import excluded_pairs
 from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
+from .data.strengths import weighted
 from .inclusion.offsets import with_offsets
 from .inclusion.targets import aimed_groups
-from .io.requests import Histories, read_histories, read_ids
+from .io.later_files import update_run
+from .io.requests import Histories, holds_counts, read_counts, read_histories, read_ids
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
@@ -124,6 +126,10 @@ class Recommender(PlottedResult):
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         save_run(self.run, folder, overwrite=overwrite)
 
+    def update(self, log: Any = None, **options: Any) -> "Recommender":
+        """A recommender that also knows a later log, or new items. See `update_run`."""
+        return type(self)(update_run(self.run, log, **options))
+
     def recommend(
         self,
         users: Any = None,
@@ -141,6 +147,7 @@ class Recommender(PlottedResult):
 
         `history` instead lists a new user's items, oldest first, or maps names to such lists, or
         is a log of many: a `Path`, a data frame or a `Dataset`. `skip_unknown` drops unknown items.
+        In place of a list, a mapping from item to count gives each its weight.
         An empty history gets the most popular items, which the column `source` then says.
         The result's `attrs` count the `skipped` items and the `popular` lists.
 
@@ -320,7 +327,8 @@ class Recommender(PlottedResult):
             return history
         if isinstance(history, Path | Dataset | pd.DataFrame):
             return read_histories(history, needs_order=self.run.split.train_age is not None)
-        return Histories(None, history if isinstance(history, Mapping) else {None: history})
+        is_one = not isinstance(history, Mapping) or holds_counts(history, self._catalogue)
+        return Histories(None, {None: history} if is_one else history)
 
     def _new(self, asked: Histories, skip_unknown: bool) -> tuple[sparse.csr_array, int]:
         """Rows as of `Split.history`, and how many items were skipped.
@@ -348,7 +356,12 @@ class Recommender(PlottedResult):
         places = np.searchsorted(owners, owners, "right") - np.arange(len(owners))
         if self.run.split.train_age is None:
             places = np.ones_like(places)
-        return sparse.csr_array((places.astype(np.int32), (owners, items)), shape=shape), skipped
+        histories = sparse.csr_array((places.astype(np.int32), (owners, items)), shape=shape)
+        if (counts := read_counts(asked)) is not None:
+            histories = weighted(
+                histories, sparse.csr_array((counts[kept], (owners, items)), shape)
+            )
+        return histories, skipped
 
     def _named(self, items: np.ndarray) -> dict[str, Any]:
         titles = {} if self._titles is None else {"title": self._titles[items]}

@@ -19,26 +19,31 @@ from consistency_jax.common.results import PlottedResult
 from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
+from .data.features import ItemFeatures
 from .data.groups import Groups
 from .data.interactions import item_counts
 from .data.splits import WHOLE, Split
 from .evaluation.metric_names import Metrics
 from .evaluation.protocol import Evaluation, evaluate_model
-from .evaluation.rankings import CUTOFF, Rankings, rank_items
+from .evaluation.rankings import CUTOFF, Rankings, held_out_part, rank_items
 from .inclusion.effects import inclusion_effects
 from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets, aimed_groups
 from .losses import term_name
 from .models.baselines import baseline_model
 from .models.fitted import FittedModel
+from .models.history import with_users
 from .models.towers import Encoding, Parameters
 from .provenance import versions
+from .serving.new_items import new_items, with_feature_rows
 from .serving.towers import TowerModel
 from .serving.vectors import FixedVectors, Whitened, all_vectors, encodings_of, fixed_vectors
 from .training.loop import History
 
 # Training and `evaluate` draw their candidates apart, so their figures differ by chance.
 _STDERRS_APART = 5
+# Below any score, and far from an overflow.
+_OUT_OF_SIGHT = -1e9
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,6 +75,8 @@ class Run(PlottedResult):
     """What is stored of them, as plain data; or `model`, the name of a model from elsewhere."""
     given: FittedModel | None = None
     """A model from elsewhere, or the vectors that were stored in place of your code."""
+    features: ItemFeatures | None = None
+    """Of each item. Those with no training pair have their rows from them."""
 
     @classmethod
     def from_training(
@@ -95,10 +102,11 @@ class Run(PlottedResult):
             split=split,
             own=own,
             custom=_described(own),
+            features=dataset.features,
             **_known_of(dataset),
         )
         plain.plain_model()
-        return plain.with_inclusion(config.inclusion)
+        return plain.with_new_items().with_inclusion(config.inclusion)
 
     @classmethod
     def of(
@@ -221,6 +229,28 @@ class Run(PlottedResult):
     def offsets(self) -> np.ndarray | None:
         """What inclusion adds to each item's score."""
         return self.inclusion.offsets if self.inclusion else None
+
+    def with_new_items(self) -> "Run":
+        """With rows from `features` for the items that have no training pair."""
+        if self.features is None:
+            return self
+        params = with_feature_rows(self.plain_model(), self.params, self.features, self.split)
+        return dataclasses.replace(self, params=jax.device_put(with_users(params, self.split)))
+
+    def new_item_rankings(self, part: str = "test", depth: int = CUTOFF) -> Rankings | None:
+        """`rankings` of the items that are known by their features alone, among themselves.
+
+        It is None if `part` holds none of them.
+        """
+        is_new, held = new_items(self.features, self.split), held_out_part(self.split, part).copy()
+        held.data &= is_new[held.indices]
+        held.eliminate_zeros()
+        if not held.nnz:
+            return None
+        model = with_offsets(self.model(), np.where(is_new, 0, _OUT_OF_SIGHT))
+        return rank_items(
+            model, dataclasses.replace(self.split, **{part: held}), part=part, depth=depth
+        )
 
     def with_inclusion(
         self,

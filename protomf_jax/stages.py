@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 
 from consistency_jax.common.devices.cluster import is_in_step
 from consistency_jax.masks import Mask
@@ -13,12 +14,14 @@ from .config.effects import warn_of_idle_settings
 from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
-from .data.splits import Split, whole
+from .data.interactions import item_counts
+from .data.splits import Split, training_subset, whole
 from .losses import Term
 from .models.baselines.ease import check_ease_fits
 from .models.history import with_users
-from .models.towers import TwoTowers
+from .models.towers import TwoTowers, widened
 from .run import Run, inclusion_targets
+from .serving.new_items import check_takes_features
 from .training.baselines import chosen_try, fit_baseline
 from .training.loop import Position, fit
 from .training.memory import check_training_fits
@@ -82,7 +85,7 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         own = {**stage.own.names(), **stage.own.hyperparameters(filled).extra}
         settings = dataclasses.asdict(filled) | {"extensions": own or None}
         checkpoints.begin({"data": split.fingerprint(), **seeds, **settings})
-    state, history = stage.fit("selection", split, filled)
+    state, history = stage.fit("selection", heard_part(dataset, split), filled)
     params, best_epoch = state.best_params, int(state.best_epoch)
     if refit and checkpoints:
         checkpoints.offer("selection", (state, history), force=True)
@@ -92,12 +95,25 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         split, filled = plan[1]
         # Validation pairs train now. Their scores only serve to notice divergence.
         unstoppable = dataclasses.replace(filled, patience=filled.epochs)
-        with_watched = dataclasses.replace(split, validation=watched)
+        with_watched = heard_part(dataset, dataclasses.replace(split, validation=watched))
         params = stage.fit("refit", with_watched, unstoppable, stop_after=best_epoch)[0].params
+    if dataset.features is not None:
+        params = widened(params, _is_heard(split))
     params = with_users(params, split)
     return Run.from_training(
         dataset, split, filled, seed, split_seed, params, best_epoch, history, stage.own
     )
+
+
+def heard_part(dataset: Dataset, split: Split) -> Split:
+    """What trains. An item that is only known by its features must not serve as a negative."""
+    if dataset.features is None:
+        return split
+    return training_subset(split, np.arange(len(split.user_ids)), _is_heard(split))
+
+
+def _is_heard(split: Split) -> np.ndarray:
+    return item_counts(split.train + split.validation) > 0
 
 
 def _baseline_run(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage: "Stages") -> Run:
@@ -126,7 +142,7 @@ def planned_stages(
         kept = plan[0][1] if plan[0][1].users == "history" else config
         plan.append(_planned(dataset, kept, split_seed, own, refit=True))
     if not own:  # A user's own code may read any setting.
-        warn_of_idle_settings(config, plan[0][0])
+        warn_of_idle_settings(config, heard_part(dataset, plan[0][0]))
     return plan
 
 
@@ -137,8 +153,10 @@ def _planned(
     if refit and dataset.test_share is not None:
         # Validation chose a model that ignores order.
         split = dataclasses.replace(split, train_age=None)
-    filled = config.for_split(split)
+    filled = config.for_split(heard_part(dataset, split))
     inclusion_targets(split, dataset.groups, filled)
+    if dataset.features is not None:
+        check_takes_features(filled.model, dataset.features, split)
     own.check(filled)
     if filled.model == "ease":
         check_ease_fits(len(split.item_ids))

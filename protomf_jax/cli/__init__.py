@@ -8,9 +8,11 @@ from .saved import evaluate, export, write_report
 from .serve import explain, recommend
 from .sweep import sweep
 from .train import train
+from .update import update
 
 app = new_app("Train prototype recommenders, and see how they serve each group of items.")
 command(app, train, "protomf train plays.csv --out run --item-file tracks.csv --group-by country")
+command(app, update, "protomf update run today.csv --out run-2 --item-file tracks.csv")
 command(app, recommend, "protomf recommend run --user 42 --top 5")
 command(app, explain, "protomf explain run --user 42 --item 1196")
 command(app, write_report, "protomf report run --out report.html", name="report")

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 ItemFile = Annotated[Path | None, typer.Option(help="A file of items.")]
 GroupBy = Annotated[str | None, text_option("COLUMN", "The item file's column of groups.")]
 ItemFileId = Annotated[str | None, text_option("COLUMN", "The item file's column of ids.")]
+ItemFeatures = Annotated[
+    str | None, text_option("A,B", "Its columns that describe items, which then need no history.")
+]
 ArtistFile = Annotated[Path | None, typer.Option(help="Groups by the artist's name.")]
 ArtistColumn = Annotated[str | None, text_option("COLUMN", "Its column of names, if unusual.")]
 UserFile = Annotated[Path | None, typer.Option(help="A file of users.")]

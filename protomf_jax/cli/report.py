@@ -51,7 +51,13 @@ def parse_cutoffs(text: str | None) -> list[int] | None:
 
 
 def report(
-    run: "Run", start: float, cutoffs: list[int] | None, *, as_json: bool, all_rows: bool = False
+    run: "Run",
+    start: float,
+    cutoffs: list[int] | None,
+    *,
+    as_json: bool,
+    all_rows: bool = False,
+    **further: Any,
 ) -> None:
     """Evaluate a model and print the result. `start` is when the command's work began."""
     from ..evaluation.protocol import evaluate_model
@@ -84,6 +90,8 @@ def report(
         **{"validation": None, "test": None} | accuracy,
         **{name: parts["test"][name] if parts else empty for name, empty in _NO_GROUPS.items()},
         "inclusion_effects": effects,
+        "new_items": _new_items(run) if parts else None,
+        **further,
         "seconds": time.perf_counter() - start,
     }
     if as_json:
@@ -104,6 +112,11 @@ def _show_figures(result: dict[str, Any], test: "Evaluation", all_rows: bool) ->
         show(line)
     _show_data(result)
     _show_parts(result)
+    if new := result["new_items"]:
+        show(
+            f"Items with no history, ranked among their {new['items']:,}: Recall@20 "
+            f"{_figure(new, 'recall@20')} for {new['users']:,} users"
+        )
     lists = (f"{n.replace('_', ' ')} {_figure(result['lists'], n, d)}" for n, d in _LISTS.items())
     show(f"The test part's top-10 lists: {'; '.join(lists)}")
     aimed = [row["group"] for row in result.get("inclusion") or ()]
@@ -125,6 +138,21 @@ def _show_effects(rows: list[dict[str, Any]], all_rows: bool) -> None:
     show(gains_and_payments(rows))
     show_grid(effects_table(rows), all_rows=all_rows)
     show(LEGEND)
+
+
+def _new_items(run: "Run") -> dict[str, Any] | None:
+    from ..evaluation.metrics import recall
+    from ..serving.new_items import new_items
+
+    if run.features is None or (ranked := run.new_item_rankings(depth=20)) is None:
+        return None
+    recalls = recall(ranked, cutoff=20)
+    return {
+        "items": int(new_items(run.features, run.split).sum()),
+        "users": len(recalls),
+        "recall@20": float(recalls.mean()),
+        "recall@20_stderr": float(recalls.std() / max(len(recalls) - 1, 1) ** 0.5),
+    }
 
 
 def _training(run: "Run") -> dict[str, Any]:

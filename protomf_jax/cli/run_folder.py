@@ -41,7 +41,7 @@ def train_into(
     """An earlier run in `out` stays whole until the new one replaces it."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
-    from ..stages import Stages, planned_stages, train_planned
+    from ..stages import Stages, heard_part, planned_stages, train_planned
     from ..training.baselines import LADDERS
     from ..training.loop import DivergedError
 
@@ -54,7 +54,7 @@ def train_into(
         earlier = load_run(out)
         alike = config.on_catalogue_of(vars(earlier.config))
         split = plan[-1][0]
-        filled = alike.for_split(split)
+        filled = alike.for_split(heard_part(dataset, split))
         if filled.is_baseline and filled.model == earlier.config.model:
             tuned = (name for name in LADDERS[filled.model] if getattr(filled, name) is None)
             filled = dataclasses.replace(filled, **{n: getattr(earlier.config, n) for n in tuned})
@@ -89,7 +89,8 @@ def train_into(
 
 
 def _labels(owner: "Run | Dataset") -> list[object]:
-    return [owner.titles, *(g and g.fingerprint() for g in (owner.groups, owner.user_groups))]
+    described = owner.groups, owner.user_groups, owner.features
+    return [owner.titles, *(own and own.fingerprint() for own in described)]
 
 
 def _is_unfinished(out: Path) -> bool:

@@ -84,6 +84,7 @@ def train(
         str | None, text_option("NAME", "What a step scores: whole or sampled. [default: by size]")
     ] = None,
     item_file: flags.ItemFile = None,
+    item_features: flags.ItemFeatures = None,
     group_by: flags.GroupBy = None,
     under: flags.Under = None,
     over: flags.Over = None,
@@ -157,6 +158,7 @@ def train(
         min_item=parse_optional_count(min_item, "--min-item"),
         min_rating=min_rating,
         item_file=item_file,
+        item_features=item_features,
         group_by=group_by,
         user_column=user_column,
         item_column=item_column,

@@ -5,6 +5,7 @@ from typing import Any
 
 from consistency_jax.common.results import Result
 
+from .features import ItemFeatures
 from .groups import Groups
 from .interactions import Interactions
 from .splits import Split, given_split, leave_one_out, random_split
@@ -22,6 +23,8 @@ class Dataset(Result):
     """What was read from each file."""
     test_share: float | None = None
     """Asks for a random split."""
+    features: ItemFeatures | None = None
+    """Of each item. With them, some items may have no interaction."""
 
     def split(self, seed: int = 0) -> Split:
         """The split that `load_dataset` was asked for, and leave-one-out by default."""

@@ -1,7 +1,7 @@
 """Who interacted with what: sparse, with the ids beside it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from consistency_jax.common.results import Result
 from .order import stable_order, stable_sort
 
 REPEATED, _RARE = "repeated pair", "rare user or item"
+UNTRAINED = "held out, but new to training"
 
 
 class Cuts(NamedTuple):
@@ -79,10 +80,12 @@ class Interactions(Result):
         parts: tuple[str, np.ndarray] | None = None,
         weights: np.ndarray | None = None,
         count_repeats: bool = False,
+        described: Collection[str] = (),
     ) -> "Interactions":
         """As `from_events`, for events that hold positions in the id lists. Unused ids go.
 
         `parts` names a split, and gives each event 0, 1 or 2 for training, validation or test.
+        An item that is only held out stays if it is `described`, by features.
         """
         if len(users) == 0:
             raise InputError("There are no interactions.")
@@ -119,20 +122,25 @@ class Interactions(Result):
         dropped = {REPEATED: len(users) - len(pairs)}
         ids = tuple(user_ids), tuple(item_ids)
         whole = cls(*ids, matrix, times is not None, dropped, cuts, weights)
-        return whole._filtered(1, 1, _RARE if cuts is None else "held out, but new to training")
+        return whole._filtered(1, 1, _RARE if cuts is None else UNTRAINED, described)
 
-    def filtered(self, *, min_user: int = 1, min_item: int = 1) -> "Interactions":
+    def filtered(
+        self, *, min_user: int = 1, min_item: int = 1, described: Collection[str] = ()
+    ) -> "Interactions":
         """Drop users and items with too few pairs, repeatedly, until none is left to drop.
 
         Pairs that are already held out do not count, so they cannot shape the catalogue.
         """
-        return self._filtered(min_user, min_item, _RARE)
+        return self._filtered(min_user, min_item, _RARE, described)
 
-    def _filtered(self, min_user: int, min_item: int, reason: str) -> "Interactions":
+    def _filtered(
+        self, min_user: int, min_item: int, reason: str, described: Collection[str]
+    ) -> "Interactions":
         matrix = (
             self.matrix if self.cuts is None else entries_below(self.matrix, self.cuts.validation)
         )
         users, items = np.arange(matrix.shape[0]), np.arange(matrix.shape[1])
+        unheard = [n for n in items[item_counts(matrix) == 0] if self.item_ids[n] in described]
         while True:
             keep_user = np.diff(matrix.indptr) >= max(1, min_user)
             keep_item = item_counts(matrix) >= max(1, min_item)
@@ -150,6 +158,7 @@ class Interactions(Result):
                 self, dropped={**self.dropped, reason: self.dropped.get(reason, 0)}
             )
         if self.cuts is not None:
+            items = np.union1d(items, np.array(unheard, int))
             matrix = self.matrix[users][:, items]
         matrix, weights = matrix.sorted_indices(), self.weight_matrix()
         lost = self.dropped.get(reason, 0) + int(self.matrix.nnz - matrix.nnz)
@@ -177,6 +186,13 @@ def _added_up(weights: np.ndarray, is_first: np.ndarray, part: np.ndarray | None
     if totals.max() > np.finfo(np.float32).max:
         raise InputError(f"The weights of one pair add up to {totals.max():g}. Scale them down.")
     return totals.astype(np.float32)
+
+
+def with_items(log: Interactions, item_ids: tuple[str, ...]) -> Interactions:
+    """With more items, which follow its own and have no pair."""
+    entries = log.matrix.data, log.matrix.indices, log.matrix.indptr
+    matrix = sparse.csr_array(entries, (len(log.user_ids), len(item_ids)))
+    return dataclasses.replace(log, item_ids=item_ids, matrix=matrix)
 
 
 def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:

@@ -150,6 +150,24 @@ def whole(interactions: Interactions) -> Split:
     return Split(*ids, train, none, none, age, WHOLE, weights=interactions.weight_matrix())
 
 
+def training_subset(split: Split, users: np.ndarray, is_kept: np.ndarray) -> Split:
+    """Some users, in rising order, and some items, which must hold all that they train on."""
+    items = np.flatnonzero(is_kept)
+
+    def cut(matrix: sparse.csr_array) -> sparse.csr_array:
+        return matrix[users][:, items].sorted_indices()
+
+    ages = None if split.train_age is None else cut(_places(split.train, split.train_age)).data - 1
+    return Split(
+        tuple(split.user_ids[user] for user in users),
+        tuple(split.item_ids[item] for item in items),
+        *(cut(getattr(split, part)) for part in PARTS),
+        train_age=ages,
+        kind=split.kind,
+        weights=None if split.weights is None else cut(split.weights),
+    )
+
+
 def _later(matrix: sparse.csr_array, has_times: bool, rng: np.random.Generator) -> np.ndarray:
     """For each entry, how many of its row's come later: in time, or else in a drawn order."""
     keys, later = (

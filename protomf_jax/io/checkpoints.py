@@ -20,6 +20,7 @@ from consistency_jax.common.signals import uninterrupted
 from ..config.settings import TrainConfig
 from ..names import IDENTITY
 from ..training.loop import Position
+from ..training.placement import placed_like
 from ..training.trainer import TrainState
 from .settings import SINCE_VERSION_3
 
@@ -86,7 +87,7 @@ class Checkpoints:
             if not np.array_equal(tree["sha256"], _digest([*tree["state"], tree["history"]])):
                 raise ValueError("its checksum differs from the saved one")
             state = jax.tree.unflatten(jax.tree.structure(like), tree["state"])
-            return jax.tree.map(_placed_like, state, like), json.loads(tree["history"].tobytes())
+            return jax.tree.map(placed_like, state, like), json.loads(tree["history"].tobytes())
         except Exception as error:  # Orbax reports damage through many types.
             raise InputError(
                 f"The checkpoint {saved[-1]} is damaged ({str(error)[:200]}). "
@@ -140,15 +141,6 @@ class Checkpoints:
 
     def _saved(self, stage: str) -> list[Path]:
         return sorted(self.folder.glob(f"{stage}-{'[0-9]' * 7}"))
-
-
-def _placed_like(saved: np.ndarray, like: jax.Array) -> jax.Array:
-    """Another number of devices pads the tables with another number of rows."""
-    saved = np.asarray(saved)
-    if saved.shape != like.shape:
-        missing = max(0, len(like) - len(saved))
-        saved = np.pad(saved[: len(like)], [(0, missing)] + [(0, 0)] * (like.ndim - 1))
-    return jax.make_array_from_callback(like.shape, like.sharding, saved.__getitem__)
 
 
 def _digest(arrays: list[Any]) -> np.ndarray:

@@ -20,6 +20,7 @@ from consistency_jax.masks import Mask
 
 from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
+from ..data.features import ItemFeatures
 from ..data.groups import Groups
 from ..data.interactions import with_values
 from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
@@ -196,6 +197,10 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         if (groups := getattr(run, side)) is not None:
             labels[side] = {"names": groups.names, "under": groups.under, "over": groups.over}
             matrices[side] = groups.membership
+    if (features := run.features) is not None:
+        labels["features"] = {"columns": features.columns, "terms": features.terms}
+        if features.columns:
+            matrices["features"] = features.values
     tree: dict[str, Any] = {
         "params": _present(run.params),
         "labels": np.frombuffer(json.dumps(labels).encode(), np.uint8),
@@ -204,6 +209,9 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     for part, age in (("train", split.train_age), ("validation", split.validation_age)):
         if age is not None:
             tree[part]["age"] = age
+    if features is not None:
+        values = features.values.data if features.columns else features.values
+        tree.setdefault("features", {})["values"] = values
     if split.weights is not None:
         tree["weights"] = split.weights_of(split.known().sorted_indices()).data
     model = run.plain_model()
@@ -258,7 +266,15 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     if "weights" in tree:
         weights = with_values(split.known().sorted_indices(), tree["weights"])
         split = dataclasses.replace(split, weights=weights)
+    features = None
+    if "features" in labels:
+        columns, terms = (tuple(labels["features"][key]) for key in ("columns", "terms"))
+        values = tree["features"]["values"]
+        if columns:
+            values = with_values(matrix("features", len(terms)), values)
+        features = ItemFeatures(values, columns, terms)
     return Run(
+        features=features,
         config=config,
         params=params,
         given=given,

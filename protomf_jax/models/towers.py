@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from consistency_jax.common.arrays import take_rows
@@ -145,6 +146,17 @@ def map_items(function: Callable[..., Any], params: Parameters, *others: Paramet
     return dataclasses.replace(
         params, items=function(*(own.items for own in sides)), history=history
     )
+
+
+def widened(params: Parameters, is_known: np.ndarray) -> Parameters:
+    """For more items, of which these are the parameters' own. The others get zeros."""
+
+    def spread(table: Array) -> np.ndarray:
+        wider = np.zeros((len(is_known), *table.shape[1:]), table.dtype)
+        wider[is_known] = table
+        return wider
+
+    return map_items(spread, params)
 
 
 def inverse_lengths(rows: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import NamedSharding
 
 from consistency_jax.common.devices.sharding import BY_ROWS, WHOLE, mesh, on_host
@@ -19,6 +20,15 @@ def padded(state: TrainState, data: TrainingData) -> TrainState:
         return jnp.pad(table, widths)
 
     return catalogue_of(data).with_tables(state, pad, pad)
+
+
+def placed_like(saved: np.ndarray, like: jax.Array) -> jax.Array:
+    """Another number of devices pads the tables with another number of rows."""
+    saved = np.asarray(saved)
+    if saved.shape != like.shape:
+        missing = max(0, len(like) - len(saved))
+        saved = np.pad(saved[: len(like)], [(0, missing)] + [(0, 0)] * (like.ndim - 1))
+    return jax.make_array_from_callback(like.shape, like.sharding, saved.__getitem__)
 
 
 def shardings(results: tuple, data: TrainingData) -> tuple:

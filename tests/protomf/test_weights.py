@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from consistency_jax.common.errors import InputError
 from protomf_jax import (
     Hyperparameters,
     Interactions,
@@ -156,3 +157,18 @@ def test_equal_weights_change_nothing():
     events = log["user"], log["item"], log["time"]
     split = leave_one_out(Interactions.from_events(*events, weights=np.full(len(log["user"]), 7)))
     np.testing.assert_allclose(split.history().strengths, 1, rtol=1e-6)
+
+
+def test_a_mapping_of_counts_is_one_history():
+    model = Recommender.fit(dataset(has_times=False), model="ease", ridge=3)
+    rows = np.asarray(model.run.params.items)
+    expected = 0.5 * rows[4] + 1.5 * rows[9]
+    for history in ({"4": 1, "9": 7}, {9: 7.0, 4: 1}, {"ann": {4: 1, "x": 2, 9: 7}, "bo": [1]}):
+        found = model.recommend(history=history, top=28, skip_unknown=True)[:28]
+        np.testing.assert_allclose(found["score"], expected[found["item"].astype(int)], atol=1e-6)
+    why = model.explain(item=2, history={4: 1, 9: 7}).because.set_index("item")["contribution"]
+    assert why["9"] == pytest.approx(1.5 * rows[9, 2])
+    assert set(model.recommend(history={"ann": 7})["user"]) == {"ann"}
+    for count in (-1, 0, np.nan, np.inf):
+        with pytest.raises(InputError, match=f"item '9' the count {count}"):
+            model.recommend(history={4: 1, 9: count})

@@ -36,7 +36,7 @@ from .table import BAD_ROWS, Table
 from .times import finer_order, read_times
 
 NO_TIMES, ROW_ORDER = "none", "order"
-_PLACE, _REPEATS = "the order of the rows", "the number of repeats"
+PLACE, REPEATS = "the order of the rows", "the number of repeats"
 _VALUES = "values"
 _UNKNOWN = "`ids` names the table's ids, and `skip_unknown=True` leaves such items out."
 _NO = r"(?i:[-−][\d.,].*|0([.,]0+)?|false|no|f|n)"
@@ -73,7 +73,7 @@ class Events:
 
     def after(self, earlier: "Events") -> "Events":
         """Times that are places go on counting from the file before."""
-        if self.source["columns"].get("time") != _PLACE or earlier.times is None:
+        if self.source["columns"].get("time") != PLACE or earlier.times is None:
             return self
         return dataclasses.replace(self, times=self.times + earlier.times.max(initial=0) + 1)
 
@@ -103,9 +103,9 @@ def read_events(source: Any, log: Log, *, known: Collection[str] | None = None) 
                 table.refuse(int(is_known.argmin()), columns["item"], "in the table", _UNKNOWN)
         described, keep = table.describe(**columns), table.keep
         if _is_in_order(table, log):
-            times, described["columns"]["time"] = np.arange(len(keep)), _PLACE
+            times, described["columns"]["time"] = np.arange(len(keep)), PLACE
     if weights is None and log.count_repeats:
-        weights, described["columns"]["weight"] = np.ones(len(keep), np.float32), _REPEATS
+        weights, described["columns"]["weight"] = np.ones(len(keep), np.float32), REPEATS
     dropped = {BAD_ROWS: count} if (count := described["skipped"].get(BAD_ROWS)) else {}
     for why, passes in filters.items():
         dropped[why], keep = int((keep & ~passes).sum()), keep & passes

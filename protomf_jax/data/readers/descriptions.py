@@ -32,6 +32,8 @@ class GroupOptions:
     user_group_by: str | None = None
     user_file_id: str | None = None
     group_separator: str | None = None
+    needs_groups: bool = dataclasses.field(default=True, kw_only=True)
+    """Whether an item file has no other use."""
 
     def checked(self, files: Folder) -> "GroupOptions":
         """Refuse what cannot be met, before the log is read."""
@@ -98,7 +100,7 @@ def _with_titles(
     """The folder's own titles serve where the item file gives none."""
     if known.titles and all(known.titles):
         return known
-    key = _key(ITEM, "`item_file_id`", own_name)
+    key = item_key(own_name)
     try:
         with open_table(catalogue, wanted(key), reading) as table:
             items = read_labels(table, key, None, _TITLE, among=log.item_ids)
@@ -117,7 +119,7 @@ def _describe_items(
 ) -> Description:
     if (source := files.items if asked.item_file is None else asked.item_file) is None:
         return Description()
-    key = _key(ITEM, "`item_file_id`", own_name).named(asked.item_file_id)
+    key = item_key(own_name).named(asked.item_file_id)
     if asked.artist_file is not None:
         return _by_artist(log, source, asked.artist_file, key, asked, reading)
     group, artist = GROUP.named(asked.group_by), _ARTIST.named(asked.artist_column)
@@ -130,7 +132,9 @@ def _describe_items(
         has_ids = asked.item_file_id or {own_name, "itemid"} & set(map(simplify, table.columns))
         if may_be_names and not has_ids and artist.matches(table.columns):
             return _by_artist(log, files.items, source, key, asked, reading)
-        is_asked = asked.item_file is not None or asked.group_by is not None
+        is_asked = (
+            asked.item_file is not None and asked.needs_groups
+        ) or asked.group_by is not None
         chosen = group if is_asked or has_groups(table, group) else None
         options: dict[str, Any] = {"among": log.item_ids, "separator": asked.group_separator}
         items = read_labels(table, key, chosen, _TITLE, **options)
@@ -163,6 +167,11 @@ def _by_artist(
     joined = Labels(dict(zip(log.item_ids, lists, strict=True)), {}, source)
     groups = _groups(log.item_ids, joined, "items", group)
     return Description(groups, _titles(log, items), sources=(items.source, source))
+
+
+def item_key(own_name: str) -> Role:
+    """The column of ids in an item file, given the log's name for its items."""
+    return _key(ITEM, "`item_file_id`", own_name)
 
 
 def _key(role: Role, argument: str, own_name: str) -> Role:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from consistency_jax.common.tabular.user_lines import LAYOUT
 from ...names import TFDS
 from ..dataset import Dataset
 from .descriptions import GroupOptions, describe
+from .features import by_column_number, read_features
 from .parts import SplitRule, merged
 
 # The papers' protocol, which is the default for MovieLens alone.
@@ -50,12 +52,16 @@ def load_dataset(
     skip_bad_rows: bool = False,
     weight_column: str | None = None,
     count_repeats: bool = False,
+    item_features: Any = None,
 ) -> Dataset:
     """Read and filter interactions. The options are the flags in docs/guide/reading.md.
 
     `path` is a file, a folder, `tfds:NAME`, a data frame, a mapping of columns, a tuple of
     arrays (users, items and perhaps times) or a SciPy matrix of users × items. The other files
     may be data frames too. A matrix's values become weights with `weight_column="values"`.
+
+    `item_features` names columns of the item file, or gives numbers: `(ids, matrix)`, a mapping
+    from id to vector, or a data frame whose index is the id. Described items need no interaction.
 
     MovieLens keeps ratings of 4 or more, then users and items with at least 5. Other data
     keeps everything unless asked, because such filters remove minorities first.
@@ -72,6 +78,7 @@ def load_dataset(
     asked = GroupOptions(
         *(item_file, group_by, item_file_id, artist_file, artist_column),
         *(user_file, user_group_by, user_file_id, group_separator),
+        needs_groups=item_features is None,
     )
     with _files(path) as files:
         min_count = 1
@@ -89,11 +96,33 @@ def load_dataset(
         if split is not None and (test_file is not None or validation_file is not None):
             raise InputError("`split` and `test_file` each make the split. Give one of them.")
         events = _read_parts(parts, log)
-        interactions = merged(events, rule, count_repeats=count_repeats).filtered(
+        first, *others = (part.source for part in events.values())
+        described = features = None
+        if item_features is not None:
+            catalogue = files.items if item_file is None else item_file
+            given = by_column_number(path, item_features)
+            described = read_features(
+                given, catalogue, item_file_id, first["columns"]["item"], reading
+            )
+        kept = frozenset(described.ids if described else ())
+        interactions = merged(events, rule, count_repeats=count_repeats, described=kept).filtered(
             min_user=min_count if min_user is None else min_user,
             min_item=min_count if min_item is None else min_item,
+            described=kept,
         )
-        sources = tuple(part.source for part in events.values())
+        # A later log is read with these again.
+        lasting = {
+            "min_rating": min_rating != -math.inf and min_rating,
+            "count_repeats": count_repeats,
+            "time_format": time_format,
+            "group_separator": group_separator,
+        }
+        lasting = {n: v for n, v in lasting.items() if v is not None and v is not False}
+        sources = first | ({"options": lasting} if lasting else {}), *others
+        if described:
+            described.check_shared(interactions.item_ids)
+            interactions, features = described.added_to(interactions)
+            sources += described.sources
         known = describe(interactions, asked, files, reading, sources[0]["columns"])
     reading.warn_if_unused(sources + known.sources)
     return Dataset(
@@ -103,6 +132,7 @@ def load_dataset(
         known.user_groups,
         sources + known.sources,
         rule.share,
+        features,
     )
 
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,13 @@ class SplitRule(NamedTuple):
         return cls(True, share=share)
 
 
-def merged(files: dict[str, Events], rule: SplitRule, *, count_repeats: bool) -> Interactions:
+def merged(
+    files: dict[str, Events],
+    rule: SplitRule,
+    *,
+    count_repeats: bool,
+    described: Collection[str] = (),
+) -> Interactions:
     """Held-out files make the split, unless another was asked for: then all are pooled."""
     logs = list(files.values())
     users = _joined([(log.user_ids, log.users) for log in logs])
@@ -54,7 +61,13 @@ def merged(files: dict[str, Events], rule: SplitRule, *, count_repeats: bool) ->
         numbers = [PARTS.index(name) for name in files]
         parts = GIVEN, np.repeat(numbers, [len(log.users) for log in logs])
     whole = Interactions.from_codes(
-        *users, *items, times, parts=parts, weights=weights, count_repeats=count_repeats
+        *users,
+        *items,
+        times,
+        parts=parts,
+        weights=weights,
+        count_repeats=count_repeats,
+        described=described,
     )
     if weights is not None and not count_repeats and (repeats := whole.dropped[REPEATED]):
         warn(

@@ -15,11 +15,22 @@ from .knn import ItemKNN, nearest_items
 from .popularity import Popularity
 from .recency import recency_weights
 
+# Users start from nothing, and take a few sweeps to settle.
+_WARM_SWEEPS = 4
+
 
 def baseline_parameters(
-    config: Any, histories: sparse.csr_array, seed: int, progress: Progress | None = None
+    config: Any,
+    histories: sparse.csr_array,
+    seed: int,
+    progress: Progress | None = None,
+    *,
+    start: np.ndarray | None = None,
 ) -> Parameters:
-    """Fit the baseline that a filled `TrainConfig` names. Users have no parameters."""
+    """Fit the baseline that a filled `TrainConfig` names. Users have no parameters.
+
+    ALS goes on from the items' rows in `start`, if given, and so keeps their space.
+    """
     towers = {}
     if config.model == "popularity":
         items = recency_weights(histories, config.recency).sum(0)[:, None]
@@ -30,7 +41,8 @@ def baseline_parameters(
         items = ease_weights(histories, config.ridge)
     else:
         confidences = config.confidence * recency_weights(histories, config.recency)
-        items = als_factors(confidences, config.dim, config.ridge, config.epochs, seed, progress)
+        sweeps = config.epochs if start is None else min(config.epochs, _WARM_SWEEPS)
+        items = als_factors(confidences, config.dim, config.ridge, sweeps, seed, progress, start)
     return Parameters(np.zeros((histories.shape[0], 0), np.float32), items, towers)  # type: ignore[arg-type]
 
 

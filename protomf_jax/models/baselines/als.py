@@ -123,13 +123,15 @@ def als_factors(
     sweeps: int,
     seed: int,
     progress: Progress | None = None,
+    start: np.ndarray | None = None,
 ) -> Float[np.ndarray, "items dim"]:
-    """The items' rows, after `sweeps` rounds over the users and then the items."""
+    """The items' rows, after `sweeps` rounds over the users and then the items, from `start`."""
     by_user, by_item = (
         jax.device_put(_Chunks.from_matrix(own)) for own in (confidences, confidences.T.tocsr())
     )
     drawn = np.random.default_rng(seed).standard_normal((confidences.shape[1], dim), np.float32)
     users, items = np.zeros((confidences.shape[0], dim), np.float32), _START_SCALE * drawn
+    items = items if start is None else start
     for sweep in range(sweeps):
         users = _improved(users, items, by_user, ridge)
         items = _improved(items, users, by_item, ridge).block_until_ready()

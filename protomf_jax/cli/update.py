@@ -1,0 +1,111 @@
+"""`protomf update`"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from consistency_jax.common.cli.options import Json, Overwrite, Seed
+from consistency_jax.common.cli.sources import (
+    Columns,
+    CountRepeats,
+    Encoding,
+    OtherColumn,
+    SkipBadRows,
+    UserColumn,
+    WeightColumn,
+    text_option,
+)
+from consistency_jax.common.cli.terminal import progress_bar, say
+from consistency_jax.common.files import check_free
+
+from ..names import MANIFEST
+from . import datasets as flags
+from .report import parse_cutoffs, report
+
+
+def update(
+    run: Annotated[Path, typer.Argument(help="A saved run. It stays as it is.")],
+    out: Annotated[Path, typer.Option(help="Folder for the new run.")],
+    new_log: Annotated[
+        Path | None, typer.Argument(help="Later events. Leave it out to add items alone.")
+    ] = None,
+    item_file: flags.ItemFile = None,
+    item_features: flags.ItemFeatures = None,
+    group_by: flags.GroupBy = None,
+    item_file_id: flags.ItemFileId = None,
+    artist_file: flags.ArtistFile = None,
+    artist_column: flags.ArtistColumn = None,
+    user_file: flags.UserFile = None,
+    user_group_by: flags.UserGroupBy = None,
+    user_file_id: flags.UserFileId = None,
+    test_file: Annotated[Path | None, typer.Option(help="A new test part.")] = None,
+    refit: Annotated[bool, typer.Option("--refit", help="Hold nothing out, for serving.")] = False,
+    distinct_ids: Annotated[
+        bool, typer.Option("--distinct-ids", help="Take ids such as 7.0 and 7 as different.")
+    ] = False,
+    min_rating: Annotated[float | None, text_option("R", "[default: the run's]")] = None,
+    user_column: UserColumn = None,
+    item_column: OtherColumn = None,
+    rating_column: OtherColumn = None,
+    weight_column: WeightColumn = None,
+    count_repeats: CountRepeats = False,
+    time_column: OtherColumn = None,
+    time_format: Annotated[str | None, text_option("FORM", "[default: the run's]")] = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
+    cutoffs: flags.Cutoffs = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Bring a later log's pairs, users and items into a run, without training anew."""
+    start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
+    check_free(out, [MANIFEST], overwrite=overwrite)
+
+    from ..io.later_files import update_run
+    from ..io.storage import load_run, save_run
+
+    earlier = load_run(run)
+    with progress_bar("epochs") as progress:
+        new = update_run(
+            earlier,
+            new_log,
+            test_file=test_file,
+            refit=refit,
+            distinct_ids=distinct_ids,
+            seed=seed,
+            progress=progress,
+            item_file=item_file,
+            item_features=item_features,
+            group_by=group_by,
+            item_file_id=item_file_id,
+            artist_file=artist_file,
+            artist_column=artist_column,
+            user_file=user_file,
+            user_group_by=user_group_by,
+            user_file_id=user_file_id,
+            min_rating=min_rating,
+            user_column=user_column,
+            item_column=item_column,
+            rating_column=rating_column,
+            weight_column=weight_column,
+            count_repeats=count_repeats or None,
+            time_column=time_column,
+            time_format=time_format,
+            columns=columns,
+            encoding=encoding,
+            skip_bad_rows=skip_bad_rows or None,
+        )
+    added = {
+        "users": len(new.split.user_ids) - len(earlier.split.user_ids),
+        "items": len(new.split.item_ids) - len(earlier.split.item_ids),
+        "training_pairs": int(new.split.train.nnz - earlier.split.train.nnz),
+    }
+    counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in added.items())
+    say(f"Added {counts} in {time.perf_counter() - start:.1f} s")
+    save_run(new, out, overwrite=overwrite)
+    say(f"Saved the run to {out}")
+    report(new, start, lengths, as_json=as_json, added=added)

@@ -1,0 +1,256 @@
+"""From a run and a later log to a run that knows both, without training anew."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from consistency_jax.common.errors import InputError, warn
+from consistency_jax.common.progress import RemarkedProgress
+
+from .data.dataset import Dataset
+from .data.features import ItemFeatures
+from .data.growth import grown, grown_groups, places_in
+from .data.interactions import Interactions, item_counts
+from .data.splits import Split, pair_matrix, training_subset
+from .models.baselines import baseline_parameters
+from .models.baselines.ease import check_ease_fits
+from .models.history import with_users
+from .models.towers import Parameters, map_items, unit_rows, widened
+from .provenance import versions
+from .run import Run, inclusion_targets
+from .serving.new_items import check_takes_features
+from .serving.towers import TowerModel
+from .training.loop import fit
+from .training.placement import placed_like
+
+# Of the first training's epochs and learning rates. Both grow with the new pairs' share.
+_LEAST_EPOCHS, _LEAST_RATE = 0.2, 0.25
+# Other users' pairs for each of the active users', so that the rest is not forgotten.
+_REPLAY, _LEAST_REPLAYED = 0.5, 20_000
+# They only serve to notice divergence.
+_WATCHED_USERS = 256
+
+
+def updated(
+    run: Run,
+    later: Dataset,
+    test: Interactions | None = None,
+    *,
+    refit: bool = False,
+    seed: int = 0,
+    progress: RemarkedProgress | None = None,
+) -> Run:
+    """The run after `later`'s pairs, users and items. `data.growth.grown` makes its split."""
+    check_updatable(run)
+    log = later.interactions
+    split, active, dropped = grown(run.split, log, test, refit=refit)
+    users, items = places_in(split.user_ids, log.user_ids), places_in(split.item_ids, log.item_ids)
+    counts = {
+        why: sum(own.get(why, 0) for own in (run.dropped, log.dropped, dropped))
+        for why in {**run.dropped, **log.dropped, **dropped}
+    }
+    new = dataclasses.replace(
+        run,
+        split=split,
+        groups=grown_groups(run.groups, later.groups, items, len(split.item_ids)),
+        user_groups=grown_groups(run.user_groups, later.user_groups, users, len(split.user_ids)),
+        titles=_titles(run, later, split),
+        features=_features(run, later, split),
+        dropped=counts,
+        sources=run.sources + later.sources,
+        versions=versions(),
+        inclusion=None,
+    )
+    _check_described(run, new)
+    params = _started(run, new)
+    if run.config.is_baseline and (len(active) or refit):
+        histories = split.history("validation")
+        params = baseline_parameters(run.config, histories, seed, start=np.asarray(params.items))
+    elif len(active):
+        share = min(1.0, 2 * log.matrix.nnz / split.train.nnz)
+        params = _trained(new, params, active, share, seed, progress)
+    new = dataclasses.replace(new, params=jax.device_put(with_users(params, split)))
+    return new.with_new_items().with_inclusion(run.config.inclusion)
+
+
+def check_updatable(run: Run) -> None:
+    if run.is_imported:
+        raise InputError(f"This {run.name} was fitted elsewhere. Update it there.")
+    if run.given is not None:
+        raise InputError(
+            "This run was trained with your own `towers` or `mask`. To update it, pass them to "
+            "load_run in Python."
+        )
+    if (terms := run.custom.get("terms")) and not run.own.terms:
+        raise InputError(
+            f"This run was trained with your own terms ({', '.join(terms)}), which are not stored. "
+            "Update it in the program that trains it, or train anew."
+        )
+
+
+def _check_described(run: Run, new: Run) -> None:
+    inclusion_targets(new.split, new.groups, new.config)
+    if new.features is not None:
+        check_takes_features(new.config.model, new.features, new.split)
+    if new.config.model == "ease":
+        check_ease_fits(len(new.split.item_ids))
+    if new.groups is not None:
+        sizes = np.diff(new.groups.membership.indptr)[len(run.split.item_ids) :]
+        if ungrouped := int((sizes == 0).sum()):
+            warn(f"{ungrouped:,} of the {len(sizes):,} new items have no group: see `item_file`.")
+
+
+def _titles(run: Run, later: Dataset, split: Split) -> tuple[str, ...] | None:
+    if run.titles is None and later.titles is None:
+        return None
+    named: Mapping[str, str] = {
+        item: title
+        for ids, own in (
+            (run.split.item_ids, run.titles),
+            (later.interactions.item_ids, later.titles),
+        )
+        for item, title in zip(ids, own or (), strict=False)
+        if title
+    }
+    return tuple(named.get(item, "") for item in split.item_ids)
+
+
+def _features(run: Run, later: Dataset, split: Split) -> ItemFeatures | None:
+    """An item that is described again takes the new features."""
+    count, places = len(run.split.item_ids), np.arange(len(split.item_ids))
+    places[count:] = -1
+    if later.features is None:
+        return run.features and run.features.rows(places)
+    own = places_in(later.interactions.item_ids, split.item_ids)
+    if run.features is None:
+        return later.features.rows(own)
+    is_anew = (own >= 0) & later.features.is_described[own]
+    return run.features.followed_by(later.features).rows(np.where(is_anew, count + own, places))
+
+
+def _started(run: Run, new: Run) -> Parameters:
+    """The run's parameters, with a first guess at each row that they lack."""
+    (users, items), (known_users, known_items) = new.split.train.shape, run.split.train.shape
+    params = widened(run.params, np.arange(items) < known_items)
+    params = dataclasses.replace(
+        params, users=np.pad(params.users, ((0, users - known_users), (0, 0)))
+    )  # type: ignore[arg-type]
+    if run.config.is_baseline:
+        return params
+    before = np.pad(item_counts(run.split.train), (0, items - known_items))
+    is_fresh = (before == 0) & (item_counts(new.split.train) > 0)
+    if run.features is not None:
+        # An item that was listed from its features goes on from there.
+        is_fresh[:known_items] &= ~run.features.is_described
+    params = _among_neighbors(params, new.split.train, before, is_fresh, run.config.embedding_std)
+    if params.history is None and users > known_users:
+        model = dataclasses.replace(new, params=params).plain_model()
+        assert isinstance(model, TowerModel)
+        rows = model.folded_rows(new.split.history("validation")[known_users:])
+        params = dataclasses.replace(params, users=np.concatenate([run.params.users, rows]))  # type: ignore[arg-type]
+    return params
+
+
+def _among_neighbors(
+    params: Parameters,
+    pairs: sparse.csr_array,
+    before: np.ndarray,
+    is_fresh: np.ndarray,
+    std: float,
+) -> Parameters:
+    """A fresh item starts as an average rare one, moved towards its users' other items."""
+    if not is_fresh.any():
+        return params
+    is_trained = before > 0
+    is_rare = is_trained & (before <= np.median(before[is_trained]))
+    rows: Any = np.asarray(unit_rows(params.items) if params.history else params.items)
+    owners = pairs[:, np.flatnonzero(is_fresh)].T.tocsr()
+    users = np.unique(owners.indices)
+    theirs = _means(
+        pairs[users].multiply(is_trained[None]).tocsr(), rows - before @ rows / before.sum()
+    )
+    guesses = rows[is_rare].mean(0) + _means(owners[:, users], theirs)
+    if params.history:
+        # Only a row's direction counts, and a short row turns as quickly as in a first training.
+        guesses = unit_rows(guesses) * std * math.sqrt(rows.shape[1])
+
+    def started(table: Any) -> np.ndarray:
+        table = np.array(table)
+        table[is_fresh] = guesses if table.ndim == 2 else table[is_rare].mean()
+        return table
+
+    return map_items(started, params)
+
+
+def _means(sets: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+    return sets.astype(np.float32) @ rows / np.maximum(sets.sum(1), 1)[:, None]
+
+
+def _trained(
+    run: Run,
+    params: Parameters,
+    active: np.ndarray,
+    share: float,
+    seed: int,
+    progress: RemarkedProgress | None,
+) -> Parameters:
+    """A short training of the rows. The towers stay, and so does the meaning of each entry."""
+    split, epochs = run.split, math.ceil(run.config.epochs * max(share, _LEAST_EPOCHS))
+    # A table's L2 was weighed against the whole log, so all its users train.
+    users = np.arange(len(split.user_ids))
+    if params.history is not None:
+        users = _with_replayed(np.diff(split.train.indptr), active, seed)
+    is_read = item_counts(split.train[users]) > 0
+    subset = _watched(training_subset(split, users, is_read))
+    rate = max(share, _LEAST_RATE)
+    config = dataclasses.replace(
+        run.config,
+        epochs=epochs,
+        patience=epochs,
+        learning_rate=rate * run.config.learning_rate,
+        row_learning_rate=rate * run.config.row_learning_rate,
+        tower_rate_factor=0.0,
+        batch_size=run.config.batch_size if params.history is None else None,
+    ).for_split(subset)
+    start = map_items(lambda table: np.asarray(table)[is_read], params)
+    start = dataclasses.replace(start, users=np.asarray(params.users)[users])  # type: ignore[arg-type]
+
+    def report(row: dict[str, float]) -> None:
+        if progress:
+            progress(int(row["epoch"]), epochs, f"(loss {row['loss']:.4g})")
+
+    state, _ = fit(
+        jax.random.key(seed),
+        run.own.trainer(config),
+        config.training_data(subset),
+        dataclasses.replace(config.hyperparameters(), extra=run.custom.get("extra", {})),
+        on_epoch=report,
+        resume=lambda fresh: (
+            dataclasses.replace(fresh, params=jax.tree.map(placed_like, start, fresh.params)),
+            [],
+        ),
+    )
+
+    def merged(moved: Any, table: Any) -> np.ndarray:
+        table = np.array(table)
+        table[is_read] = moved
+        return table
+
+    return map_items(merged, state.params, params)
+
+
+def _with_replayed(activity: np.ndarray, active: np.ndarray, seed: int) -> np.ndarray:
+    others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(activity)), active))
+    wanted = max(_REPLAY * activity[active].sum(), _LEAST_REPLAYED)
+    return np.union1d(active, others[np.cumsum(activity[others]) <= wanted])
+
+
+def _watched(split: Split) -> Split:
+    users = np.arange(min(_WATCHED_USERS, len(split.user_ids)))
+    firsts = split.train.indices[split.train.indptr[users]]
+    return dataclasses.replace(split, validation=pair_matrix(users, firsts, split.train.shape))

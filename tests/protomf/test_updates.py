@@ -1,0 +1,200 @@
+"""A later log's pairs, users and items, brought into a run."""
+
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from consistency_jax.common.errors import InputError
+from protomf_jax import (
+    Interactions,
+    Recommender,
+    Run,
+    TrainConfig,
+    leave_one_out,
+    load_dataset,
+    load_run,
+    save_run,
+    train,
+    update_run,
+)
+from protomf_jax.cli import app
+from protomf_jax.data.growth import grown
+from tests.commands import refusal, run_json
+
+EASE = {"model": "ease", "ridge": 5, "recency": 0}
+
+
+def tastes(users, items, each, seed=0):
+    """Even users like even items, and odd users odd ones."""
+    rng, rows = np.random.default_rng(seed), []
+    for user in users:
+        own = rng.choice([item for item in items if item % 2 == user % 2], each, replace=False)
+        rows += [(user, item) for item in own]
+    return pd.DataFrame(rows, columns=["user", "item"]).assign(time=np.arange(len(rows)))
+
+
+FIRST = tastes(range(80), range(40), 9)
+# Item 40 is new, and so are the users 80 to 85.
+LATER = pd.concat(
+    [tastes(range(70, 86), range(40), 6, 1), tastes(range(0, 40, 2), [40], 1)], ignore_index=True
+).assign(time=lambda log: 1000 + log.index)
+
+
+def lists_of(split, part):
+    """Each user's items by id, oldest first where the order is known."""
+    ages = {"train": split.train_age, "validation": split.validation_age}.get(part)
+    users, items = getattr(split, part).nonzero()
+    found = {}
+    for at in np.argsort(np.zeros(len(users)) if ages is None else -ages, kind="stable"):
+        found.setdefault(split.user_ids[users[at]], []).append(split.item_ids[items[at]])
+    return found
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 9), st.integers(1, 3)), min_size=1))
+def test_a_split_grows_as_a_list_of_each_users_items_would(events):
+    old = [(user, item, 2) for user in range(4) for item in range(user, 2 * user + 2)]
+    logs = [
+        Interactions.from_events(u, i, range(len(u)), weights=w, count_repeats=True)
+        for u, i, w in (zip(*own, strict=True) for own in (old, events))
+    ]
+    before = leave_one_out(logs[0])
+    after = grown(before, logs[1], None, refit=False).split
+    assert after.user_ids[:4] == before.user_ids
+    assert after.item_ids[: len(before.item_ids)] == before.item_ids
+    weights = {}
+    for user, item, weight in [*old, *events]:
+        own = weights.setdefault(str(user), {})
+        own[str(item)] = own.get(str(item), 0) + weight
+    parts = [lists_of(after, part) for part in ("train", "validation", "test")]
+    active = {str(user) for user, _, _ in events}
+    for user, own in weights.items():
+        held = 2 * (user not in active and len(own) > 2)
+        expected = list(own)[: len(own) - held], *([item] for item in list(own)[len(own) - held :])
+        assert tuple(part[user] for part in parts if user in part) == expected
+        row = after.weights[[after.user_ids.index(user)]]
+        assert {after.item_ids[i]: w for i, w in zip(row.indices, row.data, strict=True)} == own
+
+
+def test_a_test_file_stays_out_of_training_until_its_pairs_come_in_the_log():
+    first = load_dataset(FIRST[FIRST.index % 9 < 7], test_file=FIRST[FIRST.index % 9 >= 7])
+    run = train(first, TrainConfig(**EASE))
+    new = update_run(run, FIRST[FIRST.index % 9 == 7])
+    last = FIRST[FIRST.index % 9 == 8].astype(str)
+    assert lists_of(new.split, "test") == {u: [i] for u, i in last[["user", "item"]].values}
+    assert new.split.train.nnz == 8 * 80
+    other = update_run(run, LATER[:-5], test_file=LATER[-5:]).split
+    assert lists_of(other, "test") == {str(user): ["40"] for user in range(30, 40, 2)}
+    assert not (other.train.multiply(other.test)).nnz
+    assert update_run(run, LATER, refit=True).split.train.nnz == len(
+        pd.concat([FIRST, LATER]).drop_duplicates(["user", "item"])
+    )
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("update")
+    items = pd.DataFrame({"item": range(41), "land": ["even", "odd"] * 20 + ["far"]})
+    items.assign(title=[f"Song {n}" for n in range(41)]).to_csv(folder / "items.csv", index=False)
+    dislikes = LATER[:3].assign(item=99, rating=1)
+    pd.concat([LATER.assign(rating=5), dislikes]).to_csv(folder / "later.csv", index=False)
+    options = {"min_rating": 4, "item_file": folder / "items.csv", "group_by": "land"}
+    data = load_dataset(FIRST.assign(rating=4), **options)
+    save_run(
+        train(data, TrainConfig(**EASE, inclusion=1, inclusion_target="odd=0.4")), folder / "run"
+    )
+    return folder
+
+
+@pytest.mark.long
+def test_the_command_refits_a_baseline_and_solves_inclusion_again(saved):
+    files = {path: path.read_bytes() for path in (saved / "run").iterdir()}
+    arguments = "update", saved / "run", saved / "later.csv", "--item-file", saved / "items.csv"
+    found = run_json(app, *arguments, "--out", saved / "next")
+    assert (found["added"]["users"], found["added"]["items"]) == (6, 1)
+    assert found["data"]["dropped"]["low rating"] == 3
+    assert "replace an input" in refusal(app, *arguments, "--out", saved / "run", "--overwrite")
+    assert {path: path.read_bytes() for path in (saved / "run").iterdir()} == files
+
+    new = load_run(saved / "next")
+    marks = new.split.train.toarray().astype(float)
+    inverse = np.linalg.inv(marks.T @ marks + 5 * np.eye(41))
+    np.testing.assert_allclose(new.params.items, np.eye(41) - inverse / np.diag(inverse), atol=1e-4)
+    assert (new.titles[40], new.groups.names) == ("Song 40", ("even", "odd", "far"))
+    assert new.groups.membership.toarray()[39:].tolist() == [[0, 1, 0], [0, 0, 1]]
+    shown = Recommender(new).recommend(exclude=None)["item"].astype(int)
+    assert len(new.offsets) == 41
+    assert (shown % 2).mean() == pytest.approx(0.4, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (
+            "user,item,time,rating\n3,7.0,5,5\n4,8,6,5\n",
+            ["new.csv", "1 of its 2 item", "'7.0' for '7'"],
+        ),
+        (
+            "user,item,time,rating\n003,7,5,5\n",
+            ["1 of its 1 user", "'003' for '3'", "--distinct-ids"],
+        ),
+        ("user,track,time,rating\n3,7,5,5\n", ["new.csv", "item from 'item'", "--item-column"]),
+        ("user,item,rating\n3,7,5\n", ["new.csv", "'time'"]),
+        ("user,item,time\n3,7,5\n", ["new.csv", "'rating'"]),
+        ("user,item,time,rating\nu3,i7,5,5\n", ["new.csv shares none", "'u3' and 'i7'"]),
+    ],
+)
+def test_a_log_that_does_not_continue_the_runs_is_refused(saved, save, tmp_path, content, words):
+    message = refusal(
+        app, "update", saved / "run", save(content, "new.csv"), "--out", tmp_path / "o"
+    )
+    assert [word for word in words if word not in message] == []
+    assert not (tmp_path / "o").exists()
+
+
+def test_what_cannot_be_updated_says_why(saved):
+    run = load_run(saved / "run")
+    vectors = Run.from_vectors(np.ones((80, 1)), np.ones((40, 1)), run.split)
+    older = json.loads(json.dumps(run.sources))
+    del older[0]["options"]
+    for own, log, options, words in (
+        (vectors, LATER, {}, "fitted elsewhere"),
+        (dataclasses.replace(run, custom={"terms": ["mine"]}), LATER, {}, "own terms .mine."),
+        (dataclasses.replace(run, sources=tuple(older)), LATER, {}, "`min_rating` again"),
+        (run, None, {}, "Give a new log"),
+        (run, LATER.assign(rating=5), {"count_repeats": True}, "has weights"),
+        (run, load_dataset(LATER[["user", "item"]]), {}, "no times"),
+    ):
+        with pytest.raises(InputError, match=words):
+            update_run(own, log, **options)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"users": "history", "model": "protomf", "dim": 8, "epochs": 8},
+        {"users": "table", "model": "mf", "dim": 4, "epochs": 20},
+        {"model": "als", "dim": 2, "ridge": 1, "confidence": 5, "recency": 0},
+    ],
+    ids=lambda settings: settings["model"],
+)
+def test_new_users_and_items_find_their_place_in_the_same_space(settings):
+    before = Recommender.fit(FIRST, **settings)
+    stored = jax.tree.map(np.array, before.run.params)
+    after = before.update(LATER)
+    jax.tree.map(np.testing.assert_array_equal, stored, before.run.params)
+    jax.tree.map(np.testing.assert_array_equal, stored.towers, after.run.params.towers)
+    (old_users, old_items), (users, items) = before.run.vectors(), after.run.vectors()
+    assert not np.array_equal(items[:40], old_items)
+    assert np.corrcoef(items[:40].ravel(), old_items.ravel())[0, 1] > 0.95
+    scores = old_users[40:] @ items[40]
+    assert np.mean(scores[::2, None] > scores[1::2]) > 0.95
+    lists = after.recommend(range(80, 86), top=5).astype({"user": int, "item": int})
+    assert (lists["user"] % 2 == lists["item"] % 2).mean() > 0.9
+    assert users.shape == (86, items.shape[1])
