@@ -51,7 +51,8 @@ def read_counts(asked: Histories) -> np.ndarray | None:
         ):
             if not (isinstance(count, numbers.Real) and 0 < float(count) < math.inf):
                 raise InputError(
-                    f"The history gives the item {str(item)!r} the count {count!r}, which is not a finite number above 0."
+                    f"The history gives the item {str(item)!r} the count {count!r}, which is "
+                    "not a finite number above 0."
                 )
             counts.append(count)
     return np.array(counts, float)
