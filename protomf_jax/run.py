@@ -35,7 +35,7 @@ from .models.fitted import FittedModel
 from .models.history import with_users
 from .models.towers import Encoding, Parameters
 from .provenance import versions
-from .serving.new_items import new_items, with_feature_rows
+from .serving.new_items import check_takes_features, new_items, with_feature_rows
 from .serving.towers import TowerModel
 from .serving.vectors import FixedVectors, Whitened, all_vectors, encodings_of, fixed_vectors
 from .training.loop import History
@@ -234,6 +234,7 @@ class Run(PlottedResult):
         """With rows from `features` for the items that have no training pair."""
         if self.features is None:
             return self
+        check_takes_features(self.config.model, self.features, self.split)
         params = with_feature_rows(self.plain_model(), self.params, self.features, self.split)
         return dataclasses.replace(self, params=jax.device_put(with_users(params, self.split)))
 

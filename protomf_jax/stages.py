@@ -118,10 +118,13 @@ def _is_heard(split: Split) -> np.ndarray:
 
 def _baseline_run(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage: "Stages") -> Run:
     """Each setting that is tried counts as an epoch. There is no state for a checkpoint."""
-    filled, params, history = fit_baseline(*plan[0], stage.seed, stage.progress, stage.on_epoch)
+    first = heard_part(dataset, plan[0][0]), plan[0][1]
+    filled, params, history = fit_baseline(*first, stage.seed, stage.progress, stage.on_epoch)
     split, best = plan[-1][0], chosen_try(filled, history)
     if len(plan) > 1:
-        params = fit_baseline(split, filled, stage.seed, stage.progress)[1]
+        params = fit_baseline(heard_part(dataset, split), filled, stage.seed, stage.progress)[1]
+    if dataset.features is not None:
+        params = widened(params, _is_heard(split))
     return Run.from_training(
         dataset, split, filled, stage.seed, stage.split_seed, params, best, history
     )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from consistency_jax.common.cli.options import Json, Overwrite, parse_count
-from consistency_jax.common.cli.sources import OtherColumn, text_option
+from consistency_jax.common.cli.sources import CountRepeats, OtherColumn, text_option
 from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free
@@ -46,6 +46,8 @@ def recommend(
     user_column: Annotated[str | None, text_option("COLUMN", "Of those logs, if unusual.")] = None,
     item_column: OtherColumn = None,
     time_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
+    weight_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
+    count_repeats: CountRepeats = False,
     min_rating: Annotated[float | None, text_option("R", "Of --histories, as in train.")] = None,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
     overwrite: Overwrite = False,
@@ -58,6 +60,7 @@ def recommend(
         raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
     columns = given(user_column=user_column, item_column=item_column)
     reading = columns | given(time_column=time_column, min_rating=min_rating)
+    reading |= given(weight_column=weight_column, count_repeats=count_repeats or None)
     if histories is None and (idle := reading.keys() - (columns if exclude else ())):
         raise InputError(f"`{min(idle)}` says how to read --histories, so it needs that.")
     if out is not None:

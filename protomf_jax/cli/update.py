@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from consistency_jax.common.cli.options import Json, Overwrite, Seed
+from consistency_jax.common.cli.options import AllRows, Json, Overwrite, Seed
 from consistency_jax.common.cli.sources import (
     Columns,
     CountRepeats,
@@ -59,6 +59,7 @@ def update(
     cutoffs: flags.Cutoffs = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    all_rows: AllRows = False,
     as_json: Json = False,
 ) -> None:
     """Bring a later log's pairs, users and items into a run, without training anew."""
@@ -108,4 +109,4 @@ def update(
     say(f"Added {counts} in {time.perf_counter() - start:.1f} s")
     save_run(new, out, overwrite=overwrite)
     say(f"Saved the run to {out}")
-    report(new, start, lengths, as_json=as_json, added=added)
+    report(new, start, lengths, as_json=as_json, all_rows=all_rows, added=added)

@@ -112,7 +112,7 @@ def load_dataset(
         )
         # A later log is read with these again.
         lasting = {
-            "min_rating": min_rating != -math.inf and min_rating,
+            "min_rating": None if min_rating in (None, -math.inf) else float(min_rating or 0),
             "count_repeats": count_repeats,
             "time_format": time_format,
             "group_separator": group_separator,
