@@ -116,7 +116,7 @@ def conditional_part(
     counts = np.append(np.repeat(items, len(k))[order], 1).astype(float)
     most = max(_LEAST_BATCH, device_sizes().conditional_trials)
     if law.family != NORMAL:
-        most = max(16, min(most, 32 * device_sizes().conditional_entries // (max_k * max_dim)))
+        most = max(16, min(most, 16 * device_sizes().conditional_entries // (max_k * max_dim)))
     batch, shared = most * jax.device_count(), placed((key, law, float(dim)))
     jobs = placed((counts[[-1] * batch, None], *np.zeros((2, batch), np.int32)), BY_ROWS)
     compiled = compiler.submit(lambda: _conditional(max_k, max_dim).lower(shared, jobs).compile())

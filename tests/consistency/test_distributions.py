@@ -6,7 +6,11 @@ from scipy import special, stats
 
 import consistency_jax as cj
 from consistency_jax.distributions.builtin import parse_distribution
-from consistency_jax.simulation.conditional.normal import chi_square_quantile
+from consistency_jax.simulation.conditional.normal import (
+    WIDE,
+    chi_square_quantile,
+    chi_square_series,
+)
 
 TWINS = {
     "normal:0.5:2": stats.norm(0.5, 2),
@@ -58,6 +62,13 @@ def test_the_chi_square_draw_matches_scipy(freedom):
     z = np.linspace(-3.5, 3.5, 15)
     found = jax.jit(chi_square_quantile)(z, jnp.float32(freedom))
     np.testing.assert_allclose(stats.chi2.cdf(found, freedom), stats.norm.cdf(z), atol=1e-4)
+
+
+@pytest.mark.parametrize("freedom", [WIDE - 1, 127, 60_000])
+def test_the_series_for_wide_tables_matches_scipy_far_into_the_tails(freedom):
+    z = np.linspace(-5.5, 5.5, 23)
+    found = jax.jit(chi_square_series)(z, jnp.float32(freedom))
+    np.testing.assert_allclose(found, stats.chi2.ppf(stats.norm.cdf(z), freedom), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,9 @@ def warn_if_biased(law: Distribution, dim: Any) -> None:
 
 
 def static_width(law: Distribution, dim: Any) -> int:
-    """How many entries to draw for each member."""
+    """How many entries to draw for each member; for normal entries, a floor on the width."""
     if law.family == NORMAL:
-        return 1
+        return normal.WIDE if not is_traced(dim) and dim >= normal.WIDE else 1
     return whole_number("dim", dim, "only normal entries are free of it")
 
 
@@ -112,7 +112,10 @@ def expected_precisions(
         return lax.cond((chunk[2] > 0).any(), compute, lambda items, *_: 0 * items, *chunk)
 
     keys = jax.vmap(trial_key, (None, 0, 0))(key, k, trial)
-    impl, most = jax.random.key_impl(keys), _chunk_size(max_k, max_dim)
+    impl, most = (
+        jax.random.key_impl(keys),
+        _chunk_size(max_k, 1 if law.family == NORMAL else max_dim),
+    )
     found = map_chunks(compute_unless_padding, (items, jax.random.key_data(keys), k), most)
     return jnp.where(((k >= 1) & (k <= max_k))[:, None] & (k[:, None] <= items), found, jnp.nan)
 

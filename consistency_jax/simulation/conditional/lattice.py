@@ -19,7 +19,7 @@ from .members import Trials
 
 _FINEST = 31  # A prime, so that a fraction rounded to it brings no ties of its own.
 _SMALLEST_GRID, _GRID_GROWTH, _LEAST_ROOM = 192, 3, 40_000
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE = 2**23
 
 
 def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trials"]:
@@ -27,24 +27,28 @@ def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trial
     law = lax.stop_gradient(law)
     low, chance = law.shift / law.scale, 0.5 if law.family == RADEMACHER else law.parameters[0]
     low = (low - 1) / 2 if law.family == RADEMACHER else low
-    shape = (1 + trials.max_dim,)
-    draws = trials.draw(lambda key: jax.random.uniform(key, shape), jnp.zeros(shape))
-    tie_breaks, heads = draws[..., 0], (draws[..., 1:] < chance) & trials.is_member[..., None]
 
+    def toss(key: Array) -> tuple[Array, Array]:
+        draws = jax.random.uniform(key, (1 + trials.max_dim,))
+        return draws[0], draws[1:] < chance
+
+    tie_breaks, heads = trials.draw(toss)
     grids = _grid_sizes(trials.max_dim, trials.max_k)
     numerator, denominator = _fraction(low * trials.k, grids[-1] / trials.dim, trials.k)
-    weights = numerator[:, None] + denominator[:, None] * heads.sum(0, dtype=jnp.int32)
+    weights = numerator[:, None] + denominator[:, None] * trials.total(heads).astype(jnp.int32)
     weights *= jnp.arange(trials.max_dim) < trials.dim
-    deficits = (jnp.abs(weights) * (heads != (weights > 0))).sum(-1) * trials.is_member
+    scores = trials.each_member(lambda slot: (weights * heads[slot]).sum(-1), 0 * weights[:, 0])
+    deficits = (jnp.maximum(weights, 0).sum(-1) - scores) * trials.is_member
     miss = jnp.where(weights > 0, 1 - chance, chance)
 
-    def chances(chunk: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def chances(chunk: tuple[Array, Array, Array]) -> Array:
         size = jnp.searchsorted(jnp.array(grids), chunk[2].max(), "right", method="compare_all")
         return lax.switch(size, [functools.partial(_convolve, grid) for grid in grids], *chunk)
 
     most = max(1, _CELLS_AT_ONCE // grids[-1])
-    smaller, equal = map_chunks(chances, (jnp.abs(weights), miss, deficits.T), most)
-    return jnp.log(smaller.T + tie_breaks * equal.T + 1e-37)
+    asked = jnp.concatenate([deficits - 1, deficits]).T
+    smaller, at_most = jnp.split(map_chunks(chances, (jnp.abs(weights), miss, asked), most).T, 2)
+    return jnp.log((1 - tie_breaks) * smaller * (deficits > 0) + tie_breaks * at_most + 1e-37)
 
 
 def _grid_sizes(dim: int, k: int) -> list[int]:
@@ -52,7 +56,8 @@ def _grid_sizes(dim: int, k: int) -> list[int]:
     room, grids = max(_LEAST_ROOM, dim * (k + 2 * math.sqrt(dim * k))), [_SMALLEST_GRID]
     while grids[-1] < room:
         grids.append(grids[-1] * _GRID_GROWTH)
-    return grids
+    # Each grid is compiled, and the large ones are seldom used.
+    return grids[:2] + grids[:1:-2][::-1]
 
 
 def _fraction(offset: Array, room: Array, k: Array) -> tuple[Array, Array]:
@@ -74,17 +79,19 @@ def _convolve(
     grid: int,
     weights: Int[Array, "trials d"],
     miss: Float[Array, "trials d"],
-    deficits: Int[Array, "trials members"],
-) -> tuple[Array, Array]:
-    """An outsider's chance of a deficit below, and equal to, each of `deficits`."""
-    moved = jax.vmap(lambda row, by: lax.dynamic_slice(row, (grid - by,), (grid,)))
+    deficits: Int[Array, "trials n"],
+) -> Float[Array, "trials n"]:
+    """An outsider's chance of a deficit of at most each of `deficits`."""
+    # Each row is shifted by reading earlier in the flat array, so a spare row comes first.
+    weights, miss = (jnp.pad(part, ((1, 0), (0, 0))) for part in (jnp.minimum(weights, grid), miss))
+    starts, cells = grid * jnp.arange(len(weights)), jnp.arange(grid)
 
-    def add_coordinate(padded: Array, coordinate: tuple[Array, Array]) -> tuple[Array, None]:
+    def add_coordinate(law: Array, coordinate: tuple[Array, Array]) -> tuple[Array, None]:
         weight, chance = coordinate[0], coordinate[1][:, None]
-        law = (1 - chance) * padded[:, grid:] + chance * moved(padded, jnp.minimum(weight, grid))
-        return lax.dynamic_update_slice(padded, law, (0, grid)), None
+        moved = jax.vmap(lambda at: lax.dynamic_slice(law.ravel(), (at,), (grid,)))(starts - weight)
+        return (1 - chance) * law + chance * jnp.where(cells >= weight[:, None], moved, 0), None
 
-    start = jnp.zeros((len(weights), 2 * grid)).at[:, grid].set(1)
-    law = lax.scan(add_coordinate, start, (weights.T, miss.T))[0][:, grid - 1 :]
-    smaller = jnp.take_along_axis(jnp.cumsum(law, -1), deficits, -1, mode="clip")
-    return smaller, jnp.take_along_axis(law, deficits + 1, -1, mode="clip")
+    # The distribution function follows the same recurrence as the chances themselves.
+    start = jnp.ones((len(weights), grid), miss.dtype)
+    at_most = lax.scan(add_coordinate, start, (weights.T, miss.T))[0][1:]
+    return jnp.take_along_axis(at_most, deficits, -1, mode="clip")

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 from ...distributions.distribution import Distribution
 from .members import Trials
 
+WIDE = 80
+"""As `max_dim`, it promises at least this width, where a series can replace a search."""
 _NEWTON_STEPS = 4
 # Beyond this shape the cube of a normal errs by less than float32's `gammainc` does.
 _CUBE_SUFFICES = 200.0
@@ -18,11 +20,26 @@ def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trial
     """Along the query an outsider is N(0, 1), and member i is r + g_i − ḡ for normal g."""
     draws = jax.vmap(lambda key: jax.random.normal(key, (trials.max_k + 2,)), 0, 1)(trials.keys)
     # √k times the members' mean noise: its part along (1, …, 1), and the square of the rest.
-    along, across = draws[0], chi_square_quantile(draws[1], trials.dim - 1)
+    quantile = chi_square_series if trials.max_dim == WIDE else chi_square_quantile
+    along, across = draws[0], quantile(draws[1], trials.dim - 1)
     query = along + law.shift / law.scale * jnp.sqrt(trials.dim * trials.k)
     lead = (along * query + across) * lax.rsqrt(trials.k * (query**2 + across) + 1e-30)
     deviations = draws[2:] - (draws[2:] * trials.is_member).sum(0) / trials.k
     return trials.each_member(lambda slot: log_ndtr(-lead - deviations[slot]), jnp.zeros_like(lead))
+
+
+def chi_square_series(z: Array, freedom: Array) -> Array:
+    """`chi_square_quantile` by the Cornish–Fisher expansion, which compiles far sooner."""
+    x = z**2
+    terms = [
+        z * ((9 * x + 256) * x - 433) / 38880,
+        -((3 * x + 7) * x - 16) / 810,
+        z * (x - 7) / 36,
+        (x - 1) / 3,
+        z,
+        jnp.ones_like(z),
+    ]
+    return freedom * jnp.polyval(jnp.stack(terms), lax.rsqrt(freedom / 2))
 
 
 def chi_square_quantile(z: Array, freedom: Array) -> Array:

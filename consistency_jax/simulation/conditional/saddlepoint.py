@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from ...distributions.distribution import Distribution, standardized
 from .members import Trials
 
 _NEAR_MEAN = 0.15  # In standard deviations. Closer in, the saddlepoint cancels in float32.
-_CLOSE_ENOUGH = 0.03  # The same; one more Newton step follows.
+# The same, for a narrow and a wide table. One more Newton step follows, which squares it.
+_CLOSE_ENOUGH = 0.003, 0.05
 _NARROW = 64  # Up to this width the first-order formula's error, about 1 / 12d, is worth mending.
 _CUMULANT_STEP = 0.05
 _MOST_STEPS = 40
@@ -33,8 +34,8 @@ def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trial
     """Draw the members, and find the tail of Σ query_j × entry_j beyond each one's score."""
     law, offset = standardized(law)
     shape = (trials.max_dim,)
-    members = trials.draw(lambda key: law.sample(key, shape), jnp.zeros(shape))
-    mean = (members * trials.is_member[..., None]).sum(0) / trials.k[:, None]
+    members = trials.draw(lambda key: law.sample(key, shape))
+    mean = trials.total(members) / trials.k[:, None]
     query = (offset + mean) * (jnp.arange(trials.max_dim) < trials.dim)
     query *= lax.rsqrt(jnp.sum(query**2, -1, keepdims=True) + 1e-30)
     _, _, skewness, kurtosis = law.moments()
@@ -42,10 +43,13 @@ def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trial
     is_narrow = trials.max_dim <= _NARROW
 
     def tail(slot: Array) -> Array:
-        score = jnp.sum(query * members[slot], -1)
+        score = jnp.sum(query * members[slot], -1) * (slot < trials.k)
         side = jnp.where(score < 0, -1, 1)
         distance = jnp.maximum(side * score, _NEAR_MEAN)
-        far = _log_upper_tail(law, side[:, None] * query, distance, is_narrow)
+        # The tilt to second order in the cumulants, where that is a small change.
+        stretch = 1 - side * third * distance / 2 + (third**2 / 2 - fourth / 6) * distance**2
+        guess = distance * jnp.clip(stretch, 0.5, 2)
+        far = _log_upper_tail(law, side[:, None] * query, distance, guess, is_narrow)
         far = jnp.where(score < 0, jnp.log1p(-jnp.exp(far)), far)
         near = log_ndtr(-_cornish_fisher(jnp.clip(score, -1, 1), third, fourth))
         # A gradual handover keeps the estimate continuous in the law's parameters.
@@ -61,15 +65,24 @@ def _cornish_fisher(x: Array, third: Array, fourth: Array) -> Array:
     return x + skew - fourth * (x**3 - 3 * x) / 24
 
 
-def _log_upper_tail(law: Distribution, query: Array, score: Array, second_order: bool) -> Array:
+def _log_upper_tail(
+    law: Distribution, query: Array, score: Array, guess: Array, second_order: bool
+) -> Array:
     """Lugannani and Rice's formula, with Daniels's next term if asked."""
-    fixed_law, fixed_query, fixed_score = lax.stop_gradient((law, query, score))
-    limit = _largest_tilt(fixed_law, fixed_query)
-    tilt = _solve(lambda t: _tilted(fixed_law, fixed_query, t), fixed_score, limit)
-    # This last step also carries the root's derivative.
-    there = _tilted(law, query, tilt)
-    refined = tilt + (score - there.mean) / lax.stop_gradient(there.variance)
-    tilt = jnp.where((refined > tilt / 2) & (refined < jnp.minimum(2 * tilt, limit)), refined, tilt)
+    limit = _largest_tilt(*lax.stop_gradient((law, query)))
+
+    def solve(_: Any, start: Array) -> tuple[Array, Array]:
+        close = _CLOSE_ENOUGH[not second_order]
+        return _solve(lambda t: _tilted(law, query, t), score, start, limit, close)
+
+    tilt, is_root = lax.custom_root(
+        lambda t: _tilted(law, query, t).mean - score,
+        lax.stop_gradient(jnp.minimum(guess, limit / 2)),
+        solve,
+        lambda slope, y: y / jnp.maximum(slope(jnp.ones_like(y)), 1e-12),
+        has_aux=True,
+    )
+    tilt = jnp.where(is_root > 0, tilt, lax.stop_gradient(tilt))
     there = _tilted(law, query, tilt)
     w = jnp.sqrt(2 * jnp.maximum(tilt * score - there.cgf, 1e-6))
     u = jnp.maximum(tilt * jnp.sqrt(there.variance), 1e-3)
@@ -105,18 +118,24 @@ def _largest_tilt(law: Distribution, query: Array) -> Array:
     return 1 / jnp.maximum(pull, 1 / _MOST_TILT)
 
 
-def _solve(tilted: Callable[[Array], _Tilted], score: Array, limit: Array) -> Array:
-    """The tilt that moves the mean to `score`, by Newton's steps within a shrinking bracket."""
+def _solve(
+    tilted: Callable[[Array], _Tilted], score: Array, start: Array, limit: Array, close: float
+) -> tuple[Array, Array]:
+    """The tilt that moves the mean to `score`, by Newton's steps within a shrinking bracket.
+
+    With it comes 1 where it was found, and else 0.
+    """
 
     def step(state: tuple) -> tuple:
         tilt, low, high, _, count = state
         _, mean, variance = tilted(tilt)
         low, high = jnp.where(mean < score, tilt, low), jnp.where(mean < score, high, tilt)
         newton = jnp.minimum(tilt + (score - mean) / variance, 4 * tilt)
-        is_close = jnp.abs(score - mean) < _CLOSE_ENOUGH * jnp.sqrt(variance)
+        is_close = jnp.abs(score - mean) < close * jnp.sqrt(variance)
         is_inside = (newton >= low) & (newton <= high) & (newton < limit)
         tilt = jnp.where(is_inside, newton, jnp.where(is_close, tilt, (low + high) / 2))
-        return tilt, low, high, is_close.all(), count + 1
+        return tilt, low, high, is_close, count + 1
 
-    start = jnp.minimum(score, limit / 2), 0 * score, limit, jnp.array(False), jnp.array(0)
-    return lax.while_loop(lambda state: ~state[3] & (state[4] < _MOST_STEPS), step, start)[0]
+    first = start, 0 * score, limit, jnp.zeros(score.shape, bool), jnp.array(0)
+    last = lax.while_loop(lambda state: ~state[3].all() & (state[4] < _MOST_STEPS), step, first)
+    return last[0], last[3].astype(score.dtype)
