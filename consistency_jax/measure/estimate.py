@@ -1,6 +1,8 @@
 """A Monte Carlo figure together with its uncertainty."""
 
 import dataclasses
+import functools
+import statistics
 from typing import Any
 
 import jax
@@ -11,6 +13,8 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array
 
 from ..common.results import Result
+
+_Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
 
 @jax.tree_util.register_dataclass
@@ -45,11 +49,12 @@ class Estimate(Result):
         It is Wilson's, for as many coin flips as would give this standard error, with Student's
         t. Unlike value ± 2·stderr, it leans away from 0 and 1, and is wide where all trials hit.
         """
-        return _wilson(self, level)
+        return _compiled_wilson(self, ndtri((1 + level) / 2))
 
     def columns(self, name: str) -> dict[str, np.ndarray]:
         """Flat columns for a data frame: `name`, stderr, the 95% interval and trials."""
-        low, high = self.interval()
+        # In NumPy, which spares a command a compilation.
+        low, high = _wilson(np, jax.tree.map(np.asarray, self), _Z_95)
         figures = {name: self.value, "stderr": self.stderr, "low": low, "high": high}
         columns = {label: np.ravel(figure).astype(float) for label, figure in figures.items()}
         return {**columns, "trials": np.ravel(self.trials).astype(int)}
@@ -62,16 +67,18 @@ def mean_and_stderr(samples: np.ndarray) -> tuple[float, float]:
     return mean, float(samples.std(ddof=1, dtype=float)) / count**0.5 if count > 1 else np.nan
 
 
-@jax.jit
-def _wilson(estimate: Estimate, level: float) -> tuple[Array, Array]:
+def _wilson(xp: Any, estimate: Estimate, z: Any) -> tuple[Array, Array]:
     value, variance = estimate.value, estimate.stderr**2
     flip_variance = value * (1 - value)
-    unanimous = jnp.where(estimate.trials > 0, 1 / estimate.trials, 0)
-    per_flip = jnp.where(flip_variance > 0, variance / jnp.maximum(flip_variance, 1e-30), unanimous)
-    pull = _student(ndtri((1 + level) / 2), jnp.maximum(estimate.freedom, 1)) ** 2 * per_flip
-    centre, reach = value + pull / 2, jnp.sqrt(pull * flip_variance + pull**2 / 4)
+    unanimous = xp.where(estimate.trials > 0, 1 / xp.maximum(estimate.trials, 1), 0)
+    per_flip = xp.where(flip_variance > 0, variance / xp.maximum(flip_variance, 1e-30), unanimous)
+    pull = _student(z, xp.maximum(estimate.freedom, 1)) ** 2 * per_flip
+    centre, reach = value + pull / 2, xp.sqrt(pull * flip_variance + pull**2 / 4)
     low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
-    return jnp.clip(low, 0, value), jnp.clip(high, value, 1)
+    return xp.clip(low, 0, value), xp.clip(high, value, 1)
+
+
+_compiled_wilson = jax.jit(functools.partial(_wilson, jnp))
 
 
 def _student(z: Array, freedom: Array) -> Array:
@@ -84,4 +91,4 @@ def _student(z: Array, freedom: Array) -> Array:
         (x + 1) / 4,
         1.0,
     ]
-    return z * jnp.polyval(jnp.array(terms), 1 / freedom)
+    return z * functools.reduce(lambda total, term: total / freedom + term, terms)

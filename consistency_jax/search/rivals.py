@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -276,8 +276,13 @@ def _for_chunks_of(
 ) -> State:
     """Run `body(indices, state)` over the chosen indices. Some may repeat, and where work is not
     skipped the others come too."""
-    size, count = min(size, len(chosen)), chosen.sum() if sizes().skips_work else len(chosen)
-    order = jnp.flatnonzero(chosen, size=len(chosen)) if sizes().skips_work else jnp.arange(count)
+    size, order = min(size, len(chosen)), jnp.arange(len(chosen))
+    count: Any = len(chosen)
+    if sizes().skips_work:
+        # `flatnonzero` would take twice as many kernels.
+        ranks = jnp.cumsum(chosen)
+        order = order.at[jnp.where(chosen, ranks - 1, count)].set(order, mode="drop")
+        count = ranks[-1]
 
     def step(chunk: Array, state: State) -> State:
         return body(

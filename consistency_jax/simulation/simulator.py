@@ -32,6 +32,7 @@ _FIRST_CATALOG_TRIALS = 256
 # Near 0 and 1 a small set's expected precision is so skewed that a short run misjudges its error.
 _LEAST_MEMBERS = 1000
 _LEAST_BATCH = 2048
+_COMPILERS = 3
 
 Part = Callable[[Progress], Estimate]
 
@@ -67,7 +68,7 @@ def simulate(
     elif method == "conditional":
         for law in laws:
             warn_if_biased(law, dim.min())
-        with ThreadPoolExecutor(1) as compiler:
+        with ThreadPoolExecutor(_COMPILERS) as compiler:
             parts = [
                 conditional_part(
                     key, law, items, d, k, budget, max_k, static_width(law, d), compiler
