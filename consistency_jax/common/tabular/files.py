@@ -117,7 +117,7 @@ def chunks_of(
             rows += max(text.count("\n"), is_json and text.count("},"))
             if len(end) == LONGEST_LINE and not is_json:
                 raise InputError(f"{path}, line {rows + 1} is over {len(end):,} characters long.")
-            if size >= _CHUNK:
+            if size > min(_CHUNK, packed):
                 check_rows(path, rows * packed / raw.tell())
                 check_unpacked(path, size * packed / raw.tell(), packed)
             # Files joined end to end repeat their byte order mark.
