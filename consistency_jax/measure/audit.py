@@ -20,7 +20,7 @@ from ..common.results import TypesetResult
 from ..search.rivals import BlockIndex, sets_per_pass
 from ..search.similarity import Geometry, Similarity
 from .estimate import Estimate
-from .inspection import OddRows, check_layout, inspect_rows
+from .inspection import OddRows, as_float32, check_layout, inspect_rows
 from .pieces import PieceTrials
 from .random_sets import largest_k, trial_precisions
 from .trials import Budget, batch_size, run_trials
@@ -128,8 +128,9 @@ def _on_whole_copies(
     batch: int,
 ) -> tuple[OddRows, Callable[..., np.ndarray]]:
     """Every device gets the whole table, and a share of the trials."""
-    with ThreadPoolExecutor(1) as background:
-        # Compile while the table is checked and indexed.
+    with ThreadPoolExecutor(2) as background:
+        # Compile, and copy the table, while it is checked.
+        copied = background.submit(lambda: placed(as_float32(table)))
         shape = jax.ShapeDtypeStruct(table.shape, np.float32)
         geometry = jax.eval_shape(lambda rows: Geometry.from_table(rows, similarity, False), shape)
         shared = key, *jax.eval_shape(functools.partial(_prepared, max_k=max_k), shape, geometry)
@@ -139,8 +140,7 @@ def _on_whole_copies(
             lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
         )
         odd_rows, geometry = inspected()
-        rows, geometry = placed((np.asarray(table, np.float32), geometry))
-        shared = placed(key), *_prepared(rows, geometry, max_k)
+        shared = placed(key), *_prepared(copied.result(), placed(geometry), max_k)
         precisions = compiled.result()
     return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
 

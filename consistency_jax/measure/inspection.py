@@ -55,7 +55,7 @@ def inspect_rows(table: np.ndarray, *, by_column: bool = False) -> Inspection:
 
     def inspect(start: int) -> tuple[np.ndarray, ...] | None:
         at = slice(start, start + size)
-        rows = _as_float32(table[at])
+        rows = _as_seen(table[at])
         bits = rows.view(np.uint32)
         largest[at] = (bits & 0x7FFFFFFF).max(1).view(np.float32)
         hashes[at] = np.einsum("nd,d->n", bits, mixers)
@@ -67,7 +67,7 @@ def inspect_rows(table: np.ndarray, *, by_column: bool = False) -> Inspection:
     if not np.isfinite(largest).all():
         bad_rows = np.flatnonzero(~np.isfinite(largest))
         row = bad_rows[0]
-        column = np.flatnonzero(~np.isfinite(_as_float32(table[row])))[0]
+        column = np.flatnonzero(~np.isfinite(_as_seen(table[row])))[0]
         raise InputError(
             f"Row {row}, column {column} holds {table[row, column]}, which is not a finite "
             f"float32 (counting from 0; rows affected: {len(bad_rows):,})."
@@ -84,10 +84,16 @@ def inspect_rows(table: np.ndarray, *, by_column: bool = False) -> Inspection:
     return Inspection(odd, *(figure.astype(np.float32) for figure in figures))
 
 
-def _as_float32(rows: np.ndarray) -> np.ndarray:
-    """The values that the search sees, with −0 as 0."""
+def as_float32(rows: np.ndarray) -> np.ndarray:
+    """An entry that is too large becomes infinite without a warning: `inspect_rows` names it."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(rows, np.float32) + np.float32(0)
+        return np.asarray(rows, np.float32)
+
+
+def _as_seen(rows: np.ndarray) -> np.ndarray:
+    """The values that the search sees, with −0 as 0."""
+    with np.errstate(invalid="ignore"):
+        return as_float32(rows) + np.float32(0)
 
 
 def _repeats(table: np.ndarray, hashes: np.ndarray) -> np.ndarray:
@@ -99,5 +105,5 @@ def _repeats(table: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     firsts = suspects[np.unique(kinds[suspects], return_index=True)[1]][kinds[suspects]]
     is_repeat, size = suspects != firsts, max(1, _CHUNK_ENTRIES // table.shape[1])
     for at in (slice(start, start + size) for start in range(0, len(suspects), size)):
-        is_repeat[at] &= (_as_float32(table[suspects[at]]) == _as_float32(table[firsts[at]])).all(1)
+        is_repeat[at] &= (_as_seen(table[suspects[at]]) == _as_seen(table[firsts[at]])).all(1)
     return suspects[is_repeat]

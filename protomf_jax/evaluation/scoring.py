@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
 from scipy import sparse
 
 from consistency_jax.common.arrays import power_of_two
 from consistency_jax.common.devices.sizes import is_cpu, sizes
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
+from consistency_jax.search.selection import largest
 from consistency_jax.search.unseen import best_unseen
 
 from ..data.interactions import entry_rows
@@ -24,7 +24,7 @@ _ENTRIES_AT_ONCE = 2**22
 _LONGEST = 1e38
 # On a CPU, scoring this many items costs no more than gathering a user's candidates.
 _FEW_ITEMS = 4096
-_scores, _top_k = jax.jit(candidate_scores), jax.jit(lax.top_k, static_argnums=1)
+_scores, _top_k = jax.jit(candidate_scores), jax.jit(largest, static_argnums=1)
 
 
 class VectorBatch(NamedTuple):

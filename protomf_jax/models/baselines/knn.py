@@ -6,12 +6,12 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import Result
+from consistency_jax.search.selection import largest
 
 from .recency import marks_of, recency_weights
 
@@ -64,4 +64,4 @@ def nearest_items(
 def _nearest(shared: Array, rows: Array, counts: Array, shrinkage: float, k: int) -> tuple:
     scale = jnp.sqrt(counts[rows, None] * counts) + shrinkage
     is_other = (shared > 0) & (rows[:, None] != jnp.arange(len(counts)))
-    return lax.top_k(jnp.where(is_other, shared / scale, 0), k)
+    return largest(jnp.where(is_other, shared / scale, 0), k)
