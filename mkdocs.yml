@@ -48,6 +48,10 @@ nav:
   - Home: index.md
   - Guide:
       - guide/concepts.md
+      - Tutorials:
+          - guide/tutorial-averages.md
+          - guide/tutorial-fairness.md
+          - guide/tutorial-own-model.md
       - guide/reading.md
       - Embedding tables:
           - guide/consistency.md

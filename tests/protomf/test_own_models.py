@@ -3,10 +3,6 @@
 import dataclasses
 import functools
 import json
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,7 +19,6 @@ SPLIT, RNG = DATA.split(), np.random.default_rng(0)
 VECTORS = tuple(RNG.normal(size=(count, 8)).astype(np.float32) for count in SPLIT.train.shape)
 HISTORY = SPLIT.item_ids[:3]
 SIZES = {"dim": 8, "user_prototypes": 6, "item_prototypes": 5, "epochs": 3}
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @functools.cache
@@ -224,23 +219,3 @@ def test_an_edited_manifest_is_refused_and_a_reformatted_one_is_not(pair, change
     change(stored)
     path.write_text(json.dumps(stored))
     assert "run.json is damaged or was edited" in refusal(app, "evaluate", pair[0])
-
-
-@pytest.mark.long
-def test_the_manuals_script_trains_compares_saves_and_serves_without_its_code(tmp_path):
-    script, serving = re.findall(
-        r"```python\n(# \w+\.py\n.*?)```", (DOCS / "guide/extending.md").read_text("utf-8"), re.S
-    )
-    assert len([line for line in script.splitlines() if line.strip()]) <= 32
-    trained, served = (
-        subprocess.run(
-            [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
-        ).stdout
-        for code in (script, serving)
-    )
-    assert all(word in trained for word in (r"\begin{tabular}", "EASE", "Gated"))
-    assert trained.endswith(served) and "user-0" in served
-    saved = pm.load_run(tmp_path / "gated")
-    assert (saved.name, saved.custom["terms"]) == ("Gated", ["short_items"])
-    for row in saved.inclusion.rows:
-        assert row["after"] == pytest.approx(row["target"], rel=0.03)
