@@ -66,6 +66,7 @@ nav:
           - guide/comparing.md
           - guide/sweeps.md
           - guide/extending.md
+      - guide/notebooks.md
       - guide/scaling.md
   - Reference:
       - reference/commands.md

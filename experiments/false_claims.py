@@ -3,6 +3,7 @@
 import numpy as np
 import typer
 
+from consistency_jax.common.margins import estimated
 from protomf_jax import TrainConfig, compare, synthetic_dataset, train
 
 
@@ -22,7 +23,8 @@ def main(runs: int = 120, seeds: int = 3, repeats: int = 1000, level: float = 0.
         alone = compare(arms, figures=["sampled_ndcg@10"], level=level)
         claims.append([table["differs"].any() for table in (compare(arms, level=level), alone)])
     for name, rate in zip(("Any figure", "Sampled NDCG@10 alone"), np.mean(claims, 0), strict=True):
-        print(f"{name}: {rate:.1%} ± {np.sqrt(rate * (1 - rate) / repeats):.1%} of comparisons")
+        share = estimated(rate, np.sqrt(rate * (1 - rate) / repeats), ".1%")
+        print(f"{name}: {share} of comparisons")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from pathlib import Path
 import pandas as pd
 import typer
 
+from consistency_jax.common.margins import margin
+
 from . import accuracy_page
 from .inclusion import page as inclusion
 from .markdown import fill, table
@@ -41,7 +43,7 @@ def _repairs(found: pd.DataFrame) -> str:
             r.table,
             f"{r.k5_before:.3f} → {r.k5_after:.3f}",
             f"{r.k20_before:.3f} → {r.k20_after:.3f}",
-            f"{r.use_before:.3f} → {r.use_after:.3f} ± {r.use_stderr:.3f}",
+            f"{r.use_before:.3f} → {r.use_after:.3f} ± {margin(r.use_stderr):.3f}",
             r.recipe,
         ]
         for r in found.itertuples()
@@ -56,7 +58,8 @@ def _queries(path: Path) -> str:
     def cells(row: dict, label: str) -> list[str]:
         gain, stderr, printed = (row[f"{label}_{n}"] for n in ("gain", "stderr", "printed"))
         shown = "withheld" if pd.isna(printed) else f"{printed:+.3f}"
-        return [f"`{row[label]}`", f"{gain:+.3f} ± {stderr:.3f} ({gain / row['mean']:+.0%})", shown]
+        change = f"{gain:+z.3f} ± {margin(stderr):.3f} ({gain / row['mean']:+z.0%})"
+        return [f"`{row[label]}`", change, shown]
 
     rows = (
         [row["table"], f"{row['mean']:.3f}", *cells(row, "best"), *cells(row, "query")]
@@ -102,7 +105,7 @@ def _term(runs: pd.DataFrame) -> str:
 def _cultures(runs: pd.DataFrame) -> str:
     names = [f"{role}_{n}" for n in ("precision", "hit_rate") for role in ("under", "over")]
     rows = (
-        [model, *(f"{own[n].mean():.3f} ± {own[f'{n}_stderr'].mean():.3f}" for n in names)]
+        [model, *(f"{own[n].mean():.3f} ± {margin(own[f'{n}_stderr'].mean()):.3f}" for n in names)]
         for model, own in runs.groupby("model", sort=False)
     )
     return table(
@@ -111,7 +114,7 @@ def _cultures(runs: pd.DataFrame) -> str:
 
 
 def _mean(values: pd.Series, digits: int) -> str:
-    return f"{values.mean():.{digits}f} ± {values.sem():.{digits}f}"
+    return f"{values.mean():.{digits}f} ± {margin(values.sem(), len(values)):.{digits}f}"
 
 
 if __name__ == "__main__":

@@ -1,21 +1,49 @@
 """The reports, in a real browser."""
 
+import base64
 import dataclasses
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from consistency_jax.cli import app as consistency
-from protomf_jax import Groups, TrainConfig, save_report, synthetic_dataset, train
-from tests.commands import run_json
+from protomf_jax import (
+    Groups,
+    Run,
+    SweepResult,
+    TrainConfig,
+    save_report,
+    save_run,
+    synthetic_dataset,
+    train,
+)
+from protomf_jax.cli import app as protomf
+from protomf_jax.report.sweeps import sweep_page
+from tests.commands import refusal, run_json
 
 ODD = ("<script>alert(1)</script>", r"$\frac$", "=1+1", "日本 <img src=x>", "W" * 200)
+CUT_TABLES = """[...document.querySelectorAll('.scrolls')]
+    .filter(table => table.scrollWidth > table.clientWidth + 1).map(table => table.innerText)"""
+# A line of text is taller than its letters, so boxes may share a few pixels of height.
+SPOILT_LABELS = """() => {
+    const chart = document.querySelector('svg').getBoundingClientRect();
+    const texts = [...document.querySelectorAll('text')];
+    const shared = (a, b, from, to) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]);
+    const boxes = texts.map(text => text.getBoundingClientRect());
+    return texts.filter((_, n) =>
+        shared(boxes[n], chart, 'left', 'right') < boxes[n].width - 1
+        || shared(boxes[n], chart, 'top', 'bottom') < boxes[n].height - 1
+        || boxes.slice(0, n).some(other => shared(boxes[n], other, 'left', 'right') > 1
+            && shared(boxes[n], other, 'top', 'bottom') > 4)
+    ).map(text => text.textContent);
+}"""
 
 
 @pytest.fixture(scope="module")
 def opened():
-    """Open a page at a phone's width, check that it is sound, and return its text."""
+    """Open a page at a desktop's width and a phone's, check it, and return its text."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     from playwright.sync_api import sync_playwright
@@ -37,9 +65,19 @@ def opened():
                 page.evaluate("[...document.images].map(i => i.naturalWidth > 0)")
                 == [True] * charts
             )
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360
+            for width in (1200, 360):
+                page.set_viewport_size({"width": width, "height": 700})
+                assert page.evaluate("document.documentElement.scrollWidth") <= width
+                assert not page.evaluate(CUT_TABLES)
             assert not problems
-            return page.inner_text("#finding"), page.inner_text("body")
+            texts = page.inner_text("#finding"), page.inner_text("body")
+            sources = page.evaluate("[...document.images].map(image => image.src)")
+            page.goto("about:blank")
+            for chart in (base64.b64decode(source.split(",")[1]).decode() for source in sources):
+                page.set_content(chart[chart.index("<svg") :])
+                assert not page.evaluate(SPOILT_LABELS)
+            page.close()
+            return texts
 
         yield opened
 
@@ -79,3 +117,38 @@ def test_a_tables_page_states_its_figures(opened, tmp_path):
     assert all(name in text for name in ODD)
     assert f"{row['consistency']:.1%} of its items, against {row['normal']:.1%}" in finding
     assert "<b>$x.npy" in text
+
+
+@pytest.mark.long
+def test_pages_of_200_groups_and_of_a_comparison(opened, tmp_path):
+    data, rng = synthetic_dataset(users=300, items=400), np.random.default_rng(0)
+    ids, names = data.interactions.item_ids, [f"{n} {ODD[n % 5]}" for n in range(200)]
+    groups = Groups.from_labels(ids, dict(zip(ids, names * 2, strict=False)))
+    data = dataclasses.replace(data, groups=groups.compared(under=names[:3]))
+    for name in ODD[1:]:
+        run = Run.from_vectors(rng.normal(size=(300, 4)), rng.normal(size=(len(ids), 4)), data)
+        save_run(run, tmp_path / name / "seed-0")
+    save_report(run, tmp_path / "report.html")
+    _, text = opened(tmp_path / "report.html", charts=2)
+    assert all(name in text for name in names)
+
+    arguments = "compare", *(tmp_path / name for name in ODD[1:]), "--out", tmp_path
+    rows = [row for row in run_json(protomf, *arguments)["rows"] if row["figure"] == "full_ndcg@10"]
+    finding, text = opened(tmp_path / "compare.html", charts=4)
+    assert f"full NDCG@10 of {rows[0]['baseline_value']:.4f}" in finding
+    assert all(f"{row['low']:+z.4f}" in text and row["model"] in text for row in rows)
+    assert "--overwrite" in refusal(protomf, *arguments)
+
+
+@pytest.mark.long
+def test_a_sweeps_page_names_the_winner_and_lists_every_setting(opened, tmp_path):
+    names, means = [f"setting-{n}" for n in range(200)], [*np.linspace(0.4, 0.3, 199), np.nan]
+    ranking = pd.DataFrame({"setting": names, "dim": range(200), "mean": means, "stderr": 0.001})
+    ranking["diverged"] = ranking["mean"].isna()
+    found = SweepResult(pd.DataFrame({"seed": [0, 1, 2]}), ranking, TrainConfig(), 0)
+    (tmp_path / "sweep.html").write_bytes(sweep_page(found))
+    finding, text = opened(tmp_path / "sweep.html", charts=1)
+    # Student's t is 4.303 for three seeds, and the means are 0.000505 apart.
+    assert "setting-0 (dim 0)" in finding and "0.4000 ± 0.0043" in finding
+    assert "8 of the other 198" in finding
+    assert "setting-199\tdiverged" in text.replace("\n", "\t")

@@ -131,9 +131,10 @@ def queries(
         sources = {"sources": [own.source for own in logs], "test_sets_left_out": strays}
         show_json(result | sources | _figures(found) | {"verdict": verdict, "files": files})
         return
+    show(verdict)
     for own in logs:
         show_sources([own.source], own.dropped)
-    _show(found, [*remarks, verdict])
+    _show(found, remarks)
 
 
 def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
@@ -160,11 +161,10 @@ def _figures(found: "QueryComparison") -> dict[str, Any]:
 def _show(found: "QueryComparison", lines: list[str]) -> None:
     from ..report.queries import methods_table, sizes_table
 
-    for line in lines:
-        show(line)
     for grid in (methods_table(found), sizes_table(found)):
         show_table(grid.header, grid.rows, labels=grid.labels)
-    show(MEANING)
+    for line in (*lines, MEANING):
+        show(line)
 
 
 def _write(

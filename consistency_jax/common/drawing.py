@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .grids import shortened
+from .grids import shortened, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,8 @@ Place: TypeAlias = "Axes | Figure | None"
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#8A949D"
 # At this many inches, text is still legible when a phone shrinks the chart to its width.
 _WIDTH, _HEIGHT_OF_ROW = 4.8, 0.24
-_LONGEST_LABEL = 24
+# In ems: the rest of the width is left to the plot.
+_WIDEST_LABEL = 14
 
 
 def canvas(on: Place, height: float = 3.2, *, rows: int = 0) -> tuple["Figure", "Axes"]:
@@ -38,7 +39,13 @@ def canvas(on: Place, height: float = 3.2, *, rows: int = 0) -> tuple["Figure", 
 
 
 def label(name: str) -> str:
-    return shortened(name, _LONGEST_LABEL)
+    """Shortened by a guess at its drawn width, since a browser may use other fonts."""
+
+    def ems(text: str) -> float:
+        return sum(1 if c in "MWmw@…" else 0.72 if c.isupper() else 0.56 * width(c) for c in text)
+
+    ever_shorter = (shortened(name, most) for most in range(2 * _WIDEST_LABEL, 0, -1))
+    return next(text for text in ever_shorter if ems(text) <= _WIDEST_LABEL)
 
 
 def as_written(*texts: str) -> dict[str, Any]:

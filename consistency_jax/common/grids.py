@@ -10,7 +10,7 @@ from .margins import UNKNOWN
 
 MOST_ROWS = 12
 """A longer table is folded: with a finding and a second table, this many fill a screen."""
-_LONGEST_CELL = 32
+_LONGEST_CELL, _LONGEST_LIST = 32, 140
 _NUMBER = re.compile(r"\[?[-+]?\d[-+\d.,%± ]*\]?")
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -88,8 +88,11 @@ def shortened(text: str, most: int) -> str:
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(shortened(name, 2 * _LONGEST_CELL) for name in names[:most]) + more
+    """At most `most` names, and fewer if they are long."""
+    shown = [shortened(name, 2 * _LONGEST_CELL) for name in names[:most]]
+    while width(", ".join(shown)) > _LONGEST_LIST:
+        shown.pop()
+    return ", ".join(shown) + f" and {len(names) - len(shown):,} more" * (len(names) > len(shown))
 
 
 def as_text(grid: Grid, most_width: int) -> list[str]:

@@ -16,10 +16,6 @@ _ODDITIES = {
     "tiny": "Rows below 1e-12 of the table's scale",
     "repeated": "Rows that repeat an earlier one",
 }
-_REFERENCES = {
-    "normal": "a table of the same shape with independent normal entries",
-    "random": "random sets of that size",
-}
 _METHOD = (
     "Take k items, average their vectors, and fetch the k items that match the average best. "
     "Consistency is the share of the original items that come back; 1 means all of them. "
@@ -60,19 +56,18 @@ def oddities(odd_rows: OddRows) -> list[str]:
 
 def curve_findings(own: pd.DataFrame, other: pd.DataFrame, reference: str) -> list[str]:
     """`own` is the audited curve, and `other` that of `reference`."""
-    is_given = reference == "random"
-    at = own["trials"].idxmax() if is_given else usual_row(own["k"].to_numpy())
-    chosen = (
-        f"one of the given sets of {own['k'][at]}" if is_given else f"{own['k'][at]} random items"
-    )
-    findings = [
-        f"The average of {chosen} brings back {own['consistency'][at]:.1%} of its items, against "
-        f"{other['consistency'][at]:.1%} for {_REFERENCES[reference]}."
-    ]
+    findings, against = [], "random sets"
+    if reference == "normal":
+        at, against = usual_row(own["k"].to_numpy()), "that reference"
+        findings.append(
+            f"The average of {own['k'][at]} random items brings back {own['consistency'][at]:.1%} "
+            f"of its items, against {other['consistency'][at]:.1%} for a table of the same shape "
+            "with independent normal entries."
+        )
     if len(own) > 1:
         below, above = (own["high"] < other["low"]).sum(), (own["low"] > other["high"]).sum()
         findings.append(
-            f"Of the {len(own)} set sizes, {below} are clearly below that reference and {above} "
-            "clearly above it."
+            f"Of the {len(own)} set sizes, {below} are clearly below {against} and {above} "
+            "clearly above."
         )
     return findings

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import typer
 
+from consistency_jax.common.margins import estimated
 from protomf_jax import TrainConfig, TrainingData, evaluate, synthetic_dataset
 
 from .. import datasets
@@ -97,7 +98,8 @@ def gowalla(data: Path, seed: int = 0) -> None:
     own = done.result["test"]["full"]
     print(describe_machine(rate))
     print(
-        f"ProtoMF on Gowalla: Recall@20 {own['recall@20']:.4f} ± {own['recall@20_stderr']:.4f}; "
+        f"ProtoMF on Gowalla: Recall@20 "
+        f"{estimated(own['recall@20'], own['recall@20_stderr'], '.4f')}; "
         f"trained in {done.training_seconds:.0f} s, whole command {done.seconds:.0f} s"
     )
     if find_spec("implicit"):

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from consistency_jax.common.margins import estimated
+
 from ..markdown import table
 from ..study import plan
 from .floors import NAMED
@@ -101,4 +103,4 @@ def _change(share: float, margin: float) -> str:
 
 
 def _mean(values: pd.Series, digits: int) -> str:
-    return f"{values.mean():.{digits}f}±{values.sem():.{digits}f}"
+    return estimated(values.mean(), values.sem(), f".{digits}f", len(values)).replace(" ", "")

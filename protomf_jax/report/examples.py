@@ -32,13 +32,15 @@ def explanations(model: Recommender) -> Section:
     for best in model.recommend(users, top=1).to_dict("records"):
         score, rows = found = model.explain(best["user"], best["item"])
         title = best.get("title") or best["item"]
-        remark = f"For user {best['user']}, with a score of {score:.2f}"
+        style = f"+z.{decimals(score)}f"
+        remark = f"For user {best['user']}, with a score of {score:{style[1:]}}"
         if found.because is not None:
-            cards.append(Card(title, f"{remark}, by their history", _because(found)))
+            cards.append(Card(title, f"{remark}, by their history", _because(found, style)))
         leading = rows[rows["shared"] & (rows["kind"] != "history")][:_REASONS]
         if found.because is None or len(leading):
-            rest = f"Everything else: {score - leading['specific'].sum():+.2f}"
-            cards.append(Card(title, remark, [*map(_reason, leading.to_dict("records")), rest]))
+            rest = f"Everything else: {score - leading['specific'].sum():{style}}"
+            reasons = (_reason(row, style) for row in leading.to_dict("records"))
+            cards.append(Card(title, remark, [*reasons, rest]))
     text = (
         "The first recommendation of some users drawn at random, and what adds most to its score. "
         "A pattern is named if both the user and the item lean towards it, with what it adds "
@@ -47,23 +49,28 @@ def explanations(model: Recommender) -> Section:
     return Section("Sample explanations", text, cards=cards)
 
 
-def _because(found: Explanation) -> list[str]:
+def decimals(score: float) -> int:
+    """Enough to tell the parts of a small score apart."""
+    return int(np.clip(2 - np.floor(np.log10(abs(score) or 1)), 2, 6))
+
+
+def _because(found: Explanation, style: str) -> list[str]:
     assert found.because is not None
     leading, rest = found.because[:_REASONS], found.because[_REASONS:]
     return [
         *(
-            f"Because of {row.get('title') or row['item']}: {row['contribution']:+.2f}"
+            f"Because of {row.get('title') or row['item']}: {row['contribution']:{style}}"
             for row in leading.to_dict("records")
         ),
-        f"The other {len(rest):,} items of the history: {rest['contribution'].sum():+.2f}",
-        f"For any user: {found.bias:+.2f}",
+        f"The other {len(rest):,} items of the history: {rest['contribution'].sum():{style}}",
+        f"For any user: {found.bias:{style}}",
     ]
 
 
-def _reason(row: dict[Any, Any]) -> str:
+def _reason(row: dict[Any, Any], style: str) -> str:
     like = " and ".join(item_names(row)[:_ITEMS_PER_REASON])
     about = f"like {like}" if like else f"for {', '.join(row['groups']) or 'no group'}"
-    return f"{_name(row)}, {about}: {row['specific']:+.2f}"
+    return f"{_name(row)}, {about}: {row['specific']:{style}}"
 
 
 def _name(row: dict[Any, Any]) -> str:

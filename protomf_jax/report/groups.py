@@ -53,9 +53,10 @@ def named(own: Evaluation) -> tuple[Named, list[int]]:
 def listeners(own: Evaluation) -> tuple[list[UserGroupFigures], list[int]]:
     """The groups of users, largest first, and the places of those that matter most."""
     groups = sorted(own.user_groups, key=lambda group: -group.users)
-    measured = (place for place, group in enumerate(groups) if not group.too_small)
+    measured = [place for place, group in enumerate(groups) if not group.too_small]
     worst = sorted(measured, key=lambda place: groups[place].full.ndcg)
-    return groups, sorted(_leading(groups, range(len(groups)), worst))
+    largest = [n for n, group in enumerate(groups) if group.role or n in measured or not measured]
+    return groups, sorted(_leading(groups, largest, worst))
 
 
 def name(group: GroupFigures | UserGroupFigures) -> str:

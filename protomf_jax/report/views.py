@@ -26,7 +26,7 @@ from ..io.comparisons import Comparison
 from ..recommender import Explanation, Recommender, item_names, term_name
 from ..run import Run
 from ..sweeps.folder import SweepResult
-from . import charts, comparisons, figures, groups, inclusion, sweeps
+from . import charts, comparisons, examples, figures, groups, inclusion, sweeps
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -180,6 +180,7 @@ def _(found: Rankings) -> pd.DataFrame:
 
 @view.register
 def _(found: Explanation) -> View:
+    digits = examples.decimals(found.score)
     tables = [
         Grid(
             ("Term", "Like", "Adds", "Beyond the average"),
@@ -187,7 +188,10 @@ def _(found: Explanation) -> View:
                 (
                     term_name(row),
                     ", ".join(item_names(row)[:2]),
-                    *(figure(row[name], None, "+.3f") for name in ("contribution", "specific")),
+                    *(
+                        figure(row[name], None, f"+.{digits}f")
+                        for name in ("contribution", "specific")
+                    ),
                 )
                 for row in found.rows.to_dict("records")
             ],
@@ -195,9 +199,9 @@ def _(found: Explanation) -> View:
         )
     ]
     if found.because is not None:
-        rows = [(name, figure(adds, None, "+.3f")) for name, adds in _reasons(found)]
+        rows = [(name, figure(adds, None, f"+.{digits}f")) for name, adds in _reasons(found)]
         tables.insert(0, Grid(("Item of the history", "Adds"), rows))
-    return View([f"a score of {found.score:.3f}, and what adds up to it."], tables)
+    return View([f"a score of {found.score:z.{digits}f}, and what adds up to it."], tables)
 
 
 @frame.register
@@ -212,7 +216,7 @@ def _(found: Explanation, on: Place = None) -> "Figure":
     drawn, axes = canvas(on, 0.9, rows=len(names))
     axes.barh(name_rows(axes, names), values, color=[BLUE if v > 0 else ORANGE for v in values])
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlabel(f"Part of the score of {found.score:.2f}")
+    axes.set_xlabel(f"Part of the score of {found.score:.3g}")
     return drawn
 
 
@@ -232,11 +236,12 @@ chart.register(Frontier, charts.accuracy_against_exposure)
 
 @view.register
 def _(found: Comparison) -> View:
-    main = comparisons.main_figures(found)[:3]
-    brief = dataclasses.replace(found, summary=found.summary[found.summary["figure"].isin(main)])
-    tables, notes = zip(*brief.tables(), strict=True)
-    said = [note for own in notes for note in own]
-    return View(comparisons.findings(found), [table for own in tables for table in own], said)
+    main = found.summary["figure"].isin(comparisons.main_figures(found)[:3])
+    (overview, notes), *_ = dataclasses.replace(found, summary=found.summary[main]).tables()
+    if found.differences is not None:
+        table, more = comparisons.differences_table(found)
+        overview, notes = [*overview, table], [*notes, *more]
+    return View(comparisons.findings(found), overview, notes)
 
 
 @frame.register

@@ -171,9 +171,7 @@ def test_the_command_groups_seeds_and_reports_accuracy_and_fairness(runs):
 def test_names_stay_text_in_every_format(runs, monkeypatch, style, name):
     monkeypatch.chdir(runs)
     shown = run(app, "compare", "poor", "a_|&b", "--format", style, "--figures", "full_ndcg@10")
-    # The terminal leads with a finding, which names the model too.
-    lines = shown.stdout.splitlines()[style == "table" :]
-    assert sum(name in line and "NDCG@10" in line for line in lines) == 1
+    assert sum(name in line and "NDCG@10" in line for line in shown.stdout.splitlines()) == 1
 
 
 @pytest.mark.parametrize(
