@@ -1,4 +1,7 @@
-"""The files that a request for lists names: ids of items, and new users' histories."""
+"""The files that a request for lists names: ids of items, and new users' histories.
+
+The readers are imported on use, since most requests name no file.
+"""
 
 import itertools
 import math
@@ -10,9 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from consistency_jax.common.errors import InputError, warn
-from consistency_jax.common.tabular.files import check_file, lines_of
 
-from ..data.dataset import Dataset
 from ..data.interactions import entry_rows
 from ..serving.catalogue import Catalogue, IdFile, as_list
 
@@ -28,6 +29,8 @@ def read_ids(ids: Any) -> Any:
     """A `Path` holds one id a line. Anything else is passed on."""
     if not isinstance(ids, Path):
         return ids
+    from consistency_jax.common.tabular.files import check_file, lines_of
+
     check_file(ids, "save its ids as text, one a line")
     return IdFile(str(ids), [line.strip() for line in lines_of(ids)])
 
@@ -60,6 +63,7 @@ def read_counts(asked: Histories) -> np.ndarray | None:
 
 def read_histories(log: Any, *, needs_order: bool, **options: Any) -> Histories:
     """From a `Dataset`, or what `load_dataset` reads. Without times, rows are in order."""
+    from ..data.dataset import Dataset
     from ..data.readers.loader import load_dataset
 
     options |= {"min_user": 1, "min_item": 1}
