@@ -17,24 +17,23 @@ from ..common.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
 from ..common.devices.sizes import sizes as device_sizes
 from ..common.progress import Progress
 from ..common.results import TypesetResult
-from ..search.rivals import BlockIndex, sets_per_pass
+from ..search.rivals import sets_per_pass
 from ..search.similarity import Geometry, Similarity
 from .estimate import Estimate
 from .inspection import OddRows, as_float32, check_layout, inspect_rows
 from .pieces import PieceTrials
-from .random_sets import largest_k, trial_precisions
+from .random_sets import MOST_COPIED_BYTES, largest_k, prepared, trial_precisions
 from .trials import Budget, batch_size, run_trials
 
 if TYPE_CHECKING:
     import pandas as pd
 
 DEFAULT_MAX_K = 50
-_MOST_BYTES_ON_A_CPU, _MOST_COPIED_BYTES = 5 * 2**28, 2**26
+_MOST_BYTES_ON_A_CPU = 5 * 2**28
 _MEMBERS_PER_PASS = 2**20
 # The passes of a batch reuse its memory, which is slow to touch for the first time.
 _PASSES = 4
 _BYTES_PER_ROW, _FEWER = 24, "Audit a sample of its rows."
-_place, _index = jax.jit(Geometry.place), jax.jit(BlockIndex.from_table, static_argnums=2)
 _geometry = jax.jit(Geometry.within, static_argnums=3)
 
 
@@ -84,7 +83,7 @@ def audit(
     max_k = largest_k(sizes, None, len(table))
     set_sizes = np.append(sizes, 0).astype(np.int32)  # Padding, figure −1, is an empty set.
     jobs, is_resident = len(sizes) * budget.first_round, _fits_devices(table)
-    is_whole = is_resident and (jax.device_count() == 1 or 4 * table.size <= _MOST_COPIED_BYTES)
+    is_whole = is_resident and (jax.device_count() == 1 or 4 * table.size <= MOST_COPIED_BYTES)
     check_fits(
         f"An audit of {len(table):,} rows", _BYTES_PER_ROW * len(table), host_bytes(), _FEWER
     )
@@ -133,23 +132,16 @@ def _on_whole_copies(
         copied = background.submit(lambda: placed(as_float32(table)))
         shape = jax.ShapeDtypeStruct(table.shape, np.float32)
         geometry = jax.eval_shape(lambda rows: Geometry.from_table(rows, similarity, False), shape)
-        shared = key, *jax.eval_shape(functools.partial(_prepared, max_k=max_k), shape, geometry)
+        shared = key, *jax.eval_shape(functools.partial(prepared, max_k=max_k), shape, geometry)
         jobs = (jax.ShapeDtypeStruct((batch,), np.int32),) * 2
         program = _trials(max_k).lower
         compiled = background.submit(
             lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
         )
         odd_rows, geometry = inspected()
-        shared = placed(key), *_prepared(copied.result(), placed(geometry), max_k)
+        shared = placed(key), *prepared(copied.result(), placed(geometry), max_k)
         precisions = compiled.result()
     return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
-
-
-def _prepared(table: jax.Array, geometry: Geometry, max_k: int) -> tuple[jax.Array, BlockIndex]:
-    """Shifting and scaling once saves a third of the rescoring, which is worth a small copy."""
-    if 4 * table.size <= _MOST_COPIED_BYTES:
-        table, geometry = _place(geometry, table), dataclasses.replace(geometry, is_applied=True)
-    return table, _index(table, geometry, max_k)
 
 
 @functools.cache

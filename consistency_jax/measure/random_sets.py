@@ -1,5 +1,6 @@
 """Monte Carlo consistency of a given table."""
 
+import dataclasses
 import functools
 
 import jax
@@ -13,6 +14,9 @@ from ..search.rivals import BlockIndex
 from ..search.similarity import Geometry, Similarity, check_table
 from .estimate import Estimate
 from .precision import valid_set_precision
+
+MOST_COPIED_BYTES = 2**26
+_place, _index = jax.jit(Geometry.place), jax.jit(BlockIndex.from_table, static_argnums=2)
 
 
 def sample_set(
@@ -73,10 +77,14 @@ def trial_sets(
     return jax.vmap(draw)(jnp.where(k > min(max_k, items), 0, k), trial)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def index_table(table: Array, similarity: Similarity, center: bool, max_k: int) -> BlockIndex:
-    """The work that all trials on one table share."""
-    return BlockIndex.from_table(table, Geometry.from_table(table, similarity, center), max_k)
+def prepared(table: Array, geometry: Geometry, max_k: int) -> tuple[Array, BlockIndex]:
+    """The work that all trials on one table share.
+
+    Shifting and scaling once saves a third of the rescoring, which is worth a small copy.
+    """
+    if 4 * table.size <= MOST_COPIED_BYTES:
+        table, geometry = _place(geometry, table), dataclasses.replace(geometry, is_applied=True)
+    return table, _index(table, geometry, max_k)
 
 
 @functools.partial(jax.jit, static_argnames="max_k")
@@ -130,9 +138,9 @@ def _consistency(
     max_k: int,
 ) -> Estimate:
     table = lax.stop_gradient(table)
-    index = index_table(table, similarity, center, max_k)
+    rows, index = prepared(table, Geometry.from_table(table, similarity, center), max_k)
     sizes, numbers = jnp.broadcast_arrays(
         k[..., None] * jnp.isfinite(table).all(), jnp.arange(trials)
     )
-    precisions = trial_precisions(key, table, index, sizes.ravel(), numbers.ravel(), max_k)
+    precisions = trial_precisions(key, rows, index, sizes.ravel(), numbers.ravel(), max_k)
     return Estimate.of_samples(precisions.reshape(sizes.shape))

@@ -15,12 +15,12 @@ from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.results import TypesetResult
 from ..search.rivals import sets_per_pass
-from ..search.similarity import Similarity
+from ..search.similarity import Geometry, Similarity
 from .audit import audit
 from .estimate import Estimate, mean_and_stderr
 from .inspection import OddRows, check_layout
 from .precision import valid_set_precision
-from .random_sets import index_table
+from .random_sets import prepared
 from .trials import batch_size
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ _DEFAULT_TOLERANCE = 0.005
 _WIDTHS = 64 * 4 ** np.arange(13)
 _MOST_MEMBERS_PER_BATCH = 2**18
 _precisions = jax.jit(valid_set_precision)
+_geometry = jax.jit(Geometry.from_table, static_argnums=(1, 2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _precisions_of(
     progress: Progress | None,
 ) -> np.ndarray:
     width, rows = max(map(len, sets)), jax.device_put(np.asarray(table, np.float32))
-    index = index_table(rows, similarity, center, width)
+    rows, index = prepared(rows, _geometry(rows, similarity, center), width)
     most = min(sets_per_pass(len(table), width), max(16, _MOST_MEMBERS_PER_BATCH // width))
     batch, found = batch_size(len(sets), most), []
     for start in range(0, len(sets), batch):

@@ -58,7 +58,7 @@ def test_an_audit_on_three_devices_equals_one_on_one(tmp_path):
     )
     program = f"""
 import jax, numpy, consistency_jax.measure.audit as a
-a._MOST_COPIED_BYTES = 0
+a.MOST_COPIED_BYTES = 0
 print(a.audit(jax.random.key(0), numpy.load({str(table)!r}), 3, trials=50).estimate.value[0])"""
     process = start([sys.executable, "-c", program], devices=3)
     expected = audit(jax.random.key(0), rows, 3, trials=50).estimate.value[0]

@@ -17,7 +17,7 @@ def figures(out):
     key, found = jax.random.key(0), {}
     table = np.random.default_rng(0).integers(-3, 4, (1001, 6)).astype(np.float32)
     found["trials"] = cj.audit(key, table, [2, 7], tolerance=0.013).estimate.value
-    audit._MOST_COPIED_BYTES = 0
+    audit.MOST_COPIED_BYTES = 0
     found["rows"] = cj.audit(key, table, [2, 7], tolerance=0.013).estimate.value
     shape = {"items": 203, "dim": 6, "k": [2, 5], "trials": 53}
     for method in ("conditional", "catalog"):
