@@ -29,9 +29,9 @@ from .training.loop import fit
 from .training.placement import placed_like
 
 # Of the first training's epochs and learning rates. Both grow with the new pairs' share.
-_LEAST_EPOCHS, _LEAST_RATE = 0.2, 0.25
+_LEAST_EPOCHS, _LEAST_RATE = 0.2, 0.1
 # Other users' pairs for each of the active users', so that the rest is not forgotten.
-_REPLAY, _LEAST_REPLAYED = 0.5, 20_000
+_REPLAY, _LEAST_REPLAYED = 0.25, 20_000
 # They only serve to notice divergence.
 _WATCHED_USERS = 256
 
