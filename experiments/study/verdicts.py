@@ -19,8 +19,8 @@ CONFIRMED, OPEN, CONTRADICTED, NOT_COMPARABLE = (
 )
 CLAIMS = {
     "nearer": "Popular items lie nearer the prototypes",
-    "cluster": "Prototypes cluster",
-    "spread": "The regularizer spreads them",
+    "cluster": "Prototypes cluster (exploratory)",
+    "spread": "The regularizer spreads them (exploratory)",
     "gap": "Each extension narrows the gap between groups",
     "together": "Together they narrow it most",
     "tail": "The long tail gains",
@@ -71,8 +71,17 @@ def evidence(folder: Path) -> Iterator[Evidence]:
         yield Evidence(claim, subject, values.name, value, low, high, verdict)
 
     table = pd.read_csv(folder / "table-1.csv", index_col=["model", "figure"])
-    has_gap = table.loc[(BASELINE, GAP), "value"] > 0
-    for row in pd.read_csv(folder / "differences.csv").itertuples():
+    yield from _compared(folder / "differences.csv", table.loc[(BASELINE, GAP), "value"] > 0)
+
+
+def published_evidence(folder: Path) -> Iterator[Evidence]:
+    """The same under the paper's recipe, for the claims that its runs bear on."""
+    gaps = pd.read_csv(folder / "published.csv").groupby("model")[GAP].mean()
+    return _compared(folder / "published-differences.csv", gaps[BASELINE] > 0)
+
+
+def _compared(differences: Path, has_gap: bool) -> Iterator[Evidence]:
+    for row in pd.read_csv(differences).itertuples():
         threshold = -plan.ALLOWED_FALL if row.claim == "accuracy" else 0.0
         verdict = judge(row.low, row.high, _CLAIMED[row.figure], threshold)
         if row.figure == GAP and not has_gap:

@@ -10,6 +10,8 @@ from experiments import accuracy_page, datasets, long_tailed, markdown, result_p
 from experiments.records import RESULTS
 from experiments.study import __main__ as study
 from experiments.study import page, plan, verdicts
+from experiments.study.bench import QUICK_SIZES
+from protomf_jax import TrainConfig, train
 
 
 def test_the_rule_takes_the_smallest_gap_among_the_accurate_and_skips_a_diverged_seed():
@@ -79,6 +81,13 @@ def test_the_quick_study_writes_every_table_and_resumes(tmp_path):
         geometry.pair_rms[plan.BASELINE] - 128**-0.5, 0
     ).confidence_interval()
     assert (cluster.low, cluster.high) == pytest.approx(tuple(expected))
+
+    lane = pd.read_csv(folder / "published.csv", index_col=["model", "seed"]).loc[plan.BOTH, 1]
+    knobs = {name: lane[name] for name in ("k_user", "k_item", "spread_user", "spread_item")}
+    config = TrainConfig(preset="published-lastfm", **QUICK_SIZES, **knobs)
+    alone = train(datasets.load(datasets.QUICK, tmp_path), config, seed=1).evaluate().figures()
+    assert lane[plan.GAP] == pytest.approx(alone[plan.GAP], abs=0.02)
+    assert lane[plan.ACCURACY] == pytest.approx(alone[plan.ACCURACY], abs=0.002)
 
     trained = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
     table = (folder / "table-1.csv").read_text()
