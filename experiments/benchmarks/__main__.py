@@ -30,6 +30,9 @@ _BENCHMARKS = {
     "reading": "reading",
     "step": "catalogues step",
     "large": "catalogues command",
+    "growth": "catalogues growth",
+    "many-users": "catalogues command --users 1000000 --items 200 --interactions 5000000 "
+    "--kind history",
     "gowalla": "catalogues gowalla DATA",
     "lfm-2b": "catalogues command --users 15258 --items 4082530 --interactions 30000000 --dim 64",
 }

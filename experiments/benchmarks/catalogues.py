@@ -18,7 +18,7 @@ from protomf_jax import TrainConfig, TrainingData, evaluate, synthetic_dataset
 
 from .. import datasets
 from ..implicit_export import implicit_als
-from .clocks import describe_machine, matmul_rate, run_command, seconds
+from .clocks import Finished, describe_machine, matmul_rate, run_command, seconds
 
 app = typer.Typer()
 
@@ -32,21 +32,7 @@ def command(
     kind: str = "table",
 ) -> None:
     """One epoch of `protomf train` from a Parquet file, with its evaluation. `kind` is of users."""
-    with tempfile.TemporaryDirectory() as folder:
-        sizes = "--users", users, "--items", items, "--interactions", interactions
-        log, writer = Path(folder, "log.parquet"), "experiments.long_tailed"
-        subprocess.run([sys.executable, "-m", writer, log, *map(str, sizes)], check=True)
-        flags = [
-            "--out",
-            Path(folder, "run"),
-            "--epochs",
-            1,
-            "--users",
-            kind,
-            *(["--dim", dim] if dim else []),
-        ]
-        rates = matmul_rate()
-        done = run_command("protomf", "train", log, *flags)
+    rates, done = matmul_rate(), _one_epoch(users, items, interactions, dim, kind)
     rate, data = (rates + matmul_rate()) / 2, done.result["data"]
     print(describe_machine(rate))
     print(
@@ -56,6 +42,34 @@ def command(
     )
     speed = data["parts"]["train"] / done.training_seconds
     print(f"Its training, with compilation and validation: {speed:,.0f} interactions a second")
+
+
+@app.command()
+def growth(
+    users: int = 10_000, items: int = 40_000, interactions: int = 500_000, kind: str = "table"
+) -> None:
+    """That command at ten times the users, the items and the pairs in turn, at one width.
+
+    Each multiplies the work by ten at most, so no ratio should pass 10.
+    """
+    usual = {"users": users, "items": items, "interactions": interactions}
+    base = _one_epoch(**usual, dim=64, kind=kind)
+    print(f"The usual size: {base.seconds:.0f} s; peak memory {base.peak_bytes / 1e9:.2f} GB")
+    for name, size in usual.items():
+        done = _one_epoch(**usual | {name: 10 * size}, dim=64, kind=kind)
+        print(
+            f"Ten times the {name}: {done.seconds / base.seconds:.1f} × the time; "
+            f"{done.peak_bytes / base.peak_bytes:.1f} × the memory"
+        )
+
+
+def _one_epoch(users: int, items: int, interactions: int, dim: int | None, kind: str) -> Finished:
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = "--users", users, "--items", items, "--interactions", interactions
+        log, writer = Path(folder, "log.parquet"), "experiments.long_tailed"
+        subprocess.run([sys.executable, "-m", writer, log, *map(str, sizes)], check=True)
+        flags = ["--epochs", 1, "--users", kind, *(["--dim", dim] if dim else [])]
+        return run_command("protomf", "train", log, "--out", Path(folder, "run"), *flags)
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -10,14 +9,25 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import jax
+import numpy as np
 import typer
 
-from protomf_jax import Split, TrainConfig, TrainingData, evaluate, leave_one_out, load_dataset
+from protomf_jax import (
+    Split,
+    TrainConfig,
+    TrainingData,
+    TrainState,
+    encode,
+    evaluate,
+    fit,
+    leave_one_out,
+    load_dataset,
+)
 
 from ..implicit_export import implicit_als
 from .clocks import describe_machine, matmul_rate, run_command, seconds
 
-_ROUNDS = 9
+_ROUNDS = 5
 
 
 def epoch_operations(config: TrainConfig, data: TrainingData) -> float:
@@ -37,16 +47,34 @@ def warm_epoch(config: TrainConfig, data: TrainingData) -> tuple[Callable[[], ob
     return epoch, seconds(epoch) - seconds(epoch)
 
 
-def fit_als(split: Split) -> tuple[float, float]:
-    """Seconds and validation NDCG@10 of an ALS whose settings were tuned for MovieLens-1M."""
-    fit = functools.partial(implicit_als, split, factors=128, l2=60, alpha=10)
-    found = evaluate(*fit(), split, part="validation")
-    return seconds(fit), found.sampled.ndcg
+def validation_ndcg(vectors: tuple, split: Split) -> np.ndarray:
+    found = evaluate(*vectors, split, part="validation")
+    return np.array([found.sampled.ndcg, found.full.ndcg])
 
 
-def main(data: Path, k: int = 25) -> None:
-    """Time a table's epoch, also with K-filtering; the default command; the published recipe."""
-    split = leave_one_out(load_dataset(data).interactions)
+def race_als(split: Split) -> None:
+    """The default model, warm, until it passes an ALS that was tuned for MovieLens-1M."""
+    als = functools.cache(lambda: implicit_als(split, factors=128, l2=60, alpha=10))
+    theirs, goal = seconds(als), validation_ndcg(als(), split)
+    config = TrainConfig(users="auto").for_split(split)
+    trainer, hyper, ends = config.trainer(), config.hyperparameters(), []
+
+    def trained(epochs: int) -> TrainState:
+        data = config.training_data(split)
+        return fit(jax.random.key(0), trainer, data, hyper, stop_after=epochs)[0]
+
+    trained(0)
+    for epochs in range(1, trainer.epochs + 1):
+        ours = seconds(lambda epochs=epochs: ends.append(trained(epochs)))  # type: ignore[misc]
+        sides = jax.jit(encode, static_argnums=0)(trainer.model, ends[-1].best_params, hyper)
+        if ((found := validation_ndcg(tuple(s.vectors for s in sides), split)) >= goal).all():
+            break
+    scores = "sampled and full validation NDCG@10 {:.3f} and {:.3f}".format
+    print(f"implicit's ALS, fitting alone: {theirs:.1f} s; {scores(*goal)}")
+    print(f"The default, epoch {epochs}: {ours:.1f} s, {ours / theirs:.2f} ×; {scores(*found)}")
+
+
+def table_epochs(split: Split, k: int = 25) -> None:
     config = TrainConfig().for_split(split)
     batches = config.training_data(split)
     plain, compilation = warm_epoch(config, batches)
@@ -54,32 +82,52 @@ def main(data: Path, k: int = 25) -> None:
     # Taking turns lets all three see the same machine.
     rounds = [(matmul_rate(), seconds(plain, 3), seconds(filtered, 3)) for _ in range(_ROUNDS)]
     rate, epoch, masked = map(statistics.median, zip(*rounds, strict=True))
-    with tempfile.TemporaryDirectory() as folder:
-        whole = run_command("protomf", "train", data, "--out", folder)
-    als_seconds, als_ndcg = fit_als(split) if find_spec("implicit") else (math.nan, math.nan)
-    recipe = TrainConfig(preset="published-ml-1m").for_split(split)
-    published = seconds(warm_epoch(recipe, recipe.training_data(split))[0])
-
-    operations, ndcg = epoch_operations(config, batches), whole.result["validation"]["sampled"]
-    print(describe_machine(rate))
+    operations = epoch_operations(config, batches)
     print(
         f"Warm epoch: {epoch:.3f} s for {operations / 1e9:.1f} GFLOP, "
-        f"{operations / epoch / rate:.0%} of the matmul rate; compiled in {compilation:.1f} s"
+        f"{operations / epoch / rate:.0%} of a rate of {rate / 1e9:.0f}; "
+        f"compiled in {compilation:.1f} s"
     )
     print(f"With hard K-filtering at k = {k}: {masked:.3f} s, {masked / epoch - 1:+.0%}")
+
+
+def published_epoch(split: Split) -> None:
+    config, key = TrainConfig(preset="published-ml-1m").for_split(split), jax.random.key(0)
+    data, hyper = config.training_data(split), config.hyperparameters()
+    epochs = functools.partial(fit, key, config.trainer(), data, hyper)
+    epochs(stop_after=0)
+    before, taken = matmul_rate(), seconds(lambda: epochs(stop_after=1)[0])
+    rate = (before + matmul_rate()) / 2
+    print(
+        f"An epoch of the published recipe: {taken:.1f} s, the time of "
+        f"{taken * rate / 1e12:.2f} TFLOP at a rate of {rate / 1e9:.0f}"
+    )
+
+
+def whole_command(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        whole, rate = run_command("protomf", "train", data, "--out", folder), matmul_rate()
     print(
         f"The whole command: {whole.seconds:.1f} s, the time of {whole.seconds * rate / 1e12:.1f} "
         f"TFLOP; peak memory {whole.peak_bytes / 1e9:.2f} GB; "
-        f"validation NDCG@10 {ndcg['ndcg@10']:.3f}"
+        f"validation NDCG@10 {whole.result['validation']['sampled']['ndcg@10']:.3f}"
     )
-    print(
-        f"An epoch of the published recipe: {published:.1f} s, "
-        f"the time of {published * rate / 1e12:.2f} TFLOP"
-    )
-    print(
-        f"implicit's ALS, fitting alone: {als_seconds:.1f} s, {als_seconds / whole.seconds:.2f} × "
-        f"our whole command; validation NDCG@10 {als_ndcg:.3f}"
-    )
+
+
+def main(data: Path, only: str = "table,published,als,command") -> None:
+    """Time a table's epoch, the published recipe, the race with ALS and the default command."""
+    split = leave_one_out(load_dataset(data).interactions)
+    parts: dict[str, Callable[[], object]] = {
+        "table": lambda: table_epochs(split),
+        "published": lambda: published_epoch(split),
+        "als": lambda: race_als(split) if find_spec("implicit") else None,
+        "command": lambda: whole_command(data),
+    }
+    if unknown := set(only.split(",")) - set(parts):
+        raise typer.BadParameter(f"Unknown part {min(unknown)!r}. Valid: {', '.join(parts)}.")
+    print(describe_machine(matmul_rate()))
+    for name in only.split(","):
+        parts[name]()
 
 
 if __name__ == "__main__":
