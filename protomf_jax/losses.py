@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from consistency_jax.common.devices.sharding import on_each_device
 from consistency_jax.common.results import Result
 
 from .hyperparameters import Hyperparameters
@@ -68,23 +69,26 @@ def full_softmax(forward: Forward, hyper: Hyperparameters) -> Array:
     sample. The best scores are then the same for any size of sample.
     """
     if forward.log_multiples is None:
-        normalizers = jax.nn.logsumexp(forward.scores, -1)
-    elif forward.pair_log_multiples is not None:
-        # The floor keeps the gradient finite for a user who has every item.
-        others = jax.nn.logsumexp(jnp.maximum(forward.scores + forward.log_multiples, -1e30), -1)
+        normalizers = _log_sums(forward.scores)
+        return forward.user_weight @ normalizers - _pair_mean(forward, forward.positive_scores)
+    # The floor keeps the gradient finite for a user who has every item.
+    others = _log_sums(jnp.maximum(forward.scores + on_each_device(forward.log_multiples), -1e30))
+    if forward.pair_log_multiples is not None:
         margins = others[forward.pair_user] - forward.positive_scores - forward.pair_log_multiples
         return _pair_mean(forward, jax.nn.softplus(margins))
-    else:
-        normalizers = _sampled_normalizers(forward, forward.scores + forward.log_multiples)
+    normalizers = _sampled_normalizers(forward, others)
     return forward.user_weight @ normalizers - _pair_mean(forward, forward.positive_scores)
 
 
-def _sampled_normalizers(forward: Forward, others: Float[Array, "users items"]) -> Array:
+def _log_sums(scores: Float[Array, "users items"]) -> Float[Array, " users"]:
+    return on_each_device(jax.nn.logsumexp(scores, -1))
+
+
+def _sampled_normalizers(forward: Forward, others: Float[Array, " users"]) -> Array:
     own = jnp.where(forward.pair_weight > 0, forward.positive_scores, -jnp.inf)
     users, owners = len(others), forward.pair_user
-    largest = jnp.maximum(others.max(-1), jax.ops.segment_max(own, owners, users))
-    largest = jax.lax.stop_gradient(largest)
-    total = jnp.exp(others - largest[:, None]).sum(-1)
+    largest = jax.lax.stop_gradient(jnp.maximum(others, jax.ops.segment_max(own, owners, users)))
+    total = jnp.exp(others - largest)
     return largest + jnp.log(
         total + jax.ops.segment_sum(jnp.exp(own - largest[owners]), owners, users)
     )

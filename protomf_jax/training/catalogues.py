@@ -44,8 +44,9 @@ class Step(NamedTuple):
     data: TrainingData
     batch: Batch
     view: Any
+    rows: Parameters
+    """From `view.rows`."""
     gradients: Parameters
-    """Of `view.rows`."""
     hyper: Hyperparameters
     pace: ArrayLike
     """The schedule's multiplier."""
@@ -119,7 +120,7 @@ class Sampled:
         rate = jnp.multiply(hyper.row_learning_rate, step.pace)
         users = params.users, state.users
         if not step.batch.is_pooled:
-            decay = _decay(view.rows(params), step.batch, step.data, hyper.row_l2_power)
+            decay = _decay(step.rows, step.batch, step.data, hyper.row_l2_power)
             gradients = _add_scaled(gradients, hyper.l2, hyper.tower_l2_factor, decay)
             users = update_rows(*users, view.users, gradients.users, rate)
         items = update_rows(params.items, state.items, view.items, gradients.items, rate)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import take_rows
-from consistency_jax.common.devices.sharding import shared_out
+from consistency_jax.common.devices.sharding import on_each_device, shared_scores
 
 from ..hyperparameters import Hyperparameters
 from ..losses import Forward
@@ -36,14 +36,14 @@ class WholeTables:
     ) -> Forward:
         assert isinstance(batch.negatives, NegativeSampler)
         drawn = batch.negatives.draw(key, take_rows(batch.users, batch.pair_user), negatives)
-        own = shared_out(take_rows(rows.users, batch.users))
+        own = take_rows(rows.users, batch.users)
         method = "__call__" if batch.has_whole_users else "for_pairs"
         encodings: Any = model.apply({"params": rows.towers}, own, rows.items, hyper, method=method)
         users, items, *factors = encodings
-        scores = shared_out(users.vectors @ items.vectors.T)
+        scores = shared_scores(users.vectors, items.vectors)
         if batch.has_whole_users:
-            positive = scores[batch.pair_user, batch.pair_item]
-            negative = scores[batch.pair_user[:, None], drawn]
+            positive = on_each_device(scores[batch.pair_user, batch.pair_item])
+            negative = on_each_device(scores[batch.pair_user[:, None], drawn])
             share = jnp.ones(len(rows.items), scores.dtype)
         else:
             # With one pair a user, gathering vectors beats both the full product and encoding each
@@ -82,7 +82,7 @@ class Touched(NamedTuple):
 
     def rows(self, params: Parameters) -> Parameters:
         users, items = take_rows(params.users, self.users), take_rows(params.items, self.items)
-        return Parameters(shared_out(users), shared_out(items), params.towers)
+        return Parameters(users, items, params.towers)
 
     def forward(
         self,
@@ -97,9 +97,9 @@ class Touched(NamedTuple):
         # Slices would be padded on the way back, in one slow fusion with the tower's own gradient.
         sampled, positives = jnp.split(rows.items, [size])
         encodings: Any = model.apply(variables, rows.users, sampled, hyper)
-        own: Any = model.apply(variables, shared_out(positives), hyper, method="item_tower")
+        own: Any = model.apply(variables, positives, hyper, method="item_tower")
         users, items = encodings
-        scores = shared_out(users.vectors @ items.vectors.T)
+        scores = shared_scores(users.vectors, items.vectors)
 
         log_multiples = jnp.broadcast_to(-self.log_chances, scores.shape)
         places = batch.pair_user, own_places(self.items[:size], batch)
@@ -136,4 +136,4 @@ def uniform_negatives(
 ) -> Float[Array, "pairs count"]:
     """Scores drawn evenly from each pair's row, with −∞ for a draw of the user's own."""
     drawn = pair_user[:, None], jax.random.randint(key, (len(pair_user), count), 0, scores.shape[1])
-    return jnp.where(log_multiples[drawn] > -jnp.inf, scores[drawn], -jnp.inf)
+    return jnp.where(log_multiples[drawn] > -jnp.inf, on_each_device(scores[drawn]), -jnp.inf)

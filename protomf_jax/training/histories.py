@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import take_rows
-from consistency_jax.common.devices.sharding import shared_out
+from consistency_jax.common.devices.sharding import on_each_device, shared_scores
 
 from ..hyperparameters import Hyperparameters
 from ..losses import Forward
@@ -88,7 +88,7 @@ class Reading(NamedTuple):
         assert pooling is not None
 
         def tower(side: str, directions: Array) -> Encoding:
-            return unit_tower(model, rows.towers, side, shared_out(directions), hyper)
+            return unit_tower(model, rows.towers, side, directions, hyper)
 
         directions, size = unit_rows(rows.items), len(self.sample)
         if self.items is None:
@@ -122,7 +122,8 @@ class Reading(NamedTuple):
             user_mask, is_own = batch.pair_mask, _is_seen(self.sample, batch)
 
         bias = pooling["bias"]
-        scores = shared_out(users.vectors @ items.vectors.T + take_rows(bias, self.sample))
+        scores = shared_scores(users.vectors, items.vectors)
+        scores += on_each_device(take_rows(bias, self.sample))
         log_multiples = jnp.where(is_own, -jnp.inf, -self.log_chances)
         pair_weight = batch.weights(hyper)[1] * has_inputs
         pair_weight /= jnp.maximum(pair_weight.sum(), 1e-12)

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from consistency_jax.common.arrays import map_chunks, take_rows
 from consistency_jax.common.devices import sizes
+from consistency_jax.common.devices.sharding import on_each_device
 
 # On a CPU, rows scatter three times as fast if their width is a multiple of the first, and twice as
 # fast again in pieces of the second, which stay in the cache.
@@ -56,7 +57,7 @@ def update_rows(
         return table - (rate * lax.rsqrt(squares + 1e-30))[:, None] * gradients, squares
     places = jnp.arange(len(rows))
     # Cheaper than a sort: every mention of a row hands its gradient to the first one.
-    firsts = take_rows(jnp.full(len(table), len(rows)).at[rows].min(places), rows)
+    firsts = take_rows(on_each_device(jnp.full(len(table), len(rows)).at[rows].min(places)), rows)
     totals = jax.ops.segment_sum(gradients, firsts, len(rows))
     squares = squares.at[rows].add(jnp.mean(totals**2, -1))
     steps = rate * lax.rsqrt(take_rows(squares, rows) + 1e-30)

@@ -11,6 +11,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from consistency_jax.common.devices.sharding import on_each_device
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import Result
 
@@ -154,10 +155,11 @@ class Trainer:
         """One update on a row of `data.shuffle`. Reports `loss` and each term."""
         catalogue, batch = catalogue_of(data), data.batch(row)
         view = catalogue.view(key, batch, data.items, state.steps)
+        rows = on_each_device(view.rows(state.params))
         differentiate = jax.value_and_grad(self._view_loss, has_aux=True)
-        (loss, terms), gradients = differentiate(view.rows(state.params), key, view, batch, hyper)
+        (loss, terms), gradients = differentiate(rows, key, view, batch, hyper)
         pace = self.schedule(state.steps, self.epochs * data.steps)
-        step = Step(data, batch, view, gradients, hyper, pace)
+        step = Step(data, batch, view, rows, on_each_device(gradients), hyper, pace)
         params, optimizer_state = catalogue.update(
             self.optimizer, state.params, state.optimizer_state, step
         )

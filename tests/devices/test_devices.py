@@ -14,6 +14,7 @@ import pytest
 
 from consistency_jax import audit
 from protomf_jax import load_run
+from tests.devices import collectives
 
 WORK, PROTOMF = (
     [sys.executable, "-m", "tests.devices.work"],
@@ -79,6 +80,14 @@ def test_results_do_not_depend_on_the_devices(alone, tmp_path, processes, device
     np.testing.assert_allclose(
         load_run(tmp_path / "sampled").vectors()[1], found["train-sampled"], atol=1e-5
     )
+
+
+@pytest.mark.long
+def test_a_sampled_step_has_a_handful_of_collectives_and_none_as_long_as_the_catalogue():
+    (output,) = finish(start([sys.executable, "-m", "tests.devices.collectives"], devices=4))
+    for sizes in json.loads(output).values():
+        assert 1 <= len(sizes) <= 7
+        assert sum(sizes) < collectives.ITEMS / 4
 
 
 @pytest.mark.long

@@ -1,11 +1,13 @@
 """The main functions lower for accelerators, at their sizes, without a call to the host."""
 
+import dataclasses
 import functools
 import re
 
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 
 import consistency_jax as cj
 import protomf_jax as pm
@@ -15,9 +17,10 @@ KEY, TABLE = jax.random.key(0), jax.ShapeDtypeStruct((600_011, 24), np.float32)
 QUERIES, PAIRS = np.ones((5, 24), np.float32), np.zeros((9, 2), np.int32)
 
 
-def epoch(catalogue):
+def epoch(catalogue, **changes):
     split = pm.synthetic_dataset(users=60, items=130).split()
-    config = pm.TrainConfig(dim=8, catalogue=catalogue, consistency=1, mask="soft").for_split(split)
+    settings = changes or {"consistency": 1, "mask": "soft"}
+    config = pm.TrainConfig(dim=8, catalogue=catalogue, **settings).for_split(split)
     trainer, data = config.trainer(), config.training_data(split)
     return (
         trainer.epoch,
@@ -67,3 +70,37 @@ def test_it_lowers_for_cuda_and_tpu(monkeypatch, name):
         selected = re.findall(r"top_k.*?tensor<\d+x(\d+)xf32>", text)
         assert selected
         assert max(map(int, selected)) <= 2048
+
+
+def primitives(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            yield from primitives(inner)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("users", ["table", "history"])
+def test_an_epoch_never_asks_the_host_which_way_to_go(monkeypatch, users):
+    monkeypatch.setattr(sizes, "is_cpu", lambda: False)
+    function, *arguments = epoch("auto", users=users, k_item=2)
+    decided = function.__self__.for_values(arguments[-1])
+    assert not {"cond", "while"} & set(primitives(jax.make_jaxpr(decided.epoch)(*arguments).jaxpr))
+    assert "cond" in primitives(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+
+@pytest.mark.long
+def test_a_vmapped_sweep_filters_only_where_a_lane_may_and_stops_with_its_last_lane():
+    function, _, _, data, hyper = epoch("whole", mask="hard")
+    filtered = []
+    model = function.__self__.model.clone(
+        user_prototypes=5, item_prototypes=3, mask=lambda s, *_: filtered.append(s.shape[1]) or s
+    )
+    trainer = dataclasses.replace(function.__self__, model=model)
+
+    def lanes(keys, values):
+        return pm.sweep(trainer, keys, data, hyper, {"k_item": values})
+
+    traced = jax.make_jaxpr(lanes)(jax.random.split(KEY), np.array([-1.0, 2.0]))
+    assert set(filtered) == {3}
+    assert list(primitives(traced.jaxpr)).count("cond") == 1

@@ -1,5 +1,7 @@
 """Each fast path of training and evaluation against the plain computation."""
 
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,8 @@ import protomf_jax as pm
 from protomf_jax.data import candidates
 from protomf_jax.evaluation import fairness, scoring
 from protomf_jax.models.fitted import Tables
+from protomf_jax.models.history import pooled_rows
+from protomf_jax.training import batches, programs
 from protomf_jax.training.rows import pair_scores
 
 
@@ -56,3 +60,42 @@ def test_every_way_to_evaluate_gives_the_same_figures_and_one_search_serves_both
         monkeypatch.setattr(module, "_USERS_AT_ONCE", 64)
     assert figures(searches={}) == expected
     assert len(calls) == 1
+
+
+@pytest.mark.long
+def test_an_epoch_in_pieces_and_without_users_rows_equals_the_pure_one(monkeypatch):
+    monkeypatch.setattr(programs, "_PAIRS_AT_ONCE", 100)
+    monkeypatch.setattr(batches, "_VALIDATED_AT_ONCE", 16)
+    events = np.random.default_rng(0).integers(0, [[61], [120], [10**6]], (3, 900))
+    split = pm.Dataset(pm.Interactions.from_events(*events)).split()
+    config = pm.TrainConfig(model="mf", users="history", dim=4, epochs=2).for_split(split)
+    key, data, hyper = jax.random.key(0), config.training_data(split), config.hyperparameters()
+    expected, reports = jax.jit(config.trainer().run)(key, data, hyper)
+    told = []
+    state, history = pm.fit(
+        key, config.trainer(), data, hyper, keep_users=False, progress=lambda *own: told.append(own)
+    )
+    assert len(state.best_params.users) == 1 < len(set(told))
+    np.testing.assert_allclose(state.best_params.items, expected.best_params.items, atol=1e-4)
+    for name in ("loss", "validation_ndcg"):
+        np.testing.assert_allclose([epoch[name] for epoch in history], reports[name], rtol=1e-4)
+
+    rows = pooled_rows(state.params, split.history("validation"))
+    monkeypatch.setattr("protomf_jax.models.history._USERS_AT_ONCE", 16)
+    np.testing.assert_allclose(
+        pooled_rows(state.params, split.history("validation")), rows, atol=1e-6
+    )
+
+
+def test_a_checkpoint_is_written_while_training_goes_on_and_its_fault_is_not_lost(tmp_path):
+    may_end = threading.Event()
+
+    class Slow(pm.Checkpoints):
+        def _write(self, path, tree):
+            raise OSError("full" if may_end.wait(20) else "training waited")
+
+    checkpoints = Slow(tmp_path, every=0)
+    checkpoints.offer("selection", ([np.ones(3)], [{}]))
+    may_end.set()
+    with pytest.raises(OSError, match="full"):
+        checkpoints.wait()

@@ -74,8 +74,19 @@ def over_devices(function: Callable[[Any, Any], Any]) -> Any:
     return jax.jit(function)
 
 
-def shared_out(rows: jax.Array) -> jax.Array:
-    """Under `jax.set_mesh` with an automatic axis named `devices`, share these rows out."""
-    if AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
-        return rows
-    return lax.with_sharding_constraint(rows, BY_ROWS)
+def shared_scores(queries: jax.Array, items: jax.Array) -> jax.Array:
+    """Their products, with the queries shared out among the devices, as in `on_each_device`.
+
+    It is the one part of a step that takes longer to compute than to send.
+    """
+    return _constrained(on_each_device(queries) @ on_each_device(items).T, BY_ROWS)
+
+
+def on_each_device(tree: Any) -> Any:
+    """Under `jax.set_mesh` with an automatic axis named `devices`, keep these arrays whole."""
+    return _constrained(tree, WHOLE)
+
+
+def _constrained(tree: Any, spec: PartitionSpec) -> Any:
+    is_shared = AXIS in jax.sharding.get_abstract_mesh().auto_axes
+    return lax.with_sharding_constraint(tree, spec) if is_shared else tree
