@@ -6,6 +6,7 @@ import itertools
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -132,33 +133,41 @@ class DelimitedTable(Table):
 
     def _regular(self, columns: Sequence[int]) -> list[pa.Table]:
         """Nothing, unless each line is one whole row and no quote is in doubt."""
+        with ThreadPoolExecutor(cores := pa.cpu_count()) as pool:
+            parses = []
+            for text in itertools.filterfalse(str.isspace, self._chunks()):
+                parses.append(pool.submit(self._block, text, columns))
+                # Waiting keeps the file's text from piling up.
+                if len(parses) > cores and parses[-cores - 1].result() is None:
+                    break
+        blocks = [parse.result() for parse in parses]
+        return [] if any(block is None for block in blocks) else blocks
+
+    def _block(self, text: str, columns: Sequence[int]) -> pa.Table | None:
         mark = self._separator.replace("::", _ONE_MARK)
-        field = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)'
-        is_sound = rf"^(?:{field}[{mark}\n])*$"
-        kinds = {f"c{column}": pa.string() for column in columns}
-        options = (
-            pyarrow.csv.ReadOptions(column_names=[f"c{c}" for c in range(len(self.columns))]),
-            pyarrow.csv.ParseOptions(delimiter=mark, quote_char=self._is_quoted and '"'),
-            pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
+        is_sound = rf'^(?:(?:"(?:[^"\n]|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)[{mark}\n])*$'
+        if self._is_quoted and '"' in text and not pc.match_substring_regex(text, is_sound).as_py():
+            return None
+        names, kinds = (
+            [f"c{c}" for c in range(len(self.columns))],
+            {f"c{c}": pa.string() for c in columns},
         )
-        blocks = []
-        for text in (text for text in self._chunks() if not text.isspace()):
-            has_quotes = self._is_quoted and '"' in text
-            if has_quotes and not pc.match_substring_regex(text, is_sound).as_py():
-                return []
-            content = pa.py_buffer(text.replace(self._separator, mark).encode())
-            try:
-                rows = pyarrow.csv.read_csv(content, *options)
-            except pa.ArrowInvalid:
-                return []
-            if not text.isascii() or any(blank in text for blank in " \t" if blank != mark):
-                rows = pa.table({name: pc.utf8_trim(rows[name], _BLANKS) for name in kinds})
-            # Such a row may be an empty one, or the header again.
-            name = self.columns[columns[0]]
-            if pc.any(pc.or_(pc.equal(rows[0], ""), pc.equal(rows[0], name))).as_py():
-                return []
-            blocks.append(rows)
-        return blocks
+        try:
+            rows = pyarrow.csv.read_csv(
+                content := pa.py_buffer(text.replace(self._separator, mark).encode()),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=content.size, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=mark, quote_char=self._is_quoted and '"'),
+                pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if not text.isascii() or any(blank in text for blank in " \t" if blank != mark):
+            rows = pa.table({name: pc.utf8_trim(rows[name], _BLANKS) for name in kinds})
+        # Such a row may be an empty one, or the header again.
+        is_odd = any(pc.any(pc.equal(rows[0], v)).as_py() for v in ("", self.columns[columns[0]]))
+        return None if is_odd else rows
 
     def _walked(self, columns: Sequence[int]) -> list[pa.Table]:
         self.unparsed, records, blocks = 0, self._records(), []

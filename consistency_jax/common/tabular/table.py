@@ -133,11 +133,13 @@ class Table(abc.ABC):
         """`refused` holds further patterns of what is no id, each with its remedy."""
         if self.kinds[column] == "list":
             self.refuse(0, column, "an id", "Name another column.")
-        if (numbers := self.whole_numbers(column)) is not None and numbers.max() < len(numbers):
-            is_used = np.zeros(numbers.max() + 1, bool)
+        if (numbers := self.whole_numbers(column)) is not None and (top := numbers.max()) < len(
+            numbers
+        ):
+            is_used = np.zeros(top + 1, bool)
             is_used[numbers] = True
             places = np.cumsum(is_used, dtype=np.int32) - 1
-            return list(map(str, np.flatnonzero(is_used).tolist())), places[numbers]
+            return list(map(str, np.flatnonzero(is_used).tolist())), places.take(numbers)
         labels, codes = self.codes(self.as_text(column))
         is_id = np.array([bool(label) and "\n" not in label for label in labels])
         self.check(is_id[codes], column, "an id")
