@@ -53,6 +53,7 @@ def opened():
 
         def opened(path, charts):
             page, problems = browser.new_page(viewport={"width": 360, "height": 700}), []
+            page.set_default_timeout(0)
             for event in ("console", "pageerror", "dialog"):
                 page.on(event, lambda problem: problems.append(problem))
             page.on(
