@@ -11,6 +11,7 @@ from .margins import UNKNOWN
 MOST_ROWS = 12
 """A longer table is folded: with a finding and a second table, this many fill a screen."""
 _LONGEST_CELL, _LONGEST_LIST = 32, 140
+_FIGURES_ON_A_PHONE = 36
 _NUMBER = re.compile(r"\[?[-+]?\d[-+\d.,%± ]*\]?")
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -37,6 +38,13 @@ class Grid:
     """If given, a page hides the whole table under this line."""
     leading: Sequence[int] | None = None
     """The rows that matter most, which are all that a reader sees at first."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its figures leave no room for names on a phone."""
+        columns = list(zip(self.header, *self.rows, strict=True))[self.labels :]
+        widths = [max(map(len, (*name.split(), *cells)), default=0) for name, *cells in columns]
+        return sum(widths) + len(widths) > _FIGURES_ON_A_PHONE
 
     def folded(self) -> "Grid":
         places = range(len(self.rows)) if self.leading is None else sorted(self.leading)

@@ -50,7 +50,7 @@ def offsets_table(found: Inclusion) -> Grid:
             *(_share(row[n]) for n in ("before", "target", "after")),
             f"{row['offset']:+z.2f}",
         ]
-        for row in found.rows
+        for row in sorted(found.rows, key=lambda row: -abs(row["after"] - row["before"]))
     ]
     return Grid(("Group", "Before", "Aimed at", "After", "Offset"), rows, summary="Every group")
 

@@ -36,7 +36,7 @@ def findings(found: SweepResult) -> list[str]:
     ]
     if others and pd.notna(best["margin"]):
         near = sum(best["mean"] - own["mean"] <= best["margin"] for own in others)
-        said.append(f"Within that margin: {near:,} of the other {len(others):,}.")
+        said.append(f"{near:,} of the other {len(others):,} settings are within that margin.")
     return said
 
 

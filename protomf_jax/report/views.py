@@ -285,9 +285,9 @@ def _groups(found: Groups) -> str:
 
 
 def _reasons(found: Explanation) -> list[tuple[str, float]]:
-    """The items of the history if the model adds those up, and else its terms; largest first."""
+    """The items of the history if the model adds those up, and else its terms; leading first."""
     if found.because is None:
-        rows = found.rows.sort_values("contribution", ascending=False).to_dict("records")
-        return [(term_name(row), row["contribution"]) for row in rows]
+        # A whole contribution is mostly what any user and item would get.
+        return [(term_name(row), row["specific"]) for row in found.rows.to_dict("records")]
     rows = found.because.to_dict("records")
     return [(row.get("title") or row["item"], row["contribution"]) for row in rows]
