@@ -74,7 +74,7 @@ def methods_table(found: QueryComparison) -> Grid:
         )
         for row in found.rows.to_dict("records")
     ]
-    header = "Method", "Changes", "Recall@20", "Gain", "NDCG@20", "Gain"
+    header = "Method", "Changes", "Recall@20", "Recall gain", "NDCG@20", "NDCG gain"
     return Grid(header, rows, labels=2)
 
 
