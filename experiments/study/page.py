@@ -41,11 +41,13 @@ def blocks(results: Path) -> dict[str, str]:
         "table-1": table(["Data", "Model", *map(_LABELS.__getitem__, _SHOWN)], _table_1(folders)),
         "differences": _differences(folders, "differences.csv"),
     }
-    if folders := [own for own in folders if (own / "published-differences.csv").exists()]:
-        header = ["Data", "Model", "Epochs kept", *map(_LABELS.__getitem__, _SHOWN)]
-        found["published"] = table(header, _published(folders))
-        found["published-differences"] = _differences(folders, "published-differences.csv")
-    return found
+    for path in results.glob("*/published-one-seed.csv"):
+        found["one-seed"] = _one_seed(pd.read_csv(path))
+    return found | {"published": _published(_with_published(folders))}
+
+
+def _with_published(folders: list[Path]) -> list[Path]:
+    return [own for own in folders if (own / "published-differences.csv").exists()]
 
 
 def _number(figure: str, value: float, sign: str = "") -> str:
@@ -60,7 +62,7 @@ def _with_margin(figure: str, value: float, half_width: float, sign: str = "") -
 
 def _verdicts(folders: list[Path]) -> str:
     columns = {f"{own.name}, plain": list(verdicts.evidence(own)) for own in folders}
-    for own in (own for own in folders if (own / "published-differences.csv").exists()):
+    for own in _with_published(folders):
         columns[f"{own.name}, published"] = list(verdicts.published_evidence(own))
 
     def verdict(found: list[verdicts.Evidence], claim: str) -> str:
@@ -113,7 +115,38 @@ def _differences(folders: list[Path], file: str) -> str:
     return table(["Data", "Less ProtoMF", *map(_LABELS.__getitem__, figures)], rows)
 
 
-def _published(folders: list[Path]) -> Iterator[list[str]]:
+def _one_seed(runs: pd.DataFrame) -> str:
+    rows = (
+        (
+            row.model,
+            _with_margin("sampled_hr@10", row.hit_rate, 1.96 * row.hit_rate_stderr),
+            _with_margin(ACCURACY, row.ndcg, 1.96 * row.ndcg_stderr),
+            _number(GAP, row.gap),
+        )
+        for row in runs.itertuples()
+    )
+    return table(["Run", *map(_LABELS.__getitem__, _SHOWN)], rows)
+
+
+def _published(folders: list[Path]) -> str:
+    if not folders:
+        return (
+            "**That comparison has not been run, so the verdicts rest on `plain` alone.** "
+            "The recipe has only the one seed below."
+        )
+    header = ["Data", "Model", "Epochs kept", *map(_LABELS.__getitem__, _SHOWN)]
+    cut = sum(pd.read_csv(own / "published.csv")["cut_short"].sum() for own in folders)
+    return "\n\n".join(
+        (
+            "Means ± 95% margins over seeds." + f" A bound cut {cut} runs short." * bool(cut),
+            table(header, _published_rows(folders)),
+            "Paired differences, ± the margins that the verdicts use:",
+            _differences(folders, "published-differences.csv"),
+        )
+    )
+
+
+def _published_rows(folders: list[Path]) -> Iterator[list[str]]:
     for folder in folders:
         for model, seeds in pd.read_csv(folder / "published.csv").groupby("model", sort=False):
             epochs = f"{seeds['best_epoch'].min()}–{seeds['best_epoch'].max()}"
