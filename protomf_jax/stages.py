@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from consistency_jax.common.devices.cluster import is_in_step
+from consistency_jax.common.devices.memory import give_back_freed
 from consistency_jax.masks import Mask
 
 from .config.effects import warn_of_idle_settings
@@ -99,6 +100,7 @@ def train_planned(dataset: Dataset, plan: list[tuple[Split, TrainConfig]], stage
         params = stage.fit("refit", with_watched, unstoppable, stop_after=best_epoch)[0].params
     if dataset.features is not None:
         params = widened(params, _is_heard(split))
+    give_back_freed()
     params = with_users(params, split)
     return Run.from_training(
         dataset, split, filled, seed, split_seed, params, best_epoch, history, stage.own

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from consistency_jax.common.cli.terminal import progress_bar, say
 from consistency_jax.common.devices.cluster import is_leader
@@ -38,7 +38,8 @@ def train_into(
     resume: bool,
     overwrite: bool,
 ) -> "Run":
-    """An earlier run in `out` stays whole until the new one replaces it."""
+    """An earlier run in `out` stays whole until the new one replaces it. The result is only for
+    the report."""
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
     from ..stages import Stages, heard_part, planned_stages, train_planned
@@ -85,7 +86,17 @@ def train_into(
     say(f"Saved the run to {out}")
     if (out / REPORT).exists():
         say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
-    return run
+    return _for_evaluation(run)
+
+
+def _for_evaluation(run: "Run") -> "Run":
+    """It pools histories anew, so their stored rows need not take memory."""
+    import numpy as np
+
+    if run.params.history is None:
+        return run
+    nothing: Any = np.broadcast_to(np.float32(0), run.params.users.shape)
+    return dataclasses.replace(run, params=dataclasses.replace(run.params, users=nothing))
 
 
 def _labels(owner: "Run | Dataset") -> list[object]:

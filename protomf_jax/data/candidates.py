@@ -1,5 +1,6 @@
 """The candidates of the sampled protocol: a held-out item among items its user never touched."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from .interactions import entry_rows
 
 NEGATIVES = 99
 # Pieces that stay in the cache. The slots divide the negatives evenly.
-_USERS_AT_ONCE, _SLOTS_AT_ONCE = 4096, 11
+_USERS_AT_ONCE, _SLOTS_AT_ONCE = 8192, 11
+# More would wait for the interpreter.
+_THREADS = 2
 # Up to here, listing all of a user's untouched items beats a binary search for each candidate.
 _LISTED_ITEMS = 1000
 
@@ -41,10 +44,14 @@ def draw_candidates(
         drawn = [rng.integers(np.maximum(free - NEGATIVES + n, 0) + 1).astype(kind) for n in slots]
         rows[:, 1 + first : 1 + slots.stop] = np.array(drawn).T
     rows[:, 0] = held_out.indices[held_out.indptr[users] + rng.integers(sizes[users])]
-    for start in range(0, len(users), _USERS_AT_ONCE):
+
+    def place(start: int) -> None:
         own = slice(start, start + _USERS_AT_ONCE)
         places = _distinct(np.ascontiguousarray(rows[own, 1:].T), free[own]).T
         rows[own, 1:] = np.where(places < 0, -1, _untouched(touched[users[own]], places))
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(place, range(0, len(users), _USERS_AT_ONCE)))
     return Candidates(users.astype(np.int32), rows)
 
 
@@ -52,7 +59,7 @@ def _distinct(draws: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Floyd's algorithm, from slots × users draws to places among each user's untouched items."""
     for slot, drawn in enumerate(draws):
         newest = free - NEGATIVES + slot
-        draws[slot] = np.where((draws[:slot] == drawn).any(0) | (newest < 0), newest, drawn)
+        drawn += ((draws[:slot] == drawn).any(0) | (newest < 0)) * (newest - drawn)
     return draws
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from scipy import sparse
 
+from consistency_jax.common.devices.memory import give_back_freed
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import TypesetResult
@@ -197,6 +198,7 @@ def evaluate_model(
     further = named_metrics([*(f"{n}@{at}" for at in (CUTOFF, *cutoffs) for n in ACCURACY), *LISTS])
     depth = max(metric.cutoff for metric in asked + further)
 
+    give_back_freed()
     rng = np.random.default_rng([seed, PARTS.index(part)])
     candidates = draw_candidates(rng, held_out, split.known())
     if untried := [metric for metric in own_metrics if not built_in(metric.figure)]:
@@ -205,6 +207,7 @@ def evaluate_model(
     ranked = rank_users(
         model, split, part, candidates.users, depth, candidates.items, progress, searches
     )
+    give_back_freed()
     outcomes, demand = Outcomes.from_ranked(ranked), ranked.rankings.popularity
     sampled, full = outcomes.sampled[candidates.is_full], outcomes.full
     fairness, bands = (

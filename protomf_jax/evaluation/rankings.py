@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -123,8 +124,9 @@ def rank_users(
     listed, counts, parts = min(depth, len(split.item_ids)), np.diff(held_out.indptr), []
     kept, ids = listed + candidates.shape[1], (split.user_ids, split.item_ids)
     found, doubled = min(listed, counts.max()), np.zeros(candidates.shape, np.uint8)
-    for rows, batch in scored_batches(model, users, histories, kept, ids):
-        own, report = held_out[rows], _shifted(progress, rows, len(users))
+
+    def rank(rows: slice, batch: Batch, report: Progress) -> tuple[np.ndarray, ...]:
+        own = held_out[rows]
         seen = (histories[rows] + own).astype(bool)
         if searches is None or not isinstance(batch, VectorBatch):
             others = _pairs(batch.best(seen, listed, report)[1])
@@ -132,9 +134,20 @@ def rank_users(
             others = _shared_search(batch, users[rows], seen, split, listed, report, searches)
         scores = batch.at(np.arange(own.shape[0])[:, None], candidates[rows])
         doubled[rows] = _doubled_ranks(scores)
-        parts.append(
-            (*_merged(batch, own, others, listed, found), (scores >= scores[:, :1]).sum(1))
-        )
+        return *_merged(batch, own, others, listed, found), (scores >= scores[:, :1]).sum(1)
+
+    with ThreadPoolExecutor(1) as background:
+        pending = None
+        for rows, batch in scored_batches(model, users, histories, kept, ids):
+            report = _shifted(progress, rows, len(users))
+            if isinstance(batch, VectorBatch):
+                parts.append(rank(rows, batch, report))
+                continue
+            # Written-out scores are ranked while the model computes the next.
+            parts += [pending.result()] if pending else []
+            pending = background.submit(rank, rows, batch, lambda *_: None)
+            report(len(batch.scores), len(batch.scores))
+        parts += [pending.result()] if pending else []
     top_items, ranks, items, matched = map(np.concatenate, zip(*parts, strict=True))
     lists = users, top_items, ranks, items, counts
     rankings = Rankings(*lists, item_counts(split.train), len(split.user_ids), depth)

@@ -123,7 +123,8 @@ def scored_batches(
         rows = slice(start, start + size)
         own = histories[rows]
         scores = model.scores(None if users is None else users[rows], own)
-        scores = _shaped(scores, own.shape, f"{name} gave scores")
+        # A copy, since the model may write its next scores to the same array.
+        scores = _shaped(scores, own.shape, f"{name} gave scores").copy()
         if not np.isfinite(scores).all():
             if (is_nan := np.isnan(scores).any(1)).any():
                 raise InputError(f"{name} gave NaN for {user(start + int(is_nan.argmax()))}.")

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
+from consistency_jax.common.devices.memory import give_back_freed
 from consistency_jax.common.devices.sharding import mesh
 from consistency_jax.common.devices.sizes import is_cpu
 from consistency_jax.common.progress import Progress
@@ -66,6 +67,7 @@ class Programs:
             reports = {name: np.zeros(data.steps, own.dtype) for name, own in reports.items()}
             add(_end, trainer, state, reports, data, hyper, gives=1)
         self._init, self._begin, self._steps, self._end = (own.result() for own in programs)
+        give_back_freed()
 
     def init(self, key: PRNGKeyArray) -> TrainState:
         (state,) = self._init(key, *self._given)

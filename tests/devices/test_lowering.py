@@ -72,11 +72,12 @@ def test_it_lowers_for_cuda_and_tpu(monkeypatch, name):
         assert max(map(int, selected)) <= 2048
 
 
-def primitives(jaxpr):
+def primitives(jaxpr, under=None):
     for equation in jaxpr.eqns:
-        yield equation.primitive.name
+        name = equation.primitive.name
+        yield from [] if under else [name]
         for inner in jaxprs_in_params(equation.params):
-            yield from primitives(inner)
+            yield from primitives(inner, None if name == under else under)
 
 
 @pytest.mark.long
@@ -103,4 +104,4 @@ def test_a_vmapped_sweep_filters_only_where_a_lane_may_and_stops_with_its_last_l
 
     traced = jax.make_jaxpr(lanes)(jax.random.split(KEY), np.array([-1.0, 2.0]))
     assert set(filtered) == {3}
-    assert list(primitives(traced.jaxpr)).count("cond") == 1
+    assert "scan" in primitives(traced.jaxpr, under="cond")

@@ -27,6 +27,13 @@ def spare_addresses() -> None:
             ctypes.CDLL(None).mallopt(_MOST_ARENAS, 1)
 
 
+def give_back_freed() -> None:
+    """glibc keeps what the compiler's threads have freed, which is hundreds of megabytes."""
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 def _address_limit() -> int:
     return psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if sys.platform == "linux" else 0
 
