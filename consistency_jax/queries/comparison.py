@@ -30,7 +30,7 @@ from .methods import CHANGES, KINDS, Change, Fitter, QueryMethod, Settings, firs
 
 RECALL, NDCG = f"recall@{RECALLED}", f"ndcg@{RECALLED}"
 # The operations that one search may take, and the least and most sets, for settings and methods.
-_TRIAL, _JUDGING = (2e10, 1000, 4000), (1.2e11, 4000, 2**15)
+_TRIAL, _JUDGING = (2e10, 1000, 4000), (6e10, 4000, 2**15)
 _MOST_FOLDS, _TABLE_COPIES = 3, 12
 _SIZE_BOUNDS = (1, 5, 10, 20, 50, 100)
 # Beyond this many pairs, one training of `tuned` is all that the comparison can afford.
