@@ -143,7 +143,7 @@ def held_out_recall(
 def _rehearse(
     seed: int, origin: Origin, known: sparse.csr_array, names: list[str], announce: Callable
 ) -> tuple[dict[str, Settings], dict[str, Scores]]:
-    """Settings from the first fold. Further folds follow while the winner's gain is rough."""
+    """Settings from the first fold. More follow while that helps to tell the winner's gain."""
     order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes_of(known) > 1))
     settings: dict[str, Settings] = {}
     folds: dict[str, list[Scores]] = {name: [] for name in names}
@@ -162,7 +162,9 @@ def _rehearse(
                 settings[name] = method.settings
             folds[name].append(score(method, at=order[:judged]))
         scores = {name: mean_over_folds(own) for name, own in folds.items()}
-        if _gain(scores[_winner(scores)].recall, scores["mean"].recall)[1] <= 0.85 * MOST_STDERR:
+        best = _winner(scores)
+        is_fine = _gain(scores[best].recall, scores["mean"].recall)[1] <= 0.85 * MOST_STDERR
+        if is_fine or (best == "tuned" and _short_steps(table, known)):
             break
     return settings, scores
 
