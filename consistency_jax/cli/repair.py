@@ -251,5 +251,6 @@ def _on_recall(found: "RepairResult") -> str:
         )
     return (
         f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')}."
+        " That holds only if future items are like the held-out ones."
         " `consistency queries` looks for the best recall instead."
     )
