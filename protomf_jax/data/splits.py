@@ -161,7 +161,9 @@ def training_subset(split: Split, users: np.ndarray, is_kept: np.ndarray) -> Spl
     return Split(
         tuple(split.user_ids[user] for user in users),
         tuple(split.item_ids[item] for item in items),
-        *(cut(getattr(split, part)) for part in PARTS),
+        cut(split.train),
+        cut(split.validation),
+        cut(split.test),
         train_age=ages,
         kind=split.kind,
         weights=None if split.weights is None else cut(split.weights),

@@ -50,8 +50,9 @@ def later_log(log: Any, split: Split, first: Source, options: Mapping[str, Any])
         )
     if given["min_rating"] == -math.inf and "min_rating" not in options:
         given["min_rating"] = None
+    unfiltered: dict[str, Any] = {"min_user": 1, "min_item": 1}
     try:
-        return load_dataset(log, **{"min_user": 1, "min_item": 1} | given)
+        return load_dataset(log, **unfiltered | given)
     except InputError as error:
         if not columns or not re.search("(Unknown|a|no \\w+) column", str(error)):
             raise
