@@ -92,8 +92,9 @@ def _with_pooled_rows(
     table = np.array(dataclasses.replace(model, params=params).item_vectors())
     usual = np.mean(vectors @ np.append(mean_user, 1))
     table[new, -1] = usual + popularity[:, 0] - log_counts.mean() - table[new, :-1] @ mean_user
-    queries = np.column_stack([users, np.ones(len(users), np.float32)])[:_LISTED_USERS]
-    bias = table[new, -1] - _excess(queries, table, pairs[:_LISTED_USERS], new)
+    served = split.history()[drawn[:_LISTED_USERS]]
+    queries = model.user_vectors(drawn[:_LISTED_USERS], served)
+    bias = table[new, -1] - _excess(queries, table, served.astype(bool), new)
     changed = {
         "gain": _with_rows(pooling["gain"], new, gains[:, 0]),
         "bias": _with_rows(pooling["bias"], new, bias),

@@ -1,4 +1,4 @@
-"""Runs of format version 4, as they were written. Never write them again."""
+"""Runs of each format version, as they were written. Never write them again."""
 
 import json
 from pathlib import Path
@@ -29,3 +29,11 @@ def test_a_run_of_format_version_4_opens_whole(name):
 def test_the_users_of_earlier_versions_are_a_table(version):
     run = load_run(STORED / f"version-{version}")
     assert (run.config.users, run.params.history, run.custom) == ("table", None, {})
+
+
+def test_a_run_of_format_version_5_opens_with_its_weights_and_features():
+    run = load_run(STORED / "version-5")
+    scores = run.model().scores(np.arange(3), run.split.history()[:3]).sum(0)
+    np.testing.assert_allclose(scores[[0, 1, -2, -1]], [1.3858, 0.7467, 1.4092, 0.7471], atol=1e-3)
+    assert (run.split.weights.sum(), run.features.values.shape) == (12828, (46, 101))
+    assert (run.features.columns, "0:fado" in run.features.terms) == (("style", "title"), True)

@@ -104,7 +104,9 @@ def saved(tmp_path_factory):
     dislikes = LATER[:3].assign(item=99, rating=1)
     pd.concat([LATER.assign(rating=5), dislikes]).to_csv(folder / "later.csv", index=False)
     options = {"min_rating": 4, "item_file": folder / "items.csv", "group_by": "land"}
-    data = load_dataset(FIRST.assign(rating=4), **options)
+    # Tastes that never meet would give half of the scores a tie at 0, which no offset can part.
+    strays = tastes(range(1, 81), range(40), 2, 2).assign(user=lambda log: log["user"] - 1)
+    data = load_dataset(pd.concat([strays, FIRST]).assign(rating=4), **options)
     save_run(
         train(data, TrainConfig(**EASE, inclusion=1, inclusion_target="odd=0.4")), folder / "run"
     )
@@ -127,9 +129,9 @@ def test_the_command_refits_a_baseline_and_solves_inclusion_again(saved):
     np.testing.assert_allclose(new.params.items, np.eye(41) - inverse / np.diag(inverse), atol=1e-4)
     assert (new.titles[40], new.groups.names) == ("Song 40", ("even", "odd", "far"))
     assert new.groups.membership.toarray()[39:].tolist() == [[0, 1, 0], [0, 0, 1]]
-    shown = Recommender(new).recommend(exclude=None)["item"].astype(int)
-    assert len(new.offsets) == 41
-    assert (shown % 2).mean() == pytest.approx(0.4, abs=0.03)
+    seen = new.split.history().toarray() > 0
+    scores = np.where(seen, -np.inf, seen @ np.asarray(new.params.items) + new.offsets)
+    assert (np.argsort(-scores)[:, :10] % 2).mean() == pytest.approx(0.4, abs=0.01)
 
 
 @pytest.mark.parametrize(
