@@ -13,21 +13,21 @@ import numpy as np
 import typer
 
 from protomf_jax import (
+    Dataset,
+    Run,
     Split,
     TrainConfig,
     TrainingData,
     TrainState,
-    encode,
     evaluate,
     fit,
-    leave_one_out,
     load_dataset,
 )
 
 from ..implicit_export import implicit_als
 from .clocks import describe_machine, matmul_rate, run_command, seconds
 
-_ROUNDS = 5
+_ROUNDS, _LOOKS_AN_EPOCH = 5, 10
 
 
 def epoch_operations(config: TrainConfig, data: TrainingData) -> float:
@@ -47,31 +47,37 @@ def warm_epoch(config: TrainConfig, data: TrainingData) -> tuple[Callable[[], ob
     return epoch, seconds(epoch) - seconds(epoch)
 
 
-def validation_ndcg(vectors: tuple, split: Split) -> np.ndarray:
-    found = evaluate(*vectors, split, part="validation")
-    return np.array([found.sampled.ndcg, found.full.ndcg])
-
-
-def race_als(split: Split) -> None:
+def race_als(dataset: Dataset) -> None:
     """The default model, warm, until it passes an ALS that was tuned for MovieLens-1M."""
+    split, (init_key, key) = dataset.split(), jax.random.split(jax.random.key(0))
     als = functools.cache(lambda: implicit_als(split, factors=128, l2=60, alpha=10))
-    theirs, goal = seconds(als), validation_ndcg(als(), split)
+    theirs, goal = seconds(als), evaluate(*als(), split, part="validation")
     config = TrainConfig(users="auto").for_split(split)
-    trainer, hyper, ends = config.trainer(), config.hyperparameters(), []
+    hyper, data = config.hyperparameters(), config.training_data(split)
+    trainer = config.trainer().for_values(hyper)
+    init, shuffle, step = map(jax.jit, (trainer.init, TrainingData.shuffle, trainer.step))
+    states, rows = [init(init_key, data)], np.asarray(shuffle(data, key))
+    keys = list(jax.random.split(key, len(rows)))
 
-    def trained(epochs: int) -> TrainState:
-        data = config.training_data(split)
-        return fit(jax.random.key(0), trainer, data, hyper, stop_after=epochs)[0]
+    def advance(first: int, count: int) -> TrainState:
+        for own, row in list(zip(keys, rows, strict=True))[first : first + count]:
+            states[0] = step(own, states[0], data, row, hyper)[0]
+        return states[0]
 
-    trained(0)
-    for epochs in range(1, trainer.epochs + 1):
-        ours = seconds(lambda epochs=epochs: ends.append(trained(epochs)))  # type: ignore[misc]
-        sides = jax.jit(encode, static_argnums=0)(trainer.model, ends[-1].best_params, hyper)
-        if ((found := validation_ndcg(tuple(s.vectors for s in sides), split)) >= goal).all():
+    jax.block_until_ready(step(key, states[0], data, rows[0], hyper))
+    ours = seconds(lambda: (config.training_data(split), init(init_key, data), shuffle(data, key)))
+    for first in range(0, data.steps, stride := max(1, data.steps // _LOOKS_AN_EPOCH)):
+        ours += seconds(functools.partial(advance, first, stride))
+        run = Run.from_training(dataset, split, config, 0, 0, states[0].params, 0, [])
+        found = run.evaluate("validation")
+        if found.sampled.ndcg >= goal.sampled.ndcg and found.full.ndcg >= goal.full.ndcg:
             break
-    scores = "sampled and full validation NDCG@10 {:.3f} and {:.3f}".format
-    print(f"implicit's ALS, fitting alone: {theirs:.1f} s; {scores(*goal)}")
-    print(f"The default, epoch {epochs}: {ours:.1f} s, {ours / theirs:.2f} ×; {scores(*found)}")
+    scores = "validation NDCG@10 {0.sampled.ndcg:.3f} sampled, {0.full.ndcg:.3f} full".format
+    print(f"implicit's ALS, fitting alone: {theirs:.1f} s; {scores(goal)}")
+    print(
+        f"The default model, after {min(first + stride, data.steps)} of an epoch's {data.steps} "
+        f"steps: {ours:.1f} s, {ours / theirs:.2f} × that; {scores(found)}"
+    )
 
 
 def table_epochs(split: Split, k: int = 25) -> None:
@@ -116,11 +122,12 @@ def whole_command(data: Path) -> None:
 
 def main(data: Path, only: str = "table,published,als,command") -> None:
     """Time a table's epoch, the published recipe, the race with ALS and the default command."""
-    split = leave_one_out(load_dataset(data).interactions)
+    dataset = load_dataset(data)
+    split = dataset.split()
     parts: dict[str, Callable[[], object]] = {
         "table": lambda: table_epochs(split),
         "published": lambda: published_epoch(split),
-        "als": lambda: race_als(split) if find_spec("implicit") else None,
+        "als": lambda: race_als(dataset) if find_spec("implicit") else None,
         "command": lambda: whole_command(data),
     }
     if unknown := set(only.split(",")) - set(parts):
