@@ -84,7 +84,7 @@ _compiled_wilson = jax.jit(functools.partial(_wilson, jnp))
 def _student(z: Array, freedom: Array) -> Array:
     """Fisher's series for the t quantile. At 95% it is within 1% from 2 degrees of freedom."""
     x = z**2
-    terms = [
+    terms: list[Any] = [
         ((((79 * x + 776) * x + 1482) * x - 1920) * x - 945) / 92160,
         (((3 * x + 19) * x + 17) * x - 15) / 384,
         ((5 * x + 16) * x + 3) / 96,
