@@ -1,6 +1,5 @@
 """Run the study's steps on each data set, then write its page."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,6 @@ STEPS = {
     "figures": figures.run,
     "published": published.run,
 }
-_BOUND = "Cut the published recipe short here. Each run keeps its best epoch so far."
 
 
 def main(
@@ -27,8 +25,6 @@ def main(
     work: Annotated[Path, typer.Option(help="Keeps the runs, to resume.")] = Path("runs/study"),
     out: Path | None = None,
     quick: Annotated[bool, typer.Option(help="Tiny models, by default on synthetic data.")] = False,
-    epochs: Annotated[int | None, typer.Option(min=1, help=_BOUND)] = None,
-    seconds: Annotated[float, typer.Option(min=0, help=_BOUND)] = math.inf,
 ) -> None:
     """Write results files and figures. `python -m experiments.study.page` makes the page."""
     if unknown := set(step or ()) - set(STEPS):
@@ -39,7 +35,7 @@ def main(
     datasets.require(names, data)
     for name in names:
         results = out or (work / "quick" if quick else RESULTS / "study")
-        bench = Bench(name, data, work, results, quick, epochs, seconds)
+        bench = Bench(name, data, work, results, quick)
         for title in step or STEPS:
             typer.echo(f"{name}: {title}", err=True)
             with bench.timed(title):

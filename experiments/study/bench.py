@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,9 +28,6 @@ class Bench:
     """Holds the trained models."""
     out: Path
     quick: bool = False
-    most_epochs: int | None = None
-    most_seconds: float = math.inf
-    """Either bound cuts the runs of the published recipe short."""
 
     @functools.cached_property
     def dataset(self) -> Dataset:
