@@ -63,6 +63,7 @@ nav:
           - guide/evaluating.md
           - guide/inclusion.md
           - guide/serving.md
+          - guide/updating.md
           - guide/comparing.md
           - guide/sweeps.md
           - guide/extending.md
@@ -80,6 +81,7 @@ nav:
       - results/queries.md
       - results/repair.md
       - results/inclusion.md
+      - results/updates.md
       - results/paper.md
       - results/study.md
       - results/checks.md

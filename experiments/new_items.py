@@ -80,9 +80,9 @@ def _by_knn(run: Run, truth: sparse.csr_array, known: int) -> dict[str, np.ndarr
     )
     validation, test = seen[:, tried].toarray(), truth[:, new].toarray()
     settings = [(terms, k) for terms in (marks, by_rarity) for k in _NEIGHBORS]
-    chosen = max(settings, key=lambda own: recalls(*own, tried, validation).mean())
+    terms, k = max(settings, key=lambda own: recalls(own[0], own[1], tried, validation).mean())
     return {
-        "tuned kNN": recalls(*chosen, new, test),
+        "tuned kNN": recalls(terms, k, new, test),
         "TF-IDF cosine": recalls(by_rarity, known, new, test),
     }
 

@@ -137,9 +137,8 @@ def _started(run: Run, new: Run) -> Parameters:
     """The run's parameters, with a first guess at each row that they lack."""
     (users, items), (known_users, known_items) = new.split.train.shape, run.split.train.shape
     params = widened(run.params, np.arange(items) < known_items)
-    params = dataclasses.replace(
-        params, users=np.pad(params.users, ((0, users - known_users), (0, 0)))
-    )  # type: ignore[arg-type]
+    padded: Any = np.pad(params.users, ((0, users - known_users), (0, 0)))
+    params = dataclasses.replace(params, users=padded)
     if run.config.is_baseline:
         return params
     before = np.pad(item_counts(run.split.train), (0, items - known_items))

@@ -306,6 +306,6 @@ def _drawn(
 
 def _chances(weights: np.ndarray, total: int) -> np.ndarray:
     """In proportion to the weights but at most 1, with this sum if there are enough of them."""
-    ordered, total = np.sort(weights)[::-1], min(total, np.count_nonzero(weights))
+    ordered, total = np.sort(weights)[::-1], min(total, int(np.count_nonzero(weights)))
     scales = (total - np.arange(total)) / np.cumsum(ordered[::-1])[::-1][:total]
     return np.minimum(1, weights * scales.max())

@@ -55,7 +55,8 @@ def race_als(dataset: Dataset) -> None:
     config = TrainConfig(users="auto").for_split(split)
     hyper, data = config.hyperparameters(), config.training_data(split)
     trainer = config.trainer().for_values(hyper)
-    init, shuffle, step = map(jax.jit, (trainer.init, TrainingData.shuffle, trainer.step))
+    init, step = jax.jit(trainer.init), jax.jit(trainer.step)
+    shuffle = jax.jit(TrainingData.shuffle)
     states, rows = [init(init_key, data)], np.asarray(shuffle(data, key))
     keys = list(jax.random.split(key, len(rows)))
 

@@ -207,11 +207,15 @@ def _recipe(given: Mapping[str, Any]) -> tuple[str, str, str]:
 def _towers(values: Mapping[str, Any]) -> TwoTowers:
     dim, users, items = (values[name] for name in ("dim", "user_prototypes", "item_prototypes"))
     std = values["prototype_std"]
-    shared = _MASKS[values["mask"]], std, values["prototype_init"] == "orthogonal"
+    shared: dict[str, Any] = {
+        "mask": _MASKS[values["mask"]],
+        "prototype_std": std,
+        "orthogonal": values["prototype_init"] == "orthogonal",
+    }
     return {
-        "protomf": ProtoMF(dim, users, items, *shared),
-        "u-protomf": UProtoMF(dim, users, *shared),
-        "i-protomf": IProtoMF(dim, items, *shared),
+        "protomf": ProtoMF(dim, user_prototypes=users, item_prototypes=items, **shared),
+        "u-protomf": UProtoMF(dim, prototypes=users, **shared),
+        "i-protomf": IProtoMF(dim, prototypes=items, **shared),
         "mf": MF(dim),
         "acf": ACF(dim, values["anchors"], std),
     }[values["model"]]

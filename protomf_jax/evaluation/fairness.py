@@ -170,7 +170,7 @@ def _rank_sums(
         rows = slice(start, start + _USERS_AT_ONCE)
         is_full = candidates.items[rows].min(1) >= 0
         listed, values = candidates.items[rows][is_full], doubled_ranks[rows][is_full]
-        starts = np.arange(0, listed.size + 1, listed.shape[1], np.int32)
+        starts = np.arange(0, listed.size + 1, listed.shape[1], dtype=np.int32)
         entries = values.ravel() + float(_COUNTED), listed.ravel(), starts
         pieces.append(sparse.csr_array(sparse.csr_array(entries, (len(listed), items)) @ table))
     both = sparse.vstack(pieces, "csr")

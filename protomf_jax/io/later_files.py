@@ -43,7 +43,7 @@ def update_run(
             "Give a new log. Without one, an update can only add items, from `item_features` and "
             "an `item_file`."
         )
-    first = (run.sources[0] if run.sources else {}) | {
+    first: dict[str, Any] = (run.sources[0] if run.sources else {}) | {
         "has_dislikes": "marked as no like" in run.dropped
     }
     later = later_log(log, run.split, first, options)

@@ -115,7 +115,7 @@ def _audiences(users: np.ndarray, pairs: sparse.csr_array) -> np.ndarray:
     return found / max(np.linalg.norm(found, axis=1).mean(), 1e-30)
 
 
-def _excess(users: np.ndarray, items: np.ndarray, seen: sparse.csr_array, new: np.ndarray) -> float:
+def _excess(users: np.ndarray, items: Any, seen: sparse.csr_array, new: np.ndarray) -> float:
     """By how much the new items' scores must fall to keep within their share of the lists."""
     others = np.setdiff1d(np.arange(len(items)), new)
     known, guessed = (
