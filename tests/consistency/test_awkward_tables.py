@@ -83,6 +83,9 @@ def test_printed_vectors_win_over_prices(save, form):
         ({"v": ["(3,[0,2],[1.5,2.5])"] * 4}, "column 'v'"),
         ({"v": [{"a": 0.5, "b": 1.5}] * 4}, "'v' seems to hold the vectors"),
         ({"embedding": [row.tobytes().hex() for row in TABLE]}, "seems to hold the vectors"),
+        ({"embedding_bytes": [row.tobytes() for row in TABLE]}, "hold the vectors.*`column"),
+        ({"v": [row.tobytes().hex() * 8 for row in TABLE]}, "hold the vectors.*`column"),
+        ({"v": ["tensor([0.5, 1.5], grad_fn=<SelectBackward0>)"] * 4}, "hold the vectors.*`column"),
     ],
 )
 def test_prices_are_never_audited_in_place_of_vectors(tmp_path, column, cause):
@@ -90,6 +93,23 @@ def test_prices_are_never_audited_in_place_of_vectors(tmp_path, column, cause):
         write(pd.DataFrame(SHOP | column), tmp_path / "t")
         with pytest.raises(InputError, match=cause):
             load_embeddings(tmp_path / "t")
+
+
+def test_numbered_fields_do_not_displace_fractions(save):
+    frame = pd.DataFrame(TABLE, columns=list("abc")).assign(id=IDS, address1=1, address2=range(4))
+    with pytest.raises(InputError, match="`column='a,b,c'`"):
+        load_embeddings(path := save(frame.to_csv(index=False)))
+    assert_reads(path, column="a,b,c")
+    assert load_embeddings(path, column="address*").vectors.shape == (4, 2)
+    quantized = pd.DataFrame(SHOP | {"dim_0": 1, "dim_1": range(4)})
+    assert load_embeddings(save(quantized.to_csv(index=False))).vectors[3].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("header", ["id,dim,value\n", "thing,axis,value\n", ""])
+def test_one_entry_a_row_is_refused(save, header):
+    path = save(header + lines(np.repeat(list("abcd"), 3), [0, 1, 2] * 4, TABLE.ravel()))
+    with pytest.raises(InputError, match=r"one entry of a vector.*`column"):
+        load_embeddings(path)
 
 
 def test_sparks_vectors_dense_and_sparse(tmp_path):
@@ -120,6 +140,17 @@ def test_a_file_of_ids_may_have_a_header(save, content):
     if "," not in header:
         with pytest.raises(InputError, match="which is no id"):
             load_embeddings(path, ids=save(header + "".join(map(row.format, IDS[1:]))))
+
+
+@pytest.mark.parametrize(
+    "content", ["0,a 1,b 2,c 3,d", "a;7 b;5 c;9 d;2", "id a b c", "movieId a b c", "name i1 i2 i3"]
+)
+def test_a_file_of_ids_holds_nothing_else(save, content):
+    path = save(lines(*TABLE.T), "t.csv")
+    with pytest.raises(InputError, match="which is no id"):
+        load_embeddings(path, ids=save(content.replace(" ", "\n")))
+    for ids in (("name", "of", "the", "rose"), ("1,a", "1,b", "2,a", "2,b")):
+        assert_reads(path, ids, ids=save("\n".join(ids)))
 
 
 def test_fvecs(tmp_path):

@@ -1,6 +1,7 @@
 """Logs and item files that were once misread. Each is read right, or refused for its cause."""
 
 import gzip
+import itertools
 import json
 import sys
 import uuid
@@ -162,7 +163,7 @@ def test_binary_ids(tmp_path):
         assert events(load_dataset(source)) == [(str(ids[0]), "é"), (str(ids[1]), "x" * 16)]
 
 
-@pytest.mark.parametrize("name", ["label:float", "Clicked"])
+@pytest.mark.parametrize("name", ["label:float", "Clicked", "is_clicked"])
 @pytest.mark.parametrize("values", [[0, 1], [-1.0, 1.0], [False, True]])
 def test_a_negative_label_is_no_like(name, values):
     found = load_dataset(PAIR | {name: values})
@@ -244,6 +245,12 @@ def test_an_option_without_effect_is_named(save, options):
     ("columns", "options", "remark"),
     [
         ({"rating": [-1, 5]}, {}, "1 rows whose 'rating' is 0 or less count as likes"),
+        ({"target": [0, 1]}, {}, "1 rows whose 'target' is 0 .* `rating_column='target'`"),
+        ({"label": ["pos", "neg"]}, {}, "1 rows whose 'label' is 'neg' count as likes"),
+        ({"item": ["NULL", "NaN"]}, {}, "'NULL' and 'NaN', which counts as an id"),
+        ({}, {"item_file": {"item": [1, 2], "group": ["A", "nan"]}}, "counts as a group"),
+        ({"time": [1_700_000_009, 1_700_000_000_000]}, {}, "mix seconds with milliseconds"),
+        ({"time": ["1700000009", "1700000000000"]}, {}, "mix seconds with milliseconds"),
         ({"item": ["1.0", "2.0"]}, {}, "'1.0' does not match '1'"),
         ({"seen": pd.to_datetime([1, 2])}, {}, "times in 'seen' are not used"),
         ({}, {"item_file": {"item": [1, 2], "group": ["A", "A, A"]}}, "group_separator=','"),
@@ -303,3 +310,54 @@ def test_a_file_that_unpacks_past_a_limit_is_refused_before_it_is_copied(tmp_pat
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match="limit is"):
             load_dataset(path)
+
+
+_DRAWN = np.random.default_rng(0).random((2, 12, 9))
+STARS = pd.DataFrame(np.ceil(10 * _DRAWN[0]) / 2).where(_DRAWN[1] > 0.5).rename_axis("userId")
+VECTORS = pd.DataFrame(_DRAWN[0] - 0.5)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(STARS.to_csv(), STARS.fillna(0).to_csv(), STARS.to_csv(sep=";", decimal=",")),
+        STARS.add_prefix("Film ").to_csv(sep="\t", na_rep="NA"),
+        (STARS * 50).astype("Int64").to_csv(),
+        STARS.fillna(3).astype(int).to_csv(header=False, sep=" "),
+        STARS.notna().astype(int).to_csv(),
+        STARS.notna().astype(int).set_axis(list("abcdefghijkl")).to_csv(),
+        *(VECTORS.to_csv(), VECTORS.abs().to_csv(header=False, index=False)),
+        "12 9\n" + VECTORS.to_csv(header=False, sep=" "),
+    ],
+    ids=itertools.count(),
+)
+def test_a_matrix_is_not_one_line_per_user(save, content):
+    with pytest.raises(InputError, match="looks like a matrix"):
+        load_dataset(save(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "pairs"),
+    [
+        ("1 1 2 3 4 5 6\n2 2 3 4 5 6 7\n", 12),
+        ("1 70 70 70 81 81 92\n2 70 70 81 81 81 81\n", 5),
+        ("1,7,8,9,,\n2,7,,,,\n3,5,6,7,8,9\n", 9),
+        ("u1 1706.03762 1810.04805\nu2 1706.03762 1409.0473 1512.03385\n", 5),
+    ],
+)
+def test_lines_that_only_resemble_a_matrix(save, content, pairs):
+    assert load_dataset(save(content)).interactions.matrix.nnz == pairs
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_raises_no_doubt():
+    log = PAIR | {"user": ["NA", "NA"], "target": [0, 17], "time": [0, 1_700_000_000_000]}
+    found = load_dataset(log, item_file={"item": [1, 2], "group": ["NA", r"\N"]})
+    assert (len(events(found)), found.groups.names) == (2, ("NA",))
+
+
+def test_a_databases_null_is_no_id():
+    log = PAIR | {"item": ["1", r"\N"]}
+    with pytest.raises(InputError, match="not an id"):
+        load_dataset(log)
+    assert events(load_dataset(log, skip_bad_rows=True)) == [("a", "1")]

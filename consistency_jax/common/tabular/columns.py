@@ -169,5 +169,13 @@ RATING = Role(
     ),
 )
 WEIGHT = Role("weight", "`weight_column`", ())
-LABEL = Role("label", "`rating_column`", (("label",), ("click", "clicked", "isclick")))
-LIKE = Role("rating", "", (*RATING.tiers, ("like", "liked", "islike", "feedback", "vote")))
+LABEL = Role("label", "`rating_column`", (("label",), ("click", "clicked", "isclick", "isclicked")))
+LIKE = Role(
+    "rating", "", (*RATING.tiers, ("like", "liked", "islike", "isliked", "feedback", "vote"))
+)
+# These may also hold an item or a kind of event, so they are a verdict only as yes or no.
+OUTCOME = Role(
+    "outcome",
+    "",
+    (("target", "y", "outcome", "response", "interaction", "relevant", "positive", "ispositive"),),
+)

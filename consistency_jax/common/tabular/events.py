@@ -16,6 +16,7 @@ from .columns import (
     ITEM,
     LABEL,
     LIKE,
+    OUTCOME,
     RATING,
     TIME,
     USER,
@@ -39,8 +40,9 @@ NO_TIMES, ROW_ORDER = "none", "order"
 PLACE, REPEATS = "the order of the rows", "the number of repeats"
 _VALUES = "values"
 _UNKNOWN = "`ids` names the table's ids, and `skip_unknown=True` leaves such items out."
-_NO = r"(?i:[-−][\d.,].*|0([.,]0+)?|false|no|f|n)"
+_NO = r"(?i:[-−][\d.,].*|0([.,]0+)?|false|no|f|n|neg(ative)?|disliked?)"
 _YES = r"(?i:\+?1([.,]0+)?|true|yes|t|y|)"
+_PRAISE = r"(?i:pos(itive)?|liked?)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Log:
     reading: Reading = dataclasses.field(default_factory=Reading)
     weight_column: str | None = None
     count_repeats: bool = False
+    may_lack_ratings: bool = False
+    """Whether a file without the rating's column is taken whole."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +92,10 @@ def read_events(source: Any, log: Log, *, known: Collection[str] | None = None) 
             raise InputError(f"A matrix keeps no order of events for `time_column='{ROW_ORDER}'`.")
         header = dataclasses.replace(header, otherwise=_sequence_header)
     with open_table(_named_arrays(source, log), header, log.reading) as table:
+        if log.may_lack_ratings and not RATING.named(log.rating_column).matches(table.columns):
+            if log.min_rating not in (None, -math.inf):
+                warn(f"`min_rating` has no effect on {table.name}, which lacks the ratings.")
+            log = dataclasses.replace(log, rating_column=None, min_rating=None)
         columns = _load(table, user, item, log)
         user_ids, users = table.ids(columns["user"])
         item_ids, items = table.ids(columns["item"], *[(FRAGMENT, FLATTEN)] * table.is_exploded)
@@ -152,7 +160,7 @@ def _load(table: Table, user: Role, item: Role, log: Log) -> dict[str, int]:
                 f"{table.name} has several rows for a user, so 'history' may only tell what came "
                 f"before each. Name the items' column with {item.argument}."
             )
-        beside = [column for role, column in columns.items() if role not in ("user", "item")]
+        beside = [c for role, c in columns.items() if role not in ("user", "item", "outcome")]
         lists = {column: found for column in beside if (found := listed(column))}
         table.explode({columns["item"]: items} | lists)
     return columns
@@ -182,7 +190,7 @@ def _verdict_column(table: Table, log: Log, taken: Collection[int]) -> dict[str,
             warn("`rating_column` has no effect without `min_rating`.")
             return {}
         return {"label": rating}
-    for role in (LABEL, LIKE):
+    for role in (LABEL, LIKE, OUTCOME):
         for column in (c for c in role.matches(table.columns) if c not in taken):
             return {role.meaning: column}
     return {}
@@ -213,7 +221,7 @@ def _liked(
                 f"highest is {np.nanmax(ratings):g}. Lower `min_rating`."
             )
         return {"low rating": ratings >= least}
-    role = "label" if "label" in columns else "rating"
+    role = next((role for role in ("label", "outcome") if role in columns), "rating")
     if (column := columns.pop(role, None)) is None or table.kinds[column] == "list":
         return passes
     if not (is_no := table.matches(column, _NO)).any():
@@ -221,10 +229,13 @@ def _liked(
     if is_matrix or (role == "label" and (is_no | table.matches(column, _YES)).all()):
         columns[role] = column
         return passes | {"marked as no like": ~is_no}
-    warn(
-        f"{table.name}: {is_no.sum():,} rows whose {table.columns[column]!r} is 0 or less count "
-        "as likes. `min_rating` leaves them out."
-    )
+    if role == "outcome" and not (is_no | table.matches(column, f"{_YES}|{_PRAISE}")).all():
+        return passes
+    name, value = table.columns[column], table.value(int(is_no.argmax()), column)
+    what, remedy = "0 or less", f"`min_rating` with `rating_column={name!r}` leaves them out."
+    if value.isalpha():
+        what, remedy = repr(value), "To leave them out, write 0 and 1 in a column named label."
+    warn(f"{table.name}: {is_no.sum():,} rows whose {name!r} is {what} count as likes. {remedy}")
     return passes
 
 

@@ -11,10 +11,10 @@ from ..errors import InputError, warn
 from .columns import Role
 from .layouts import ML_100K_GENRES
 from .lists import FLATTEN, FRAGMENT, as_list
-from .table import Table
+from .table import EMPTY, Table
 
 GROUP = Role("group", "`group_by`", (("group", "groups"), ("genre", "genres", "class")))
-_NO_GENRE = "(no genres listed)"
+_NO_GROUP = (*EMPTY, "(no genres listed)")
 _ENTITY = re.compile(r"&(#\d+;|#[xX]\w+;|\w+;)")
 
 
@@ -60,7 +60,9 @@ def read_labels(
         return Labels(None, texts, source)
     groups: dict[str, list[str]] = defaultdict(list)
     for name, own in zip(keys, lists, strict=True):
-        groups[name] += [label for label in map(str.strip, own) if label not in ("", _NO_GENRE)]
+        groups[name] += [label for label in map(str.strip, own) if label not in _NO_GROUP]
+    if grouped is not None:
+        table.warn_of_nulls(grouped, itertools.chain.from_iterable(groups.values()), "a group")
     return Labels(dict(groups), texts, source)
 
 

@@ -111,9 +111,10 @@ def _open_path(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> T
     if header := header or wanted.otherwise(lines):
         return DelimitedTable(path, header, scratch, reading, name)
     remedy = _NAMING if wanted.is_log else "add a header"
+    hint = f" {user_lines.MATRIX}" if wanted.is_log and user_lines.is_matrix(lines) else ""
     raise InputError(
         f"{name} has no header with {wanted.description}. It begins: {first[:200]!r}. "
-        f"If that is data, {remedy}."
+        f"If that is data, {remedy}.{hint}"
     )
 
 

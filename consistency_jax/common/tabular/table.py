@@ -6,7 +6,7 @@ Columns are c0, c1, … in SQL, and whatever comes from a file or a user is a bo
 import abc
 import glob
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NoReturn
@@ -25,6 +25,10 @@ Kind = Literal["text", "number", "time", "list"]
 """Missing text is held as the empty string."""
 
 BAD_ROWS = "bad row"
+EMPTY = ("", r"\N")
+"""The second is how databases export a missing value."""
+# These could be names. NA is left out, since it is Namibia.
+_MAYBE_EMPTY = frozenset(("NULL", "null", "NaN", "nan", "None", "<NA>", "N/A", "#N/A"))
 _SAFE_DIGITS = 18
 _LEAST_OF_LENGTH = np.array([0, 0, *(10**n for n in range(1, _SAFE_DIGITS))])
 _NOT_IDS = {
@@ -141,8 +145,9 @@ class Table(abc.ABC):
             places = np.cumsum(is_used, dtype=np.int32) - 1
             return list(map(str, np.flatnonzero(is_used).tolist())), places.take(numbers)
         labels, codes = self.codes(self.as_text(column))
-        is_id = np.array([bool(label) and "\n" not in label for label in labels])
+        is_id = np.array([label not in EMPTY and "\n" not in label for label in labels])
         self.check(is_id[codes], column, "an id")
+        self.warn_of_nulls(column, labels, "an id")
         if all(re.fullmatch(r"\d+\.0", label) for label in labels):
             warn(f"{self.name}: ids are text, so {labels[0]!r} does not match {labels[0][:-2]!r}.")
         for pattern, remedy in (*refused, *_NOT_IDS.items()):
@@ -150,6 +155,14 @@ class Table(abc.ABC):
             if is_bad.any():
                 self.refuse(int(is_bad[codes].argmax()), column, "an id", remedy)
         return labels, codes
+
+    def warn_of_nulls(self, column: int, labels: Iterable[str], meaning: str) -> None:
+        if found := sorted(_MAYBE_EMPTY.intersection(labels)):
+            warn(
+                f"{self.name}: column {self.columns[column]!r} holds "
+                f"{' and '.join(map(repr, found))}, which counts as {meaning}. If it means that "
+                "there is none, leave the field empty."
+            )
 
     def explode(self, lists: Mapping[int, str]) -> None:
         """Give each element of these lists a row of its own. Lists of one row run in parallel."""

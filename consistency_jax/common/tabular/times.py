@@ -36,11 +36,13 @@ def read_times(table: Table, column: int) -> np.ndarray:
         if form is not None:
             warn(f"`time_format` has no effect: {table.columns[column]!r} holds no dates as text.")
         if (whole := table.whole_numbers(column)) is not None:
+            _warn_of_mixed_units(table, column, whole)
             return whole
         if kind == "time":
             times = table.fetch(f"coalesce(epoch(c{column}::TIMESTAMPTZ), 'nan')")
         else:
             times = numbers_or_nan(table, column)
+            _warn_of_mixed_units(table, column, times)
     else:
         # DuckDB's cast is the fastest, but takes 01-02-03 for the year 1.
         is_iso = rf"regexp_matches(c{column}, '^\d{{4}}\D')"
@@ -53,6 +55,18 @@ def read_times(table: Table, column: int) -> np.ndarray:
         whole = table.fetch(f"coalesce(try_cast(c{column} AS BIGINT), 0)")
         return whole if np.allclose(whole[table.keep], times[table.keep]) else times
     return times
+
+
+def _warn_of_mixed_units(table: Table, column: int, times: np.ndarray) -> None:
+    """Seconds of recent decades, times of a finer unit, and nothing between. A sample is enough."""
+    # An odd step also meets rows that take turns.
+    some = times[:: len(times) // 2**14 | 1]
+    seconds, between, finer = np.histogram(some, (5e8, 4e9, 5e11, np.inf))[0]
+    if seconds and finer and not between:
+        warn(
+            f"{table.name}: column {table.columns[column]!r} seems to mix seconds with "
+            "milliseconds or a finer unit, which puts its rows out of order. Save it in one unit."
+        )
 
 
 def finer_order(table: Table, column: int) -> np.ndarray | None:

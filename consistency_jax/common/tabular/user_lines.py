@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +22,12 @@ _WIDTHS_OF_A_LOG = (3, 4, 5)
 _GAPS = " \t,;"
 # As in `user:item`, `item:rating` or `[1, 2]`. An address such as spotify:track:7 has two colons.
 _MARKED = re.compile(r"""[^:]*:[^:]*$|[-:=>]+$|.*[\[\]{}|"=]|\(.*[^)]$|'.*'$""")
+_MEASURED = re.compile(r"[-−][\d.,].*|\d{0,2}[.,]\d*[1-9]\d*([eE].*)?|\d[\d.]*[eE]-\d+")
+_RATED = re.compile(r"(?i)(\d|10)([.,]0+(e\+00)?)?|nan?|true|false")
+MATRIX = (
+    "It looks like a matrix, with ratings or a vector on each line. A log has a row for each "
+    "user and item that met, as from frame.stack()."
+)
 
 
 def first_user_line(lines: Sequence[str], is_expected: bool) -> int | None:
@@ -46,8 +53,31 @@ def first_user_line(lines: Sequence[str], is_expected: bool) -> int | None:
     return min(rows)
 
 
+def is_matrix(lines: Sequence[str]) -> bool:
+    """Whether lines of equal width hold what ids do not: gaps, fractions, or a few low numbers."""
+    # Between semicolons, a comma is decimal.
+    gap = ";" if all(";" in line for line in lines if line) else " *[,;\t] *| +"
+    rows = [re.split(gap, line.strip(" "))[1:] for line in lines if line]
+    width = statistics.mode(map(len, reversed(rows))) if rows else 0
+    # The first line may be a title, or word2vec's sizes.
+    if width < 2 or 10 * sum(len(row) != width for row in rows[1:]) > len(rows):
+        return False
+    if 4 * sum("\t\t" in "\t".join(row).strip("\t") for row in rows) > len(rows):
+        return True
+    rows = [list(filter(None, row)) for row in rows[len(rows) > 1 :]]
+    cells = list(itertools.chain(*rows))
+    measured, rated = (sum(map(bool, map(kind.fullmatch, cells))) for kind in (_MEASURED, _RATED))
+    repeats = len(cells) - sum(len(set(row)) for row in rows)
+    return 2 * (measured + rated) > len(cells) and 4 * (measured + repeats) > len(cells)
+
+
 def check_plain(name: object, lines: Sequence[str]) -> None:
     """Marks could separate ids, or belong to them."""
+    if is_matrix(lines):
+        raise InputError(
+            f"{name} has no header. {MATRIX} If each line does list a user's items, give "
+            f"`columns='{','.join(COLUMNS)}'`."
+        )
     marked = [next(filter(_MARKED.match, _words(line)), "") for line in lines if line]
     if 2 * sum(map(bool, marked)) > len(marked):
         raise InputError(

@@ -1,6 +1,8 @@
 """A table of vectors with the ids of its rows, and the usual names of both."""
 
+import itertools
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -120,12 +122,32 @@ def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[st
     ids = tuple(line.strip(" \t") for line in lines)
     if len(ids) != rows:
         raise InputError(f"{path} has {len(ids):,} ids, one per line, for {rows:,} vectors.")
-    if all("\t" in name for name in ids) or simplify(ids[0]) == "itemid":
+    if _has_columns(ids) or _has_header(ids):
         raise InputError(
             f"{path} starts with {ids[0][:100]!r}, which is no id. Write one id per line, or a "
-            f"header and {rows:,} rows."
+            f"header such as item_id and {rows:,} rows."
         )
     return ids
+
+
+def _has_columns(lines: Sequence[str]) -> bool:
+    """An id may hold a comma, but hardly beside a number that alone tells the rows apart."""
+    for pattern in (r"(\d+)[,; ].+", r".+[,;](\d+)"):
+        found = list(itertools.takewhile(bool, map(re.compile(pattern).fullmatch, lines)))
+        if len({own[1] for own in found if own}) == len(lines) > 1:
+            return True
+    return all("\t" in line for line in lines)
+
+
+def _has_header(lines: Sequence[str]) -> bool:
+    """A word such as `name` may be an id among words, but not above ids with digits."""
+    names = re.split("[,;]", lines[0])
+    if re.fullmatch("ids?", first := simplify(names[0])) or (
+        ITEM.matches(names[:1]) and first.endswith(("id", "ids"))
+    ):
+        return True
+    is_name = bool(_ID.matches(names) or _NAME.matches(names)) and not re.search(r"\d", lines[0])
+    return is_name and len(lines) > 1 and all(re.search(r"\d", line) for line in lines[1:])
 
 
 def id_lines(ids: Sequence[str], side: str) -> bytes:

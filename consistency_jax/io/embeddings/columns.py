@@ -22,7 +22,11 @@ _NUMBERED = re.compile(r"(.*?)(\d+)\]?")
 _WHOLE = re.compile(r"\d+\.0+|\d\.\d+e\+\d+")
 _WRAPPERS = re.compile(r"dtype=[\w.]+|[a-zA-Z][\w.]*\(|[][(){}'\"]|\.\.\.")
 _VECTOR_NAME = re.compile(r".*(emb(ed|edding)?|vec(tor)?|feature|factor|latent)s?")
-_MANY_FRACTIONS = re.compile(r"(?s)[\[({](.*?\d\.\d){2}")
+_PACKING = re.compile(r"(bytes|blob|bin(ary)?|buffer|raw|hex|b(ase)?64|f(loat|p)?\d\d|data|str)$")
+_MANY_FRACTIONS = re.compile(r"(?s)(<tf\.|[\w.]*[\[({])(.*?\d\.\d){2}")
+# Hex or Base64, and longer than the usual hashes.
+_PACKED = re.compile(r"(\\x)?[A-Za-z\d+/=]{80,}")
+_MOST_NUMBERED_FIELDS = 7
 _BARE = "*"
 
 
@@ -34,6 +38,12 @@ def read_columns(path: Path, column: str | None, ids: str | None, reading: Readi
         samples = {name: sample(table, c) for c, name in enumerate(names)}
         lists = [name for name in names if _is_mostly_vectors(samples[name])]
         families = _families(names, skip=lists)
+        if (
+            column
+            and column not in names
+            and set(own := column.split(",")) <= set(names) - {*lists}
+        ):
+            families[column] = list(map(names.index, own))
         chosen = choose(path, [*lists, *families], column) if lists or families else ""
         plain = [name for name in names if name not in lists]
         dimensions, edges = families.get(chosen, []), list[int]()
@@ -51,16 +61,21 @@ def read_columns(path: Path, column: str | None, ids: str | None, reading: Readi
             vectors = _stack(table, names.index(chosen))
         else:
             if not (chosen and column):
-                _refuse_unread_vectors(table, {n: samples[n] for n in plain if n not in used})
+                unused = {n: samples[n] for n in plain if n not in used}
+                _refuse_unread_vectors(table, unused, is_guess=not chosen)
             choose(path, [chosen] if chosen else used[:1], None if chosen else column)
             vectors = np.empty((len(table.keep), len(dimensions)), np.float32)
             for place, dimension in enumerate(dimensions):
                 vectors[:, place] = read_numbers(table, dimension, may_group=False)
+            if chosen and not column and not (vectors % 1).any():
+                _refuse_numbered_fields(table, chosen, used, [n for n in others if n not in key])
         if not key and (ids is None or is_edge):
             key = others if len(others) == 1 else _id_among(table, edges)
         found = _as_ids(table.text(names.index(key[0]))) if key else None
         if found and not any(found):
             table.refuse(0, names.index(key[0]), "an id", "`ids='none'` takes the rows' numbers.")
+        if chosen not in lists and not column:
+            _refuse_long_form(table, used, key or others[: len(used) == 1])
         passed_over = [name for name in names if name not in used and name not in key]
         return Found(Embeddings(vectors, found), table.layout, used, key, passed_over)
 
@@ -175,15 +190,49 @@ def _id_among(table: Table, edges: list[int]) -> list[str]:
     return names
 
 
-def _refuse_unread_vectors(table: Table, samples: dict[str, list[str]]) -> None:
+def _refuse_unread_vectors(table: Table, samples: dict[str, list[str]], *, is_guess: bool) -> None:
+    """Where only their fractions speak for the dimensions, fainter signs count."""
     for name, values in samples.items():
-        is_named = _VECTOR_NAME.fullmatch(simplify(name)) and not any(map(is_number, values))
-        if is_named or (values and all(map(_MANY_FRACTIONS.match, values))):
+        stem = _PACKING.sub("", simplify(name)) if is_guess else simplify(name)
+        is_named = _VECTOR_NAME.fullmatch(stem) and not any(map(is_number, values))
+        is_packed = (
+            is_guess and len(set(map(len, values))) == 1 and all(map(_PACKED.fullmatch, values))
+        )
+        if is_named or is_packed or (values and all(map(_MANY_FRACTIONS.match, values))):
             raise InputError(
                 f"{table.name}: column {name!r} seems to hold the vectors, but "
                 f"{''.join(values[:1])[:60]!r} is no list of numbers. Save them as lists, or "
-                "choose numbered columns with `column`."
+                "name the dimensions, as in `column='dim_*'` or `column='a,b,c'`."
             )
+
+
+def _refuse_numbered_fields(table: Table, family: str, used: list[str], others: list[str]) -> None:
+    """Whole numbers in address1 and address2 are no better a guess than fractions beside them."""
+    stem = simplify(family)
+    if (
+        len(used) > _MOST_NUMBERED_FIELDS
+        or len(stem) < 2
+        or stem == "dim"
+        or _VECTOR_NAME.fullmatch(stem)
+    ):
+        return
+    if len(rivals := [n for n in others if _is_dimension(table, table.columns.index(n))]) > 1:
+        raise InputError(
+            f"{table.name}: the whole numbers in {family!r} and the fractions beside them could "
+            f"each be the vectors. Choose with `column={family!r}` or "
+            f"`column={','.join(rivals)!r}`."
+        )
+
+
+def _refuse_long_form(table: Table, used: list[str], key: list[str]) -> None:
+    """Rows of id, dimension and value. Without a header, the dimension passes for a value."""
+    ids = table.text(table.columns.index(key[0])) if key and len(used) <= 2 else []
+    if ids and 2 * len(set(ids)) <= len(ids):
+        raise InputError(
+            f"{table.name}: column {key[0]!r} repeats its values, so each row seems to hold one "
+            "entry of a vector. Save one row for each id, as with frame.pivot, or if these rows "
+            f"are whole vectors, give `column={','.join(used)!r}`."
+        )
 
 
 def _is_dimension(table: Table, column: int) -> bool:
