@@ -1,6 +1,8 @@
 """`consistency queries`"""
 
+import dataclasses
 import enum
+import filecmp
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +18,7 @@ from ..common.cli.sources import (
     text_option,
 )
 from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
+from ..common.devices.cluster import is_leader
 from ..common.errors import InputError
 from ..common.files import check_free, staged
 from ..common.margins import MEANING
@@ -74,12 +77,14 @@ def queries(
     """Should you recommend from the mean of a set's rows of TABLE, and what is better?"""
     if saved is not None and (out is None or test_sets or may_change != MayChange.table):
         raise InputError("--apply needs --out, and takes neither --test-sets nor --may-change.")
+    if saved is not None:
+        tables.warn_if_idle({"--seed": seed != 0})
     if out is not None:
-        check_free(out, _VECTORS if saved else (*_VECTORS, _METHOD, _PAGE), overwrite=overwrite)
+        check_free(out, (*_VECTORS, *_outdated(out, saved)), overwrite=overwrite)
 
     import jax
 
-    from ..common.tabular.events import Log
+    from ..common.tabular.events import NO_TIMES, ROW_ORDER, Log
     from ..common.tabular.options import Reading
     from ..io.embeddings.base import id_lines
     from ..io.query_methods import load_query_method, method_bytes
@@ -91,21 +96,38 @@ def queries(
     loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
     reading = Reading(tuple(parse_names(columns)) or None, encoding, time_format, skip_bad_rows)
     log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+    # Test items need no times, but `order` also tells how to read bare pairs.
+    test_log = dataclasses.replace(
+        log,
+        time_column=ROW_ORDER if (time_column or "").casefold() == ROW_ORDER else NO_TIMES,
+        reading=dataclasses.replace(reading, time_format=None),
+        may_lack_ratings=True,
+    )
     given, *tests = logs = [
-        read_sets(path, loaded, log, skip_unknown=skip_unknown, most_unknown=_MOST_UNKNOWN)
-        for path in filter(None, (sets, test_sets))
+        read_sets(path, loaded, own, skip_unknown=skip_unknown, most_unknown=_MOST_UNKNOWN)
+        for path, own in ((sets, log), (test_sets, test_log))
+        if path is not None
     ]
     result: dict[str, Any] = {"table": str(table), "items": len(loaded.vectors)}
     result |= {"dim": loaded.vectors.shape[1], "sets": len(given.rows), "dropped": given.dropped}
-    texts = {}
+    result["sources"], texts = [own.source for own in logs], {}
     if out is not None:
         texts = {_VECTORS[1]: id_lines(loaded.names(), "item")}
-        id_lines(given.ids, "set")
+        set_ids = id_lines(given.ids, "set")
+        if not all((out / name).is_file() for name in _VECTORS):
+            tables.check_not_theirs(out / _VECTORS[1], texts[_VECTORS[1]])
+            tables.check_not_theirs(out / _VECTORS[3], set_ids)
     if saved is not None and out is not None:
         method = load_query_method(saved, ids=loaded.names())
         files = _write(method, loaded, given, texts, out, overwrite)
+        for path in (out / name for name in _outdated(out, saved) if is_leader()):
+            if path.is_file():
+                path.unlink()
+                say(f"Removed {path}, which told of another method.")
         if as_json:
             show_json(result | {"best": method.name, "files": files})
+        else:
+            show_sources([given.source], given.dropped)
         return
     further, strays = aligned(tests[0], given) if tests else (None, 0)
     try:
@@ -124,17 +146,26 @@ def queries(
     *remarks, verdict = _findings(found, given, strays)
     files = []
     if out is not None:
-        texts[_METHOD] = method_bytes(found.method, loaded.names())
+        texts[_METHOD] = method_bytes(found.advised, loaded.names())
         texts[_PAGE] = queries_page(table.name, found, [verdict, *remarks])
-        files = _write(found.method, loaded, given, texts, out, overwrite)
+        files = _write(found.advised, loaded, given, texts, out, overwrite)
     if as_json:
-        sources = {"sources": [own.source for own in logs], "test_sets_left_out": strays}
-        show_json(result | sources | _figures(found) | {"verdict": verdict, "files": files})
+        result["test_sets_left_out"] = strays
+        show_json(result | _figures(found) | {"verdict": verdict, "files": files})
         return
     show(verdict)
     for own in logs:
         show_sources([own.source], own.dropped)
     _show(found, remarks)
+
+
+def _outdated(out: Path, saved: Path | None) -> tuple[str, ...]:
+    """The files of a comparison that would not fit the new vectors."""
+    own = out / _METHOD
+    is_same = (
+        saved is not None and saved.is_file() and own.is_file() and filecmp.cmp(saved, own, False)
+    )
+    return () if is_same else (_METHOD, _PAGE)
 
 
 def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
@@ -152,7 +183,11 @@ def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]
 
 def _figures(found: "QueryComparison") -> dict[str, Any]:
     rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
-    outcome = {"best": found.method.name, "changes": found.method.changes}
+    outcome = {
+        "best": found.advised.name,
+        "changes": found.advised.changes,
+        "winner": found.method.name,
+    }
     names = "best_query", "origin", "is_tested", "withheld", "seconds"
     outcome |= {name: getattr(found, name) for name in names}
     return {"rows": rows, "by_size": records(found.by_size), **outcome}
@@ -161,7 +196,7 @@ def _figures(found: "QueryComparison") -> dict[str, Any]:
 def _show(found: "QueryComparison", lines: list[str]) -> None:
     from ..report.queries import methods_table, sizes_table
 
-    for grid in (methods_table(found), sizes_table(found)):
+    for grid in filter(None, (methods_table(found), sizes_table(found))):
         show_table(grid.header, grid.rows, labels=grid.labels)
     for line in (*lines, MEANING):
         show(line)

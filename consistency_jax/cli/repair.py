@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..repair.transforms import Repair
 
 _ENTRIES_AT_ONCE = 2**24
+_SIZES, _KINDS = "5,20", "center,whiten,temper,learned"
 
 
 class IndexSimilarity(enum.StrEnum):
@@ -55,7 +56,7 @@ class _Names(NamedTuple):
 def repair(
     table: tables.Table,
     out: Annotated[Path, typer.Option(help="A .npy file. The repair and the ids go beside it.")],
-    k: Annotated[str, typer.Option("--k", metavar="LIST", help="Set sizes.")] = "5,20",
+    k: Annotated[str, typer.Option("--k", metavar="LIST", help="Set sizes.")] = _SIZES,
     sets: tables.SetFile = None,
     keep: Annotated[
         float | None,
@@ -63,7 +64,7 @@ def repair(
     ] = None,
     using: Annotated[
         str, text_option("LIST", "The kinds to try. center,whiten can act on queries alone.")
-    ] = "center,whiten,temper,learned",
+    ] = _KINDS,
     similarity: Annotated[
         IndexSimilarity, typer.Option(case_sensitive=False, help="How your index scores a row.")
     ] = IndexSimilarity.dot,
@@ -92,6 +93,8 @@ def repair(
     _check_out(out, names, [table, own_ids, sets, saved, ids and Path(ids)], overwrite)
     if saved is not None and (sets is not None or keep is not None):
         raise InputError("--apply makes no search, so it takes neither --sets nor --keep.")
+    if saved is not None:
+        tables.warn_if_idle({"--k": k != _SIZES, "--using": using != _KINDS, "--seed": seed != 0})
 
     import jax
 
@@ -168,11 +171,8 @@ def _id_file(table: "Embeddings", out: Path, names: _Names) -> bytes | None:
         return content
     if content is None:
         warn(f"{path} stays as it is, and will be read as the ids of {out}.")
-    elif not path.is_file() or path.read_bytes() != content:
-        raise InputError(
-            f"The ids of {out} would replace {path}, which holds other ids and did not come with "
-            "a repair. Choose another --out, or move that file."
-        )
+    else:
+        tables.check_not_theirs(path, content)
     return None
 
 

@@ -1,5 +1,6 @@
 """The flags that name a table and its sets, for `audit` and `repair`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +9,7 @@ import typer
 from ..common.cli.options import parse_names
 from ..common.cli.sources import text_option
 from ..common.cli.terminal import say
-from ..common.errors import InputError
+from ..common.errors import InputError, warn
 
 if TYPE_CHECKING:
     from ..io.embeddings.base import Embeddings
@@ -28,6 +29,21 @@ SkipUnknown = Annotated[
 SetColumn = Annotated[str | None, text_option("COLUMN", "That names each set.")]
 ItemColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
 MinRating = Annotated[float | None, text_option("R", "For an item to be in a set.")]
+
+
+def check_not_theirs(path: Path, ids: bytes) -> None:
+    """A file of ids that came with no result of ours may be the user's, even with --overwrite."""
+    if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == ids):
+        raise InputError(
+            f"The new ids would replace {path}, which holds other ids and did not come with a "
+            "result of this command. Choose another --out, or move that file."
+        )
+
+
+def warn_if_idle(differs: dict[str, bool]) -> None:
+    """`differs` says of each flag of a search whether it has left its default."""
+    for flag in filter(differs.get, differs):
+        warn(f"{flag} has no effect with --apply, which makes no search.")
 
 
 def read_table_and_sets(

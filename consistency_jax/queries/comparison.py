@@ -59,6 +59,12 @@ class QueryComparison(TypesetResult):
     """Why the winner's gain cannot be told, if so."""
     seconds: float
 
+    @property
+    def advised(self) -> QueryMethod:
+        """The winner, or the plain mean if the winner gains nothing on the test sets."""
+        gain = self.rows.set_index("method")["gain"][self.method.name]
+        return QueryMethod() if self.is_tested and gain <= 0 else self.method
+
 
 def compare_queries(
     key: PRNGKeyArray,

@@ -26,7 +26,10 @@ _BASES = {
     "svd": _TWIN.format("an SVD"),
     "als": _TWIN.format("ALS"),
     "independent": f"The table shows no sign of training on these sets. {_HELD_OUT}",
-    "unknown": f"{_HELD_OUT} They are a rough guide only, from a likeness of the table.",
+    "unknown": (
+        "Methods are ranked on a tenth of each set, which the table may have seen. That would "
+        "flatter their recalls, so only their order is shown, as a rough guide."
+    ),
 }
 _TESTED = "The method was chosen without the test sets, and the figures are on them."
 _HOW_TO_TELL = "pass `test_sets` with items that the table never saw"
@@ -42,27 +45,31 @@ def verdict(found: QueryComparison) -> str:
             f"{advice}; {index}; the gain cannot be told, because {found.withheld} "
             f"(to find out, {_HOW_TO_TELL})."
         )
-    row = _row(found, name)
-    if row["gain"] <= 0:
+    if found.advised.name != name:
         return (
             f"Keep the plain mean: {name!r} won on held-out items, but on the test sets it "
-            f"{_effect(found, name)}, so {_INDEX['nothing']}."
+            f"{_effect(found, name)}, so it is set aside and {_INDEX['nothing']}."
         )
     return f"{advice}: it {_effect(found, name)}; {index}."
 
 
 def remarks(found: QueryComparison) -> list[str]:
     lines, name = [_TESTED if found.is_tested else _BASES[found.origin]], found.best_query
-    if not found.is_tested:
+    if not found.is_tested and not _is_flattered(found):
         lines.append("They hold only if future items are like the held-out ones; test sets tell.")
     if name not in ("mean", found.method.name):
         is_told = _row(found, name)["gain"] == _row(found, name)["gain"]
         effect = f", which {_effect(found, name)}" if is_told else ""
-        lines.append(f"With the index unchanged, the best is {name!r}{effect}.")
+        lines.append(f"With the index unchanged, the winner is {name!r}{effect}.")
     return lines
 
 
 def methods_table(found: QueryComparison) -> Grid:
+    if _is_flattered(found):
+        ranks = found.rows[[RECALL, NDCG]].rank(ascending=False, method="min")
+        ranked = found.rows[["method", "changes"]].join(ranks.astype(int)).sort_values(RECALL)
+        cells = [tuple(map(str, row)) for row in ranked.to_numpy()]
+        return Grid(("Method", "Changes", "Rank by Recall@20", "Rank by NDCG@20"), cells, labels=2)
     rows = [
         (
             row["method"],
@@ -78,7 +85,9 @@ def methods_table(found: QueryComparison) -> Grid:
     return Grid(header, rows, labels=2)
 
 
-def sizes_table(found: QueryComparison) -> Grid:
+def sizes_table(found: QueryComparison) -> Grid | None:
+    if _is_flattered(found):
+        return None
     names = [
         name for name in dict.fromkeys([found.method.name, found.best_query]) if name != "mean"
     ]
@@ -105,14 +114,22 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
             [gains_chart(found)] if found.rows["gain"].notna().sum() > 1 else [],
             methods_table(found),
         ),
-        Section("By set size", "A set's size is its number of items.", table=sizes_table(found)),
         Section(
             "What each method is",
             "Settings were chosen on held-out items.",
             table=Grid(("Method", "Query", "Settings"), meanings, labels=3),
         ),
     ]
+    if sizes := sizes_table(found):
+        sections.insert(
+            1, Section("By set size", "A set's size is its number of items.", table=sizes)
+        )
     return render(f"Queries for {title}", findings, sections)
+
+
+def _is_flattered(found: QueryComparison) -> bool:
+    """Then two recalls would give away a gain that is withheld."""
+    return found.origin == "unknown" and not found.is_tested
 
 
 def _row(found: QueryComparison, name: str) -> dict[str, Any]:

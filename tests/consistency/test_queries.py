@@ -259,6 +259,49 @@ def test_a_gain_is_withheld_where_the_table_may_remember(tmp_path):
     assert {row["gain"] for row in found["rows"] + found["by_size"]} == {0, None}
     assert "cannot be told" in found["verdict"]
     assert "--test-sets" in found["verdict"]
+    shown = run(app, "queries", source, *sets, "--may-change", "query", "--out", tmp_path).stdout
+    for text in (shown, (tmp_path / "queries.html").read_text()):
+        assert "Rank by Recall@20" in text
+        assert not any(
+            f"{row['recall@20']:.4f}" in text for row in found["rows"] + found["by_size"]
+        )
+
+
+def test_a_winner_that_loses_on_the_test_sets_is_set_aside(tmp_path):
+    np.save(source := tmp_path / "in.npy", table := svd(KNOWN))
+    rows = (f"u{user},{item},5,1\n" for user, item in np.argwhere(KNOWN))
+    (sets := tmp_path / "sets.csv").write_text("user,item,grade,when\n" + "".join(rows))
+    # The mean finds all of these. They have neither ratings nor times.
+    liked = np.argsort(np.where(KNOWN, np.inf, -(KNOWN @ table @ table.T)))[:, 10:19]
+    flags = "--sets", sets, "--test-sets", write_log(tmp_path / "tests.csv", liked)
+    flags += "--rating-column", "grade", "--min-rating", 4, "--time-column", "when"
+    found = run_json(app, "queries", source, *flags, "--may-change", "query", "--out", tmp_path)
+    assert found["verdict"].startswith(f"Keep the plain mean: {found['winner']!r} won")
+    assert (found["best"], found["changes"]) == ("mean", "nothing")
+    assert cj.load_query_method(tmp_path / "method.safetensors").name == "mean"
+    order = [int(own[1:]) for own in (tmp_path / "set_ids.txt").read_text().split()]
+    means = KNOWN @ table / KNOWN.sum(1, keepdims=True)
+    np.testing.assert_allclose(np.load(tmp_path / "query_vectors.npy"), means[order], atol=1e-5)
+
+
+def test_applying_says_what_it_read_and_leaves_only_files_that_fit(tmp_path):
+    np.save(source := tmp_path / "in.npy", TABLE)
+    cj.save_query_method(cj.QueryMethod("unit"), saved := tmp_path / "saved")
+    sets = "--sets", write_log(tmp_path / "sets.csv", [[1, 2, 99], [3]]), "--skip-unknown"
+    flags = "queries", source, *sets, "--out", tmp_path, "--overwrite", "--apply"
+    (ids := tmp_path / "item_ids.txt").write_text("mine\n")
+    assert "holds other ids" in refusal(app, *flags, saved)
+    assert ids.read_text() == "mine\n"
+    ids.unlink()
+    cj.save_query_method(cj.QueryMethod(), old := tmp_path / "method.safetensors")
+    (page := tmp_path / "queries.html").touch()
+    shown = run(app, *flags, old).stdout
+    assert ("Read sets.csv: 4 rows" in shown, "1 (unknown item)" in shown) == (True, True)
+    assert (old.exists(), page.exists()) == (True, True)
+    # The ids of an earlier result give way to those of a grown table.
+    np.save(source, np.vstack([TABLE, TABLE]))
+    run(app, *flags, saved)
+    assert (old.exists(), page.exists(), len(ids.read_text().split())) == (False, False, 120)
 
 
 @pytest.mark.parametrize(

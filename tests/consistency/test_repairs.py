@@ -108,7 +108,8 @@ def test_a_users_own_file_of_ids_is_never_replaced_or_deleted(tmp_path):
     np.savez(named := tmp_path / "named.npz", table=TABLE[:2], ids=["a", "b"])
     flags = "--apply", saved, "--out", tmp_path / "item.npy", "--overwrite"
     ids = tmp_path / "item_ids.txt"
-    run(app, "repair", named, *flags)
+    remarks = run(app, "repair", named, *flags, "--k", 7, "--using", "learned").stderr
+    assert ("--k has no effect" in remarks, "--using has no effect" in remarks) == (True, True)
     assert ids.read_text() == "a\nb\n"
     run(app, "repair", plain, *flags)
     assert not ids.exists()
