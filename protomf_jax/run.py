@@ -187,6 +187,11 @@ class Run(PlottedResult):
         return self.split.kind == WHOLE
 
     @property
+    def is_updated(self) -> bool:
+        """Whether an update has read files into it."""
+        return any("update" in source for source in self.sources)
+
+    @property
     def is_imported(self) -> bool:
         """Whether the model was fitted elsewhere, so that `config` does not describe it."""
         return "model" in self.custom
@@ -342,6 +347,11 @@ class Run(PlottedResult):
             raise InputError(
                 f"The split of this {self.name} has no row whose part is test, so there is "
                 "nothing to evaluate it on."
+            )
+        if self.is_refitted and self.is_updated:
+            raise InputError(
+                "Since its update, all of this run's pairs train, so nothing is left to evaluate "
+                "it on. An update with `test_file` gives it a new test part."
             )
         if self.is_refitted:
             raise InputError(

@@ -10,20 +10,20 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, warn
-from consistency_jax.common.progress import RemarkedProgress
+from consistency_jax.common.progress import REMARKS, RemarkedProgress
 
 from .data.dataset import Dataset
 from .data.features import ItemFeatures
-from .data.growth import grown, grown_groups, places_in
-from .data.interactions import Interactions, item_counts
-from .data.splits import Split, pair_matrix, training_subset
+from .data.growth import grown, grown_groups, joined, places_in
+from .data.interactions import Interactions, entry_rows, item_counts
+from .data.splits import GIVEN, Split, pair_matrix, training_subset
 from .models.baselines import baseline_parameters
 from .models.baselines.ease import check_ease_fits
 from .models.history import with_users
 from .models.towers import Parameters, map_items, unit_rows, widened
 from .provenance import versions
 from .run import Run, inclusion_targets
-from .serving.new_items import check_takes_features
+from .serving.new_items import check_takes_features, with_modest_biases
 from .serving.towers import TowerModel
 from .training.loop import fit
 from .training.placement import placed_like
@@ -42,13 +42,16 @@ def updated(
     test: Interactions | None = None,
     *,
     refit: bool = False,
+    count_repeats: bool = False,
     seed: int = 0,
     progress: RemarkedProgress | None = None,
 ) -> Run:
     """The run after `later`'s pairs, users and items. `data.growth.grown` makes its split."""
     check_updatable(run)
     log = later.interactions
-    split, active, dropped = grown(run.split, log, test, refit=refit)
+    split, active, added, dropped = grown(
+        run.split, log, test, refit=refit, count_repeats=count_repeats
+    )
     users, items = places_in(split.user_ids, log.user_ids), places_in(split.item_ids, log.item_ids)
     counts = {
         why: sum(own.get(why, 0) for own in (run.dropped, log.dropped, dropped))
@@ -66,15 +69,28 @@ def updated(
         versions=versions(),
         inclusion=None,
     )
+    if run.groups is None and new.groups and run.config.inclusion_by == "auto" and run.inclusion:
+        # New groups must not change what inclusion aims at.
+        config = dataclasses.replace(run.config, inclusion_by="popularity")
+        new = dataclasses.replace(new, config=config)
     _check_described(run, new)
+    _say_regrouped(run, new)
+    _warn_of_repeats(run.split, log, users, items, count_repeats)
+    if test is None and not refit:
+        _warn_of_test_part(run.split, split)
     params = _started(run, new)
     if run.config.is_baseline and (len(active) or refit):
         histories = split.history("validation")
         params = baseline_parameters(run.config, histories, seed, start=np.asarray(params.items))
     elif len(active):
-        share = min(1.0, 2 * log.matrix.nnz / split.train.nnz)
+        share = min(1.0, 2 * added / split.train.nnz)
         params = _trained(new, params, active, share, seed, progress)
     new = dataclasses.replace(new, params=jax.device_put(with_users(params, split)))
+    if params.history is not None:
+        model = new.plain_model()
+        assert isinstance(model, TowerModel)
+        params = with_modest_biases(model, _counts_before(run, new))
+        new = dataclasses.replace(new, params=params)
     return new.with_new_items().with_inclusion(run.config.inclusion)
 
 
@@ -103,6 +119,62 @@ def _check_described(run: Run, new: Run) -> None:
         sizes = np.diff(new.groups.membership.indptr)[len(run.split.item_ids) :]
         if ungrouped := int((sizes == 0).sum()):
             warn(f"{ungrouped:,} of the {len(sizes):,} new items have no group: see `item_file`.")
+
+
+def _say_regrouped(run: Run, new: Run) -> None:
+    for kind, before, now in (
+        ("items", run.groups, new.groups),
+        ("users", run.user_groups, new.user_groups),
+    ):
+        if before is None or now is None:
+            continue
+        (count, width), names = before.membership.shape, joined(before.names, now.names)
+        rows, columns = now.membership[:count].nonzero()
+        own = pair_matrix(rows, places_in(names, now.names)[columns], (count, len(names)))
+        if changed := np.count_nonzero(
+            (own[:, :width] != before.membership).sum(1) + own[:, width:].sum(1)
+        ):
+            REMARKS.info(f"Changed the groups of {changed:,} known {kind}.")
+
+
+def _warn_of_repeats(
+    split: Split, log: Interactions, users: np.ndarray, items: np.ndarray, count_repeats: bool
+) -> None:
+    """`users` and `items` are the rows of the log's ids, which follow the split's if new."""
+    rows, columns = users[entry_rows(log.matrix)], items[log.matrix.indices]
+    is_old = (rows < len(split.user_ids)) & (columns < len(split.item_ids))
+    known = split.train + split.validation if split.kind == GIVEN else split.known()
+    repeats = known.multiply(pair_matrix(rows[is_old], columns[is_old], known.shape)).nnz
+    said = f"The run already has {repeats:,} of the new log's {log.matrix.nnz:,} pairs"
+    is_most = 2 * repeats > log.matrix.nnz
+    if count_repeats and is_most:
+        warn(
+            f"{said}, and their weights are added again. If the run has read these events "
+            "before, give only the later ones."
+        )
+    elif not count_repeats and repeats and split.weights is not None:
+        warn(f"{said}, which keep their first weight. `count_repeats=True` adds the new ones.")
+    elif is_most:
+        warn(f"{said}, which add nothing.")
+
+
+def _warn_of_test_part(before: Split, now: Split) -> None:
+    had, has = (np.count_nonzero(np.diff(own.test.indptr)) for own in (before, now))
+    if has < had:
+        left = (
+            f"Figures cover only {has:,} of the {had:,} users who were tested before"
+            if has
+            else "No test part is left"
+        )
+        warn(
+            f"{left}: a user's held-out pairs train once later ones arrive. `test_file` gives a "
+            "new test part."
+        )
+
+
+def _counts_before(run: Run, new: Run) -> np.ndarray:
+    added = len(new.split.item_ids) - len(run.split.item_ids)
+    return np.pad(item_counts(run.split.train), (0, added))
 
 
 def _titles(run: Run, later: Dataset, split: Split) -> tuple[str, ...] | None:
@@ -141,7 +213,7 @@ def _started(run: Run, new: Run) -> Parameters:
     params = dataclasses.replace(params, users=padded)
     if run.config.is_baseline:
         return params
-    before = np.pad(item_counts(run.split.train), (0, items - known_items))
+    before = _counts_before(run, new)
     is_fresh = (before == 0) & (item_counts(new.split.train) > 0)
     if run.features is not None:
         # An item that was listed from its features goes on from there.

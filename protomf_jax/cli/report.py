@@ -60,6 +60,7 @@ def report(
     **further: Any,
 ) -> None:
     """Evaluate a model and print the result. `start` is when the command's work began."""
+    from ..data.splits import GIVEN
     from ..evaluation.protocol import evaluate_model
 
     model = run.model()
@@ -98,9 +99,12 @@ def report(
         show_json(result)
     elif not parts:
         _show_data(result)
-        show("The model was refitted on all the data, so it has no validation or test figure.")
+        how = "Since its update the model trains" if run.is_updated else "The model was refitted"
+        show(f"{how} on all the data, so it has no validation or test figure.")
     else:
         _show_figures(result, found["test"], all_rows)
+    if run.is_updated and not as_json and run.split.kind != GIVEN:
+        show("An update trains its users' held-out pairs. `update --test-file` tests them again.")
     if effects and not as_json:
         _show_effects(effects, all_rows)
 

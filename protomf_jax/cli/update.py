@@ -23,6 +23,7 @@ from consistency_jax.common.files import check_free
 from ..names import MANIFEST
 from . import datasets as flags
 from .report import parse_cutoffs, report
+from .run_folder import check_no_export
 
 
 def update(
@@ -65,6 +66,7 @@ def update(
     """Bring a later log's pairs, users and items into a run, without training anew."""
     start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
     check_free(out, [MANIFEST], overwrite=overwrite)
+    check_no_export(out, overwrite=overwrite)
 
     from ..io.later_files import update_run
     from ..io.storage import load_run, save_run

@@ -83,14 +83,17 @@ class ItemFeatures:
 
     def followed_by(self, other: "ItemFeatures") -> "ItemFeatures":
         """These items, then the other's."""
-        if self._kind() != other._kind():
+        mine, theirs = ([name.casefold() for name in own.columns] for own in (self, other))
+        if sorted(mine) != sorted(theirs) or (not mine and self._kind() != other._kind()):
             raise InputError(
                 f"The run's features are {self._kind()}, and the new ones {other._kind()}."
             )
         if not self.columns:
             return ItemFeatures(np.concatenate([self.values, other.values]))
         numbers = {term: number for number, term in enumerate(self.terms)}
-        places = np.array([numbers.setdefault(t, len(numbers)) for t in other.terms], int)
+        parted = (term.partition(":") for term in other.terms)
+        terms = (f"{mine.index(theirs[int(column)])}:{term}" for column, _, term in parted)
+        places = np.array([numbers.setdefault(term, len(numbers)) for term in terms], int)
         parts = [
             sparse.csr_array((own.data, indices, own.indptr), (own.shape[0], len(numbers)))
             for own, indices in (

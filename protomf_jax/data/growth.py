@@ -19,16 +19,27 @@ _PAIR = np.dtype(
 class Growth(NamedTuple):
     split: Split
     active: np.ndarray
-    """The users of the later log."""
+    """The users whose training pairs have changed."""
+    added: int
+    """How many of the later log's pairs changed them."""
     dropped: dict[str, int]
 
 
-def grown(split: Split, new: Interactions, test: Interactions | None, *, refit: bool) -> Growth:
-    """All new pairs train, as their users' latest. A repeated pair adds to its weight.
+def grown(
+    split: Split,
+    new: Interactions,
+    test: Interactions | None,
+    *,
+    refit: bool,
+    count_repeats: bool = False,
+) -> Growth:
+    """All new pairs train, as their users' latest. A repeated pair keeps its place in time.
+
+    As in one joined log, it also keeps its weight, unless `count_repeats` adds the new one.
 
     A user with new pairs brings the held-out ones into training, for they now lie in the past.
-    Only a test part that came from a file stays, until `test` replaces it. With `refit` every
-    pair trains.
+    Only a test part that came from a file stays, until `test` replaces it: then it is past too.
+    With `refit` every pair trains.
     """
     ids = joined(split.user_ids, new.user_ids), joined(split.item_ids, new.item_ids)
     ages = split.train_age, split.validation_age, None
@@ -39,19 +50,29 @@ def grown(split: Split, new: Interactions, test: Interactions | None, *, refit: 
         )
     ]
     later, is_declared = _pairs_of(new, ids, _NEW), split.kind == GIVEN
-    tested, dropped = known[_TEST][:0], {}
+    tested, dropped, width = known[_TEST][:0], {REPEATED: 0}, len(ids[1])
+    if not count_repeats:
+        past = np.concatenate(known[: _TEST + (not is_declared)])
+        later = later[~np.isin(_keys(later, width), _keys(past, width))]
+        dropped[REPEATED] = new.matrix.nnz - len(later)
     if test is not None:
         tested = _pairs_of(test, ids, _NEW_TEST)
         dropped[UNTRAINED] = test.matrix.nnz - len(tested)
     elif is_declared and not refit:
         tested = known[_TEST]
-    width = len(ids[1])
     trained = np.concatenate([known[_TRAIN], later])
-    tested = tested[~np.isin(_keys(tested, width), _keys(trained, width))]
-    held = np.concatenate(known[_VALIDATION : _TEST + (not is_declared or refit)])
+    is_trained = np.isin(_keys(tested, width), _keys(trained, width))
+    dropped[REPEATED] += 0 if test is None else int(is_trained.sum())
+    tested, held = tested[~is_trained], np.concatenate(known[_VALIDATION:])
     held = held[~np.isin(_keys(held, width), _keys(tested, width))]
+    if is_declared:
+        # A test file foretells the log, so a pair that is in both is one event.
+        is_come = np.isin(_keys(held, width), _keys(later, width))
+        held = held[~is_come | (held["origin"] != _TEST)]
 
     active = np.unique(later["user"])
+    if test is not None:
+        active = np.union1d(active, held["user"][held["origin"] == _TEST])
     stays = ~np.isin(held["user"], active)
     if refit or (is_declared and not len(tested)) or (test is not None and not is_declared):
         stays[:] = False
@@ -60,9 +81,10 @@ def grown(split: Split, new: Interactions, test: Interactions | None, *, refit: 
     watched = held[stays & (held["origin"] == _VALIDATION)]
     trained = np.concatenate([known[_TRAIN], held[~stays], later])
     _, first, pair = np.unique(_keys(trained, width), return_index=True, return_inverse=True)
-    dropped[REPEATED], totals = len(trained) - len(first), np.bincount(pair, trained["weight"])
-    trained = trained[first]
-    trained["weight"] = np.minimum(totals, np.finfo(np.float32).max)
+    dropped[REPEATED] += len(trained) - len(first)
+    trained, totals = trained[first], np.bincount(pair, trained["weight"])
+    if count_repeats:
+        trained["weight"] = np.minimum(totals, np.finfo(np.float32).max)
 
     shape, parts = (len(ids[0]), width), (trained, watched, tested)
     every = np.concatenate(parts)
@@ -78,7 +100,7 @@ def grown(split: Split, new: Interactions, test: Interactions | None, *, refit: 
         None if split.validation_age is None else _ages(watched),
         None if split.weights is None else weights,
     )
-    return Growth(found, active, dropped)
+    return Growth(found, active, len(later), dropped)
 
 
 def joined(known: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
@@ -94,18 +116,22 @@ def places_in(ids: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
 def grown_groups(
     known: Groups | None, new: Groups | None, places: np.ndarray, count: int
 ) -> Groups | None:
-    """For `count` members, of which `new` describes those at `places`. Nobody changes groups."""
-    if known is None:
-        return None
+    """For `count` members, of which `new` describes those at `places`.
+
+    Whom `new` gives a group has those groups alone. A group that loses all its members goes.
+    """
+    known = known or Groups((), sparse.csr_array((0, 0), dtype=bool))
     (rows, columns), names = known.membership.nonzero(), known.names
     if new is not None:
         owners, own = new.membership.nonzero()
-        is_open = ~np.isin(places[owners], rows)
-        labels = [new.names[group] for group in own[is_open]]
-        names = joined(names, sorted(set(labels)))
-        rows = np.append(rows, places[owners[is_open]])
-        columns = np.append(columns, places_in(names, labels))
-    return Groups(names, pair_matrix(rows, columns, (count, len(names))), known.under, known.over)
+        stays, names = ~np.isin(rows, places[owners]), joined(names, new.names)
+        rows = np.append(rows[stays], places[owners])
+        columns = np.append(columns[stays], places_in(names, new.names)[own])
+    used, columns = np.unique(columns, return_inverse=True)
+    if not (names := tuple(names[group] for group in used)):
+        return None
+    under, over = (tuple(n for n in role if n in names) for role in (known.under, known.over))
+    return Groups(names, pair_matrix(rows, columns, (count, len(names))), under, over)
 
 
 def _pairs(weights: sparse.csr_array, origin: int, times: np.ndarray | int) -> np.ndarray:

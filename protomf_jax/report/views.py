@@ -85,7 +85,8 @@ def _(found: Groups) -> pd.DataFrame:
 def _(run: Run) -> View:
     said = [f"{listed([run.name])} on {_size(run.split, run.split.interactions)}; seed {run.seed}."]
     if run.is_refitted:
-        said.append("It was refitted on all the data, so nothing is left to test it on.")
+        how = "Since its update it trains" if run.is_updated else "It was refitted"
+        said.append(f"{how} on all the data, so nothing is left to test it on.")
     elif kept := [row for row in run.history if row["epoch"] == run.best_epoch]:
         step = "setting" if run.config.is_baseline else "epoch"
         score = figure(kept[0].get("validation_ndcg"), None, ".4f")

@@ -7,6 +7,7 @@ own. The map is fitted to the trained rows, and an item with no history has that
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import sparse
 
@@ -30,6 +31,9 @@ _SHRINKAGE = 0.3
 _AUDIENCE_SHARE = 0.75
 # Guesses are worse than trained rows, so together they get at most this share of the top 10.
 _MOST_PLACES = 0.01
+# From this many pairs, an item's exposure rests on evidence.
+_ENOUGH_PAIRS = 10
+_PEERS, _PEER_QUANTILE, _ITEMS_AT_ONCE = 32, 0.9, 2**12
 
 
 def new_items(features: ItemFeatures | None, split: Split) -> np.ndarray:
@@ -126,6 +130,43 @@ def _excess(users: np.ndarray, items: Any, seen: sparse.csr_array, new: np.ndarr
     margins = guessed[:, : known.shape[1]] - known[:, ::-1][:, : guessed.shape[1]]
     margins = np.sort(np.append(margins[np.isfinite(margins)], 0))[::-1]
     return max(float(margins[min(int(_MOST_PLACES * known.size), len(margins) - 1)]), 0.0)
+
+
+def with_modest_biases(model: TowerModel, before: np.ndarray) -> Parameters:
+    """A rare item that has gained pairs since `before` is listed no more than other rare ones.
+
+    A short training fits its few pairs, and has no time to learn who does not want it. Recent pairs
+    count for more, so an item with n pairs may match those with n².
+    """
+    params, split, counts = model.params, model.split, item_counts(model.split.train)
+    is_young = (counts > before) & (counts < _ENOUGH_PAIRS)
+    young, old = np.flatnonzero(is_young), np.flatnonzero((counts > 0) & ~is_young)
+    if params.history is None or not len(young) or not len(old):
+        return params
+    drawn = np.random.default_rng(0).permutation(len(split.user_ids))[:_LISTED_USERS]
+    histories, seen = split.history()[drawn], split.known()[drawn]
+    users, items = model.user_vectors(drawn, histories), model.item_vectors()
+    scores, listed = best_unseen(
+        users, jax.device_put(items[old]), seen[:, old], min(CUTOFF, len(old))
+    )
+    places = np.bincount(listed[listed >= 0], minlength=len(old))
+    last = np.where(listed[:, -1] >= 0, scores[:, -1], np.inf)
+    allowed = np.array([_usual_places(places, counts[old], n * n) for n in range(_ENOUGH_PAIRS)])
+    allowed = np.minimum(allowed, len(drawn) - 1)
+    bias = np.array(params.history["bias"])
+    for own in np.split(young, range(_ITEMS_AT_ONCE, len(young), _ITEMS_AT_ONCE)):
+        margins = np.where(seen[:, own].toarray(), -np.inf, users @ items[own].T - last[:, None])
+        first_too_many = np.sort(margins, 0)[-1 - allowed[counts[own]], np.arange(len(own))]
+        bias[own] -= np.maximum(first_too_many + 1e-3, 0)
+    return dataclasses.replace(params, history=params.history | {"bias": jax.device_put(bias)})
+
+
+def _usual_places(places: np.ndarray, counts: np.ndarray, count: int) -> int:
+    """What few exceed of the items with about this count: the nearest below it, or the rarest."""
+    rising, size = np.sort(counts), min(_PEERS, len(counts) // 4 + 1)
+    end = max(int(np.searchsorted(rising, count, "right")), size)
+    is_peer = (counts >= rising[end - size]) & (counts <= rising[end - 1])
+    return int(np.quantile(places[is_peer], _PEER_QUANTILE, method="lower"))
 
 
 def _taught(features: ItemFeatures, split: Split) -> np.ndarray:

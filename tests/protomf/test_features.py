@@ -161,3 +161,25 @@ def test_features_leave_the_trained_rows_as_they_are(settings, tmp_path):
     np.testing.assert_allclose(added.run.params.items, described.run.params.items, atol=1e-3)
     added.save(tmp_path)
     np.testing.assert_allclose(load_run(tmp_path).features.values, numbers[1], rtol=1e-6)
+
+
+def test_features_of_a_respelled_id_add_no_item():
+    ids = ["0.0", *map(str, range(1, 40))]
+    with pytest.raises(InputError, match=r"1 of its 40 item ids.*'0.0' for '0'"):
+        load_dataset(FIRST, item_features=(ids, np.eye(40)))
+    both = load_dataset(FIRST, item_features=([*ids, "0"], np.eye(41)))
+    assert len(both.interactions.item_ids) == 41
+
+
+def test_a_few_new_items_need_not_fill_every_column():
+    options = {"item_features": "style,title", "group_by": "land"}
+    model = Recommender.fit(
+        load_dataset(FIRST, item_file=ITEMS.assign(land="PT"), **options), **ALS
+    )
+    new = pd.DataFrame({"item": [50], "title": "", "style": "techno", "land": ""})
+    for columns in (None, "title,style"):
+        with pytest.warns(UserWarning, match="1 of the 1 new items have no group"):
+            features = model.update(item_file=new, item_features=columns).run.features
+        assert [features.terms[n] for n in features.values[[46]].indices] == ["0:techno"]
+    with pytest.warns(UserWarning, match="gives none of its 1 items a feature"):
+        assert len(model.update(item_file=new.assign(style="")).run.split.item_ids) == 46

@@ -20,11 +20,13 @@ from protomf_jax import (
     load_dataset,
     load_run,
     save_run,
+    synthetic_dataset,
     train,
     update_run,
 )
 from protomf_jax.cli import app
 from protomf_jax.data.growth import grown
+from protomf_jax.names import EXPORTED
 from tests.commands import refusal, run_json
 
 EASE = {"model": "ease", "ridge": 5, "recency": 0}
@@ -64,7 +66,7 @@ def test_a_split_grows_as_a_list_of_each_users_items_would(events):
         for u, i, w in (zip(*own, strict=True) for own in (old, events))
     ]
     before = leave_one_out(logs[0])
-    after = grown(before, logs[1], None, refit=False).split
+    after = grown(before, logs[1], None, refit=False, count_repeats=True).split
     assert after.user_ids[:4] == before.user_ids
     assert after.item_ids[: len(before.item_ids)] == before.item_ids
     weights = {}
@@ -200,3 +202,120 @@ def test_new_users_and_items_find_their_place_in_the_same_space(settings):
     lists = after.recommend(range(80, 86), top=5).astype({"user": int, "item": int})
     assert (lists["user"] % 2 == lists["item"] % 2).mean() > 0.9
     assert users.shape == (86, items.shape[1])
+
+
+def pairs_of(split, part="train"):
+    """Each pair by its ids, with its weight."""
+    own = split.weights_of(getattr(split, part)).tocoo()
+    ids = zip(np.array(split.user_ids)[own.row], np.array(split.item_ids)[own.col], strict=True)
+    return dict(zip(ids, own.data, strict=True))
+
+
+def pairs_in(*logs):
+    return set(map(tuple, pd.concat(logs)[["user", "item"]].astype(str).values))
+
+
+def groups_of(run):
+    names = np.array(run.groups.names)
+    rows = zip(run.split.item_ids, run.groups.membership.toarray(), strict=True)
+    return {item: "|".join(names[row]) for item, row in rows}
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return train(load_dataset(FIRST), TrainConfig(**EASE))
+
+
+def test_a_new_test_file_lets_the_old_one_train_except_for_its_own_pairs():
+    early, old = FIRST[FIRST.index % 9 < 7], FIRST[FIRST.index % 9 >= 7]
+    run = train(load_dataset(early, test_file=old), TrainConfig(**EASE))
+    for log in (LATER[-5:], None):
+        split = update_run(run, log, test_file=old[:3]).split
+        assert set(pairs_of(split, "test")) == pairs_in(old[:3])
+        assert set(pairs_of(split)) >= pairs_in(old[3:])
+        assert split.interactions == len(pairs_in(FIRST, log))
+
+
+@pytest.mark.parametrize(("adds", "words"), [(False, "keep their first"), (True, "added again")])
+def test_repeats_weigh_as_in_the_joined_logs(adds, words):
+    first, again = FIRST.assign(plays=2), pd.concat([FIRST[:90], LATER[-5:]]).assign(plays=5)
+    data = load_dataset(first, weight_column="plays", count_repeats=adds)
+    with pytest.warns(UserWarning, match=f"already has 90 of the new log's 95 pairs.*{words}"):
+        new = update_run(train(data, TrainConfig(**EASE)), again, refit=True)
+    both = pd.concat([first, again]).astype({"user": str, "item": str}).groupby(["user", "item"])
+    assert pairs_of(new.split) == both["plays"].agg("sum" if adds else "first").to_dict()
+
+
+def test_a_log_that_was_read_before_changes_nothing(plain):
+    with pytest.warns(UserWarning, match="720 of the new log's 720 pairs, which add nothing"):
+        assert update_run(plain, FIRST).split.fingerprint() == plain.split.fingerprint()
+
+
+def test_an_update_says_what_it_leaves_of_the_test_part(plain):
+    with pytest.warns(UserWarning, match="only 75 of the 80 users.*`test_file`"):
+        update_run(plain, LATER[-5:])
+    with pytest.warns(UserWarning, match="No test part is left.*`test_file`"):
+        new = update_run(plain, pd.DataFrame({"user": range(80), "item": 40, "time": 1000}))
+    with pytest.raises(InputError, match=r"^Since its update.*`test_file`"):
+        new.evaluate()
+
+
+def test_a_prefix_on_one_side_is_another_spelling(plain):
+    for side, prefix in (("item", "spotify:track:"), ("user", "u")):
+        log = LATER.assign(**{side: prefix + LATER[side].astype(str)})
+        with pytest.raises(InputError, match=rf"{side} ids spell.*'{prefix}(\d+)' for '\1'"):
+            update_run(plain, log)
+    with pytest.warns(UserWarning, match="All 40 items of .* are new"):
+        update_run(plain, FIRST.assign(item=FIRST["item"].astype(str) + ".mp3"))
+
+
+def test_the_way_to_read_carries_over_from_update_to_update(tmp_path):
+    logs = FIRST, LATER[-8:-6], LATER[-6:-4], LATER[-4:-2], LATER[-2:]
+    for number, log in enumerate(logs):
+        rated = log.assign(rating=[5, 1] * (len(log) // 2))
+        rated.to_csv(tmp_path / f"{number}.csv", index=False, header=False)
+    data = load_dataset(tmp_path / "0.csv", columns="user,item,time,rating")
+    run = update_run(train(data, TrainConfig(**EASE)), tmp_path / "1.csv", min_rating=4)
+    save_run(update_run(run, tmp_path / "2.csv"), tmp_path / "run")
+    run = update_run(load_run(tmp_path / "run"), tmp_path / "3.csv")
+    # Names of its own come before the positions that earlier files had.
+    run = update_run(run, rated[["item", "rating", "user", "time"]], refit=True)
+    assert set(pairs_of(run.split)) == pairs_in(FIRST, LATER[-8::2])
+
+
+def test_groups_are_added_filled_in_and_corrected(plain):
+    lands = pd.DataFrame({"item": [1, 2, 3, 4], "land": ["BR", "NL", "", "PL"]})
+    run = update_run(plain, LATER[-5:], item_file=lands, group_by="land")
+    expected = dict.fromkeys(map(str, range(41)), "") | {"1": "BR", "2": "NL", "4": "PL"}
+    assert groups_of(run) == expected
+    run = update_run(run, item_file=lands.assign(land=["", "BR", "GB", "PL"]))
+    assert groups_of(run) == (expected := expected | {"2": "BR", "3": "GB"})
+    assert sorted(run.groups.names) == ["BR", "GB", "PL"]
+    for file, words in (
+        (pd.DataFrame({"item": [1], "genre": "fado"}), "those in 'genre' are left out"),
+        (pd.DataFrame({"item": [77], "land": "BR"}), "describes nothing in the run"),
+    ):
+        with pytest.warns(UserWarning, match=words):
+            assert groups_of(update_run(run, LATER[-7:-5], item_file=file)) == expected
+
+
+def test_a_run_is_not_saved_over_an_export(saved, tmp_path):
+    for name in EXPORTED:
+        (tmp_path / name).touch()
+    for command in (("train", tmp_path / "split.parquet"), ("update", saved / "run")):
+        assert "holds an export" in refusal(app, *command, "--out", tmp_path)
+    assert "holds an export" in refusal(app, "train", "synthetic", "--out", tmp_path, "--resume")
+
+
+@pytest.mark.long
+def test_one_play_does_not_lift_an_item_above_the_rare_ones_and_many_do():
+    data = synthetic_dataset(users=300, items=400)
+    before = Recommender.fit(data, dim=8, epochs=2)
+    users = data.interactions.user_ids
+    once = [f"once {n}" for n in range(10)]
+    log = pd.DataFrame({"user": users[:110], "item": once + ["hit"] * 100, "time": range(110)})
+    after = before.update(log)
+    places = after.recommend()["item"].value_counts().reindex(after.run.split.item_ids).fillna(0)
+    counts = before.run.split.train.sum(0)
+    rare = places[: len(counts)][counts <= np.median(counts)]
+    assert places[once].max() <= rare.max() < places["hit"]

@@ -10,6 +10,7 @@ from consistency_jax.common.tabular.labels import GROUP, Labels, has_groups, rea
 from consistency_jax.common.tabular.layouts import MUSIC, Folder
 from consistency_jax.common.tabular.options import Reading
 from consistency_jax.common.tabular.sources import Wanted, open_table
+from consistency_jax.common.tabular.table import Table
 
 from ..groups import Groups
 from ..interactions import Interactions, item_counts
@@ -34,6 +35,8 @@ class GroupOptions:
     group_separator: str | None = None
     needs_groups: bool = dataclasses.field(default=True, kw_only=True)
     """Whether an item file has no other use."""
+    is_partial: bool = dataclasses.field(default=False, kw_only=True)
+    """Whether the files add to what is known, and so need not describe anything."""
 
     def checked(self, files: Folder) -> "GroupOptions":
         """Refuse what cannot be met, before the log is read."""
@@ -89,8 +92,8 @@ def describe(
     group = dataclasses.replace(GROUP, argument="`user_group_by`", chosen=asked.user_group_by)
     source = files.users if asked.user_file is None else asked.user_file
     with open_table(source, wanted(key), reading) as table:
-        users = read_labels(table, key, group, among=log.user_ids, separator=asked.group_separator)
-    groups = _groups(log.user_ids, users, "users", group)
+        users = _labels_of(log.user_ids, asked, table, key, group)
+    groups = _groups(log.user_ids, users, "users", group, asked)
     return known._replace(user_groups=groups, sources=(*known.sources, users.source))
 
 
@@ -136,10 +139,9 @@ def _describe_items(
             asked.item_file is not None and asked.needs_groups
         ) or asked.group_by is not None
         chosen = group if is_asked or has_groups(table, group) else None
-        options: dict[str, Any] = {"among": log.item_ids, "separator": asked.group_separator}
-        items = read_labels(table, key, chosen, _TITLE, **options)
+        items = _labels_of(log.item_ids, asked, table, key, chosen, _TITLE)
     has_any = is_asked or any((items.groups or {}).values())
-    groups = _groups(log.item_ids, items, "items", group) if has_any else None
+    groups = _groups(log.item_ids, items, "items", group, asked) if has_any else None
     return Description(groups, _titles(log, items), sources=(items.source,))
 
 
@@ -155,7 +157,7 @@ def _by_artist(
     with open_table(catalogue, wanted(key), reading) as table:
         own = artist if artist.matches(table.columns) else _ARTIST
         own.require(table)
-        items = read_labels(table, key, None, _TITLE, own, among=log.item_ids)
+        items = _labels_of(log.item_ids, asked, table, key, None, _TITLE, own)
     either = Wanted(lambda n: bool(artist.matches(n) or _ARTIST.matches(n)), artist.describe())
     with open_table(artists, either, reading) as table:
         own = artist if artist.matches(table.columns) else _ARTIST
@@ -165,8 +167,28 @@ def _by_artist(
     skipped = named.source["skipped"] | ({"ambiguous name": ambiguous} if ambiguous else {})
     source = named.source | {"matched": matched, "skipped": skipped}
     joined = Labels(dict(zip(log.item_ids, lists, strict=True)), {}, source)
-    groups = _groups(log.item_ids, joined, "items", group)
+    groups = _groups(log.item_ids, joined, "items", group, asked)
     return Description(groups, _titles(log, items), sources=(items.source, source))
+
+
+def _labels_of(
+    ids: Sequence[str],
+    asked: GroupOptions,
+    table: Table,
+    key: Role,
+    group: Role | None,
+    *others: Role,
+) -> Labels:
+    among = None if asked.is_partial else ids
+    found = read_labels(table, key, group, *others, among=among, separator=asked.group_separator)
+    keys = found.groups or next(iter(found.texts.values()), {})
+    if among is None and keys and keys.keys().isdisjoint(ids):
+        warn(
+            f"{table.name} describes nothing in the run or the new log: its ids look like "
+            f"{next(iter(keys))!r}, and the run's like {ids[-1]!r}. An item joins with its first "
+            "pair, or by `item_features`."
+        )
+    return found
 
 
 def item_key(own_name: str) -> Role:
@@ -194,9 +216,11 @@ def _titles(log: Interactions, items: Labels) -> tuple[str, ...] | None:
     return None if titles is None else tuple(titles.get(item, "") for item in log.item_ids)
 
 
-def _groups(ids: Sequence[str], labels: Labels, kind: str, group: Role) -> Groups:
+def _groups(
+    ids: Sequence[str], labels: Labels, kind: str, group: Role, asked: GroupOptions
+) -> Groups:
     groups = Groups.from_labels(ids, labels.groups or {})
-    if not groups.names:
+    if not groups.names and not asked.is_partial:
         raise InputError(
             f"{labels.source['file']}: column {labels.source['columns'].get('group')!r} gives none "
             f"of the {len(ids):,} {kind} a group. Name another column with {group.argument}."

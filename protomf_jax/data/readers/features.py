@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.tabular.columns import Role, simplify, wanted
 from consistency_jax.common.tabular.labels import read_labels
 from consistency_jax.common.tabular.options import Reading
@@ -17,6 +17,7 @@ from ..features import ItemFeatures
 from ..growth import joined, places_in
 from ..interactions import Interactions, with_items
 from .descriptions import item_key
+from .spellings import check_spelling
 
 _FEATURE = Role("feature", "`item_features`", ())
 
@@ -40,12 +41,26 @@ class Described(NamedTuple):
                 f"None of the {len(self.ids):,} items in {self.name} is in the log: its ids look "
                 f"like {self.ids[0]!r}, and the log's like {ids[0]!r}."
             )
+        self.check_spelling(ids, "log", "Spell them as the log does.")
+
+    def check_spelling(self, ids: Sequence[str], owner: str, remedy: str) -> None:
+        """A respelled id would add an item, and leave the real one without features."""
+        check_spelling(ids, self.ids, self.name, "item", owner, remedy, may_have_both=True)
 
 
 def read_features(
-    asked: Any, item_file: Any, id_column: str | None, own_name: str, reading: Reading
+    asked: Any,
+    item_file: Any,
+    id_column: str | None,
+    own_name: str,
+    reading: Reading,
+    *,
+    is_partial: bool = False,
 ) -> Described:
-    """`asked` is `item_features` of `load_dataset`, and `own_name` the log's for its items."""
+    """`asked` is `item_features` of `load_dataset`, and `own_name` the log's for its items.
+
+    A partial file adds to a catalogue, so its columns may be empty.
+    """
     names = asked.split(",") if isinstance(asked, str) else asked
     if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
         names = list(dict.fromkeys(filter(None, map(str.strip, names))))
@@ -54,16 +69,20 @@ def read_features(
         if item_file is None:
             raise InputError(f"`item_features` {names[0]} needs an `item_file` that holds it.")
         key = item_key(simplify(own_name)).named(id_column)
-        found = _from_columns(names, item_file, key, reading.for_other_files())
+        found = _from_columns(names, item_file, key, reading.for_other_files(), is_partial)
     else:
         found = _from_numbers(asked)
     kept = np.flatnonzero(found.features.is_described)
-    if not len(kept):
+    if not len(kept) and found.features.columns:
+        warn(f"{found.name} gives none of its {len(found.ids):,} items a feature.")
+    elif not len(kept):
         raise InputError(f"All {len(found.ids):,} rows of {found.name} are zero.")
     return found._replace(ids=tuple(found.ids[n] for n in kept), features=found.features.rows(kept))
 
 
-def _from_columns(names: list[str], file: Any, key: Role, reading: Reading) -> Described:
+def _from_columns(
+    names: list[str], file: Any, key: Role, reading: Reading, is_partial: bool
+) -> Described:
     fields = {}
     for name in names:
         with open_table(file, wanted(key), reading) as table:
@@ -71,7 +90,7 @@ def _from_columns(names: list[str], file: Any, key: Role, reading: Reading) -> D
         lists, source = labels.groups or {}, labels.source
         ids = tuple(filter(None, lists))
         fields[name] = [lists[item] for item in ids]
-        if not any(fields[name]):
+        if not is_partial and not any(fields[name]):
             raise InputError(
                 f"{source['file']}: column {name!r} is empty in all {source['rows']:,} rows. Leave "
                 "it out of `item_features`."

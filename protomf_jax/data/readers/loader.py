@@ -3,15 +3,19 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from scipy import sparse
+
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.tabular.columns import ITEM, USER, wanted
 from consistency_jax.common.tabular.events import Events, Log, read_events
 from consistency_jax.common.tabular.files import unzipped
 from consistency_jax.common.tabular.layouts import Folder, find_files
 from consistency_jax.common.tabular.options import Reading
+from consistency_jax.common.tabular.sources import open_table
 from consistency_jax.common.tabular.user_lines import LAYOUT
 
 from ...names import TFDS
@@ -116,6 +120,7 @@ def load_dataset(
             "count_repeats": count_repeats,
             "time_format": time_format,
             "group_separator": group_separator,
+            "columns": ",".join(reading.columns) if reading.columns else None,
         }
         lasting = {n: v for n, v in lasting.items() if v is not None and v is not False}
         sources = first | ({"options": lasting} if lasting else {}), *others
@@ -134,6 +139,23 @@ def load_dataset(
         rule.share,
         features,
     )
+
+
+def header_of(source: Any, options: Mapping[str, Any]) -> Sequence[str]:
+    """The names that a log gives its own columns, if the user's and the item's are among them."""
+    roles = USER.named(options.get("user_column")), ITEM.named(options.get("item_column"))
+    if sparse.issparse(source):
+        return "user", "item", "rating", "values"
+    with (
+        contextlib.suppress(InputError),
+        _files(source) as files,
+        open_table(
+            files.log, wanted(*roles, is_log=True), Reading(encoding=options.get("encoding"))
+        ) as table,
+    ):
+        if table.layout != LAYOUT and all(role.matches(table.columns) for role in roles):
+            return table.columns
+    return ()
 
 
 def _read_parts(parts: dict[str, Any], log: Log) -> dict[str, Events]:
