@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import REMARKS, Progress
 from consistency_jax.common.results import PlottedResult
 from consistency_jax.masks import Mask
@@ -26,7 +26,7 @@ from .data.strengths import weighted
 from .inclusion.offsets import with_offsets
 from .inclusion.targets import aimed_groups
 from .io.later_files import update_run
-from .io.requests import Histories, holds_counts, read_counts, read_histories, read_ids
+from .io.requests import Histories, holds_counts, one_history, read_counts, read_histories, read_ids
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
@@ -147,9 +147,10 @@ class Recommender(PlottedResult):
 
         `history` instead lists a new user's items, oldest first, or maps names to such lists, or
         is a log of many: a `Path`, a data frame or a `Dataset`. `skip_unknown` drops unknown items.
-        In place of a list, a mapping from item to count gives each its weight.
+        In place of a list, a `Counter` or another mapping from item to count gives each its weight.
         An empty history gets the most popular items, which the column `source` then says.
-        The result's `attrs` count the `skipped` items and the `popular` lists.
+        The result's `attrs` count the `skipped` items and the `popular` lists. Of a log, they also
+        hold the `sources` and the `dropped` rows.
 
         `only` and `block` are item ids, or the `Path` of a file with one a line. `exclude` is a
         `Dataset`, or a log, of further pairs to leave out. `allow_seen` lists a user's own too.
@@ -158,6 +159,7 @@ class Recommender(PlottedResult):
             raise InputError("Give a user or a history, not both.")
         top, allowed = self._catalogue.length(top), self._allowed(only, block)
         if history is None:
+            _warn_if_idle(skip_unknown)
             rows = np.arange(self._known.shape[0]) if users is None else self._rows("user", users)
             names, histories = self._ids["user"][rows], self._histories[rows]
             seen = self._unlisted(names, self._known[rows], exclude, allow_seen)
@@ -182,7 +184,7 @@ class Recommender(PlottedResult):
             frame["source"] = np.where(
                 np.isin(np.nonzero(items >= 0)[0], empty), "popular", "model"
             )
-        frame.attrs = {"skipped": skipped, "popular": len(empty)}
+        frame.attrs = {"skipped": skipped, "popular": len(empty), **(asked.read or {})}
         return frame
 
     def similar_items(
@@ -210,6 +212,7 @@ class Recommender(PlottedResult):
         if users is None:
             histories = self._new(Histories(None, {None: history}), skip_unknown)[0]
         else:
+            _warn_if_idle(skip_unknown)
             histories = self._histories[users]
         if users is None and not histories.nnz:
             raise InputError("The history has no known item, so there is nothing to explain.")
@@ -326,7 +329,7 @@ class Recommender(PlottedResult):
         if isinstance(history, Histories):
             return history
         if isinstance(history, Path | Dataset | pd.DataFrame):
-            return read_histories(history, needs_order=self.run.split.train_age is not None)
+            return read_histories(history, self.run)
         is_one = not isinstance(history, Mapping) or holds_counts(history, self._catalogue)
         return Histories(None, {None: history} if is_one else history)
 
@@ -335,6 +338,8 @@ class Recommender(PlottedResult):
 
         A repeated item keeps its first place, as in training.
         """
+        own_items = {user: one_history(own, self._catalogue) for user, own in asked.items.items()}
+        asked = asked._replace(items=own_items)
         if not (lists := [as_list(own) for own in asked.items.values()]):
             raise InputError("There is no history.")
         names, shape = list(itertools.chain(*lists)), (len(lists), self._known.shape[1])
@@ -373,6 +378,11 @@ class Recommender(PlottedResult):
         owners, places = np.nonzero(items >= 0)
         columns = {key: names[owners], "rank": places + 1} | self._named(items[owners, places])
         return pd.DataFrame(columns | {"score": scores[owners, places]})
+
+
+def _warn_if_idle(skip_unknown: bool) -> None:
+    if skip_unknown:
+        warn("`skip_unknown` has no effect without a history: it drops unknown items, not users.")
 
 
 def item_names(row: Mapping[Any, Any]) -> list[str]:

@@ -8,7 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from consistency_jax.common.cli.options import Json, Overwrite, parse_count
-from consistency_jax.common.cli.sources import CountRepeats, OtherColumn, text_option
+from consistency_jax.common.cli.sources import (
+    Columns,
+    CountRepeats,
+    Encoding,
+    OtherColumn,
+    SkipBadRows,
+    show_sources,
+    text_option,
+)
 from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free
@@ -46,9 +54,16 @@ def recommend(
     user_column: Annotated[str | None, text_option("COLUMN", "Of those logs, if unusual.")] = None,
     item_column: OtherColumn = None,
     time_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
+    time_format: Annotated[str | None, text_option("FORM", "Of --histories.")] = None,
+    rating_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
     weight_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
     count_repeats: CountRepeats = False,
-    min_rating: Annotated[float | None, text_option("R", "Of --histories, as in train.")] = None,
+    min_rating: Annotated[
+        float | None, text_option("R", "Of --histories. [default: the run's]")
+    ] = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -58,10 +73,12 @@ def recommend(
     asked = bool(user) + (history is not None) + (histories is not None) + everyone
     if asked > 1 or not (asked or out):
         raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
-    columns = given(user_column=user_column, item_column=item_column)
-    reading = columns | given(time_column=time_column, min_rating=min_rating)
+    of_both = given(user_column=user_column, item_column=item_column, columns=columns)
+    of_both |= given(encoding=encoding, skip_bad_rows=skip_bad_rows or None)
+    reading = of_both | given(time_column=time_column, time_format=time_format)
+    reading |= given(min_rating=min_rating, rating_column=rating_column)
     reading |= given(weight_column=weight_column, count_repeats=count_repeats or None)
-    if histories is None and (idle := reading.keys() - (columns if exclude else ())):
+    if histories is None and (idle := reading.keys() - (of_both if exclude else ())):
         raise InputError(f"`{min(idle)}` says how to read --histories, so it needs that.")
     if out is not None:
         if out.suffix.lower() not in _SUFFIXES:
@@ -75,7 +92,7 @@ def recommend(
     from ..io.requests import read_histories, read_ids
 
     rules = {"only": read_ids(only), "block": read_ids(block), "allow_seen": allow_seen}
-    is_plain = exclude is None and out is None
+    is_plain = exclude is None and out is None and not skip_unknown
     if user and is_plain and (rows := stored_lists(run, user, top=length, **rules)) is not None:
         return show_json({"rows": rows}) if as_json else _show_lists(rows)
 
@@ -86,21 +103,21 @@ def recommend(
     model = Recommender.load(run)
     new: Any = _items(history)
     if histories is not None:
-        new = read_histories(
-            histories, needs_order=model.run.split.train_age is not None, **reading
-        )
+        new = read_histories(histories, model.run, **reading)
     with progress_bar("users") as progress:
         frame = model.recommend(
             user or None,
             history=new,
             top=length,
-            exclude=exclude and read_exclusions(exclude, **columns),
+            exclude=exclude and read_exclusions(exclude, **of_both),
             skip_unknown=skip_unknown,
             progress=progress,
             **rules,
         )
     if out is not None:
         save_lists(frame, out, overwrite=overwrite)
+    if histories is not None and not as_json:
+        show_sources(**new.read)
     if as_json:
         written = {} if out is None else {"file": str(out), "count": len(frame)}
         listed = {"rows": records(frame)} if out is None or user or history is not None else {}

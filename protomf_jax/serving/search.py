@@ -140,7 +140,10 @@ def _best_among(
     for own in (again[start : start + step] for start in range(0, len(again), step)):
         hidden = _also_seen(seen[own], np.arange(count, size))
         scores[own], rows[own] = _best_rows(vectors[own], table, hidden, length)
-    return scores, np.where(rows >= 0, allowed[rows], -1)
+    items, padding = np.where(rows >= 0, allowed[rows], -1), ((0, 0), (0, top - length))
+    return np.pad(scores, padding, constant_values=-np.inf), np.pad(
+        items, padding, constant_values=-1
+    )
 
 
 def _also_seen(seen: sparse.csr_array, items: np.ndarray) -> sparse.csr_array:

@@ -1,5 +1,6 @@
 """Lists under constraints, against a sort of all scores."""
 
+import collections
 import dataclasses
 import functools
 import json
@@ -206,3 +207,79 @@ def test_a_known_users_list_needs_nothing_of_training(tmp_path):
     heavy = {"flax", "optax", "orbax", "pandas", "pyarrow", "duckdb", "matplotlib", "jinja2"}
     heavy |= {"scipy.linalg", "scipy.special", "scipy.stats", "protomf_jax.training"}
     assert not heavy & set(done.stderr.split())
+
+
+def test_lists_longer_than_the_allowed_items_end_with_them():
+    only, histories = ITEMS[10:20], {"a": ITEMS[:2], "b": [], "c": ITEMS[[10]]}
+    with pytest.warns(UserWarning, match="1 of the histories"):
+        found = served("als").recommend(history=histories, top=50, only=only)
+    lists = found.groupby("user")["item"].agg(sorted).to_dict()
+    assert lists == {"a": sorted(only), "b": sorted(only), "c": sorted(only[1:])}
+
+
+@pytest.fixture(scope="module")
+def counted():
+    """Numbers as ids, weights, and a limit on ratings."""
+    users, items = np.nonzero(KNOWN)
+    log = pd.DataFrame({"who": users, "item": items, "plays": 1 + items % 5, "stars": 5})
+    options = {"user_column": "who", "weight_column": "plays", "rating_column": "stars"}
+    return pm.Recommender.fit(pm.load_dataset(log, min_rating=4, **options), model="ease", ridge=20)
+
+
+def assert_counts_one_and_seven(found, model):
+    """log 2 and log 8, scaled to a mean of 1, for the items 4 and 9."""
+    rows = np.asarray(model.run.params.items)
+    listed = found["item"].astype(int)
+    np.testing.assert_allclose(found["score"], (0.5 * rows[4] + 1.5 * rows[9])[listed], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_counts_are_read_as_counts_and_doubt_is_named(counted):
+    plays = [4, *[9] * 7]
+    for history in (collections.Counter(plays), pd.Series(plays).value_counts()):
+        for own in (history, {"ann": history}):
+            assert_counts_one_and_seven(counted.recommend(history=own), counted)
+    column = pd.Series([4, 9], [20, 31], name="item")
+    assert counted.recommend(history=column).equals(counted.recommend(history=[4, 9]))
+    for history in (collections.Counter(), collections.Counter({"9001": 3})):
+        with pytest.warns(UserWarning, match="most popular"):
+            assert set(counted.recommend(history=history, skip_unknown=True).source) == {"popular"}
+    for history, words in (
+        ({"9001": 3, "9002": 12}, "read as the user 9001 with the item 3"),
+        ({4: 1, 9: 7}, "read as the item 4 with the count 1"),
+        (pd.Series({4: 1, 9: 7}), "values are read as items"),
+    ):
+        with pytest.warns(UserWarning, match=f"{words}.*Counter"):
+            counted.recommend(history=history)
+
+
+def test_histories_are_read_as_the_runs_log_was(counted, tmp_path):
+    log = pd.DataFrame(
+        {"who": list("aaab"), "item": [4, 9, 2, 2], "plays": [1, 7, 9, 9], "stars": [5, 4, 1, 1]}
+    )
+    with pytest.warns(UserWarning, match="1 of the histories"):
+        found = counted.recommend(history=log)
+    assert_counts_one_and_seven(found[:10], counted)
+    assert (found.attrs["dropped"], set(found.source[10:])) == ({"low rating": 2}, {"popular"})
+    for column, words in (("plays", "histories have none"), ("stars", "every row .* counts")):
+        with pytest.warns(UserWarning, match=words):
+            counted.recommend(history=log[:2].drop(columns=column))
+
+    counted.save(folder := tmp_path / "run")
+    (path := tmp_path / "new.csv").write_bytes(
+        "é,4,1,5\né,9,7,4\né,2,9,1\né,3,x,5\n".encode("cp1252")
+    )
+    flags = "--columns", "who,item,plays,mark", "--rating-column", "mark", "--encoding", "cp1252"
+    asked = "recommend", folder, "--histories", path, *flags, "--skip-bad-rows"
+    assert_counts_one_and_seven(pd.DataFrame(run_json(app, *asked)["rows"]), counted)
+    shown = " ".join(run(app, *asked).stdout.split())
+    assert "weight from 'plays'" in shown
+    assert "1 (bad row), 1 (low rating)" in shown
+
+
+def test_flags_and_remedies_that_do_not_apply_are_told_apart(ease, tmp_path):
+    asked = "recommend", ease, "--user", USERS[0]
+    assert "--skip-unknown has no effect" in run(app, *asked, "--skip-unknown").stderr
+    assert "--block" not in refusal(app, *asked, "--exclude", tmp_path / "absent.csv")
+    (path := tmp_path / "ids.txt").write_text("\n".join(ITEMS[:3]))
+    assert "--block items alone" in refusal(app, *asked, "--exclude", path)

@@ -20,13 +20,15 @@ from .loader import load_dataset
 _NEW = "new"
 
 
-def read_exclusions(log: Any, **columns: Any) -> Dataset:
+def read_exclusions(log: Any, **options: Any) -> Dataset:
     """Every pair, whatever its rating."""
     try:
         return load_dataset(
-            log, time_column="none", min_user=1, min_item=1, min_rating=-math.inf, **columns
+            log, time_column="none", min_user=1, min_item=1, min_rating=-math.inf, **options
         )
     except InputError as error:
+        if not re.search("has no (header with|user column|item column)", str(error)):
+            raise
         raise InputError(
             f"{error} `exclude` takes users with items; `block` items alone."
         ) from None
