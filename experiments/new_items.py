@@ -47,17 +47,15 @@ def main(data: Path, out: Path = RESULTS, work: Path = WORK) -> None:
         ranked = tested.new_item_rankings(depth=_CUTOFF)
         assert ranked is not None
         ours.append(recall(ranked, cutoff=_CUTOFF))
-    rows = [
-        paired(f"new films: {name} to ours", np.tile(theirs, (len(runs), 1)), np.array(ours))
-        for name, theirs in _by_knn(runs[0], truth, len(plain[0].split.item_ids)).items()
-    ]
+    theirs = np.tile(_by_knn(runs[0], truth, len(plain[0].split.item_ids)), (len(runs), 1))
+    rows = [paired("new films: tuned kNN to ours", theirs, np.array(ours))]
     warm = (np.array([ndcg(run.rankings()) for run in own]) for own in (plain, runs))
     rows.append(paired("known films: without to with the new", *warm))
     write_table(out / "new-items.csv", table := pd.DataFrame(rows))
     print(table.round(4).to_string(index=False))
 
 
-def _by_knn(run: Run, truth: sparse.csr_array, known: int) -> dict[str, np.ndarray]:
+def _by_knn(run: Run, truth: sparse.csr_array, known: int) -> np.ndarray:
     """Each user's recall. Its weights and its k are tuned on a tenth of the known films."""
     assert run.features is not None
     marks = (run.features.values > 0).astype(np.float32)
@@ -81,10 +79,7 @@ def _by_knn(run: Run, truth: sparse.csr_array, known: int) -> dict[str, np.ndarr
     validation, test = seen[:, tried].toarray(), truth[:, new].toarray()
     settings = [(terms, k) for terms in (marks, by_rarity) for k in _NEIGHBORS]
     terms, k = max(settings, key=lambda own: recalls(own[0], own[1], tried, validation).mean())
-    return {
-        "tuned kNN": recalls(terms, k, new, test),
-        "TF-IDF cosine": recalls(by_rarity, known, new, test),
-    }
+    return recalls(terms, k, new, test)
 
 
 if __name__ == "__main__":

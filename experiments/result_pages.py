@@ -1,4 +1,4 @@
-"""Generate the tables of the pages on inclusion, repair and queries from the results files."""
+"""Generate the tables of the pages on inclusion, repair, queries and updates from the results files."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from .records import RESULTS
 from .usefulness import PREDICTORS, correlations
 
 DOCS = Path(__file__).parents[1] / "docs/results"
-PAGES = (DOCS / "inclusion.md", DOCS / "repair.md", DOCS / "queries.md")
+PAGES = tuple(DOCS / f"{name}.md" for name in ("inclusion", "repair", "queries", "updates"))
 
 
 def main(results: Path = RESULTS) -> None:
@@ -28,13 +28,30 @@ def blocks(results: Path) -> dict[str, str]:
     return {
         "exposure": accuracy_page.exposure(results),
         **inclusion.blocks(results),
+        **{
+            n: _pairs(pd.read_csv(results / f"{n}.csv"))
+            for n in ("weights", "updates", "new-items")
+        },
         "repairs": _repairs(pd.read_csv(results / "repairs.csv")),
-        "queries": _queries(results / "queries.csv"),
+        "queries": _queries(pd.read_csv(results / "queries.csv")),
         "usefulness": _usefulness(correlations(pd.read_csv(results / "usefulness.csv"))),
         "bridge": _bridge(bridge.query("data == 'lastfm-2k-countries'")),
         "bridge-term": _term(bridge.query("data == 'ml-1m'")),
         "bridge-cultures": _cultures(bridge.query("data == 'lastfm-2k-countries'")),
     }
+
+
+def _pairs(found: pd.DataFrame) -> str:
+    rows = (
+        [
+            r.comparison,
+            f"{r.before:.3f} ± {r.before_margin:.3f}",
+            f"{r.after:.3f} ± {r.after_margin:.3f}",
+            f"{r.change / r.before:+.1%} ± {r.change_margin / r.before:.1%}",
+        ]
+        for r in found.itertuples()
+    )
+    return table(["Comparison", "First", "Second", "Change"], rows)
 
 
 def _repairs(found: pd.DataFrame) -> str:
@@ -44,17 +61,15 @@ def _repairs(found: pd.DataFrame) -> str:
             f"{r.k5_before:.3f} → {r.k5_after:.3f}",
             f"{r.k20_before:.3f} → {r.k20_after:.3f}",
             f"{r.use_before:.3f} → {r.use_after:.3f} ± {margin(r.use_stderr):.3f}",
-            r.recipe,
+            "" if pd.isna(r.printed) else f"{r.printed:+.3f}",
         ]
         for r in found.itertuples()
     )
-    return table(["Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "Recipe"], rows)
+    header = "Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "Printed gain"
+    return table(header, rows)
 
 
-def _queries(path: Path) -> str:
-    if not path.exists():
-        return "That table is not measured yet."
-
+def _queries(found: pd.DataFrame) -> str:
     def cells(row: dict, label: str) -> list[str]:
         gain, stderr, printed = (row[f"{label}_{n}"] for n in ("gain", "stderr", "printed"))
         shown = "withheld" if pd.isna(printed) else f"{printed:+.3f}"
@@ -63,7 +78,7 @@ def _queries(path: Path) -> str:
 
     rows = (
         [row["table"], f"{row['mean']:.3f}", *cells(row, "best"), *cells(row, "query")]
-        for row in pd.read_csv(path).to_dict("records")
+        for row in found.to_dict("records")
     )
     gains = "True gain", "Printed"
     return table(

@@ -1,12 +1,13 @@
 """What play counts change on lastfm-2k: python -m experiments.weights DATA."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import typer
 
-from protomf_jax import Run, interval, ndcg
+from protomf_jax import Run, interval, ndcg, train
 
 from . import datasets
 from .accuracy import DEFAULT, MODELS
@@ -14,7 +15,7 @@ from .implicit_export import implicit_als
 from .kept_runs import WORK, kept_runs
 from .records import RESULTS, write_table
 
-_NAME = "lastfm-2k"
+_NAME, _SWEEPS_TO_CONVERGE = "lastfm-2k", 80
 
 
 def main(data: Path, part: str = "test", out: Path = RESULTS, work: Path = WORK) -> None:
@@ -31,8 +32,11 @@ def main(data: Path, part: str = "test", out: Path = RESULTS, work: Path = WORK)
         is_loved = _is_much_played(after[0], part)
         rows.append(paired(f"{label}: weights, much played", old[:, is_loved], new[:, is_loved]))
     # Only on validation do both read the same pairs: implicit's users cannot take in another item.
-    ours, theirs = runs["als"], [_by_implicit(run) for run in runs["als"]]
-    rows.append(paired("als: implicit to ours", *(_ndcgs(r, "validation") for r in (theirs, ours))))
+    longer = dataclasses.replace(runs["als"][0].config, epochs=_SWEEPS_TO_CONVERGE)
+    converged = [train(weighted, longer, seed=run.seed) for run in runs["als"]]
+    for label, ours in {"als": runs["als"], "als, converged": converged}.items():
+        arms = (_ndcgs(own, "validation") for own in (list(map(_by_implicit, ours)), ours))
+        rows.append(paired(f"{label}: implicit to ours", *arms))
     write_table(out / "weights.csv", table := pd.DataFrame(rows))
     print(table.round(4).to_string(index=False))
 
