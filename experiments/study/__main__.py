@@ -25,6 +25,7 @@ def main(
     work: Annotated[Path, typer.Option(help="Keeps the runs, to resume.")] = Path("runs/study"),
     out: Path | None = None,
     quick: Annotated[bool, typer.Option(help="Tiny models, by default on synthetic data.")] = False,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Of the published recipe.")] = None,
 ) -> None:
     """Write results files and figures. `python -m experiments.study.page` makes the page."""
     if unknown := set(step or ()) - set(STEPS):
@@ -35,7 +36,7 @@ def main(
     datasets.require(names, data)
     for name in names:
         results = out or (work / "quick" if quick else RESULTS / "study")
-        bench = Bench(name, data, work, results, quick)
+        bench = Bench(name, data, work, results, quick, epochs)
         for title in step or STEPS:
             typer.echo(f"{name}: {title}", err=True)
             with bench.timed(title):

@@ -28,6 +28,8 @@ class Bench:
     """Holds the trained models."""
     out: Path
     quick: bool = False
+    most_epochs: int | None = None
+    """Of the published recipe."""
 
     @functools.cached_property
     def dataset(self) -> Dataset:

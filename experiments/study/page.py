@@ -134,7 +134,7 @@ def _published(folders: list[Path]) -> str:
             "**That comparison has not been run, so the verdicts rest on `plain` alone.** "
             "The recipe has only the one seed below."
         )
-    header = ["Data", "Model", "Epochs kept", *map(_LABELS.__getitem__, _SHOWN)]
+    header = ["Data", "Model", "Best epoch", *map(_LABELS.__getitem__, _SHOWN)]
     return "\n\n".join(
         (
             "Means ± 95% margins over seeds.",

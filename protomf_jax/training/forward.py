@@ -19,8 +19,12 @@ from .rows import pair_scores
 SAMPLE_STREAM, TERM_STREAM, KEEP_STREAM, PAST_STREAM = range(1, 5)
 
 
-class WholeTables:
+class WholeTables(NamedTuple):
     """A step on the whole catalogue encodes the batch's users and all items."""
+
+    drawn_suffice: bool = False
+    """No term reads other items than a batch's own and their negatives. If those are fewer than
+    the catalogue, each mention of one is encoded instead."""
 
     def rows(self, params: Parameters) -> Parameters:
         return params
@@ -36,25 +40,30 @@ class WholeTables:
     ) -> Forward:
         assert isinstance(batch.negatives, NegativeSampler)
         drawn = batch.negatives.draw(key, take_rows(batch.users, batch.pair_user), negatives)
-        own = take_rows(rows.users, batch.users)
+        user_rows, item_rows = take_rows(rows.users, batch.users), rows.items
+        own = jnp.column_stack([batch.pair_item, drawn])
+        by_mention = self.drawn_suffice and not batch.has_whole_users and own.size < len(item_rows)
+        if by_mention:
+            item_rows = take_rows(item_rows, own.ravel())
         method = "__call__" if batch.has_whole_users else "for_pairs"
-        encodings: Any = model.apply({"params": rows.towers}, own, rows.items, hyper, method=method)
+        variables = {"params": rows.towers}
+        encodings: Any = model.apply(variables, user_rows, item_rows, hyper, method=method)
         users, items, *factors = encodings
         scores = shared_scores(users.vectors, items.vectors)
+        is_real = (batch.pair_mask[:, None] & (own >= 0)).astype(scores.dtype)
         if batch.has_whole_users:
             positive = on_each_device(scores[batch.pair_user, batch.pair_item])
             negative = on_each_device(scores[batch.pair_user[:, None], drawn])
-            share = jnp.ones(len(rows.items), scores.dtype)
+            share = jnp.ones(len(item_rows), scores.dtype)
         else:
-            # With one pair a user, gathering vectors beats both the full product and encoding each
-            # gathered row, since a batch holds most items more than once.
-            own = jnp.column_stack([batch.pair_item, drawn])
-            both = pair_scores(factors[0], factors[1], own)
+            if by_mention:
+                both = jnp.sum(factors[0][:, None] * factors[1].reshape(*own.shape, -1), -1)
+                share = is_real.ravel()
+            else:
+                # With one pair a user, gathering vectors beats the full product.
+                both = pair_scores(factors[0], factors[1], own)
+                share = jnp.zeros(len(item_rows), scores.dtype).at[own].add(is_real)
             positive, negative = both[:, 0], both[:, 1:]
-            is_real = batch.pair_mask[:, None] & (own >= 0)
-            share = (
-                jnp.zeros(len(rows.items), scores.dtype).at[own].add(is_real.astype(scores.dtype))
-            )
         user_weight, pair_weight = batch.weights(hyper)
         return Forward(
             users=users,

@@ -18,15 +18,25 @@ from consistency_jax.common.results import Result
 from ..evaluation.metrics import hit_rate, ndcg
 from ..evaluation.ranks import rank_of
 from ..hyperparameters import Hyperparameters
-from ..losses import Term, full_softmax, term_name
+from ..losses import (
+    Term,
+    binary_cross_entropy,
+    bpr,
+    full_softmax,
+    sampled_softmax,
+    term_name,
+    zero_sum,
+)
 from ..models.history import HistoryPooling
 from ..models.towers import Parameters, TwoTowers
 from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
 from .batches import Batch, TrainingData
 from .catalogues import Step, View, catalogue_of
+from .forward import WholeTables
 from .validation import validated, with_pooled_users
 
 PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
+_ON_DRAWN_ITEMS = (*PROTOTYPE_TERMS, sampled_softmax, bpr, binary_cross_entropy, zero_sum)
 # The epsilon inside the root keeps gradients through a run finite.
 ADAM = optax.scale_by_adam(eps_root=1e-20)
 ADAGRAD = optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-20)
@@ -135,6 +145,8 @@ class Trainer:
     def _view_loss(
         self, rows: Parameters, key: PRNGKeyArray, view: View, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
+        if isinstance(view, WholeTables):
+            view = WholeTables(all(term in _ON_DRAWN_ITEMS for term in self.terms))
         forward = view.forward(key, self.model, rows, batch, hyper, self.negatives)
         terms: dict[str, Array] = {}
         for term in self.terms:

@@ -1,5 +1,6 @@
 """Each fast path of training and evaluation against the plain computation."""
 
+import dataclasses
 import threading
 
 import jax
@@ -37,6 +38,32 @@ def test_scores_of_pairs_and_their_gradients_are_those_of_the_whole_product(k_it
 
     for found, expected in zip(both(fast), both(plain), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.long_after_first
+@pytest.mark.parametrize("settings", [{"k_item": 2}, {"model": "mf", "loss": "bpr"}])
+def test_encoding_only_the_drawn_items_gives_the_loss_and_gradients_of_encoding_all(settings):
+    split, key = pm.synthetic_dataset(users=60, items=150).split(), jax.random.key(0)
+    sizes = {"dim": 6, "batch_size": 23, "negatives": 4}
+    config = pm.TrainConfig(preset="published-lastfm", **sizes, **settings).for_split(split)
+    data, hyper = config.training_data(split), config.hyperparameters()
+    fast, encoded = config.trainer().for_values(hyper), []
+
+    def own_term(forward, hyper):
+        encoded.append(len(forward.items.vectors))
+        return jnp.zeros(())
+
+    plain = dataclasses.replace(fast, terms=(*fast.terms, own_term))
+    params, batch = jax.jit(fast.init)(key, data).params, data.batch(data.shuffle(key)[-1])
+    assert not batch.pair_mask.all()
+    losses = [
+        jax.jit(jax.value_and_grad(lambda p, own=own: own.loss(key, p, batch, hyper)[0]))
+        for own in (fast, plain)
+    ]
+    for found, expected in zip(*(jax.tree.leaves(loss(params)) for loss in losses), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+    assert encoded == [data.items]
+    assert ["115x6xf32" in loss.lower(params).as_text() for loss in losses] == [True, False]
 
 
 def test_every_way_to_evaluate_gives_the_same_figures_and_one_search_serves_both_parts(monkeypatch):
