@@ -34,16 +34,14 @@ def main(results: Path = RESULTS / "study", page: Path = PAGE) -> None:
 
 def blocks(results: Path) -> dict[str, str]:
     folders = sorted(path.parent for path in results.glob("*/table-1.csv"))
-    found = {
+    return {
         "rule": plan.RULE,
         "verdicts": _verdicts(folders),
         "chosen": "\n".join(map(_chosen, folders)),
         "table-1": table(["Data", "Model", *map(_LABELS.__getitem__, _SHOWN)], _table_1(folders)),
         "differences": _differences(folders, "differences.csv"),
+        "published": _published(_with_published(folders)),
     }
-    for path in results.glob("*/published-one-seed.csv"):
-        found["one-seed"] = _one_seed(pd.read_csv(path))
-    return found | {"published": _published(_with_published(folders))}
 
 
 def _with_published(folders: list[Path]) -> list[Path]:
@@ -115,25 +113,9 @@ def _differences(folders: list[Path], file: str) -> str:
     return table(["Data", "Less ProtoMF", *map(_LABELS.__getitem__, figures)], rows)
 
 
-def _one_seed(runs: pd.DataFrame) -> str:
-    rows = (
-        (
-            row.model,
-            _with_margin("sampled_hr@10", row.hit_rate, 1.96 * row.hit_rate_stderr),
-            _with_margin(ACCURACY, row.ndcg, 1.96 * row.ndcg_stderr),
-            _number(GAP, row.gap),
-        )
-        for row in runs.itertuples()
-    )
-    return table(["Run", *map(_LABELS.__getitem__, _SHOWN)], rows)
-
-
 def _published(folders: list[Path]) -> str:
     if not folders:
-        return (
-            "**That comparison has not been run, so the verdicts rest on `plain` alone.** "
-            "The recipe has only the one seed below."
-        )
+        return "**That comparison has not been run, so the verdicts rest on `plain` alone.**"
     header = ["Data", "Model", "Best epoch", *map(_LABELS.__getitem__, _SHOWN)]
     return "\n\n".join(
         (
