@@ -1,4 +1,4 @@
-"""Generate the tables of the pages on inclusion, repair, queries and updates from the results files."""
+"""Generate the tables on inclusion, repair, queries and updates from the results files."""
 
 from pathlib import Path
 
