@@ -11,8 +11,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
+# Reordering would leave the files of few, slow tests to the end, and one worker idle.
 test-long: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --long -m 'long and not exact'
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder --long -m 'long and not exact'
 	$(BIN)/pytest -q -n 2 --dist loadfile --optimized -m exact
 
 test-wheel: .venv/installed-dev

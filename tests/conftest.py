@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -9,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Workers, and the commands that they start, share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Tracing makes millions of objects, and each full collection walks all that JAX has cached.
+gc.set_threshold(100_000, 20, 100)
 
 
 def pytest_addoption(parser):

@@ -9,6 +9,7 @@ from tests import oracles
 from tests.commands import refusal, run, run_json
 
 
+@pytest.mark.long
 def test_rows_are_labelled_as_asked_and_saved(tmp_path):
     grid = (
         "--distribution",

@@ -73,6 +73,7 @@ def test_large_sets_up_to_the_whole_table():
     assert_brute_force(table, *random_sets(rng, 333, [1, 150, 300, 332, 333]))
 
 
+@pytest.mark.long
 @given(
     arrays(np.int8, (23, 3), elements=st.integers(-2, 2)),
     st.permutations(range(23)),

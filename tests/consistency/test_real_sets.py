@@ -39,6 +39,7 @@ def test_faulty_sets_are_named(sets, cause):
         audit_sets(jax.random.key(0), TABLE, sets)
 
 
+@pytest.mark.long
 def test_the_command_matches_ids_and_names_an_unknown_item(tmp_path, save):
     np.save(table := tmp_path / "table.npy", TABLE)
     ids = save("".join(f"song {row}\n" for row in range(120)), "ids.txt")

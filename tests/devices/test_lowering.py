@@ -49,7 +49,8 @@ SCREENED = "consistency", "search", "search except"
 TRAINING = {name: functools.partial(epoch, name) for name in ("sampled", "whole")}
 
 
-@pytest.mark.parametrize("name", [*EXACT, "sampled", pytest.param("whole", marks=pytest.mark.long)])
+@pytest.mark.long_after_first
+@pytest.mark.parametrize("name", [*EXACT, "sampled", "whole"])
 def test_it_lowers_for_cuda_and_tpu(monkeypatch, name):
     monkeypatch.setattr(sizes, "is_cpu", lambda: False)
     function, *arguments = (EXACT | TRAINING)[name]()

@@ -23,7 +23,7 @@ READERS = ("popularity", "knn", "ease", "als", "history")
 """These know a user by their history alone."""
 CODELESS = ("own tower", "own tower on histories", "export")
 ADDITIVE = ("knn", "ease", "history", "own tower on histories")
-LONG = ("als", "u-protomf", "i-protomf", "acf", "own tower on histories")
+LONG = ("als", "u-protomf", "i-protomf", "acf", *CODELESS)
 
 
 @functools.cache

@@ -38,6 +38,7 @@ def test_a_pure_sweep_adds_a_term_that_the_settings_left_out(name):
     assert np.abs(states.params.items[0] - states.params.items[1]).max() > 1e-2
 
 
+@pytest.mark.long
 def test_a_sweep_over_a_users_own_weight_equals_training_and_resumes(tmp_path):
     own, rows = {"towers": Stretched(4), "extra": {"stretch": 2}}, []
     grid, terms = pm.Grid.from_cases(SMALL, select="full_ndcg@10"), {small_scores: [0, 5]}

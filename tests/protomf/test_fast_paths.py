@@ -17,6 +17,7 @@ from protomf_jax.training import batches, programs
 from protomf_jax.training.rows import pair_scores
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("k_item", [-1.0, 2.0])
 def test_scores_of_pairs_and_their_gradients_are_those_of_the_whole_product(k_item):
     rng, hyper = np.random.default_rng(0), pm.Hyperparameters(k_item=k_item, centering=0.4)
@@ -40,7 +41,7 @@ def test_scores_of_pairs_and_their_gradients_are_those_of_the_whole_product(k_it
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
-@pytest.mark.long_after_first
+@pytest.mark.long
 @pytest.mark.parametrize("settings", [{"k_item": 2}, {"model": "mf", "loss": "bpr"}])
 def test_encoding_only_the_drawn_items_gives_the_loss_and_gradients_of_encoding_all(settings):
     split, key = pm.synthetic_dataset(users=60, items=150).split(), jax.random.key(0)

@@ -78,6 +78,7 @@ def folder(swept, tmp_path):
     return shutil.copytree(swept[0], tmp_path / "sweep")
 
 
+@pytest.mark.long
 def test_a_diverged_lane_is_marked_and_the_best_mean_on_validation_wins(swept):
     folder, found = swept
     assert found.table.status.tolist() == ["finished"] * 4 + ["diverged"] * 2

@@ -37,6 +37,7 @@ def leaves(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [
@@ -46,7 +47,6 @@ def leaves(tree):
         {"loss": "bce", "negative_power": 0.25},
     ],
 )
-@pytest.mark.long_after_first
 def test_every_loss_and_mask_beats_popularity(settings):
     run = train(DATASET, TrainConfig(**SIZES, **settings))
     popularity = np.ones((DATA.users, 1)), SPLIT.train.sum(0)[:, None]
