@@ -51,15 +51,15 @@ def frontier(
         raise InputError("A frontier needs one run or more, each with a seed of its own.")
     aims: dict[str, Any] = {"target": target, "by": by, "floors": floors, "ungrouped": ungrouped}
     plain = [run.with_inclusion(0, **aims) for run in runs]
+    full = runs[0].aims.turned(1, **aims)
+    aims = {name: getattr(full, f"inclusion_{name}") for name in aims}
     if len({(run.recipe, run.split.fingerprint(), run.split_seed) for run in plain}) > 1:
         raise InputError("The runs of a frontier must share their data, split and settings.")
     first, strengths = plain[0], sorted({0.0, *map(float, strengths)})
     first.check_testable()
     for strength in strengths:
-        dataclasses.replace(first.config, inclusion=strength)
-    targets = inclusion_targets(
-        first.split, first.groups, dataclasses.replace(first.config, inclusion=1)
-    )
+        dataclasses.replace(full, inclusion=strength)
+    targets = inclusion_targets(first.split, first.groups, full)
     assert targets is not None
     if targets.among_grouped is not None:
         exposure = np.mean([run.evaluate(part).pooled["no_group"].exposure for run in plain])
@@ -73,7 +73,8 @@ def frontier(
 
     found: dict[float, list[Evaluation]] = {strength: [] for strength in strengths}
     for number, (run, strength) in enumerate(((r, s) for r in plain for s in strengths), 1):
-        turned = dataclasses.replace(run.with_inclusion(strength), groups=groups, user_groups=None)
+        turned = run.with_inclusion(strength, **aims)
+        turned = dataclasses.replace(turned, groups=groups, user_groups=None)
         found[strength].append(turned.evaluate(part))
         if progress:
             progress(number, len(plain) * len(strengths))

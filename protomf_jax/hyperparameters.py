@@ -13,7 +13,8 @@ class Hyperparameters:
     """Values to `vmap` or `grad` over; changing one never recompiles.
 
     Each means what it does in `TrainConfig`. The defaults here switch every penalty off, and
-    `TrainConfig.hyperparameters` gives tuned ones.
+    `TrainConfig.hyperparameters` gives tuned ones. None leaves K-filtering or a costly term out of
+    the program, and any number puts it in.
     """
 
     learning_rate: ArrayLike = 0.03
@@ -27,8 +28,8 @@ class Hyperparameters:
     history_keep: ArrayLike = 1.0
     score_scale: ArrayLike = 1.0
     centering: ArrayLike = 0.0
-    k_user: ArrayLike = -1.0
-    k_item: ArrayLike = -1.0
+    k_user: ArrayLike | None = None
+    k_item: ArrayLike | None = None
     temperature: ArrayLike = 0.1
     grounding_user: ArrayLike = 0.0
     grounding_item: ArrayLike = 0.0
@@ -38,7 +39,7 @@ class Hyperparameters:
     spread_item: ArrayLike = 0.0
     exclusiveness: ArrayLike = 0.0
     inclusiveness: ArrayLike = 0.0
-    zero_sum: ArrayLike = 0.0
-    consistency: ArrayLike = 0.0
+    zero_sum: ArrayLike | None = None
+    consistency: ArrayLike | None = None
     extra: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     """Values for loss terms of your own."""

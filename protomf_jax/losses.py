@@ -85,12 +85,14 @@ def _log_sums(scores: Float[Array, "users items"]) -> Float[Array, " users"]:
 
 
 def _sampled_normalizers(forward: Forward, others: Float[Array, " users"]) -> Array:
-    own = jnp.where(forward.pair_weight > 0, forward.positive_scores, -jnp.inf)
+    positives = jnp.where(forward.pair_weight > 0, forward.positive_scores, -jnp.inf)
     users, owners = len(others), forward.pair_user
-    largest = jax.lax.stop_gradient(jnp.maximum(others, jax.ops.segment_max(own, owners, users)))
+    largest = jax.lax.stop_gradient(
+        jnp.maximum(others, jax.ops.segment_max(positives, owners, users))
+    )
     total = jnp.exp(others - largest)
     return largest + jnp.log(
-        total + jax.ops.segment_sum(jnp.exp(own - largest[owners]), owners, users)
+        total + jax.ops.segment_sum(jnp.exp(positives - largest[owners]), owners, users)
     )
 
 
@@ -119,7 +121,9 @@ def zero_sum(forward: Forward, hyper: Hyperparameters) -> Array:
     negatives = forward.negative_scores
     sums = jnp.where(negatives == -jnp.inf, 0, forward.positive_scores[:, None] + negatives)
     penalties = jax.nn.softplus(2 * jnp.abs(sums)) - math.log(2)
-    return _pair_mean(forward, penalties.mean(-1)) * hyper.zero_sum
+    return _pair_mean(forward, penalties.mean(-1)) * (
+        0 if hyper.zero_sum is None else hyper.zero_sum
+    )
 
 
 def _pair_mean(forward: Forward, values: Float[Array, " pairs"]) -> Array:

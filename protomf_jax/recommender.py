@@ -30,17 +30,19 @@ from .io.requests import Histories, holds_counts, one_history, read_counts, read
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
+from .models.baselines.ease import EASE
+from .models.baselines.knn import ItemKNN
 from .models.fitted import Tables, VectorModel
 from .models.towers import Encoding, TwoTowers
+from .pipeline import train
 from .run import Run
 from .serving.catalogue import Catalogue, as_list, is_many
 from .serving.diagnostics import diagnose_prototypes
 from .serving.reasons import additive_contributions
 from .serving.search import Search
-from .serving.terms import Terms
+from .serving.terms import Terms, has_bias
 from .serving.towers import TowerModel
 from .serving.vectors import encodings_of
-from .stages import train
 
 _SHOWN_ITEMS = 5
 _UNNUMBERED = ("inclusion", "bias", "history")
@@ -96,12 +98,10 @@ class Recommender(PlottedResult):
     ) -> "Recommender":
         """Train on a `Dataset`, or on what `load_dataset` reads, with `TrainConfig`'s settings.
 
-        `users` is `auto` unless given. `towers`, `terms`, `extra`, `on_epoch` and a `mask` that
-        is a function are as in `train`.
+        `towers`, `terms`, `extra`, `on_epoch` and a `mask` that is a function are as in `train`.
         """
         mask = settings.pop("mask") if callable(settings.get("mask")) else None
-        known = with_known_names(settings, SETTINGS, "the settings")
-        config = TrainConfig(**{"users": "auto", **known})
+        config = TrainConfig(**with_known_names(settings, SETTINGS, "the settings"))
         dataset = data if isinstance(data, Dataset) else load_dataset(data)
         run = train(
             dataset,
@@ -259,12 +259,11 @@ class Recommender(PlottedResult):
         )
 
     def _by_history(self, history: sparse.csr_array, item: int) -> tuple[np.ndarray, float] | None:
-        if isinstance(self._plain, TowerModel) and self.run.params.history is not None:
+        if isinstance(self._plain, TowerModel):
             return self._plain.contributions(history, item)
-        config = self.run.config
-        if not config.is_baseline or isinstance(self._plain, VectorModel):
-            return None
-        return additive_contributions(self._plain, history, item, config.recency), 0.0
+        if isinstance(self._plain, EASE | ItemKNN):
+            return additive_contributions(self._plain, history, item, self._plain.recency), 0.0
+        return None
 
     def _described(self, prototypes: list[Any]) -> pd.DataFrame:
         both = {"items": self._ids["item"], "titles": self._titles}
@@ -282,7 +281,7 @@ class Recommender(PlottedResult):
 
     def _aimed_groups(self, item: int) -> list[str]:
         run = self.run
-        groups = aimed_groups(item_counts(run.split.train), run.groups, run.config.inclusion_by)
+        groups = aimed_groups(item_counts(run.split.train), run.groups, run.aims.inclusion_by)
         return [groups.names[group] for group in groups.membership[[item]].indices]
 
     @functools.cached_property
@@ -300,7 +299,7 @@ class Recommender(PlottedResult):
     def _similar(self) -> Search:
         if not isinstance(self._plain, VectorModel):
             return Search(self._plain)
-        items = self._plain.item_vectors()[:, : None if self.run.params.history is None else -1]
+        items = self._plain.item_vectors()[:, : -1 if has_bias(self.run.params) else None]
         centred = items - items.mean(0)
         centred /= np.maximum(np.linalg.norm(centred, axis=1), 1e-30)[:, None]
         return Search(Tables(centred, centred))

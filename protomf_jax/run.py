@@ -1,27 +1,26 @@
 """A fitted model together with its split, and all else that is known of its data."""
 
 import dataclasses
+import functools
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike, Float
 
+from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import PlottedResult
 
 from .config.extensions import NO_EXTENSIONS, Extensions
+from .config.fields import InclusionSettings
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.features import ItemFeatures
 from .data.groups import Groups
-from .data.interactions import item_counts
 from .data.splits import WHOLE, Split
 from .evaluation.metric_names import Metrics
 from .evaluation.protocol import Evaluation, evaluate_model
@@ -29,19 +28,16 @@ from .evaluation.rankings import CUTOFF, Rankings, held_out_part, rank_items
 from .inclusion.effects import inclusion_effects
 from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets, aimed_groups
-from .losses import term_name
-from .models.baselines import baseline_model
+from .models.baselines import Arrays, baseline_model
+from .models.encoding import ENCODERS
 from .models.fitted import FittedModel
-from .models.history import with_users
 from .models.towers import Encoding, Parameters
 from .provenance import versions
 from .serving.new_items import check_takes_features, new_items, with_feature_rows
 from .serving.towers import TowerModel
-from .serving.vectors import FixedVectors, Whitened, all_vectors, encodings_of, fixed_vectors
+from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors
 from .training.loop import History
 
-# Training and `evaluate` draw their candidates apart, so their figures differ by chance.
-_STDERRS_APART = 5
 # Below any score, and far from an overflow.
 _OUT_OF_SIGHT = -1e9
 
@@ -50,33 +46,32 @@ _OUT_OF_SIGHT = -1e9
 class Run(PlottedResult):
     """A fitted model with all that is needed to evaluate, serve and export it."""
 
-    config: TrainConfig
-    """With every setting filled in. For a model from elsewhere, only those of inclusion count."""
-    seed: int
-    split_seed: int
-    params: Parameters
-    """As they were after `best_epoch`."""
-    best_epoch: int
-    history: History
     split: Split
-    groups: Groups | None
-    titles: tuple[str, ...] | None
-    dropped: Mapping[str, int]
-    """Input rows that are in no part of the split, by reason."""
-    user_groups: Groups | None = None
-    sources: tuple[dict[str, Any], ...] = ()
-    versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """Of the software that trained it, and its device."""
-    inclusion: Inclusion | None = None
-    """The offsets that `config.inclusion` asks for."""
+    config: TrainConfig | None = None
+    """With every setting that the model reads. None for a model from elsewhere."""
+    params: Parameters | Arrays | None = None
+    """As they were after `best_epoch`. A baseline has its arrays, by name."""
+    given: FittedModel | None = None
+    """A model from elsewhere, or the vectors that were stored in place of your code."""
     own: Extensions = NO_EXTENSIONS
     """Your own towers, terms and mask. They are never stored."""
     custom: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What is stored of them, as plain data; or `model`, the name of a model from elsewhere."""
-    given: FittedModel | None = None
-    """A model from elsewhere, or the vectors that were stored in place of your code."""
+    seed: int = 0
+    split_seed: int = 0
+    best_epoch: int = 0
+    history: History = dataclasses.field(default_factory=list)
+    inclusion: Inclusion | None = None
+    groups: Groups | None = None
+    user_groups: Groups | None = None
+    titles: tuple[str, ...] | None = None
     features: ItemFeatures | None = None
     """Of each item. Those with no training pair have their rows from them."""
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Input rows that are in no part of the split, by reason."""
+    sources: tuple[dict[str, Any], ...] = ()
+    versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Of the software that trained it, and its device."""
 
     @classmethod
     def from_training(
@@ -86,46 +81,27 @@ class Run(PlottedResult):
         config: TrainConfig,
         seed: int,
         split_seed: int,
-        params: Parameters,
+        params: Parameters | Arrays,
         best_epoch: int,
         history: History,
         own: Extensions = NO_EXTENSIONS,
     ) -> "Run":
         """A run that takes all that is known of the data from `dataset`."""
         plain = cls(
-            config=config,
+            split=split,
+            config=config.for_split(split),
+            params=params,
+            own=own,
+            custom=own.description(),
             seed=seed,
             split_seed=split_seed,
-            params=params,
             best_epoch=best_epoch,
             history=history,
-            split=split,
-            own=own,
-            custom=_described(own),
             features=dataset.features,
             **_known_of(dataset),
         )
         plain.plain_model()
         return plain.with_new_items().with_inclusion(config.inclusion)
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        split: Split,
-        config: TrainConfig,
-        seed: int,
-        split_seed: int,
-        params: Parameters,
-        best_epoch: int,
-        history: History,
-    ) -> "Run":
-        """`from_training`, with a warning if `config` does not score as the training did."""
-        run = cls.from_training(
-            dataset, split, config, seed, split_seed, params, best_epoch, history
-        )
-        _check_against_history(run)
-        return run
 
     @classmethod
     def from_model(
@@ -142,20 +118,10 @@ class Run(PlottedResult):
         A `Dataset` stands for its `split(split_seed)`, and brings its groups and titles.
         """
         split = data if isinstance(data, Split) else data.split(split_seed)
-        name, nothing = name or type(model).__name__, jnp.zeros((0, 0))
+        name = name or type(model).__name__
         _check_scores(model, split, name)
-        return cls(
-            config=TrainConfig(model="mf"),
-            seed=seed,
-            split_seed=split_seed,
-            params=Parameters(nothing, nothing, {}),
-            best_epoch=0,
-            history=[],
-            split=split,
-            custom={"model": name},
-            given=model,
-            **_known_of(data),
-        )
+        seeds: dict[str, Any] = {"seed": seed, "split_seed": split_seed}
+        return cls(split=split, given=model, custom={"model": name}, **seeds | _known_of(data))
 
     @classmethod
     def from_vectors(
@@ -193,42 +159,42 @@ class Run(PlottedResult):
 
     @property
     def is_imported(self) -> bool:
-        """Whether the model was fitted elsewhere, so that `config` does not describe it."""
-        return "model" in self.custom
+        """Whether the model was fitted elsewhere."""
+        return self.config is None
 
     @property
     def name(self) -> str:
         """The model's: as in `config`, or that of your towers' class, or the one that you gave."""
-        return self.custom.get("model") or self.custom.get("towers") or self.config.model
+        return self.custom.get("towers", self.config.model) if self.config else self.custom["model"]
 
     @property
-    def recipe(self) -> tuple[TrainConfig, str]:
+    def aims(self) -> InclusionSettings:
+        """The settings of inclusion."""
+        return self.inclusion.settings if self.inclusion else self.config or InclusionSettings()
+
+    @property
+    def recipe(self) -> tuple:
         """Equal for runs that can only be seeds of one model."""
-        return self.config, json.dumps(dict(self.custom), sort_keys=True)
+        return self.config or self.aims, json.dumps(dict(self.custom), sort_keys=True)
 
     def model(self) -> FittedModel:
         """What is served. With the consistency term, its basis is that which whitens the items."""
         model: Any = self.plain_model()
-        return with_offsets(Whitened(model) if self.config.consistency else model, self.offsets)
+        is_whitened = self.config is not None and self.config.consistency
+        return with_offsets(Whitened(model) if is_whitened else model, self.offsets)
 
     def plain_model(self) -> FittedModel:
         """The model in its own basis, before inclusion."""
-        if self.given is not None:
-            if isinstance(self.given, FixedVectors):
-                _check_source(self.given, self.params)
-            return self.given
-        if self.config.is_baseline:
-            if (count := len(self.params.items)) != len(self.split.item_ids):
-                raise InputError(f"The parameters are of {count:,} items, unlike the split.")
-            return baseline_model(self.config, self.params)
-        if (self.config.users == "history") != (self.params.history is not None) and (
-            self.config.users != "auto"
-        ):
-            raise InputError(
-                f"The parameters do not fit the setting users = {self.config.users!r}."
-            )
-        towers, hyper = self.own.trainer(self.config).model, self.own.hyperparameters(self.config)
-        return TowerModel(towers, self.params, hyper, self.split)
+        return self._fitted if self.given is None else self.given
+
+    @functools.cached_property
+    def _fitted(self) -> FittedModel:
+        config, params = self.config, self.params
+        assert config is not None and params is not None
+        if not isinstance(params, Parameters):
+            return baseline_model(config, params)
+        towers, hyper = self.own.trainer(config).model, self.own.hyperparameters(config)
+        return TowerModel(towers, params, hyper, self.split, ENCODERS[config.filled("users")])
 
     @property
     def offsets(self) -> np.ndarray | None:
@@ -239,9 +205,9 @@ class Run(PlottedResult):
         """With rows from `features` for the items that have no training pair."""
         if self.features is None:
             return self
-        check_takes_features(self.config.model, self.features, self.split)
+        check_takes_features(self.name, self.features, self.split)
         params = with_feature_rows(self.plain_model(), self.params, self.features, self.split)
-        return dataclasses.replace(self, params=jax.device_put(with_users(params, self.split)))
+        return dataclasses.replace(self, params=params)
 
     def new_item_rankings(self, part: str = "test", depth: int = CUTOFF) -> Rankings | None:
         """`rankings` of the items that are known by their features alone, among themselves.
@@ -271,15 +237,12 @@ class Run(PlottedResult):
 
         A setting that is not given stays as it is. `floors=()` removes the floors.
         """
-        asked = {"target": target, "by": by or None, "floors": floors, "ungrouped": ungrouped}
-        changes: dict[str, Any] = {f"inclusion_{n}": v for n, v in asked.items() if v is not None}
-        if floors is not None and not len(floors):
-            changes["inclusion_floors"] = None
-        config = dataclasses.replace(self.config, inclusion=strength, **changes)
+        aims = self.aims.turned(strength, target, by, floors, ungrouped)
+        config = self.config and dataclasses.replace(self.config, **vars(aims))
         plain = dataclasses.replace(self, config=config, inclusion=None)
-        if (targets := inclusion_targets(self.split, self.groups, config)) is None:
+        if (targets := inclusion_targets(self.split, self.groups, aims)) is None:
             return plain
-        solved = solve_inclusion(plain.model(), self.split.history(), targets, config.inclusion)
+        solved = solve_inclusion(plain.model(), self.split.history(), targets, aims)
         return dataclasses.replace(plain, inclusion=solved)
 
     def inclusion_effects(
@@ -291,7 +254,7 @@ class Run(PlottedResult):
         """
         if self.offsets is None:
             raise InputError("This run has no inclusion. Give it some by `with_inclusion(1)`.")
-        groups = aimed_groups(item_counts(self.split.train), self.groups, self.config.inclusion_by)
+        groups = aimed_groups(item_counts(self.split.train), self.groups, self.aims.inclusion_by)
         plain = dataclasses.replace(self, inclusion=None).model()
         return inclusion_effects(plain, self.offsets, self.split, groups, part, progress)
 
@@ -306,8 +269,8 @@ class Run(PlottedResult):
     def encodings(self) -> tuple[Encoding, Encoding]:
         """`vectors`, with each side's prototypes and the similarities to them."""
         users, items = (
-            dataclasses.replace(side, vectors=jnp.asarray(own))
-            for side, own in zip(
+            dataclasses.replace(side, vectors=vectors)  # type: ignore[arg-type]
+            for side, vectors in zip(
                 encodings_of(self.plain_model(), self.split), self.vectors(), strict=True
             )
         )
@@ -360,33 +323,20 @@ class Run(PlottedResult):
             )
 
 
-def inclusion_targets(split: Split, groups: Groups | None, config: TrainConfig) -> Targets | None:
-    if not config.inclusion:
+def inclusion_targets(
+    split: Split, groups: Groups | None, aims: InclusionSettings
+) -> Targets | None:
+    if not aims.inclusion:
         return None
-    aims = config.inclusion_target, config.inclusion_by, config.inclusion_floors
-    return Targets.for_split(split, groups, *aims, config.inclusion_ungrouped)
+    choices = aims.inclusion_target, aims.inclusion_by, aims.inclusion_floors
+    return Targets.for_split(split, groups, *choices, aims.inclusion_ungrouped)
 
 
 def _known_of(data: Dataset | Split) -> dict[str, Any]:
     if isinstance(data, Split):
-        return {"groups": None, "titles": None, "dropped": {}}
+        return {}
     shared = {name: getattr(data, name) for name in ("groups", "titles", "user_groups", "sources")}
     return shared | {"dropped": data.interactions.dropped, "versions": versions()}
-
-
-def _described(own: Extensions) -> dict[str, Any]:
-    found: dict[str, Any] = {
-        "mask": own.mask and term_name(own.mask),
-        "terms": [term_name(term) for term in own.terms or ()],
-        "extra": {name: float(value) for name, value in own.values().items()},
-    }
-    if own.towers is not None:
-        fields = {f.name: getattr(own.towers, f.name) for f in dataclasses.fields(own.towers)}
-        found["towers"] = type(own.towers).__name__
-        found["tower_fields"] = {
-            n: v for n, v in fields.items() if isinstance(v, int | float | str)
-        }
-    return {name: value for name, value in found.items() if value}
 
 
 def _check_scores(model: FittedModel, split: Split, name: str) -> None:
@@ -398,32 +348,3 @@ def _check_scores(model: FittedModel, split: Split, name: str) -> None:
         raise InputError(f"{name} gave scores of shape {scores.shape}, in place of {expected}.")
     if np.isnan(scores).any():
         raise InputError(f"{name} gave scores that are NaN.")
-
-
-def _check_source(vectors: FixedVectors, params: Parameters) -> None:
-    """Stored vectors cannot follow a change of the parameters."""
-    if vectors.params is None or vectors.params is params:
-        return
-    before, now = (jax.tree.leaves(own) for own in (vectors.params, params))
-    if len(before) != len(now) or not all(map(np.array_equal, before, now)):
-        raise InputError(
-            "This run's vectors were stored without its code, and its parameters have changed "
-            "since. Pass your `towers` or `mask` to load_run."
-        )
-
-
-def _check_against_history(run: Run) -> None:
-    """Another mask, or towers of the same shapes, show only in the scores."""
-    # Only `fit` writes this figure, and only its histories are held against the model.
-    recorded = [epoch["validation_hr"] for epoch in run.history if "validation_hr" in epoch]
-    if not recorded or not run.split.validation.nnz or run.inclusion:
-        return
-    found = run.evaluate("validation").sampled
-    expected = min(recorded[-1], recorded[: max(run.best_epoch, 1)][-1])
-    if expected - found.hit_rate > _STDERRS_APART * found.hit_rate_stderr:
-        warnings.warn(
-            f"These parameters reached a validation HR@10 of {expected:.3f} in training, and "
-            f"reach {found.hit_rate:.3f} under this config. If they belong to your own towers or "
-            "mask, pass those to train, or the vectors to Run.from_vectors.",
-            stacklevel=3,
-        )

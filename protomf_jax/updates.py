@@ -12,28 +12,25 @@ from scipy import sparse
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import REMARKS, RemarkedProgress
 
+from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.features import ItemFeatures
 from .data.growth import grown, grown_groups, joined, places_in
 from .data.interactions import Interactions, entry_rows, item_counts
 from .data.splits import GIVEN, Split, pair_matrix, training_subset
-from .models.baselines import baseline_parameters
+from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
-from .models.history import with_users
 from .models.towers import Parameters, map_items, unit_rows, widened
 from .provenance import versions
 from .run import Run, inclusion_targets
 from .serving.new_items import check_takes_features, with_modest_biases
 from .serving.towers import TowerModel
 from .training.loop import fit
-from .training.placement import placed_like
 
 # Of the first training's epochs and learning rates. Both grow with the new pairs' share.
 _LEAST_EPOCHS, _LEAST_RATE = 0.2, 0.1
 # Other users' pairs for each of the active users', so that the rest is not forgotten.
 _REPLAY, _LEAST_REPLAYED = 0.25, 20_000
-# They only serve to notice divergence.
-_WATCHED_USERS = 256
 
 
 def updated(
@@ -47,7 +44,7 @@ def updated(
     progress: RemarkedProgress | None = None,
 ) -> Run:
     """The run after `later`'s pairs, users and items. `data.growth.grown` makes its split."""
-    check_updatable(run)
+    config = check_updatable(run)
     log = later.interactions
     split, active, added, dropped = grown(
         run.split, log, test, refit=refit, count_repeats=count_repeats
@@ -69,33 +66,29 @@ def updated(
         versions=versions(),
         inclusion=None,
     )
-    if run.groups is None and new.groups and run.config.inclusion_by == "auto" and run.inclusion:
+    if run.groups is None and new.groups and config.inclusion_by == "auto" and run.inclusion:
         # New groups must not change what inclusion aims at.
-        config = dataclasses.replace(run.config, inclusion_by="popularity")
+        config = dataclasses.replace(config, inclusion_by="popularity")
         new = dataclasses.replace(new, config=config)
     _check_described(run, new)
     _say_regrouped(run, new)
     _warn_of_repeats(run.split, log, users, items, count_repeats)
     if test is None and not refit:
         _warn_of_test_part(run.split, split)
-    params = _started(run, new)
-    if run.config.is_baseline and (len(active) or refit):
-        histories = split.history("validation")
-        params = baseline_parameters(run.config, histories, seed, start=np.asarray(params.items))
-    elif len(active):
-        share = min(1.0, 2 * added / split.train.nnz)
-        params = _trained(new, params, active, share, seed, progress)
-    new = dataclasses.replace(new, params=jax.device_put(with_users(params, split)))
-    if params.history is not None:
-        model = new.plain_model()
-        assert isinstance(model, TowerModel)
-        params = with_modest_biases(model, _counts_before(run, new))
-        new = dataclasses.replace(new, params=params)
-    return new.with_new_items().with_inclusion(run.config.inclusion)
+    params = widened(run.params, np.arange(len(split.item_ids)) < len(run.split.item_ids))
+    if config.is_baseline and (len(active) or refit):
+        params = baseline_arrays(config, split.history("validation"), seed, start=params)
+    elif not config.is_baseline:
+        params = _started(run, new, params, config)
+        if len(active):
+            share = min(1.0, 2 * added / split.train.nnz)
+            params = _trained(new, params, config, active, share, seed, progress)
+        params = with_modest_biases(_model(new, params), _counts_before(run, new))
+    return dataclasses.replace(new, params=params).with_new_items().with_inclusion(config.inclusion)
 
 
-def check_updatable(run: Run) -> None:
-    if run.is_imported:
+def check_updatable(run: Run) -> TrainConfig:
+    if run.config is None:
         raise InputError(f"This {run.name} was fitted elsewhere. Update it there.")
     if run.given is not None:
         raise InputError(
@@ -107,13 +100,14 @@ def check_updatable(run: Run) -> None:
             f"This run was trained with your own terms ({', '.join(terms)}), which are not stored. "
             "Update it in the program that trains it, or train anew."
         )
+    return run.config
 
 
 def _check_described(run: Run, new: Run) -> None:
-    inclusion_targets(new.split, new.groups, new.config)
+    inclusion_targets(new.split, new.groups, new.aims)
     if new.features is not None:
-        check_takes_features(new.config.model, new.features, new.split)
-    if new.config.model == "ease":
+        check_takes_features(new.name, new.features, new.split)
+    if new.name == "ease":
         check_ease_fits(len(new.split.item_ids))
     if new.groups is not None:
         sizes = np.diff(new.groups.membership.indptr)[len(run.split.item_ids) :]
@@ -205,25 +199,28 @@ def _features(run: Run, later: Dataset, split: Split) -> ItemFeatures | None:
     return run.features.followed_by(later.features).rows(np.where(is_anew, count + own, places))
 
 
-def _started(run: Run, new: Run) -> Parameters:
-    """The run's parameters, with a first guess at each row that they lack."""
-    (users, items), (known_users, known_items) = new.split.train.shape, run.split.train.shape
-    params = widened(run.params, np.arange(items) < known_items)
-    padded: Any = np.pad(params.users, ((0, users - known_users), (0, 0)))
-    params = dataclasses.replace(params, users=padded)
-    if run.config.is_baseline:
-        return params
-    before = _counts_before(run, new)
+def _model(run: Run, params: Parameters) -> TowerModel:
+    model = dataclasses.replace(run, params=params).plain_model()
+    assert isinstance(model, TowerModel)
+    return model
+
+
+def _started(run: Run, new: Run, params: Parameters, config: TrainConfig) -> Parameters:
+    """With a first guess at each row that the run lacks."""
+    (known_users, known_items), before = run.split.train.shape, _counts_before(run, new)
     is_fresh = (before == 0) & (item_counts(new.split.train) > 0)
     if run.features is not None:
         # An item that was listed from its features goes on from there.
         is_fresh[:known_items] &= ~run.features.is_described
-    params = _among_neighbors(params, new.split.train, before, is_fresh, run.config.embedding_std)
-    if params.history is None and users > known_users:
-        model = dataclasses.replace(new, params=params).plain_model()
-        assert isinstance(model, TowerModel)
-        rows = model.folded_rows(new.split.history("validation")[known_users:])
-        params = dataclasses.replace(params, users=np.concatenate([run.params.users, rows]))  # type: ignore[arg-type]
+    std = config.filled("embedding_std")
+    params = _among_neighbors(params, new.split.train, before, is_fresh, std)
+    if params.users is None or not (added := len(new.split.user_ids) - known_users):
+        return params
+    table: Any = np.pad(params.users, ((0, added), (0, 0)))
+    params = dataclasses.replace(params, users=table)
+    table[known_users:] = _model(new, params).user_rows(
+        new.split.history("validation")[known_users:]
+    )
     return params
 
 
@@ -265,31 +262,32 @@ def _means(sets: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
 def _trained(
     run: Run,
     params: Parameters,
+    config: TrainConfig,
     active: np.ndarray,
     share: float,
     seed: int,
     progress: RemarkedProgress | None,
 ) -> Parameters:
     """A short training of the rows. The towers stay, and so does the meaning of each entry."""
-    split, epochs = run.split, math.ceil(run.config.epochs * max(share, _LEAST_EPOCHS))
+    split, rate = run.split, max(share, _LEAST_RATE)
+    epochs = math.ceil(config.filled("epochs") * max(share, _LEAST_EPOCHS))
     # A table's L2 was weighed against the whole log, so all its users train.
     users = np.arange(len(split.user_ids))
-    if params.history is not None:
+    if params.users is None:
         users = _with_replayed(np.diff(split.train.indptr), active, seed)
+        config = dataclasses.replace(config, batch_size=None)
     is_read = item_counts(split.train[users]) > 0
-    subset = _watched(training_subset(split, users, is_read))
-    rate = max(share, _LEAST_RATE)
+    subset = training_subset(split, users, is_read)
+    subset = dataclasses.replace(
+        subset, validation=sparse.csr_array(subset.train.shape, dtype=bool)
+    )
     config = dataclasses.replace(
-        run.config,
+        config,
         epochs=epochs,
-        patience=epochs,
-        learning_rate=rate * run.config.learning_rate,
-        row_learning_rate=rate * run.config.row_learning_rate,
+        learning_rate=rate * config.filled("learning_rate"),
+        row_learning_rate=rate * config.filled("row_learning_rate"),
         tower_rate_factor=0.0,
-        batch_size=run.config.batch_size if params.history is None else None,
     ).for_split(subset)
-    start = map_items(lambda table: np.asarray(table)[is_read], params)
-    start = dataclasses.replace(start, users=np.asarray(params.users)[users])  # type: ignore[arg-type]
 
     def report(row: dict[str, float]) -> None:
         if progress:
@@ -300,11 +298,8 @@ def _trained(
         run.own.trainer(config),
         config.training_data(subset),
         dataclasses.replace(config.hyperparameters(), extra=run.custom.get("extra", {})),
+        start=map_items(lambda table: np.asarray(table)[is_read], params),
         on_epoch=report,
-        resume=lambda fresh: (
-            dataclasses.replace(fresh, params=jax.tree.map(placed_like, start, fresh.params)),
-            [],
-        ),
     )
 
     def merged(moved: Any, table: Any) -> np.ndarray:
@@ -319,9 +314,3 @@ def _with_replayed(activity: np.ndarray, active: np.ndarray, seed: int) -> np.nd
     others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(activity)), active))
     wanted = max(_REPLAY * activity[active].sum(), _LEAST_REPLAYED)
     return np.union1d(active, others[np.cumsum(activity[others]) <= wanted])
-
-
-def _watched(split: Split) -> Split:
-    users = np.arange(min(_WATCHED_USERS, len(split.user_ids)))
-    firsts = split.train.indices[split.train.indptr[users]]
-    return dataclasses.replace(split, validation=pair_matrix(users, firsts, split.train.shape))

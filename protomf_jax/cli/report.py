@@ -161,7 +161,7 @@ def _new_items(run: "Run") -> dict[str, Any] | None:
 
 def _training(run: "Run") -> dict[str, Any]:
     added = {"custom": dict(run.custom), "inclusion": run.inclusion and list(run.inclusion.rows)}
-    if run.is_imported:
+    if run.config is None:
         return added
     return added | {
         "config": dataclasses.asdict(run.config),
@@ -192,7 +192,7 @@ def _data(run: "Run") -> dict[str, Any]:
 
 
 def _show_data(result: dict[str, Any]) -> None:
-    from ..training.baselines import LADDERS
+    from ..training.baselines import TUNED
 
     data = result["data"]
     show_sources(data["sources"], data["dropped"])
@@ -203,8 +203,8 @@ def _show_data(result: dict[str, Any]) -> None:
         show(f"Items without a group: {ungrouped:,} of {data['items']:,}")
     if result["test"] and (untested := data["users"] - result["test"]["full"]["users"]):
         show(f"Users without a test item: {untested:,}")
-    if (config := result.get("config")) and config["model"] in LADDERS:
-        kept = ", ".join(f"{name} {config[name]:g}" for name in LADDERS[config["model"]])
+    if (config := result.get("config")) and config["model"] in TUNED:
+        kept = ", ".join(f"{name} {config[name]:g}" for name in TUNED[config["model"]])
         show(f"Kept {kept} ({result['epochs']} tried); {result['seconds']:.1f} s")
     elif "best_epoch" in result:
         show(f"Kept epoch {result['best_epoch']} of {result['epochs']}; {result['seconds']:.1f} s")

@@ -1,9 +1,8 @@
 """What `protomf train` does with a folder that is already in use."""
 
-import dataclasses
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from consistency_jax.common.cli.terminal import progress_bar, say
 from consistency_jax.common.devices.cluster import is_leader
@@ -48,30 +47,26 @@ def train_into(
     resume: bool,
     overwrite: bool,
 ) -> "Run":
-    """An earlier run in `out` stays whole until the new one replaces it. The result is only for
-    the report."""
+    """An earlier run in `out` stays whole until the new one replaces it."""
+    from ..config.extensions import NO_EXTENSIONS
+    from ..config.settings import TrainConfig
     from ..io.checkpoints import Checkpoints
     from ..io.storage import load_run, save_run
-    from ..stages import Stages, heard_part, planned_stages, train_planned
-    from ..training.baselines import LADDERS
+    from ..pipeline import Training, planned_stages
     from ..training.loop import DivergedError
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
-    config = checkpoints.continued(config) if resume else config
-    plan = planned_stages(dataset, config, split_seed, refit=refit)
+    if resume:
+        dataset, config = checkpoints.continued(dataset, config)
+    stages = planned_stages(dataset, config, split_seed, refit, NO_EXTENSIONS)
     if not resume and overwrite:
         checkpoints.discard()
     elif resume and (out / MANIFEST).exists() and not _is_unfinished(out):
-        earlier = load_run(out)
-        alike = config.on_catalogue_of(vars(earlier.config))
-        split = plan[-1][0]
-        filled = alike.for_split(heard_part(dataset, split))
-        if filled.is_baseline and filled.model == earlier.config.model:
-            tuned = (name for name in LADDERS[filled.model] if getattr(filled, name) is None)
-            filled = dataclasses.replace(filled, **{n: getattr(earlier.config, n) for n in tuned})
-        known = earlier.config, earlier.seed, earlier.split_seed, earlier.split.fingerprint()
-        is_same = known == (filled, seed, split_seed, split.fingerprint())
-        if is_same and not earlier.custom and _labels(earlier) == _labels(dataset):
+        earlier, last = load_run(out), stages[-1]
+        settings = last.config.given().items() <= vars(earlier.config or TrainConfig()).items()
+        known = earlier.seed, earlier.split_seed, earlier.split.fingerprint(), _labels(earlier)
+        asked = seed, split_seed, last.split.fingerprint(), _labels(dataset)
+        if settings and known == asked and not earlier.custom:
             say(f"The run in {out} is already finished.")
             return earlier
     # An unfinished training beside a run was itself started with --overwrite.
@@ -80,8 +75,7 @@ def train_into(
     start = time.perf_counter()
     try:
         with progress_bar("settings tried" if config.is_baseline else "epochs") as progress:
-            stages = Stages(seed, split_seed, checkpoints, progress)
-            run = train_planned(dataset, plan, stages)
+            run = Training(seed, split_seed, NO_EXTENSIONS, checkpoints, progress)(dataset, stages)
     except DivergedError:
         checkpoints.discard()
         if is_leader() and not any(out.iterdir()):
@@ -96,17 +90,7 @@ def train_into(
     say(f"Saved the run to {out}")
     if (out / REPORT).exists():
         say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
-    return _for_evaluation(run)
-
-
-def _for_evaluation(run: "Run") -> "Run":
-    """It pools histories anew, so their stored rows need not take memory."""
-    import numpy as np
-
-    if run.params.history is None:
-        return run
-    nothing: Any = np.broadcast_to(np.float32(0), run.params.users.shape)
-    return dataclasses.replace(run, params=dataclasses.replace(run.params, users=nothing))
+    return run
 
 
 def _labels(owner: "Run | Dataset") -> list[object]:

@@ -35,8 +35,9 @@ def sweep(
     """Train every setting of GRID, and choose the best on validation."""
     start = time.perf_counter()
 
+    from ..io.sweeps import BEST, MANIFEST, RESULTS
     from ..report import sweeps
-    from ..sweeps.folder import BEST, MANIFEST, RESULTS, run_sweep
+    from ..sweeps.folder import run_sweep
     from ..sweeps.grid_file import load_grid
 
     check_free(out, [PAGE], overwrite=overwrite or (out / MANIFEST).exists())
@@ -60,7 +61,7 @@ def sweep(
     if found.best is None:
         cause = f"{diverged} of {len(found.table)} runs diverged"
         if not diverged:
-            cause = 'no user has 99 untouched items; add select = "full_ndcg@10"'
+            cause = "no user has 99 untouched items; select a full figure"
         raise InputError(f"There is no winner: {cause}. The runs are in {out / RESULTS}.")
     seconds = time.perf_counter() - start
     if as_json:

@@ -184,8 +184,6 @@ def train(
 
     from ..io.settings import load_config
 
-    if users is None and not _names_users(config):
-        overrides["users"] = "auto"
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     aims = [name for name in overrides if name.startswith("inclusion_")]
     if aims and not settings.inclusion and inclusion is None:
@@ -205,11 +203,3 @@ def train(
     )
     del dataset  # A large log is worth freeing.
     report(run, start, lengths, as_json=as_json, all_rows=all_rows)
-
-
-def _names_users(config: Path | None) -> bool:
-    """A file with every setting of an earlier release stands for a table."""
-    from ..io.settings import SETTINGS, SINCE_VERSION_3, read_toml
-
-    written = {name.lower().replace("-", "_") for name in (read_toml(config) if config else ())}
-    return "users" in written or written >= set(SETTINGS) - set(SINCE_VERSION_3)

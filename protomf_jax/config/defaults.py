@@ -33,7 +33,7 @@ _COMMON: dict[str, Any] = {
     "exclusiveness": 0.01,
     "inclusiveness": 0.1,
     "epochs": 20,
-    "stop_on": "ndcg",
+    "stop_on": "full-ndcg",
     "batch": "users",
     "optimizer": "adam",
     "schedule": "cosine",
@@ -42,6 +42,9 @@ _COMMON: dict[str, Any] = {
     "tower_l2_factor": 0.3,
     "embedding_std": 0.03,
     "prototype_std": 0.1,
+    "shared_negatives": 4096,
+    "row_learning_rate": 0.3,
+    "row_l2_power": 0.5,
 }
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -65,9 +68,7 @@ _HISTORY: dict[str, Any] = {
     # On histories these make the prototypes less readable, and gain no accuracy.
     **dict.fromkeys(("grounding_user", "grounding_item", "coverage_user", "coverage_item"), 0.0),
     **dict.fromkeys(("exclusiveness", "inclusiveness"), 0.0),
-    "l2": 0.0,
     "learning_rate": 0.01,
-    "row_learning_rate": 0.3,
     "embedding_std": 0.1,
 }
 _WITH_TIMES = {
@@ -151,8 +152,7 @@ def defaults(
 ) -> dict[str, Any]:
     """`dim`, if it was given, sets the number of prototypes where that follows the width."""
     if model in BASELINES:
-        # The rest is unused, but stored runs and tables expect a value for it.
-        return _COMMON | {"dim": None, "recency": None, "epochs": 15}
+        return {"epochs": 15} if model == "als" else {}
     values = _COMMON | MODELS[model]
     if users == "history":
         return values | _history_defaults(model, situation, dim)

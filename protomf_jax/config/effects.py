@@ -22,13 +22,13 @@ def warn_of_idle_settings(asked: TrainConfig, split: Split) -> None:
     recipe += [] if asked.is_baseline else ["dim"]  # The number of prototypes may follow it.
     usual = TrainConfig(**{name: vars(filled)[name] for name in recipe}).for_split(split)
     for reason, names in _unread(filled).items():
-        idle = [n for n in asked._given() if n in names and vars(filled)[n] != vars(usual)[n]]
+        idle = [n for n in asked.given() if n in names and vars(filled)[n] != vars(usual)[n]]
         if idle:
             warnings.warn(f"No effect {reason}: the setting {', '.join(idle)}.", stacklevel=2)
 
 
 def _unread(config: TrainConfig) -> dict[str, set[str]]:
-    by_model, is_pooled = f"on the model {config.model}", config.users == "history"
+    by_model = f"on the model {config.model}"
     if config.is_baseline:
         read = {"model", "users", "catalogue", *_names(InclusionSettings)}
         return {by_model: _names(TrainConfig) - read - _OF_BASELINES[config.model]}
@@ -41,11 +41,11 @@ def _unread(config: TrainConfig) -> dict[str, set[str]]:
     if config.catalogue == "whole":
         unread["on a whole catalogue"] = {"shared_negatives", "row_learning_rate", "row_l2_power"}
     else:
-        unread["on a sampled catalogue"] = {"negative_power", *(TABLE_ONLY if is_pooled else ())}
-    if not is_pooled:
+        unread["on a sampled catalogue"] = {"negative_power"}
+    if config.users == "table":
         unread["on a table of users"] = {"history_keep"}
-    elif config.catalogue == "whole":
-        unread["on histories"] = {"negative_power"}
+    else:
+        unread["on histories"] = {"negative_power", *TABLE_ONLY}
     if config.loss == "softmax" and not config.zero_sum:
         unread["under the softmax, which draws none"] = {"negatives", "negative_power"}
     return unread

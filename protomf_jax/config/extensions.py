@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -83,9 +84,25 @@ class Extensions:
         return Extensions(self.towers, terms, self.mask, {n: values[n] for n in self.extra or ()})
 
     def names(self) -> dict[str, str]:
-        """All that stored work can know of the code."""
+        """What tells one piece of code from another, as far as stored work can."""
         names = {"towers": type(self.towers).__name__} if self.towers is not None else {}
         return names | ({"mask": term_name(self.mask)} if self.mask else {})
+
+    def description(self) -> dict[str, Any]:
+        """All that a run stores of the code."""
+        plain: dict[str, Any] = {
+            **self.names(),
+            "terms": [term_name(term) for term in self.terms or ()],
+            "extra": {name: float(value) for name, value in self.values().items()},
+        }
+        if self.towers is not None:
+            fields = {f.name: getattr(self.towers, f.name) for f in dataclasses.fields(self.towers)}
+            plain["tower_fields"] = {
+                name: value
+                for name, value in fields.items()
+                if isinstance(value, int | float | str)
+            }
+        return {name: value for name, value in plain.items() if value}
 
     def check(self, config: TrainConfig) -> None:
         """Refuse towers that cannot work, from a few rows and before any training."""

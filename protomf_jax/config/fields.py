@@ -1,6 +1,7 @@
 """Every setting, grouped by concern, with the values that it accepts.
 
-The manual's page of settings is made from these docstrings. One serves both sides of a pair.
+A default of None leaves the setting open. The manual's page of settings is made from these
+docstrings. One serves both sides of a pair.
 """
 
 import dataclasses
@@ -15,34 +16,8 @@ from ..inclusion.shares import written_floors, written_target
 from .defaults import BASELINES, MODELS, PRESETS
 
 
-class Default:
-    """Marks a value that nobody gave, so that another model or preset may replace it."""
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        """`dataclasses.asdict` gives plain values."""
-        return plain(self)
-
-
-class _DefaultInt(Default, int): ...
-
-
-class _DefaultFloat(Default, float): ...
-
-
-class _DefaultText(Default, str): ...
-
-
-def as_default(value: Any) -> Any:
-    kinds = {int: _DefaultInt, float: _DefaultFloat, str: _DefaultText}
-    return None if value is None else kinds[type(value)](value)
-
-
-def plain(value: Any) -> Any:
-    return type(value).__bases__[1](value) if isinstance(value, Default) else value
-
-
 def _field(default: Any, **rules: Any) -> Any:
-    return dataclasses.field(default=as_default(default), metadata=rules)
+    return dataclasses.field(default=default, metadata=rules)
 
 
 def _number(low: float, high: float = 1e30, *, default: float | None = None) -> Any:
@@ -61,16 +36,24 @@ def _text(clean: Callable[[Any], str], *, default: str | None = None) -> Any:
     return _field(default, clean=clean)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Checked:
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            value = field.default if value is None else checked(field, value)
+            object.__setattr__(self, field.name, value)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     model: str = _choice(*MODELS, *BASELINES, default="protomf")
     """A model with towers, or one of the four baselines."""
     preset: str = _choice(*PRESETS, default="tuned")
     """A named set of values for the other settings."""
-    users: str = _choice("auto", "history", "table", default="table")
-    """A user is the average of their items, or a free row. `protomf train` and `Recommender.fit`
-    default to `auto`, which is a history unless you give a preset, another `loss` or `batch`, or a
-    setting of L2."""
+    users: str = _choice("auto", "history", "table", default="auto")
+    """A user is the average of their items, or a free row. `auto` is a history unless you give
+    another preset, `loss` or `batch`, or a setting of L2."""
     dim: int | None = _count(4096)
     """The width of the embeddings."""
     user_prototypes: int | None = _count(4096)
@@ -79,9 +62,9 @@ class ModelSettings:
     `dim`."""
     anchors: int | None = _count(4096)
     """How many anchors ACF has."""
-    score_scale: float = _number(1e-12)
+    score_scale: float | None = _number(1e-12)
     """Multiplies every score."""
-    centering: float = _number(0, 1)
+    centering: float | None = _number(0, 1)
     """The 1 in 1 + cosine makes a score far more sensitive to the mean row of W than to the rest,
     so training settles on few directions. We therefore train V, where W = `score_scale` × (V −
     `centering` × V's mean row). This changes no model that can be expressed."""
@@ -100,32 +83,32 @@ class FilterSettings:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LossSettings:
-    loss: str = _choice("softmax", "sampled-softmax", "bpr", "bce")
+    loss: str | None = _choice("softmax", "sampled-softmax", "bpr", "bce")
     """`softmax` is over the catalogue. The others are over `negatives` drawn items."""
-    negatives: int = _count(1000)
+    negatives: int | None = _count(1000)
     """For the sampled losses and ZeroSum: items drawn for each positive, with replacement, from
     those that its user does not have."""
     negative_power: float = _number(0, 2, default=0.0)
     """Negatives are drawn in proportion to this power of their counts."""
-    recency: float = _number(0, 10)
+    recency: float | None = _number(0, 10)
     """A positive with n later ones weighs (n + 1)^−recency against its user's others. It needs
     times. Set it to 0 to compare a table of users with models that ignore order."""
-    activity_discount: float = _number(0, 2)
+    activity_discount: float | None = _number(0, 2)
     """Each positive of a user with n weighs n^−discount; at 1 all users weigh the same."""
-    history_keep: float = _number(1e-3, 1)
+    history_keep: float | None = _number(1e-3, 1)
     """The chance that an item of a history is among the inputs of a training step."""
-    grounding_user: float = _number(0)
-    grounding_item: float = _number(0)
+    grounding_user: float | None = _number(0)
+    grounding_item: float | None = _number(0)
     """ProtoMF's λ₁: draws each prototype to its nearest user, or item."""
-    coverage_user: float = _number(0)
-    coverage_item: float = _number(0)
+    coverage_user: float | None = _number(0)
+    coverage_item: float | None = _number(0)
     """ProtoMF's λ₂: draws each user, or item, to its nearest prototype."""
     spread_user: float = _number(0, default=0.0)
     spread_item: float = _number(0, default=0.0)
     """The λ of the Prototype-Distributing Regularizer, which pushes prototypes apart."""
-    exclusiveness: float = _number(0)
+    exclusiveness: float | None = _number(0)
     """ACF's δ_exc: each item takes few anchors."""
-    inclusiveness: float = _number(0)
+    inclusiveness: float | None = _number(0)
     """ACF's δ_inc: every anchor is used."""
     zero_sum: float = _number(0, default=0.0)
     """The weight of the ZeroSum term, against popularity bias."""
@@ -134,7 +117,7 @@ class LossSettings:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class InclusionSettings:
+class InclusionSettings(_Checked):
     inclusion: float = _number(0, 1, default=0.0)
     """How far each group's exposure moves to its target."""
     inclusion_target: str = _text(written_target, default="demand")
@@ -146,40 +129,53 @@ class InclusionSettings:
     inclusion_ungrouped: str = _choice("rest", "keep", default="rest")
     """Items in no group get the rest of the places, or keep as many as they have."""
 
+    def turned(
+        self, strength: float, target: Any, by: str | None, floors: Any, ungrouped: str | None
+    ) -> "InclusionSettings":
+        """The settings of inclusion alone, with those that are not None in place of these."""
+        asked = strength, target, by or None, floors, ungrouped
+        names = (field.name for field in dataclasses.fields(InclusionSettings))
+        values: dict[str, Any] = {
+            n: getattr(self, n) if v is None else v for n, v in zip(names, asked, strict=True)
+        }
+        if floors is not None and not len(floors):
+            values["inclusion_floors"] = None
+        return InclusionSettings(**values)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CatalogueSettings:
     catalogue: str = _choice("auto", "whole", "sampled", default="auto")
     """Whether a step scores every item or a sample. `auto` samples for histories, and from 30,000
     items on. A sample needs the default `loss` and `batch`."""
-    shared_negatives: int = _count(2**16, default=4096)
+    shared_negatives: int | None = _count(2**16)
     """The size of that sample, which is at most a quarter of the catalogue."""
-    row_learning_rate: float = _number(1e-30, default=0.3)
+    row_learning_rate: float | None = _number(1e-30)
     """On a sampled catalogue, row-wise Adagrad moves the embeddings that a step read, at this rate.
     `learning_rate` and `optimizer` then leave them alone."""
-    row_l2_power: float = _number(0, 1, default=0.5)
+    row_l2_power: float | None = _number(0, 1)
     """On a sampled catalogue, L2 acts when a row is a positive. Over an epoch it adds up to `l2`
     times this power of the row's count over the mean count."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSettings:
-    epochs: int = _count(10**6)
+    epochs: int | None = _count(10**6)
     """The most passes over the data. The best on validation is kept."""
     patience: int = _count(10**6, default=10)
     """Training stops after this many epochs without a better one."""
-    stop_on: str = _choice("ndcg", "hr")
-    """The sampled validation figure, at 10, that judges an epoch."""
-    batch: str = _choice("users", "interactions")
+    stop_on: str | None = _choice("full-ndcg", "ndcg", "hr")
+    """The validation figure, at 10, that judges an epoch. The last two are sampled."""
+    batch: str | None = _choice("users", "interactions")
     """A batch holds users with their positives, or single interactions."""
     batch_size: int | None = _count(10**9)
     """If left open, it gives an epoch about 12 steps, or 24 for histories with times, within 16 to
     512. A batch of interactions holds 1,024."""
-    optimizer: str = _choice("adam", "adagrad")
+    optimizer: str | None = _choice("adam", "adagrad")
     """Of all parameters that `row_learning_rate` does not move."""
-    schedule: str = _choice("cosine", "constant")
+    schedule: str | None = _choice("cosine", "constant")
     """The course of the learning rate. The cosine has a short warm-up."""
-    learning_rate: float = _number(1e-30)
+    learning_rate: float | None = _number(1e-30)
     """The optimiser's highest rate."""
     tower_rate_factor: float | None = _number(0)
     """The learning rate of prototypes, anchors and matrices, as a multiple of `learning_rate`."""
@@ -188,16 +184,16 @@ class OptimizerSettings:
     is `l2_total` / n × (c / 25)^`l2_growth`, for n training interactions and c of them per item."""
     l2_total: float | None = _number(0)
     """Sets an open `l2`."""
-    l2_growth: float = _number(0, 1)
+    l2_growth: float | None = _number(0, 1)
     """Sets an open `l2`."""
-    tower_l2_factor: float = _number(0)
+    tower_l2_factor: float | None = _number(0)
     """The L2 of prototypes, anchors and matrices, as a multiple of `l2`."""
-    embedding_std: float = _number(1e-12)
+    embedding_std: float | None = _number(1e-12)
     """The standard deviation of the first embeddings."""
-    prototype_init: str = _choice("orthogonal", "normal")
+    prototype_init: str | None = _choice("orthogonal", "normal")
     """`orthogonal` starts from orthonormal prototypes, with W_t = P_u and W_u = P_t. `normal` is
     the papers' start, with a uniform W."""
-    prototype_std: float = _number(1e-12)
+    prototype_std: float | None = _number(1e-12)
     """The standard deviation of a normal start, ACF's anchors included."""
 
 
@@ -221,7 +217,7 @@ class BaselineSettings:
 def checked(field: dataclasses.Field, value: Any) -> Any:
     """The value in its one stored form."""
     if clean := field.metadata.get("clean"):
-        return clean(plain(value))
+        return clean(value)
     if choices := field.metadata.get("choices"):
         name = str(value).lower().replace("_", "-")
         if name not in choices:

@@ -1,17 +1,15 @@
 """From the settings that were given, and the data's shape, to a value for every setting."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from consistency_jax.common.arrays import ceil_div
+from consistency_jax.common.arrays import ceil_div, item_counts
 
-from ..data.interactions import item_counts
 from ..data.splits import Split
-from ..training.layouts import slot_count, window_length
-from .defaults import BASELINES, MODELS, Situation, defaults
+from ..models.encoding import ENCODERS
+from .defaults import BASELINES, Situation, defaults
 
 # Twice the width and less L2 won on validation from about this many users and items.
 _LARGE_FROM = 5000
@@ -46,73 +44,62 @@ class DataShape(NamedTuple):
         return cls(activity, split.train.shape[1], used, split.train_age is not None)
 
 
+SMALL_DATA = DataShape(np.full(1000, _USUAL_COUNT), 1000, 1000, has_times=False)
+
+
 def resolve(given: Mapping[str, Any], data: DataShape) -> dict[str, Any]:
-    """Every setting that has a default: as given, else the preset's, else the model's.
+    """Every setting that the model reads: as given, else the preset's, else the model's.
 
     `users` is chosen first, then `catalogue`, then the values that are tuned for the two, and
     last those that scale with the data.
     """
-    users = kind_of_users(given)
-    catalogue = given.get("catalogue", "auto")
+    model, preset = given["model"], given["preset"]
+    if model in BASELINES:
+        return defaults(model, preset, "table", Situation()) | dict(given)
+    users, catalogue = given["users"], given["catalogue"]
+    if users == "auto":
+        # All towers do better with histories, unless a setting needs a table.
+        suits = preset == "tuned" and can_sample(given) and given.keys().isdisjoint(TABLE_ONLY)
+        users = "history" if suits else "table"
     if catalogue == "auto":
         is_worth = users == "history" or data.items >= _SAMPLED_FROM
         catalogue = "sampled" if is_worth and can_sample(given) else "whole"
-    is_sampled = catalogue == "sampled"
+    is_sampled, pairs = catalogue == "sampled", int(data.activity.sum())
     size = data.items if is_sampled else min(len(data.activity), data.items)
-    pairs, is_vast = int(data.activity.sum()), data.items >= _VAST_FROM
-    situation = Situation(
-        size >= _LARGE_FROM, is_sampled, is_vast, data.has_times, pairs < _MANY_PAIRS
+    is_large, is_vast = size >= _LARGE_FROM, data.items >= _VAST_FROM
+    situation = Situation(is_large, is_sampled, is_vast, data.has_times, pairs < _MANY_PAIRS)
+    values = (
+        _tuned(given, users, situation) | dict(given) | {"users": users, "catalogue": catalogue}
     )
-    values = {**_tuned(given, situation), **given, "users": users, "catalogue": catalogue}
-    if values["model"] in BASELINES:
-        return values | {"catalogue": "whole"}
 
-    slots = slot_count(data.activity, users == "history", is_sampled, data.has_times)
+    cut = ENCODERS[users].cut(data.activity, data.has_times, is_sampled)
     steps, most = _STEPS_PER_EPOCH, _MOST_SLOTS
-    if users == "history" and data.has_times:
-        steps, most = _WINDOW_STEPS, min(most, _WINDOW_PAIRS // window_length(data.activity))
-    batch_size = min(max(ceil_div(slots, steps), _LEAST_SLOTS), most)
+    if cut.in_time:
+        steps, most = _WINDOW_STEPS, min(most, _WINDOW_PAIRS // cut.longest)
+    batch_size = min(max(ceil_div(int(cut.pieces(data.activity).sum()), steps), _LEAST_SLOTS), most)
     growth = (pairs / data.items_in_training / _USUAL_COUNT) ** values["l2_growth"]
+    if users == "history":
+        values["l2"] = 0.0  # Only the direction of its rows counts.
     return {
         "batch_size": batch_size if values["batch"] == "users" else _INTERACTIONS,
         "l2": values["l2_total"] * growth / pairs,
     } | values
 
 
-def for_any_data(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults that no data can change. The others are None."""
-    first, *others = (
-        _tuned(given, Situation(*flags)) for flags in itertools.product((False, True), repeat=5)
-    )
-    return {n: v if all(own.get(n) == v for own in others) else None for n, v in first.items()}
-
-
-def for_small_data(given: Mapping[str, Any]) -> dict[str, Any]:
-    return _tuned(given, Situation())
-
-
-def kind_of_users(given: Mapping[str, Any]) -> str:
-    """`auto` is a history, which all towers do better with, unless a setting needs a table."""
-    if (users := given.get("users", "table")) != "auto":
-        return str(users)
-    suits = given["model"] in MODELS and given["preset"] == "tuned" and can_sample(given)
-    return "history" if suits and not any(name in given for name in TABLE_ONLY) else "table"
-
-
 def can_sample(given: Mapping[str, Any]) -> bool:
-    values = {**defaults(given["model"], given["preset"], "table", Situation()), **given}
-    return (values["loss"], values["batch"]) == ("softmax", "users")
+    values = defaults(given["model"], given["preset"], "table", Situation()) | dict(given)
+    return (values.get("loss", "softmax"), values.get("batch", "users")) == ("softmax", "users")
 
 
-def _tuned(given: Mapping[str, Any], situation: Situation) -> dict[str, Any]:
-    recipe = given["model"], given["preset"], kind_of_users(given)
-    values = defaults(*recipe, situation, given.get("dim"))
+def _tuned(given: Mapping[str, Any], users: str, situation: Situation) -> dict[str, Any]:
+    model, preset = given["model"], given["preset"]
+    values = defaults(model, preset, users, situation, given.get("dim"))
     if "l2_total" in given or "l2_growth" in given:
         values.pop("l2", None)
     # Samples and histories have fewer prototypes, which must not refuse a k that a table takes.
-    for users in (recipe[2], "table"):
-        whole = defaults(*recipe[:2], users, situation._replace(is_sampled=False))
+    for kind in (users, "table"):
+        whole = defaults(model, preset, kind, situation._replace(is_sampled=False))
         for side in ("user", "item"):
-            if given.get(f"k_{side}", -1) > values[name := f"{side}_prototypes"]:
+            if given[f"k_{side}"] > values[name := f"{side}_prototypes"]:
                 values[name] = max(values[name], whole[name])
     return values

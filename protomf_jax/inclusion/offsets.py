@@ -35,6 +35,8 @@ class Inclusion(Result):
     rows: tuple[dict[str, Any], ...]
     """For each group: `group`, `before`, `target`, `after` and `offset`. Shares are of the lists
     that the offsets were solved on, and a group without a target has None."""
+    settings: Any
+    """The `InclusionSettings` that asked for them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +88,9 @@ class _Aims(NamedTuple):
 
 
 def solve_inclusion(
-    model: FittedModel, histories: sparse.csr_array, targets: Targets, strength: float
+    model: FittedModel, histories: sparse.csr_array, targets: Targets, settings: Any
 ) -> Inclusion:
-    """Move each group's exposure the share `strength` of the way to its target."""
+    """Move each group's exposure the share `settings.inclusion` of the way to its target."""
     users, items = histories.shape
     # A model that only scores is taken to add a row for each item of a history.
     width = (
@@ -110,7 +112,7 @@ def solve_inclusion(
 
     scores, rows, listed = search()
     places, before = max(listed.sum(), 1), listed @ members
-    aims, after = _aims(targets, members, listed, strength), before
+    aims, after = _aims(targets, members, listed, settings.inclusion), before
     best, reach = (offsets, after), _reach(scores, rows)
     for _ in range(_MOST_SEARCHES):
         if np.abs(miss := aims.misses(after, offsets)).max() <= 1 or rows.shape[1] <= CUTOFF:
@@ -134,7 +136,7 @@ def solve_inclusion(
         | {n: None if np.isnan(v[group]) else float(v[group]) for n, v in columns.items()}
         for group, name in enumerate(names)
     )
-    return Inclusion(own.astype(np.float32), table)
+    return Inclusion(own.astype(np.float32), table, settings)
 
 
 def _aims(

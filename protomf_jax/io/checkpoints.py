@@ -18,13 +18,14 @@ from consistency_jax.common.files import staged
 from consistency_jax.common.signals import uninterrupted
 
 from ..config.settings import TrainConfig
+from ..data.dataset import Dataset
 from ..names import IDENTITY
-from ..training.loop import Position
+from ..training.loop import Snapshot
 from ..training.placement import placed_like
 from ..training.trainer import TrainState
-from .settings import SINCE_VERSION_3
+from .migrations import ADDED_SETTINGS, as_begun, current_history, current_state
 
-FORMAT, VERSION = "protomf-checkpoint", 1
+FORMAT, VERSION = "protomf-checkpoint", 2
 
 
 class Checkpoints:
@@ -41,15 +42,16 @@ class Checkpoints:
         self._saved_at = time.monotonic()
         self._writing: Future | None = None
 
-    def continued(self, config: TrainConfig) -> TrainConfig:
-        """These settings, with the choice of path that an unfinished training made."""
-        is_begun = (self.folder / IDENTITY).exists()
-        return config.on_catalogue_of(self._identity()) if is_begun else config
+    def continued(self, dataset: Dataset, config: TrainConfig) -> tuple[Dataset, TrainConfig]:
+        """A training that an earlier release began keeps that release's defaults."""
+        if not (self.folder / IDENTITY).exists() or self._identity().get("version") != 1:
+            return dataset, config
+        return dataset, as_begun(config, self._identity())
 
     def _identity(self) -> dict[str, Any]:
         path = self.folder / IDENTITY
         try:
-            return SINCE_VERSION_3 | dict(json.loads(path.read_bytes()))
+            return ADDED_SETTINGS | dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged ({error}). `overwrite=True` starts again."
@@ -68,6 +70,7 @@ class Checkpoints:
                 (scratch / IDENTITY).write_text(json.dumps(identity, indent=2))
         agreed()
         earlier = self._identity()
+        identity["version"] = 1 if earlier.get("version") == 1 else VERSION
         for name in (name for name, value in identity.items() if earlier.get(name) != value):
             raise InputError(
                 f"{path} is of another training: its {name} is {earlier.get(name)!r}, not "
@@ -75,7 +78,7 @@ class Checkpoints:
                 "again with `overwrite=True`."
             )
 
-    def restore(self, stage: str, like: TrainState) -> Position | None:
+    def restore(self, stage: str, like: TrainState) -> Snapshot | None:
         self.wait()
         if not (saved := self._saved(stage)):
             return None
@@ -86,15 +89,19 @@ class Checkpoints:
                 tree = checkpointer.restore(saved[-1])
             if not np.array_equal(tree["sha256"], _digest([*tree["state"], tree["history"]])):
                 raise ValueError("its checksum differs from the saved one")
-            state = jax.tree.unflatten(jax.tree.structure(like), tree["state"])
-            return jax.tree.map(placed_like, state, like), json.loads(tree["history"].tobytes())
+            history = json.loads(tree["history"].tobytes())
+            if "version" in tree:
+                state = jax.tree.unflatten(jax.tree.structure(like), tree["state"])
+            else:
+                state, history = current_state(tree["state"], like), current_history(history)
+            return jax.tree.map(placed_like, state, like), history
         except Exception as error:  # Orbax reports damage through many types.
             raise InputError(
                 f"The checkpoint {saved[-1]} is damaged ({str(error)[:200]}). "
                 "`overwrite=True` starts again."
             ) from None
 
-    def offer(self, stage: str, position: Position, *, force: bool = False) -> None:
+    def offer(self, stage: str, position: Snapshot, *, force: bool = False) -> None:
         """Save, if it is time. With `force`, the state is on disk when this returns."""
         if not agreed(force or time.monotonic() - self._saved_at >= self.every):
             return
@@ -122,7 +129,8 @@ class Checkpoints:
 
     def _replace(self, older: list[Path], path: Path, leaves: list, text: np.ndarray) -> None:
         """Orbax renames a finished folder, and only then do older ones go."""
-        self._write(path, {"state": leaves, "history": text, "sha256": _digest([*leaves, text])})
+        tree = {"version": np.array([VERSION]), "state": leaves, "history": text}
+        self._write(path, tree | {"sha256": _digest([*leaves, text])})
         for folder in older if is_leader() else ():
             shutil.rmtree(folder)
 

@@ -15,7 +15,7 @@ from consistency_jax.common.errors import InputError
 
 from ..names import CHECKPOINTS, MANIFEST
 
-FORMAT, VERSION = "protomf-run", 5
+FORMAT, VERSION = "protomf-run", 6
 SEAL, _SEALED_FROM = "manifest_sha256", 4
 
 

@@ -8,26 +8,10 @@ from typing import Any
 
 from consistency_jax.common.errors import InputError, unknown_name
 
-from ..config.fields import BaselineSettings
 from ..config.settings import TrainConfig
+from .migrations import ADDED_SETTINGS
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(TrainConfig))
-SINCE_VERSION_3: dict[str, Any] = {
-    "consistency": 0.0,
-    "inclusion": 0.0,
-    "inclusion_target": "demand",
-    "inclusion_by": "auto",
-    "inclusion_floors": None,
-    "inclusion_ungrouped": "rest",
-    "catalogue": "whole",
-    "shared_negatives": 4096,
-    "row_learning_rate": 0.3,
-    "row_l2_power": 0.5,
-    "users": "table",
-    "history_keep": 1.0,
-    **dict.fromkeys(field.name for field in dataclasses.fields(BaselineSettings)),
-}
-"""The settings that older files lack, at the values that stand for what was done then."""
 FILES = ("item_file", "user_file", "artist_file", "test_file", "validation_file")
 READING: dict[str, type] = {
     **dict.fromkeys(("min_user", "min_item"), int),
@@ -52,8 +36,9 @@ def load_config(path: str | Path | None, **overrides: Any) -> TrainConfig:
             flag = _plain(name).replace("_", "-")
             raise InputError(f"{path}: {name} is not read from this file. Give it as --{flag}.")
     settings = with_known_names(written, SETTINGS, str(path))
-    is_complete = len(settings | SINCE_VERSION_3) == len(SETTINGS)
-    settings = SINCE_VERSION_3 | settings if is_complete else settings
+    # A sweep's winner lists every setting that its release had, though users may delete l2.
+    is_complete = len({*settings, *ADDED_SETTINGS, "l2"}) == len(SETTINGS)
+    settings = ADDED_SETTINGS | settings if is_complete else settings
     for name in ("model", "preset", "users") if is_complete else ():
         if _plain(overrides.get(name, str(settings[name]))) != _plain(str(settings[name])):
             raise InputError(

@@ -19,7 +19,7 @@ from consistency_jax.common.files import check_free, scratch_folder, staged, wri
 from consistency_jax.masks import Mask
 
 from ..config.extensions import Extensions
-from ..config.settings import TrainConfig
+from ..config.fields import InclusionSettings
 from ..data.features import ItemFeatures
 from ..data.groups import Groups
 from ..data.interactions import with_values
@@ -31,6 +31,7 @@ from ..names import MANIFEST, is_export
 from ..run import Run
 from ..serving.vectors import FixedVectors, all_vectors, snapshot
 from .imported import exported_run
+from .migrations import config_of, current_run
 from .run_files import (
     FORMAT,
     SEAL,
@@ -42,32 +43,10 @@ from .run_files import (
     seal,
     stored_matrix,
 )
-from .settings import SINCE_VERSION_3
 
 # Stored vectors spare a short command the model. In a larger run, reading takes most of its time.
 _MOST_KNOWN_ENTRIES = 2**24
 _GROUPS = ("groups", "user_groups")
-# What training did before each of these was a setting. A stored run never takes a new default.
-_BEFORE_THEY_WERE_SETTINGS = {
-    "preset": "tuned",
-    "anchors": 64,
-    "score_scale": 1.0,
-    "centering": 0.0,
-    "prototype_init": "normal",
-    "activity_discount": 0.0,
-    "exclusiveness": 0.0,
-    "inclusiveness": 0.0,
-    "zero_sum": 0.0,
-    "stop_on": "ndcg",
-    "batch": "users",
-    "optimizer": "adam",
-    "schedule": "cosine",
-    "l2_total": 30.0,
-    "l2_growth": 0.0,
-    "embedding_std": 0.1,
-    "prototype_std": 0.1,
-    **SINCE_VERSION_3,
-}
 
 
 def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -95,7 +74,8 @@ def _commit(run: Run, arrays: dict[str, np.ndarray], written: Path, folder: Path
         "format": FORMAT,
         "version": VERSION,
         "arrays_sha256": digest,
-        "config": dataclasses.asdict(run.config),
+        "config": run.config and dataclasses.asdict(run.config),
+        "aims": None if run.config else vars(run.aims),
         "seed": int(run.seed),
         "split_seed": int(run.split_seed),
         "best_epoch": run.best_epoch,
@@ -161,21 +141,16 @@ def _checked(run: Run) -> Run:
     if not all(isinstance(count, int) and count >= 0 for count in counts):
         raise ValueError("a seed or a count is not a whole number")
     if not run.history or not all(
-        {"epoch", "loss", "validation_ndcg"} <= set(e) for e in run.history
+        {"epoch", "loss", "validation_sampled_ndcg"} <= set(e) for e in run.history
     ):
         raise ValueError("the history is incomplete")
-    if bool(run.config.inclusion) != bool(run.inclusion):
+    if bool(run.config and run.config.inclusion) != bool(run.inclusion):
         raise ValueError("the setting inclusion does not fit the offsets")
     try:
         run.plain_model()
     except InputError:
         raise ValueError("the settings do not fit the parameters") from None
     return run
-
-
-def config_of(stored: dict[str, Any]) -> TrainConfig:
-    """Settings as any release stored them."""
-    return TrainConfig(**{**_BEFORE_THEY_WERE_SETTINGS, **stored})
 
 
 def _earlier_arrays(folder: Path) -> str | None:
@@ -202,7 +177,7 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         if features.columns:
             matrices["features"] = features.values
     tree: dict[str, Any] = {
-        "params": _present(run.params),
+        "params": _present(run.params) if isinstance(run.params, Parameters) else run.params or {},
         "labels": np.frombuffer(json.dumps(labels).encode(), np.uint8),
         **{name: {"indptr": m.indptr, "indices": m.indices} for name, m in matrices.items()},
     }
@@ -220,7 +195,7 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         tree["served"] = {"users": _present(fixed.users), "items": _present(fixed.items)}
         if fixed.validation_users is not None:
             tree["served"]["validation_users"] = fixed.validation_users
-    elif isinstance(model, VectorModel) and _has_room_for_vectors(run):
+    elif isinstance(model, VectorModel) and _has_room_for_vectors(model, split):
         sides = zip(("users", "items"), all_vectors(model, split), strict=True)
         tree["known"] = {side: {"vectors": vectors} for side, vectors in sides}
     if run.inclusion:
@@ -228,10 +203,11 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     return flatten_dict(tree, sep="/")
 
 
-def _has_room_for_vectors(run: Run) -> bool:
+def _has_room_for_vectors(model: VectorModel, split: Split) -> bool:
     """Of several processes only the leader saves, and it cannot compute alone."""
-    entries = sum(run.split.train.shape) * run.params.items.shape[1]
-    return entries <= _MOST_KNOWN_ENTRIES and not has_peers()
+    if has_peers():
+        return False
+    return sum(split.train.shape) * model.item_vectors().shape[1] <= _MOST_KNOWN_ENTRIES
 
 
 def _present(owner: Parameters | Encoding) -> dict[str, Any]:
@@ -240,8 +216,8 @@ def _present(owner: Parameters | Encoding) -> dict[str, Any]:
 
 def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     tree = unflatten_dict(arrays, sep="/")
+    current_run(manifest, tree)
     labels = json.loads(tree["labels"].tobytes())
-
     matrix = functools.partial(stored_matrix, arrays)
 
     def groups(side: str) -> Groups | None:
@@ -254,13 +230,16 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     users, items = tuple(labels["users"]), tuple(labels["items"])
     train, validation, test = (matrix(part, len(items)) for part in PARTS)
     try:
-        config = config_of(manifest["config"])
+        config = manifest["config"] and config_of(manifest["config"])
+        aims = config or InclusionSettings(**manifest["aims"])
     except InputError as error:
         raise ValueError(str(error)) from None
-    params, given = jax.device_put(Parameters(**{"towers": {}, **tree["params"]})), None
+    params, given = tree.get("params"), None
+    if config and not config.is_baseline:
+        params = Parameters(**{"users": None, "towers": {}, **tree["params"]})
     if served := tree.get("served"):
         sides = Encoding(**served["users"]), Encoding(**served["items"])
-        given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr), params)
+        given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr))
     train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
     split = Split(users, items, train, validation, test, train_age, kind, validation_age)
     if "weights" in tree:
@@ -282,7 +261,7 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         split=split,
         groups=groups("groups"),
         user_groups=groups("user_groups"),
-        inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]))
+        inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]), aims)
         if "offsets" in tree
         else None,
         versions=manifest.get("versions", {}),

@@ -1,214 +1,216 @@
-"""A user's row as an average of their items' rows, decayed in time where there are times."""
+"""Users as averages of their items. A score is a scaled cosine, plus the item's bias."""
 
 import dataclasses
-import functools
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
-from scipy import sparse
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from consistency_jax.common.arrays import ceil_div, power_of_two, take_rows
 
-from ..data.splits import Split
-from ..data.strengths import strengths_in
+from ..data.batches import Batch, Cut, Histories
 from ..hyperparameters import Hyperparameters
-from .towers import OF_EACH_ITEM, Parameters, TwoTowers, inverse_lengths, unit_rows, unit_tower
+from .pooling import (
+    HistoryPooling,
+    Pooling,
+    entry_shares,
+    log_decays,
+    mixed,
+    pool_history,
+    with_gains,
+)
+from .towers import (
+    Encoding,
+    Parameters,
+    TwoTowers,
+    first_tower_parameters,
+    inverse_lengths,
+    unit_rows,
+)
+from .users import Queries, UserEncoder
 
-Pooling = dict[str, Array]
-"""The parameters of `HistoryPooling`."""
-
-# The averages start with memories of about 2, 7 and 50 items.
-_FIRST_DECAYS = (0.55, 0.85, 0.98)
-# Their rows fit in a processor's cache.
-_ENTRIES_AT_ONCE = 2**12
-# Short histories share one compilation.
-_LEAST_ENTRIES = 256
-# Pooling holds several arrays of its users' rows, so many users go in pieces.
-_USERS_AT_ONCE = 2**15
-
-
-class HistoryPooling(nn.Module):
-    """Holds the parameters of `pool_history`, and each item's bias.
-
-    Two users, with items 0 and 2 and with item 1:
-
-    >>> pooling, table = HistoryPooling(width=3), jnp.eye(3)
-    >>> histories = jnp.array([0, 2, 3]), jnp.array([0, 2, 1]), jnp.zeros(3)
-    >>> rows, _ = pooling.init_with_output(jax.random.key(0), table, *histories)
-    >>> np.round(np.asarray(rows, float), 2).tolist()
-    [[0.71, 0.0, 0.71], [0.0, 1.0, 0.0]]
-    """
-
-    width: int
-    """Of a user's row."""
-    has_times: bool = False
-
-    @nn.compact
-    def __call__(self, table: Array, starts: Array, items: Array, ages: Array) -> Array:
-        (count, dim), zeros = table.shape, nn.initializers.zeros
-        pooling = {name: self.param(name, zeros, (count,)) for name in OF_EACH_ITEM}
-        if self.has_times:
-            first = jax.scipy.special.logit(jnp.array(_FIRST_DECAYS))
-            pooling["decay"] = self.param("decay", lambda _: first)
-        if self.has_times or dim != self.width:
-            maps = jnp.tile(jnp.eye(dim, self.width), (len(log_decays(pooling)), 1, 1))
-            pooling["mixing"] = self.param("mixing", lambda _: maps)
-        return pool_history(pooling, table, starts, items, ages)
+# A segment is averaged alone, so it should be most users' whole history.
+_SEGMENT = Cut(512)
+# Shorter windows read their earlier items too often, and longer ones waste work on padding.
+_SHORTEST_WINDOW, _LONGEST_WINDOW, _WINDOWS_PER_USER = 4, 32, 6
+# A window reads this many of the items just before it, and as many spread over all earlier ones.
+_NEAR = 24
 
 
-def pool_history(
-    pooling: Pooling,
-    table: Float[Array, "items d"],
-    starts: Int[Array, " users_plus_1"],
-    items: Int[Array, " entries"],
-    ages: Float[Array, " entries"],
-    strengths: Float[Array, " entries"] | None = None,
-) -> Float[Array, "users width"]:
-    """Each user's row, at unit length. An empty history gives zeros.
+@dataclasses.dataclass(frozen=True)
+class UserHistory(UserEncoder):
+    def cut(self, activity: np.ndarray, has_times: bool, is_sampled: bool) -> Cut:
+        usual = power_of_two(ceil_div(int(activity.sum()), _WINDOWS_PER_USER * len(activity)))
+        window = Cut(min(max(usual, _SHORTEST_WINDOW), _LONGEST_WINDOW), in_time=True)
+        return window if has_times else _SEGMENT
 
-    User u has the entries from `starts[u]` up to `starts[u + 1]`, and later entries are padding.
-    An entry's age counts its user's later items, and its strength multiplies what it adds.
-    Memory follows the users, not their entries.
-    """
-    with jax.default_matmul_precision("highest"):
-        return mixed(pooling, _decayed_sums(pooling, table, starts, items, ages, strengths))
+    def init(
+        self,
+        key: PRNGKeyArray,
+        towers: TwoTowers,
+        hyper: Hyperparameters,
+        shape: tuple[int, int],
+        has_times: bool,
+        std: float,
+    ) -> Parameters:
+        (table_key, key), widths = jax.random.split(key), towers.row_widths
+        items = std * jax.random.normal(table_key, (shape[1], widths[1]))
+        nobody = jnp.zeros(1, jnp.int32), jnp.zeros(0, jnp.int32), jnp.zeros(0)
+        pooling = dict(HistoryPooling(widths[0], has_times).init(key, items, *nobody)["params"])
+        return Parameters(None, items, first_tower_parameters(key, towers, hyper), pooling)
 
+    def item_inputs(self, rows: Float[Array, "n d"]) -> Array:
+        return unit_rows(rows)
 
-def _decayed_sums(
-    pooling: Pooling,
-    table: Array,
-    starts: Array,
-    items: Array,
-    ages: Array,
-    strengths: Array | None,
-) -> Any:
-    size, users = min(_ENTRIES_AT_ONCE, len(items)), len(starts) - 1
-    rates = log_decays(pooling)
+    def tower(
+        self, towers: TwoTowers, params: Parameters, side: str, rows: Array, hyper: Hyperparameters
+    ) -> Encoding:
+        """Outputs have a fixed length, or a tower could undo the softmax's temperature."""
+        encoding = _unscaled_tower(towers, params, side, rows, hyper)
+        scales = inverse_lengths(encoding.vectors) * (hyper.score_scale if side == "user" else 1)
+        return dataclasses.replace(encoding, vectors=encoding.vectors * scales)
 
-    def add(chunk: Array, sums: list[Array]) -> list[Array]:
-        entries = chunk * size + jnp.arange(size)
-        owners, own = jnp.searchsorted(starts, entries, "right") - 1, take_rows(items, entries)
-        rows = inputs(pooling, unit_rows(take_rows(table, own)), own)
-        weights = jnp.exp(rates[:, None] * take_rows(ages, entries))
-        if strengths is not None:
-            weights *= take_rows(strengths, entries)
-        return [
-            total.at[owners].add(weight[:, None] * rows, mode="drop", indices_are_sorted=True)
-            for total, weight in zip(sums, weights, strict=True)
-        ]
+    def biases(self, params: Parameters) -> Float[Array, " items"]:
+        return _pooling(params)["bias"]
 
-    sums = [jnp.zeros((users, table.shape[1]), table.dtype)] * len(rates)
-    return lax.fori_loop(0, ceil_div(len(items), size), add, sums) if size else sums
+    def earlier_items(self, key: PRNGKeyArray, batch: Batch) -> Int[Array, " n"]:
+        if batch.layout.by_age is None:
+            return batch.pair_item[:0]
+        return _Past.draw(key, batch).items.ravel()
 
+    def queries(
+        self,
+        key: PRNGKeyArray,
+        towers: TwoTowers,
+        rows: Parameters,
+        inputs: tuple[Array, Array],
+        batch: Batch,
+        hyper: Hyperparameters,
+    ) -> Queries:
+        """With times, each pair's query averages the items before it.
 
-def log_decays(pooling: Pooling) -> Float[Array, " averages"]:
-    """Without times there is one average, which does not decay."""
-    return jax.nn.log_sigmoid(pooling["decay"]) if "decay" in pooling else jnp.zeros(1)
+        Without times, a pair's own item is scored by the average of the user's other items. The
+        negatives are scored once for each user, by an average that still holds that item.
+        """
+        pooling, slot = _pooling(rows), batch.pair_user
 
+        def encoded(sums: list[Array]) -> Encoding:
+            return self.tower(towers, rows, "user", mixed(pooling, sums), hyper)
 
-def inputs(pooling: Pooling, directions: Float[Array, "*n d"], items: Int[Array, " *n"]) -> Array:
-    """What these items add to a sum: their rows at unit length, times their gains."""
-    return directions * jnp.exp(take_rows(pooling["gain"], items))[..., None]
+        chances = jax.random.uniform(jax.random.fold_in(key, 1), slot.shape)
+        is_kept = (chances < hyper.history_keep) & batch.pair_mask
+        terms = with_gains(pooling, inputs[0], batch.pair_item)
+        terms *= (is_kept * batch.pair_strength)[:, None]
+        if batch.layout.by_age is not None:
+            past = _Past.draw(key, batch)
+            sums, is_taught = _running_sums(pooling, terms, is_kept, past, inputs[1])
+            users = encoded(sums)
+            return Queries(users, batch.pair_mask, jnp.arange(len(slot)), is_taught, users.vectors)
+        totals = jax.ops.segment_sum(terms, slot, len(batch.users), indices_are_sorted=True)
+        counts = jax.ops.segment_sum(is_kept.astype(jnp.int32), slot, len(batch.users))
+        others, is_taught = take_rows(totals, slot) - terms, take_rows(counts, slot) > is_kept
+        return Queries(
+            encoded([totals]), batch.user_mask, slot, is_taught, encoded([others]).vectors
+        )
 
-
-def mixed(pooling: Pooling, sums: Iterable[Float[Array, "n d"]]) -> Float[Array, "n width"]:
-    """One row from the sums, each of which counts at unit length."""
-    return unit_rows(_combined(pooling, [(own, inverse_lengths(own)) for own in sums]))
-
-
-def _combined(pooling: Pooling, scaled: list[tuple[Array, Array]]) -> Any:
-    if "mixing" not in pooling:
-        return scaled[0][0]
-    return sum(own @ pooling["mixing"][n] * scale for n, (own, scale) in enumerate(scaled))
-
-
-_pool = jax.jit(pool_history)
-_written = jax.jit(lax.dynamic_update_slice, donate_argnums=0)
-
-
-def pooled_rows(params: Parameters, histories: sparse.csr_array) -> Array:
-    """`pool_history` for rows of `Split.history`."""
-    users = histories.shape[0]
-    if users <= _USERS_AT_ONCE:
-        starts = np.pad(histories.indptr.astype(np.int32), (0, power_of_two(users) - users), "edge")
-        return _pool(params.history, params.items, starts, *_entries(histories))[:users]
-    rows = jnp.zeros((users, params.users.shape[1]), params.items.dtype)
-    for start in range(0, users, _USERS_AT_ONCE):
-        first = min(start, users - _USERS_AT_ONCE)
-        piece = pooled_rows(params, histories[first : first + _USERS_AT_ONCE])
-        rows = _written(rows, piece, (first, 0)).block_until_ready()
-    return rows
-
-
-def with_users(params: Parameters, split: Split) -> Parameters:
-    """As a run serves them: training pools the training part, and this adds validation."""
-    if params.history is None:
-        return params
-    return dataclasses.replace(params, users=pooled_rows(params, split.history()))
+    def user_rows(
+        self,
+        towers: TwoTowers,
+        params: Parameters,
+        hyper: Hyperparameters,
+        users: Int[Array, " n"] | None,
+        histories: Histories,
+        interactions: ArrayLike,
+    ) -> Float[Array, "n d"]:
+        return pool_history(_pooling(params), params.items, *histories)
 
 
-def _entries(histories: sparse.csr_array) -> tuple[Any, ...]:
-    """The items, ages and strengths that `pool_history` takes."""
-    padding = 0, power_of_two(max(histories.nnz, _LEAST_ENTRIES)) - histories.nnz
-    ages = histories.data.astype(np.float32) - 1
-    columns = histories.indices.astype(np.int32), ages, strengths_in(histories)
-    return tuple(None if own is None else np.pad(own, padding) for own in columns)
-
-
-def history_contributions(
-    model: TwoTowers,
-    params: Parameters,
-    hyper: Hyperparameters,
-    history: sparse.csr_array,
-    item_vector: np.ndarray,
-) -> tuple[np.ndarray, float]:
-    """What each stored entry of one history adds to an item's score, and the item's bias.
-
-    `item_vector` is the item's from `encode`. The lengths that rows are divided by, and the mask
-    of K-filtering, count as fixed. A score is then linear in the history's items.
-    """
-    starts, direction = np.array([0, history.nnz], np.int32), np.asarray(item_vector)[:-1]
-    found = _contributions(model, params, hyper, starts, *_entries(history), direction)
-    return np.asarray(found, float)[: history.nnz], float(item_vector[-1])
-
-
-@functools.partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
-def _contributions(
-    model: TwoTowers,
+def history_contributions(
+    towers: TwoTowers,
     params: Parameters,
     hyper: Hyperparameters,
-    starts: Array,
-    items: Array,
-    ages: Array,
-    strengths: Array | None,
-    direction: Array,
-) -> Array:
-    pooling = params.history
-    assert pooling is not None
-    if (mask := getattr(model, "mask", None)) is not None:
-        model = model.clone(mask=lambda *given: lax.stop_gradient(mask(*given)))
-    sums = _decayed_sums(pooling, params.items, starts, items, ages, strengths)
-    scales = [inverse_lengths(own) for own in sums]
-    length = inverse_lengths(_combined(pooling, list(zip(sums, scales, strict=True))))
-    row = mixed(pooling, sums)
+    history: Histories,
+    item_vector: Float[Array, " width"],
+) -> Float[Array, " entries"]:
+    """What each entry of one history adds to the score of an item, given its vector less the bias.
+
+    The lengths that rows are divided by, and the mask of K-filtering, count as fixed. A score is
+    then linear in the history's items.
+    """
+    if (mask := getattr(towers, "mask", None)) is not None:
+        towers = towers.clone(mask=lambda *given: lax.stop_gradient(mask(*given)))
+    row = pool_history(_pooling(params), params.items, *history)
 
     def score(row: Array) -> Array:
-        own = unit_tower(model, params.towers, "user", row, hyper, lax.stop_gradient)
-        return own.vectors[0] @ direction
+        (vector,) = _unscaled_tower(towers, params, "user", row, hyper).vectors
+        scale = lax.stop_gradient(inverse_lengths(vector)[0]) * hyper.score_scale
+        return vector @ item_vector * scale
 
     value, slope = jax.value_and_grad(score)(row)
     # A cosine's gradient lacks the part along the row, which a fixed length gives back.
     slope += (value - jnp.vdot(slope, row)) * row
-    rows = inputs(pooling, unit_rows(take_rows(params.items, items)), items)
-    weights = jnp.exp(log_decays(pooling)[:, None, None] * ages[:, None])
-    if strengths is not None:
-        weights *= strengths[:, None]
-    parts = [(rows * weights[n] * length, scale) for n, scale in enumerate(scales)]
-    return _combined(pooling, parts) @ slope[0]
+    return entry_shares(_pooling(params), params.items, history) @ slope[0]
+
+
+def _pooling(params: Parameters) -> Pooling:
+    assert params.history is not None
+    return params.history
+
+
+def _unscaled_tower(
+    towers: TwoTowers, params: Parameters, side: str, rows: Array, hyper: Hyperparameters
+) -> Encoding:
+    unscaled = dataclasses.replace(hyper, score_scale=1.0)
+    return UserEncoder().tower(towers.for_unit_length(), params, side, rows, unscaled)
+
+
+class _Past(NamedTuple):
+    """A sample of the items before each window."""
+
+    items: Int[Array, "windows past"]
+    ages: Float[Array, "windows past"]
+    """At the window's start."""
+    multiples: Float[Array, "windows past"]
+    """How many items each stands for, times its strength; 0 for padding."""
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, batch: Batch) -> "_Past":
+        layout, before = batch.layout, batch.first_places[:, None] + 1
+        count = jnp.maximum(batch.activity[:, None] - before, 0)
+        stride, steps = jnp.maximum((count - _NEAR) / _NEAR, 1), jnp.arange(_NEAR)
+        offsets = jax.random.uniform(jax.random.fold_in(key, 0), count.shape)
+        far = _NEAR + jnp.floor((steps + offsets) * stride).astype(steps.dtype)
+        ages = jnp.concatenate([jnp.broadcast_to(steps, far.shape), far], 1)
+        starts = take_rows(layout.histories.starts, batch.users)[:, None]
+        entries = layout.entries_at(starts + before + ages)
+        multiples = jnp.where(ages < _NEAR, 1, stride) * (ages < count)
+        items = take_rows(layout.histories.items, entries)
+        return cls(items, ages.astype(stride.dtype), multiples * layout.strengths_of(entries))
+
+
+def _running_sums(
+    pooling: Pooling, terms: Array, is_kept: Array, past: _Past, earlier: Array
+) -> tuple[list[Any], Bool[Array, " pairs"]]:
+    """For each pair, the decayed sums of the items before it, and whether there are any.
+
+    The pairs are the oldest of every window, then the second oldest, and so on.
+    """
+    windows, rates = len(past.items), log_decays(pooling)
+    earlier = with_gains(pooling, earlier.reshape(*past.items.shape, -1), past.items)
+    weights = past.multiples[:, None] * jnp.exp(rates[:, None] * past.ages[:, None])
+    firsts = jnp.einsum("wap,wpd->wad", weights, earlier).swapaxes(0, 1)
+    # The sums at a window's start are further rows of one product with the decays.
+    steps, averages = jnp.arange(len(terms) // windows), len(rates)
+    stacked = jnp.concatenate([firsts.reshape(averages, -1), terms.reshape(len(steps), -1)])
+    ages = steps[:, None] - jnp.append(jnp.zeros(averages), steps + 1)
+    sums = []
+    for number, rate in enumerate(rates):
+        is_read = (ages >= 0) & jnp.append(jnp.arange(averages) == number, steps >= 0)
+        decays = jnp.where(is_read, jnp.exp(rate * jnp.maximum(ages, 0)), 0)
+        sums.append((decays @ stacked).reshape(terms.shape))
+    kept = is_kept.reshape(-1, windows)
+    return sums, ((jnp.cumsum(kept, 0) > kept) | (past.multiples[:, 0] > 0)).ravel()

@@ -4,7 +4,6 @@ import dataclasses
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, ArrayLike, Float
 
@@ -14,6 +13,30 @@ from ..hyperparameters import Hyperparameters
 from .towers import Encoding, TwoTowers, inverse_lengths, unit_rows
 
 
+def k_filter(
+    similarities: Float[ArrayLike, "*batch prototypes"],
+    k: ArrayLike,
+    *,
+    mask: Mask = hard_mask,
+    temperature: ArrayLike = 0.1,
+) -> Float[Array, "*batch prototypes"]:
+    """Prototype K-filtering (Moradi et al., 2024): keep the k largest entries, and zero the rest.
+
+    A k of −1 keeps all. With `soft_mask` it is differentiable in k too.
+
+    >>> k_filter(jnp.array([1.5, 0.5, 1.25]), 2).tolist()
+    [1.5, 0.0, 1.25]
+    """
+    similarities = jnp.asarray(similarities)
+    return similarities * kept_shares(similarities, k, mask, temperature)
+
+
+def kept_shares(scores: Array, k: ArrayLike | None, mask: Mask, temperature: ArrayLike) -> Array:
+    if k is None:
+        return jnp.ones_like(scores)
+    return jnp.where(jnp.asarray(k)[..., None] < 0, 1, mask(scores, k, temperature))
+
+
 class PrototypeSide(nn.Module):
     """One side's prototypes, and its linear map onto the other side's prototypes."""
 
@@ -21,26 +44,18 @@ class PrototypeSide(nn.Module):
     other_prototypes: int
     mask: Mask
     signed: bool
-    filters: bool | None
-    """Whether k is at least 0, if that is known before tracing."""
     prototype_init: Initializer
     projection_init: Initializer = nn.initializers.he_uniform(in_axis=-1, out_axis=-2)
 
     @nn.compact
     def __call__(
-        self,
-        rows: Float[Array, "n d"],
-        k: ArrayLike,
-        hyper: Hyperparameters,
-        order: int = 1,
-        *,
-        projects: bool = True,
+        self, rows: Float[Array, "n d"], k: ArrayLike | None, hyper: Hyperparameters, order: int = 1
     ) -> Encoding:
         """The vectors hold the similarities and the projected rows, reversed if `order` is −1."""
         dim = rows.shape[-1]
         prototypes = self.param("prototypes", self.prototype_init, (self.prototypes, dim))
         projection = prototypes[:0]
-        if self.other_prototypes and projects:
+        if self.other_prototypes:
             stored = self.param("projection", self.projection_init, (self.other_prototypes, dim))
             projection = _conditioned(stored.T, hyper).T
 
@@ -48,20 +63,11 @@ class PrototypeSide(nn.Module):
         parts = [unit_rows(prototypes), projection][::order]
         products = rows @ jnp.concatenate(parts).T
         overlaps, projected = jnp.split(products, [len(parts[0])], -1)[::order]
-        if self.signed and self.filters is False:
+        if self.signed and k is None:
             return Encoding(products, 1 + overlaps, prototypes)
         cosines = overlaps if self.signed else overlaps * inverse_lengths(rows)
         similarities = 1 + cosines
-        kept = jnp.ones_like(similarities)
-        if self.filters:
-            kept = self.mask(similarities, k, hyper.temperature)
-        elif self.filters is None:
-            kept = lax.cond(
-                jnp.asarray(k) < 0,
-                jnp.ones_like,
-                lambda scores: self.mask(scores, k, hyper.temperature),
-                similarities,
-            )
+        kept = kept_shares(similarities, k, self.mask, hyper.temperature)
         scored = cosines if self.signed else similarities
         vectors = jnp.concatenate([scored * kept, projected][::order], -1)
         return Encoding(vectors, similarities * kept, prototypes)
@@ -73,25 +79,13 @@ def _conditioned(weights: Float[Array, "n prototypes"], hyper: Hyperparameters) 
     return (weights - weights.mean(-1, keepdims=True) * hyper.centering) * hyper.score_scale
 
 
-def _prototype_init(orthogonal: bool, std: float) -> Initializer:
-    return nn.initializers.orthogonal() if orthogonal else nn.initializers.normal(std)
-
-
 class _PrototypeTowers(TwoTowers):
-    filters: tuple[bool | None, bool | None] = dataclasses.field(default=(None, None), kw_only=True)
-    """Set by `for_values`: whether users, and items, are K-filtered. None leaves it to k."""
+    signed: bool = dataclasses.field(default=False, kw_only=True)
+    """Take rows at unit length, and score with the cosines themselves, without the 1."""
 
     @nn.nowrap
     def for_unit_length(self) -> TwoTowers:
         return self.clone(signed=True)
-
-    @nn.nowrap
-    def for_values(self, hyper: Hyperparameters) -> TwoTowers:
-        filters = tuple(
-            bool(k >= 0) if isinstance(k, int | float) else known
-            for k, known in zip((hyper.k_user, hyper.k_item), self.filters, strict=True)
-        )
-        return self.clone(filters=filters)
 
 
 class ProtoMF(_PrototypeTowers):
@@ -116,8 +110,6 @@ class ProtoMF(_PrototypeTowers):
     orthogonal: bool = False
     """Start all prototypes orthonormal, with W_t = P_u and W_u = P_t, so that the first scores
     have full rank. Otherwise prototypes are normal and W is uniform, as in the paper."""
-    signed: bool = dataclasses.field(default=False, kw_only=True)
-    """Take rows at unit length, and score with the cosines themselves, without the 1."""
 
     def setup(self) -> None:
         sizes = self.user_prototypes, self.item_prototypes
@@ -126,9 +118,8 @@ class ProtoMF(_PrototypeTowers):
             frame = nn.initializers.orthogonal()(self.make_rng("params"), (sum(sizes), self.dim))
             user_inits = [nn.initializers.constant(part) for part in jnp.split(frame, sizes[:1])]
             item_inits = user_inits[::-1]
-        form = self.mask, self.signed
-        self.user = PrototypeSide(sizes[0], sizes[1], *form, self.filters[0], *user_inits)
-        self.item = PrototypeSide(sizes[1], sizes[0], *form, self.filters[1], *item_inits)
+        self.user = PrototypeSide(sizes[0], sizes[1], self.mask, self.signed, *user_inits)
+        self.item = PrototypeSide(sizes[1], sizes[0], self.mask, self.signed, *item_inits)
 
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         """[u*, W_u u]"""
@@ -138,36 +129,25 @@ class ProtoMF(_PrototypeTowers):
         """[W_t t, t*]"""
         return self.item(rows, hyper.k_item, hyper, -1)
 
-    def for_pairs(
-        self, user_rows: Array, item_rows: Array, hyper: Hyperparameters
-    ) -> tuple[Encoding, Encoding, Array, Array]:
-        """u*·(W_t t) is (u* W_t)·t, so the few users take the product with W_t."""
-        if type(self) is not ProtoMF or self.dim >= 2 * self.user_prototypes:
-            return super().for_pairs(user_rows, item_rows, hyper)
-        users, items = self(user_rows, item_rows, hyper)
-        alone = self.item(item_rows, hyper.k_item, hyper, projects=False)
-        projection = _conditioned(self.item.get_variable("params", "projection").T, hyper).T
-        nearness, projected = jnp.split(users.vectors, [self.user_prototypes], -1)
-        return (
-            users,
-            dataclasses.replace(alone, vectors=items.vectors),
-            jnp.concatenate([nearness @ projection, projected], -1),
-            jnp.concatenate([item_rows, alone.vectors], -1),
-        )
 
-
-class UProtoMF(_PrototypeTowers):
-    """Score = u*·t. Only users have prototypes, and an item's embedding has one entry for each."""
-
+class _OneSided(_PrototypeTowers):
     prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1
     orthogonal: bool = False
-    signed: bool = dataclasses.field(default=False, kw_only=True)
+
+    @nn.nowrap
+    def _side(self) -> PrototypeSide:
+        init = nn.initializers.normal(self.prototype_std)
+        init = nn.initializers.orthogonal() if self.orthogonal else init
+        return PrototypeSide(self.prototypes, 0, self.mask, self.signed, init)
+
+
+class UProtoMF(_OneSided):
+    """Score = u*·t. Only users have prototypes, and an item's embedding has one entry for each."""
 
     def setup(self) -> None:
-        init = _prototype_init(self.orthogonal, self.prototype_std)
-        self.user = PrototypeSide(self.prototypes, 0, self.mask, self.signed, self.filters[0], init)
+        self.user = self._side()
 
     @property
     def row_widths(self) -> tuple[int, int]:
@@ -180,18 +160,11 @@ class UProtoMF(_PrototypeTowers):
         return Encoding.plain(_conditioned(rows, hyper))
 
 
-class IProtoMF(_PrototypeTowers):
+class IProtoMF(_OneSided):
     """Score = u·t*. Only items have prototypes, and a user's embedding has one entry for each."""
 
-    prototypes: int = 64
-    mask: Mask = hard_mask
-    prototype_std: float = 0.1
-    orthogonal: bool = False
-    signed: bool = dataclasses.field(default=False, kw_only=True)
-
     def setup(self) -> None:
-        init = _prototype_init(self.orthogonal, self.prototype_std)
-        self.item = PrototypeSide(self.prototypes, 0, self.mask, self.signed, self.filters[1], init)
+        self.item = self._side()
 
     @property
     def row_widths(self) -> tuple[int, int]:

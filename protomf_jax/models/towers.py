@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from consistency_jax.common.arrays import take_rows
 from consistency_jax.common.results import Result
 
 from ..hyperparameters import Hyperparameters
@@ -35,17 +34,21 @@ class Encoding(Result):
         """Of a side without prototypes."""
         return cls(vectors, vectors[:, :0], vectors[:0])
 
+    def map_rows(self, function: Callable[[Any], Any]) -> "Encoding":
+        return Encoding(function(self.vectors), function(self.similarities), self.prototypes)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Parameters(Result):
     """The embedding tables, and the Flax parameters of the towers that read their rows."""
 
-    users: Float[Array, "users user_width"]
+    users: Float[Array, "users user_width"] | None
+    """None if users are histories."""
     items: Float[Array, "items item_width"]
     towers: dict[str, Any]
     history: dict[str, Array] | None = None
-    """Those of `HistoryPooling`, if users are histories. `users` then holds their pooled rows."""
+    """Those of `HistoryPooling`, if users are histories."""
 
 
 class TwoTowers(nn.Module):
@@ -64,11 +67,6 @@ class TwoTowers(nn.Module):
         part that all outputs share, since that would leave them all pointing one way."""
         return self
 
-    @nn.nowrap
-    def for_values(self, hyper: Hyperparameters) -> "TwoTowers":
-        """A faster form that holds only for the plain numbers among these hyperparameters."""
-        return self
-
     def user_tower(self, rows: Float[Array, "n d"], hyper: Hyperparameters) -> Encoding:
         raise NotImplementedError
 
@@ -81,75 +79,24 @@ class TwoTowers(nn.Module):
         """Encode users and items. Scores are `users.vectors @ items.vectors.T`."""
         return self.user_tower(user_rows, hyper), self.item_tower(item_rows, hyper)
 
-    def for_pairs(
-        self, user_rows: Array, item_rows: Array, hyper: Hyperparameters
-    ) -> tuple[Encoding, Encoding, Array, Array]:
-        """For few users and many items: both encodings, and two factors of the same scores that
-        may cost less than the vectors."""
-        users, items = self(user_rows, item_rows, hyper)
-        return users, items, users.vectors, items.vectors
 
+def map_items(function: Callable[..., Any], params: Any, *others: Any) -> Any:
+    """Apply `function` to each array that has one row for each item, as `jax.tree.map` does.
 
-def encode(
-    model: TwoTowers, params: Parameters, hyper: Hyperparameters
-) -> tuple[Encoding, Encoding]:
-    """Every user and item as served, at full float32 precision on any device.
-
-    With histories the vectors have one more entry: 1 for a user, and the bias for an item.
+    The trees are `Parameters`, or a baseline's arrays.
     """
-    with jax.default_matmul_precision("highest"):
-        if params.history is None:
-            sides: Any = model.apply({"params": params.towers}, params.users, params.items, hyper)
-            return sides
-        users = unit_tower(model, params.towers, "user", params.users, hyper)
-        items = unit_tower(model, params.towers, "item", unit_rows(params.items), hyper)
-    bias = params.history["bias"][: len(params.items)]
-    bias = jnp.pad(bias, (0, len(params.items) - len(bias)))  # Devices may have padded the table.
-    return _with_entry(users, jnp.ones(len(params.users))), _with_entry(items, bias)
-
-
-def _with_entry(side: Encoding, last: Array) -> Encoding:
-    return dataclasses.replace(side, vectors=jnp.column_stack([side.vectors, last]))
-
-
-def unit_tower(
-    model: TwoTowers,
-    towers: dict[str, Any],
-    side: str,
-    rows: Float[Array, "n d"],
-    hyper: Hyperparameters,
-    on_lengths: Callable[[Array], Array] = lambda lengths: lengths,
-) -> Encoding:
-    """The `user` or `item` tower of a history model: a score is `score_scale` × a cosine.
-
-    Without the scaling, a tower could grow its weights and so undo the softmax's temperature.
-    """
-    unscaled, model = dataclasses.replace(hyper, score_scale=1.0), model.for_unit_length()
-    found: Any = model.apply({"params": towers}, rows, unscaled, method=f"{side}_tower")
-    scales = on_lengths(inverse_lengths(found.vectors))
-    scales *= hyper.score_scale if side == "user" else 1
-    return dataclasses.replace(found, vectors=found.vectors * scales)
-
-
-def some_rows(params: Parameters, users: Array, items: Array) -> Parameters:
-    """The parameters with which `encode` gives these users and items alone."""
-    own = map_items(lambda table: take_rows(table, items), params)
-    return dataclasses.replace(own, users=take_rows(params.users, users))
-
-
-def map_items(function: Callable[..., Any], params: Parameters, *others: Parameters) -> Parameters:
-    """With `function` applied to each array that has one row for each item, as in `tree.map`."""
-    sides: list[Any] = [params, *others]
+    if not isinstance(params, Parameters):
+        return jax.tree.map(function, params, *others)
+    trees: list[Any] = [params, *others]
     history = params.history and params.history | {
-        name: function(*(own.history[name] for own in sides)) for name in OF_EACH_ITEM
+        name: function(*(tree.history[name] for tree in trees)) for name in OF_EACH_ITEM
     }
-    return dataclasses.replace(
-        params, items=function(*(own.items for own in sides)), history=history
-    )
+    items = function(*(tree.items for tree in trees))
+    return dataclasses.replace(params, items=items, history=history)
 
 
-def widened(params: Parameters, is_known: np.ndarray) -> Parameters:
-    """For more items, of which these are the parameters' own. The others get zeros."""
+def widened(params: Any, is_known: np.ndarray) -> Any:
+    """With rows of zeros for the items that are not known."""
 
     def spread(table: Array) -> np.ndarray:
         wider = np.zeros((len(is_known), *table.shape[1:]), table.dtype)
@@ -157,6 +104,11 @@ def widened(params: Parameters, is_known: np.ndarray) -> Parameters:
         return wider
 
     return map_items(spread, params)
+
+
+def first_tower_parameters(key: Array, towers: TwoTowers, hyper: Hyperparameters) -> dict[str, Any]:
+    rows = (jnp.ones((1, width)) for width in towers.row_widths)
+    return dict(towers.init(key, *rows, hyper).get("params", {}))
 
 
 def inverse_lengths(rows: Array) -> Array:

@@ -10,6 +10,7 @@ from consistency_jax.common import drawing
 from consistency_jax.common.drawing import BLUE, GREY, ORANGE, Place, canvas
 from consistency_jax.common.margins import Z, margin
 
+from ..config.defaults import BASELINES
 from ..evaluation.fairness import GroupFigures
 from ..frontiers import Frontier
 from ..run import Run
@@ -20,19 +21,22 @@ if TYPE_CHECKING:
 
 _MOST_SCORES, _MOST_USERS, _BINS = 2 * 10**7, 500, 10
 _CURVES = {"loss": "Training loss", "validation_ndcg": "Validation NDCG@10"}
+_CURVES["validation_sampled_ndcg"] = "Sampled validation NDCG@10"
 # Labels nearer than this share of the plot's width and height would touch.
 _ROOM_OF_LABEL = (0.2, 0.08)
 
 
 def learning_curves(run: Run) -> list["Figure"]:
-    return [learning_curve(run, column=column) for column in _CURVES]
+    return [learning_curve(run, column=column) for column in ("loss", None)]
 
 
-def learning_curve(run: Run, on: Place = None, *, column: str = "validation_ndcg") -> "Figure":
+def learning_curve(run: Run, on: Place = None, *, column: str | None = None) -> "Figure":
     history, (figure, axes) = pd.DataFrame(run.history), canvas(on, 3.0)
+    # The runs of earlier releases have only the sampled figure.
+    column = column or next(n for n in [*_CURVES][1:] if n in history and history[n].notna().all())
     axes.plot(history["epoch"], history[column], color=BLUE, marker="o", markersize=3)
     axes.axvline(run.best_epoch, color="black", linestyle=":", label="Kept")
-    step = "Setting tried" if run.config.is_baseline else "Pass over the data"
+    step = "Setting tried" if run.name in BASELINES else "Pass over the data"
     axes.set(xlabel=step, ylabel=_CURVES[column])
     axes.locator_params(axis="x", nbins=6, integer=True, min_n_ticks=1)
     axes.legend()

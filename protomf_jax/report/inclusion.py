@@ -58,7 +58,7 @@ def offsets_table(found: Inclusion) -> Grid:
 def dial(run: Run) -> list[Section]:
     if run.inclusion is None:
         return []
-    config, effects = run.config, run.inclusion_effects().to_dict("records")
+    config, effects = run.aims, run.inclusion_effects().to_dict("records")
     if config.inclusion_floors:
         aim = (
             f"a group with a floor ({config.inclusion_floors}) gets an offset to its scores that "
@@ -82,7 +82,7 @@ def dial(run: Run) -> list[Section]:
     is_costly = run.split.train.shape[0] * run.split.train.shape[1] > _MOST_SCORES
     if is_costly or run.is_refitted or all(row["target"] is None for row in run.inclusion.rows):
         return sections
-    found = frontier([run], sorted({0.5, 1.0, run.config.inclusion}))
+    found = frontier([run], sorted({0.5, 1.0, config.inclusion}))
     text = (
         f"The same model at other settings. Exposure, hit rate and the distinct items shown are "
         f"those of {listed(found.pool)} together."

@@ -55,7 +55,7 @@ def save_report(
         *examples.gallery(model),
         *inclusion.prototype_health(model.diagnose_prototypes()),
     ]
-    if run.history and not run.config.is_baseline:
+    if run.history and run.config and not run.config.is_baseline:
         text = _CHOOSING if run.is_refitted else _LEARNING
         sections.append(Section("Learning curves", text, charts.learning_curves(run)))
     sections.append(_provenance(run))
@@ -78,7 +78,7 @@ def _provenance(run: Run) -> Section:
         "data fingerprint": split.fingerprint(),
     }
     dropped = {f"rows left out: {why}": count for why, count in run.dropped.items() if count}
-    settings = {} if run.is_imported else dataclasses.asdict(run.config)
+    settings = dataclasses.asdict(run.config or run.aims)
     known = facts | dropped | dict(run.versions) | settings | dict(run.custom)
     rows = [[name, str(value)] for name, value in known.items() if value is not None]
     table = Grid(("Name", "Value"), rows, 2, "Settings and versions")

@@ -12,6 +12,7 @@ from consistency_jax.common.grids import MOST_ROWS, Grid, listed
 from consistency_jax.common.margins import MEANING, estimated, figure
 from consistency_jax.common.views import View, chart, frame, view
 
+from ..config.defaults import BASELINES
 from ..data.dataset import Dataset
 from ..data.groups import Groups
 from ..data.interactions import Interactions
@@ -88,13 +89,13 @@ def _(run: Run) -> View:
         how = "Since its update it trains" if run.is_updated else "It was refitted"
         said.append(f"{how} on all the data, so nothing is left to test it on.")
     elif kept := [row for row in run.history if row["epoch"] == run.best_epoch]:
-        step = "setting" if run.config.is_baseline else "epoch"
+        step = "setting" if run.name in BASELINES else "epoch"
         score = figure(kept[0].get("validation_ndcg"), None, ".4f")
         said.append(
             f"Kept {step} {run.best_epoch} of {len(run.history)}: validation NDCG@10 {score}."
         )
     if run.inclusion:
-        said.append(f"Inclusion is {run.config.inclusion:g}.")
+        said.append(f"Inclusion is {run.aims.inclusion:g}.")
     return View(said)
 
 

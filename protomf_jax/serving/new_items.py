@@ -19,7 +19,7 @@ from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..evaluation.metrics import CUTOFF
 from ..models.ridge import predicted
-from ..models.towers import Parameters
+from ..models.towers import Parameters, map_items
 from .towers import TowerModel
 
 _WITHOUT_ROWS = ("popularity", "knn", "ease")
@@ -55,17 +55,19 @@ def check_takes_features(model: str, features: ItemFeatures, split: Split) -> No
         )
 
 
-def with_feature_rows(
-    model: Any, params: Parameters, features: ItemFeatures, split: Split
-) -> Parameters:
+def with_feature_rows(model: Any, params: Any, features: ItemFeatures, split: Split) -> Any:
     """`params` with the rows of `new_items` predicted. `model` is what they make."""
     new, taught = np.flatnonzero(new_items(features, split)), _taught(features, split)
     if not len(new):
         return params
-    if params.history is None:
-        rows = predicted(features.values, taught, np.asarray(params.items)[taught], new)
-        return dataclasses.replace(params, items=_with_rows(params.items, new, rows))
-    return _with_pooled_rows(model, features, taught, new)
+    if getattr(params, "history", None) is not None:
+        return _with_pooled_rows(model, features, taught, new)
+
+    def filled(table: Any) -> np.ndarray:
+        rows = predicted(features.values, taught, np.asarray(table)[taught], new)
+        return _with_rows(table, new, rows)
+
+    return map_items(filled, params)
 
 
 def _with_pooled_rows(

@@ -2,13 +2,13 @@
 
 import collections
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from ..data.groups import Groups
-from ..models.towers import Encoding, Parameters
+from ..models.towers import Encoding
 
 _DESCRIBING_ITEMS, _DESCRIBING_GROUPS = 20, 3
 _WITH_PROTOTYPES = ("protomf", "u-protomf", "i-protomf", "uprotomf", "iprotomf")
@@ -36,21 +36,21 @@ class Terms:
 
     @classmethod
     def from_encodings(
-        cls, model: str, users: Encoding, items: Encoding, params: Parameters, groups: Groups | None
+        cls, model: str, users: Encoding, items: Encoding, params: Any, groups: Groups | None
     ) -> "Terms":
         """`model` is its name. Where users are histories, the last entry of a vector is a bias."""
-        vectors, has_bias = np.asarray(items.vectors), params.history is not None
-        basis, (sides, bias) = None, np.split(vectors, [vectors.shape[1] - has_bias], axis=1)
+        vectors, biased = np.asarray(items.vectors), has_bias(params)
+        basis, (sides, bias) = None, np.split(vectors, [vectors.shape[1] - biased], axis=1)
         nearness, counts = sides.copy(), (len(users.prototypes), len(items.prototypes))
         kinds = {"factor": sides.shape[1]}
         if model.lower() == "acf" and counts[1]:
             anchors, nearness = np.asarray(items.prototypes), np.asarray(items.similarities)
             mixtures = nearness
-            if has_bias:
+            if biased:
                 # Such a model mixes by how far the coefficients are from even, at unit length.
                 mixtures = nearness * len(anchors) - 1
                 mixtures *= _lengths(sides) / _lengths(mixtures @ anchors)
-            basis = linalg.block_diag(anchors, np.eye(int(has_bias)))
+            basis = linalg.block_diag(anchors, np.eye(int(biased)))
             kinds, sides = {"anchor": len(anchors)}, mixtures
         elif model.lower() in _WITH_PROTOTYPES and sum(counts) == sides.shape[1]:
             kinds = dict(zip(("user prototype", "item prototype"), counts, strict=True))
@@ -64,7 +64,7 @@ class Terms:
             Prototype(*name, own, _commonest(groups, own))
             for name, own in zip(names, nearest, strict=True)
         ]
-        if has_bias:
+        if biased:
             sides = np.hstack([sides, bias])
             prototypes.append(Prototype("bias", 0, np.zeros(0, int), []))
         mean_user = np.asarray(users.vectors).mean(0, dtype=float)
@@ -83,6 +83,11 @@ class Terms:
             "specific": user_lean * item_lean,
             "shared": (user_lean > 0) & (item_lean > 0),
         }
+
+
+def has_bias(params: Any) -> bool:
+    """Whether the last entry of an item's vector is its bias."""
+    return getattr(params, "history", None) is not None
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:

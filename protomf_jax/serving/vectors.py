@@ -14,7 +14,7 @@ from consistency_jax.repair.transforms import whitening
 from ..data.splits import Split
 from ..evaluation.scoring import first_unsound
 from ..models.fitted import FittedModel, VectorModel
-from ..models.towers import Encoding, Parameters
+from ..models.towers import Encoding
 
 # Enough rows to estimate a covariance of any usual width.
 _WHITENING_ROWS = 2**16
@@ -42,8 +42,6 @@ class FixedVectors(InnerProduct):
     """Where users' vectors read their histories: as they were before the validation items."""
     training_sizes: np.ndarray | None = None
     """With those, each user's count of training items, which tells the two histories apart."""
-    params: Parameters | None = None
-    """What they were computed from."""
 
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         if users is None:

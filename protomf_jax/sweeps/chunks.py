@@ -1,46 +1,30 @@
 """Train many settings: one compilation for each shape, in chunks that fit in memory."""
 
 import dataclasses
-import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from consistency_jax.common.arrays import ceil_div
-from consistency_jax.common.devices.sharding import BY_ROWS, on_host, over_devices, placed
+from consistency_jax.common.devices.sharding import on_host
 from consistency_jax.common.devices.sizes import device_bytes, is_cpu
 
 from ..config.extensions import Extensions
 from ..config.fields import InclusionSettings
-from ..config.settings import TrainConfig
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
+from ..io.sweeps import Setting
 from ..models.towers import Parameters
-from ..training.batches import TrainingData
-from ..training.loop import History
+from ..training.data import TrainingData
+from ..training.loop import DivergedError, History, fit
+from ..training.memory import Needs
 from ..training.trainer import Trainer
-from .lanes import TRACED, lane_bytes, sweep
 
-EXTRA = "extra."
 _MOST_AT_ONCE = 64
 _LAYOUT = ("batch", "batch_size", "negative_power", "catalogue", "shared_negatives", "users")
-_NO_INCLUSION: dict[str, Any] = {
-    field.name: field.default for field in dataclasses.fields(InclusionSettings)
-}
-
-
-class Setting(NamedTuple):
-    config: TrainConfig
-    """After `for_split`."""
-    extra: tuple[tuple[str, float], ...] = ()
-    """The values of a user's own extensions, in the order of their names."""
-
-    def values(self) -> dict[str, Any]:
-        return vars(self.config) | {EXTRA + name: value for name, value in self.extra}
 
 
 class Lane(NamedTuple):
@@ -49,9 +33,9 @@ class Lane(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    params: Parameters
+    params: Parameters | None
+    """None if the run diverged."""
     best_epoch: int
-    diverged: bool
     history: History
 
 
@@ -61,40 +45,33 @@ def train_lanes(
     *,
     split_seed: int,
     at_once: int | None,
-    own: Extensions,
+    extensions: Extensions,
     skip: Container[Lane] = (),
 ) -> Iterator[tuple[Lane, Outcome]]:
     """Yield each lane as its chunk finishes. `skip` changes no other lane's compiled program."""
-    shapes, served = defaultdict(list), defaultdict[Lane, list[Lane]](list)
+
+    def hyper(lane: Lane) -> Hyperparameters:
+        return extensions.at(dict(lane.setting.extra)).hyperparameters(lane.setting.config)
+
+    shapes, served = defaultdict[Any, list[Lane]](list), defaultdict[Lane, list[Lane]](list)
     for lane in lanes:
         # Inclusion comes after training, so lanes that differ in it alone train once.
-        config = dataclasses.replace(lane.setting.config, **_NO_INCLUSION)
+        config = dataclasses.replace(lane.setting.config, **vars(InclusionSettings()))
         served[Lane(lane.setting._replace(config=config), lane.seed)].append(lane)
     for lane in served:
-        config = lane.setting.config
-        shapes[own.trainer(config), *(getattr(config, name) for name in _LAYOUT)].append(lane)
+        config, terms = lane.setting.config, jax.tree.structure(hyper(lane))
+        shapes[extensions.trainer(config), terms, *map(vars(config).get, _LAYOUT)].append(lane)
     for (trainer, *_), group in shapes.items():
         if not (waiting := [lane for lane in group if any(o not in skip for o in served[lane])]):
             continue
         first = group[0].setting.config
-        data, hyper = first.training_data(split, seed=split_seed), own.hyperparameters(first)
-        size = _chunk_size(len(group), at_once, lane_bytes(trainer, data, hyper))
-        shared = placed((data, hyper))
-        values = {lane: lane.setting.values() for lane in group}
-        names = [*TRACED, *(EXTRA + name for name in hyper.extra)]
-        names = [name for name in names if len({row[name] for row in values.values()}) > 1]
-        if not {"k_user", "k_item"} & set(names):
-            trainer = trainer.for_values(hyper)
+        data = first.training_data(split, seed=split_seed)
+        size = _chunk_size(len(group), at_once, sum(Needs.estimate(split, first, extensions)))
         for start in range(0, len(waiting), size):
             chunk = waiting[start : start + size]
             padded = chunk + chunk[-1:] * (size - len(chunk))
-            seeds = np.array([lane.seed for lane in padded], np.uint32)
-            varied = {
-                n.removeprefix(EXTRA): np.array([values[o][n] for o in padded]) for n in names
-            }
-            results = on_host(_program(trainer)(shared, placed((seeds, varied), BY_ROWS)))
-            for number, lane in enumerate(chunk):
-                outcome = _outcome(results, number)
+            outcomes = _outcomes(trainer, data, [o.seed for o in padded], [*map(hyper, padded)])
+            for lane, outcome in zip(chunk, outcomes, strict=False):
                 yield from ((other, outcome) for other in served[lane] if other not in skip)
 
 
@@ -106,19 +83,23 @@ def _chunk_size(lanes: int, asked: int | None, bytes_each: int) -> int:
     return jax.device_count() * ceil_div(share, ceil_div(share, most))
 
 
-@functools.cache
-def _program(trainer: Trainer) -> Any:
-    def train(shared: tuple[TrainingData, Hyperparameters], lanes: tuple[Array, dict]) -> tuple:
-        states, reports = sweep(trainer, jax.vmap(jax.random.key)(lanes[0]), *shared, lanes[1])
-        return states.best_params, states.best_epoch, states.diverged, states.epochs, reports
-
-    return over_devices(train)
-
-
-def _outcome(results: tuple, lane: int) -> Outcome:
-    params, best_epoch, diverged, epochs, reports = jax.tree.map(lambda x: x[lane], results)
-    history = [
-        {"epoch": epoch + 1, **{name: float(values[epoch]) for name, values in reports.items()}}
-        for epoch in range(epochs)
-    ]
-    return Outcome(params, int(best_epoch), bool(diverged), history)
+def _outcomes(
+    trainer: Trainer, data: TrainingData, seeds: list[int], hypers: list[Hyperparameters]
+) -> Iterator[Outcome]:
+    rows: History = []
+    if len(seeds) == 1:
+        try:
+            state, _ = fit(jax.random.key(seeds[0]), trainer, data, hypers[0], on_epoch=rows.append)
+            yield Outcome(state.best_params, int(state.best_epoch), rows)
+        except DivergedError:
+            yield Outcome(None, 0, rows)
+        return
+    keys = jax.vmap(jax.random.key)(np.array(seeds, np.uint32))
+    states, rows = fit(
+        keys, trainer, data, jax.tree.map(lambda *x: np.array(x, np.float32), *hypers)
+    )
+    results = on_host((states.best_params, states.best_epoch, states.diverged, states.epochs))
+    for lane in range(len(seeds)):
+        params, best_epoch, diverged, epochs = jax.tree.map(lambda x, n=lane: x[n], results)
+        history: Any = [{n: v if n == "epoch" else v[lane] for n, v in r.items()} for r in rows]
+        yield Outcome(None if diverged else params, int(best_epoch), history[:epochs])

@@ -16,7 +16,7 @@ from ..config.settings import TrainConfig
 
 _MOST_RUNS = 100_000
 _FIELDS = {field.name: field for field in dataclasses.fields(TrainConfig)}
-SELECTABLE = ("sampled_ndcg@10", "sampled_hr@10", "full_ndcg@10", "full_hr@10")
+SELECTABLE = ("full_ndcg@10", "full_hr@10", "sampled_ndcg@10", "sampled_hr@10")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +68,6 @@ class Grid:
             _check_size(len(settings) * len(seeds))
         columns = tuple(dict.fromkeys(name for case in cases for name in case))
         return cls(tuple(map(_config, settings)), tuple(seeds), columns, select)
-
-    of = from_cases
 
 
 def _config(settings: dict[str, Any]) -> TrainConfig:

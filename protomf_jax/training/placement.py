@@ -1,25 +1,42 @@
-"""A training state on several devices: a sampled catalogue's tables by rows, the rest whole."""
+"""One run on several devices: the tables that move by rows are shared out, the rest is whole."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
+from jax import lax
 
-from consistency_jax.common.devices.sharding import BY_ROWS, WHOLE, mesh, on_host
+from consistency_jax.common.devices.sharding import BY_ROWS, on_each_device, on_host
 
-from .batches import TrainingData
-from .catalogues import catalogue_of
+from .data import TrainingData
 from .trainer import TrainState
 
 
-def padded(state: TrainState, data: TrainingData) -> TrainState:
+def padded(state: TrainState) -> TrainState:
     """With rows of zeros, which no batch touches, so that the devices get equal shares."""
+    devices = max(1, jax.sharding.get_abstract_mesh().size)
 
-    def pad(table: jax.Array) -> jax.Array:
-        widths = [(0, -len(table) % jax.device_count())] + [(0, 0)] * (table.ndim - 1)
-        return jnp.pad(table, widths)
+    def pad(table: jax.Array, _: str) -> jax.Array:
+        return jnp.pad(table, [(0, -len(table) % devices)] + [(0, 0)] * (table.ndim - 1))
 
-    return catalogue_of(data).with_tables(state, pad, pad)
+    return _map_tables(pad, state)
+
+
+def shared_out(tree: Any) -> Any:
+    """Under `jax.set_mesh`, say where each array of a result is to lie."""
+    if jax.sharding.get_abstract_mesh().empty or not isinstance(tree, TrainState):
+        return on_each_device(tree)
+    specs = jax.tree.map(lambda _: jax.P(), tree)
+    return lax.with_sharding_constraint(tree, _map_tables(lambda *_: BY_ROWS, specs))
+
+
+def collected(state: TrainState, data: TrainingData) -> TrainState:
+    """Whole and unpadded, as one device would have it."""
+    whole = _map_tables(lambda table, name: table[: getattr(data, name)], on_host(state))
+    return jax.device_put(whole)
 
 
 def placed_like(saved: np.ndarray, like: jax.Array) -> jax.Array:
@@ -31,14 +48,16 @@ def placed_like(saved: np.ndarray, like: jax.Array) -> jax.Array:
     return jax.make_array_from_callback(like.shape, like.sharding, saved.__getitem__)
 
 
-def shardings(results: tuple, data: TrainingData) -> tuple:
-    """For a state and whatever follows it."""
-    whole, by_rows = (NamedSharding(mesh(), spec) for spec in (WHOLE, BY_ROWS))
-    state, *others = jax.tree.map(lambda _: whole, results)
-    return catalogue_of(data).with_tables(state, *[lambda _: by_rows] * 2), *others
+def _map_tables(function: Callable[[Any, str], Any], state: TrainState) -> TrainState:
+    """Apply it to the `users` and `items` that move by rows, and to their sums of squares."""
+    names = [n for n in ("users", "items") if getattr(state.optimizer_state, n) is not None]
 
+    def mapped(owner: Any) -> dict[str, Any]:
+        return {name: function(getattr(owner, name), name) for name in names}
 
-def collected(state: TrainState, data: TrainingData) -> TrainState:
-    """Whole and unpadded, as one device would have it."""
-    cuts = (lambda table: table[: data.users]), (lambda table: table[: data.items])
-    return jax.device_put(catalogue_of(data).with_tables(on_host(state), *cuts))
+    params, best_params = (
+        tree and dataclasses.replace(tree, **mapped(tree))
+        for tree in (state.params, state.best_params)
+    )
+    sums = state.optimizer_state._replace(**mapped(state.optimizer_state))
+    return dataclasses.replace(state, params=params, best_params=best_params, optimizer_state=sums)

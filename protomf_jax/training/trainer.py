@@ -15,8 +15,7 @@ from consistency_jax.common.devices.sharding import on_each_device
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import Result
 
-from ..evaluation.metrics import hit_rate, ndcg
-from ..evaluation.ranks import rank_of
+from ..data.batches import Batch
 from ..hyperparameters import Hyperparameters
 from ..losses import (
     Term,
@@ -27,35 +26,23 @@ from ..losses import (
     term_name,
     zero_sum,
 )
-from ..models.history import HistoryPooling
 from ..models.towers import Parameters, TwoTowers
-from ..regularizers import prototype_coverage, prototype_grounding, prototype_spread
-from .batches import Batch, TrainingData
-from .catalogues import Step, View, catalogue_of
-from .forward import WholeTables
-from .validation import validated, with_pooled_users
+from ..regularizers import PROTOTYPE_TERMS, item_consistency
+from .data import TrainingData
+from .forward import ActiveRows, forward
+from .optimizers import ADAM, Gradients, OptimizerState, apply_gradients, warm_cosine
 
-PROTOTYPE_TERMS = (prototype_grounding, prototype_coverage, prototype_spread)
+Report = dict[str, Array]
+
+STOPPING_FIGURES = {
+    "full-ndcg": "validation_ndcg",
+    "ndcg": "validation_sampled_ndcg",
+    "hr": "validation_sampled_hr",
+}
+_OPTIONAL_TERMS: dict[Term, str] = {zero_sum: "zero_sum", item_consistency: "consistency"}
 _ON_DRAWN_ITEMS = (*PROTOTYPE_TERMS, sampled_softmax, bpr, binary_cross_entropy, zero_sum)
-# The epsilon inside the root keeps gradients through a run finite.
-ADAM = optax.scale_by_adam(eps_root=1e-20)
-ADAGRAD = optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-20)
-
-# Histories have no rows to draw. Up to this many are drawn all the same, as the items' rows for a
-# seed depend on it; more would take gigabytes.
-_MOST_IDLE_ROWS = 2**17
 # Runs whose loss rises 30-fold under a high learning rate can still end as good models.
 _EXPLODED_LOSS_RISE = 50
-
-
-def warm_cosine(step: Array, steps: int) -> Array:
-    """Rise over the first twentieth of the run, and fall to 0 along a cosine."""
-    decay = optax.cosine_decay_schedule(1.0, float(steps))
-    return jnp.minimum(1, 20 * (step + 1) / steps) * decay(step)
-
-
-def constant(step: Array, steps: int) -> float:
-    return 1.0
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +51,7 @@ class TrainState(Result):
     """All that a run carries, early stopping included, so that whole runs can be vmapped."""
 
     params: Parameters
-    optimizer_state: Any
+    optimizer_state: OptimizerState
     steps: Int[Array, ""]
     epochs: Int[Array, ""]
     best_params: Parameters
@@ -82,48 +69,37 @@ class Trainer:
     """The static side of training. It is hashable; its methods are pure, and yours to `jit`."""
 
     model: TwoTowers
-    terms: tuple[Term, ...] = (full_softmax, *PROTOTYPE_TERMS)
+    terms: tuple[Term, ...] = (full_softmax, *PROTOTYPE_TERMS, *_OPTIONAL_TERMS)
     """The loss is their sum. Each is reported under its function's name."""
     epochs: int = 25
     patience: int = 10
     """Epochs without a better validation figure after which training stops."""
-    stop_on: str = "ndcg"
-    """That figure: sampled `ndcg` or `hr`, at 10."""
+    stop_on: str = "full-ndcg"
+    """That figure, at 10: `full-ndcg`, or the sampled `ndcg` or `hr`."""
     optimizer: optax.GradientTransformation = ADAM
-    """An Optax `scale_by_*`: the learning rate is traced, and applied after it. On a sampled
-    catalogue it moves the towers alone."""
+    """Any Optax optimiser, such as `optax.adam(0.01)`. One without a rate of its own, such as
+    `optax.scale_by_adam()`, takes the traced `learning_rate` and the `schedule`. On a sampled
+    catalogue it leaves the embedding tables to row-wise Adagrad."""
     schedule: Callable[[Array, int], ArrayLike] = warm_cosine
     """The learning rate's multiplier, given the steps taken and the steps planned."""
     embedding_std: float = 0.1
     negatives: int = 10
 
-    def for_values(self, hyper: Hyperparameters) -> "Trainer":
-        """Without K-filtering if `hyper` has it off: a traced switch stalls a GPU at each step,
-        and under `vmap` it computes both of its branches."""
-        return dataclasses.replace(self, model=self.model.for_values(hyper))
-
     def init(
-        self, key: PRNGKeyArray, data: TrainingData, hyper: Hyperparameters | None = None
+        self,
+        key: PRNGKeyArray,
+        data: TrainingData,
+        hyper: Hyperparameters | None = None,
+        params: Parameters | None = None,
     ) -> TrainState:
-        """A fresh state. Towers that read `hyper.extra` need `hyper`."""
-        table_key, tower_key = jax.random.split(key)
-        widths = self.model.row_widths
-        drawn = min(data.users, _MOST_IDLE_ROWS) if data.is_pooled else data.users
-        rows = self.embedding_std * jax.random.normal(table_key, (drawn + data.items, max(widths)))
-        users, items = rows[:drawn, : widths[0]], rows[drawn:, : widths[1]]
-        towers = self.model.init(tower_key, users[:1], items[:1], hyper or Hyperparameters())
-        params = Parameters(users, items, dict(towers.get("params", {})))
-        if data.is_pooled:
-            pooling = HistoryPooling(widths[0], data.has_windows)
-            nobody = jnp.zeros(1, jnp.int32), jnp.zeros(0, jnp.int32), jnp.zeros(0)
-            history = dict(pooling.init(tower_key, items, *nobody)["params"])
-            params = Parameters(
-                jnp.zeros((data.users, widths[0]), users.dtype), items, params.towers, history
-            )
+        """A fresh state, from `params` if given. Towers that read `hyper.extra` need `hyper`."""
+        if params is None:
+            sizes = (data.users, data.items), data.layout.has_times, self.embedding_std
+            params = data.encoder.init(key, self.model, hyper or Hyperparameters(), *sizes)
         zero = jnp.zeros((), jnp.int32)
         return TrainState(
             params=params,
-            optimizer_state=catalogue_of(data).optimizer_state(self.optimizer, params),
+            optimizer_state=OptimizerState.init(self.optimizer, params, data),
             steps=zero,
             epochs=zero,
             best_params=params,
@@ -136,25 +112,11 @@ class Trainer:
 
     def loss(
         self, key: PRNGKeyArray, params: Parameters, batch: Batch, hyper: Hyperparameters
-    ) -> tuple[Array, dict[str, Array]]:
+    ) -> tuple[Array, Report]:
         """The loss of one batch, and each of its terms by name."""
         any_step = jax.random.bits(key, dtype=jnp.uint32)
-        view = catalogue_of(batch).view(key, batch, len(params.items), any_step)
-        return self._view_loss(view.rows(params), key, view, batch, hyper)
-
-    def _view_loss(
-        self, rows: Parameters, key: PRNGKeyArray, view: View, batch: Batch, hyper: Hyperparameters
-    ) -> tuple[Array, dict[str, Array]]:
-        if isinstance(view, WholeTables):
-            view = WholeTables(all(term in _ON_DRAWN_ITEMS for term in self.terms))
-        forward = view.forward(key, self.model, rows, batch, hyper, self.negatives)
-        terms: dict[str, Array] = {}
-        for term in self.terms:
-            name, value = term_name(term), term(forward, hyper)
-            if jnp.shape(value):
-                raise InputError(f"The term {name} must give one number, not {jnp.shape(value)}.")
-            terms[name] = terms.get(name, 0) + value
-        return jnp.asarray(sum(terms.values())), terms
+        active = self._active_rows(key, params, batch, any_step, hyper)
+        return self._loss(active.gather(params), key, active, batch, hyper)
 
     def step(
         self,
@@ -163,17 +125,17 @@ class Trainer:
         data: TrainingData,
         row: Int[Array, " batch"],
         hyper: Hyperparameters,
-    ) -> tuple[TrainState, dict[str, Array]]:
+    ) -> tuple[TrainState, Report]:
         """One update on a row of `data.shuffle`. Reports `loss` and each term."""
-        catalogue, batch = catalogue_of(data), data.batch(row)
-        view = catalogue.view(key, batch, data.items, state.steps)
-        rows = on_each_device(view.rows(state.params))
-        differentiate = jax.value_and_grad(self._view_loss, has_aux=True)
-        (loss, terms), gradients = differentiate(rows, key, view, batch, hyper)
+        batch = data.batch(row)
+        active = self._active_rows(key, state.params, batch, state.steps, hyper)
+        rows = on_each_device(active.gather(state.params))
+        differentiate = jax.value_and_grad(self._loss, has_aux=True)
+        (loss, terms), slopes = differentiate(rows, key, active, batch, hyper)
+        gradients = Gradients(on_each_device(slopes), rows, active, batch)
         pace = self.schedule(state.steps, self.epochs * data.steps)
-        step = Step(data, batch, view, rows, on_each_device(gradients), hyper, pace)
-        params, optimizer_state = catalogue.update(
-            self.optimizer, state.params, state.optimizer_state, step
+        params, optimizer_state = apply_gradients(
+            self.optimizer, state.params, state.optimizer_state, gradients, data, hyper, pace
         )
         state = dataclasses.replace(
             state,
@@ -186,38 +148,58 @@ class Trainer:
 
     def epoch(
         self, key: PRNGKeyArray, state: TrainState, data: TrainingData, hyper: Hyperparameters
-    ) -> tuple[TrainState, dict[str, Array]]:
+    ) -> tuple[TrainState, Report]:
         """One pass over the data, then validation. `key` is the run's: the epoch is folded in.
 
-        Reports the mean of what `step` reports, `validation_ndcg` and `validation_hr`.
+        Reports the mean of what `step` reports. With a validation part it adds `validation_ndcg`
+        and `validation_hr` among all items, and `validation_sampled_ndcg` and `_hr` among 100.
         """
-        state, reports = self._steps(self._jobs(key, state, data), state, data, hyper)
-        return self._judged(state, reports, data, hyper)
+        totals, jobs = self.no_totals(state, hyper), self.shuffle(key, state, data)
+        state, totals = self.steps(state, totals, jobs, 0, data.steps, data, hyper)
+        return self.end_epoch(state, totals, data, hyper)
 
-    def _jobs(self, key: PRNGKeyArray, state: TrainState, data: TrainingData) -> tuple[Array, ...]:
-        """Each step's key and batch."""
+    def shuffle(self, key: PRNGKeyArray, state: TrainState, data: TrainingData) -> tuple:
+        """The key and the batch of each step in the next epoch."""
         keys = jax.random.split(jax.random.fold_in(key, state.epochs), data.steps + 1)
         return keys[1:], data.shuffle(keys[0])
 
-    def _steps(
-        self, jobs: tuple[Array, ...], state: TrainState, data: TrainingData, hyper: Hyperparameters
-    ) -> tuple[TrainState, dict[str, Array]]:
-        return lax.scan(lambda own, job: self.step(job[0], own, data, job[1], hyper), state, jobs)
+    def no_totals(self, state: TrainState, hyper: Hyperparameters) -> Report:
+        """The sum of the reports before an epoch's first step."""
+        names = "loss", *map(term_name, self._terms(hyper))
+        return {name: jnp.zeros((), state.params.items.dtype) for name in names}
 
-    def _judged(
-        self, state: TrainState, reports: dict, data: TrainingData, hyper: Hyperparameters
-    ) -> tuple[TrainState, dict[str, Array]]:
-        """The end of an epoch whose steps gave these reports."""
+    def steps(
+        self,
+        state: TrainState,
+        totals: Report,
+        jobs: tuple,
+        first: ArrayLike,
+        last: ArrayLike,
+        data: TrainingData,
+        hyper: Hyperparameters,
+    ) -> tuple[TrainState, Report]:
+        """Take the steps from `first` up to `last` of `shuffle`, and add up their reports."""
 
-        def rank(scores: Array, is_real: Array) -> Array:
-            return rank_of(scores, jnp.array(0), where=is_real)[:, None]
+        def add(number: Array, carry: tuple[TrainState, Report]) -> tuple[TrainState, Report]:
+            state, report = self.step(jobs[0][number], carry[0], data, jobs[1][number], hyper)
+            return state, optax.tree.add(carry[1], report)
 
-        report = jax.tree.map(jnp.mean, reports)
-        state = dataclasses.replace(state, params=with_pooled_users(state.params, data))
-        ranks, is_sound = validated(self.model, lax.stop_gradient(state.params), data, hyper, rank)
-        report |= {"validation_ndcg": ndcg(ranks).mean(), "validation_hr": hit_rate(ranks).mean()}
-        score = report[f"validation_{self.stop_on}"]
-        is_sound &= jnp.isfinite(report["loss"]) & (report["loss"] <= state.loss_ceiling)
+        return lax.fori_loop(first, last, add, (state, totals))
+
+    def end_epoch(
+        self, state: TrainState, totals: Report, data: TrainingData, hyper: Hyperparameters
+    ) -> tuple[TrainState, Report]:
+        """Validate, and keep the parameters if they are the best. Without validation they are."""
+        report, params = optax.tree.scale(1 / data.steps, totals), lax.stop_gradient(state.params)
+        is_sound = (report["loss"] <= state.loss_ceiling) & jnp.isfinite(
+            report["loss"] + optax.tree.sum(params)
+        )
+        score = state.epochs.astype(jnp.float32)
+        if data.validation is not None:
+            vectors = data.validation.vectors(self.model, params, hyper, data.items)
+            figures, is_sane = data.validation.figures(*lax.stop_gradient(vectors))
+            score, is_sound = figures[STOPPING_FIGURES[self.stop_on]], is_sound & is_sane
+            report |= figures
         diverged = state.diverged | ~is_sound
         is_best = (score > state.best_score) & ~diverged
         state = dataclasses.replace(
@@ -239,22 +221,22 @@ class Trainer:
 
     def run(
         self, key: PRNGKeyArray, data: TrainingData, hyper: Hyperparameters
-    ) -> tuple[TrainState, dict[str, Array]]:
+    ) -> tuple[TrainState, Report]:
         """A whole run, for `jit`, `vmap` and `grad`. Reports are NaN after the last epoch."""
         init_key, key = jax.random.split(key)
         state = self.init(init_key, data, hyper)
 
-        def advance(state: TrainState) -> tuple[TrainState, dict[str, Array]]:
+        def advance(state: TrainState) -> tuple[TrainState, Report]:
             """Under `vmap`, a lane that has finished waits for the others."""
             moved = self.epoch(key, state, data, hyper)
             return optax.tree.where(self.is_finished(state), idle(state, moved[1]), moved)
 
-        def idle(state: TrainState, like: Any) -> tuple[TrainState, dict[str, Array]]:
-            return state, jax.tree.map(lambda own: jnp.full((), jnp.nan, own.dtype), like)
+        def idle(state: TrainState, like: Any) -> tuple[TrainState, Report]:
+            return state, jax.tree.map(lambda figure: jnp.full((), jnp.nan, figure.dtype), like)
 
         shapes = jax.eval_shape(advance, state)[1]
 
-        def body(state: TrainState, _: None) -> tuple[TrainState, dict[str, Array]]:
+        def body(state: TrainState, _: None) -> tuple[TrainState, Report]:
             is_over = _in_all_lanes(self.is_finished(state))
             return lax.cond(is_over, lambda state: idle(state, shapes), advance, state)
 
@@ -264,11 +246,33 @@ class Trainer:
         self, params: Parameters, data: TrainingData, hyper: Hyperparameters
     ) -> Float[Array, ""]:
         """Cross-entropy of each validation item among its candidates. It is differentiable."""
+        if (validation := data.validation) is None:
+            raise InputError("The data has no validation part.")
+        scores = validation.sampled_scores(
+            *validation.vectors(self.model, params, hyper, data.items)
+        )
+        return -jax.nn.log_softmax(scores, where=validation.candidates >= 0)[:, 0].mean()
 
-        def loss(scores: Array, is_real: Array) -> Array:
-            return -jax.nn.log_softmax(scores, where=is_real)[:, 0]
+    def _terms(self, hyper: Hyperparameters) -> list[Term]:
+        off = [term for term, name in _OPTIONAL_TERMS.items() if getattr(hyper, name) is None]
+        return [term for term in self.terms if term not in off]
 
-        return validated(self.model, with_pooled_users(params, data), data, hyper, loss)[0].mean()
+    def _active_rows(
+        self, key: Array, params: Parameters, batch: Batch, step: Array, hyper: Hyperparameters
+    ) -> ActiveRows:
+        needs_all = any(term not in _ON_DRAWN_ITEMS for term in self._terms(hyper))
+        return ActiveRows.of_step(key, params, batch, step, self.negatives, needs_all)
+
+    def _loss(
+        self, rows: Parameters, key: Array, active: ActiveRows, batch: Batch, hyper: Hyperparameters
+    ) -> tuple[Array, Report]:
+        seen, values = forward(key, self.model, rows, active, batch, hyper), Report()
+        for term in self._terms(hyper):
+            name, value = term_name(term), term(seen, hyper)
+            if jnp.shape(value):
+                raise InputError(f"The term {name} must give one number, not {jnp.shape(value)}.")
+            values[name] = values.get(name, 0) + value
+        return jnp.asarray(sum(values.values())), values
 
 
 @custom_vmap
@@ -282,7 +286,7 @@ def _over_lanes(size: int, is_batched: Any, flags: Array) -> tuple[Array, bool]:
     return _in_all_lanes(flags.all()), False
 
 
-def _loss_ceiling(terms: dict[str, Array]) -> Array:
+def _loss_ceiling(terms: Report) -> Array:
     """Terms can cancel or start at 0, so a rise is measured by their sizes, and by at least 1."""
     values = lax.stop_gradient(jnp.array(list(terms.values()), jnp.float32))
     return values.sum() + _EXPLODED_LOSS_RISE * jnp.maximum(jnp.abs(values).sum(), 1)

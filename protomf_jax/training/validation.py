@@ -1,83 +1,82 @@
-"""The validation candidates' scores during training, a piece of the users at a time."""
+"""The validation figures of an epoch, computed on the device."""
 
-import dataclasses
-from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from consistency_jax.common.arrays import map_chunks, take_rows
+from consistency_jax.common.arrays import entry_rows, map_chunks, take_rows
 from consistency_jax.common.devices.sizes import sizes
+from consistency_jax.search.neighbors import top_k_except
 
-from ..evaluation.ranks import candidate_scores
+from ..data.batches import Histories
+from ..data.candidates import draw_candidates
+from ..data.splits import Split
+from ..evaluation.metrics import CUTOFF, hit_rate, ndcg
+from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
-from ..models.history import pool_history
-from ..models.towers import Parameters, TwoTowers, encode, some_rows
-from .batches import TrainingData
+from ..models.encoding import encode_items, encode_users
+from ..models.towers import Parameters, TwoTowers, map_items
 
+_STREAM = 3  # Apart from the streams of `evaluate`.
+# A full ranking costs users × items, so a large catalogue is judged by a sample of its users.
+_SCORES, _LEAST_USERS, _MOST_USERS = 2**27, 512, 2**14
 # Adam's bounded steps can keep an exploded run finite, so its size gives it away.
 _EXPLODED_SCORE = 1e4
 
 
-def validated(
-    model: TwoTowers,
-    params: Parameters,
-    data: TrainingData,
-    hyper: Hyperparameters,
-    summary: Callable[[Array, Array], Array],
-) -> tuple[Array, Bool[Array, ""]]:
-    """`summary(scores, is_real)` of each user's candidates, and whether the model is sane."""
+class Validation(NamedTuple):
+    """The users who judge each epoch."""
 
-    def piece(asked: tuple[Array, Array]) -> tuple[Array, Array]:
-        users, candidates = asked
-        is_kept = len(params.users) >= data.users
-        rows = take_rows(params.users, users) if is_kept else _pooled(params, data, users)
-        own = dataclasses.replace(params, users=rows)
-        scores = _scores(model, own, candidates.astype(jnp.int32), hyper)
-        return summary(scores, candidates >= 0), (jnp.abs(scores) < _EXPLODED_SCORE).all(-1)
+    users: Int[Array, " n"]
+    histories: Histories
+    seen: Int[Array, "entries 2"]
+    held_out: Int[Array, "pairs 2"]
+    """Like `seen`, each row is a place in `users` and an item."""
+    candidates: Int[Array, "n candidates"]
+    """One held-out item, and then the negatives of the sampled figures."""
 
-    asked = data.validation_users, data.validation_candidates
-    found, is_sound = map_chunks(piece, asked, data.validation_piece[0])
-    return found, is_sound.all() & jnp.isfinite(params.users.sum() + params.items.sum())
+    @classmethod
+    def from_split(cls, split: Split, seed: int) -> "Validation":
+        rng = np.random.default_rng([seed, _STREAM])
+        most = np.clip(_SCORES // len(split.item_ids), _LEAST_USERS, _MOST_USERS)
+        users = np.sort(rng.permutation(np.flatnonzero(np.diff(split.validation.indptr)))[:most])
+        histories, held_out = split.history("validation")[users], split.validation[users]
+        candidates = draw_candidates(rng, held_out, split.train[users] + held_out).items
+        pairs = (np.column_stack([entry_rows(m), m.indices]) for m in (histories, held_out))
+        places, *others = (jnp.asarray(a, jnp.int32) for a in (users, *pairs, candidates))
+        return cls(places, Histories.from_matrix(histories), *others)
 
+    def vectors(
+        self, towers: TwoTowers, params: Parameters, hyper: Hyperparameters, items: int
+    ) -> tuple[Array, Array]:
+        """Of these users, and of the first `items` rows: devices may have padded the table."""
 
-def with_pooled_users(params: Parameters, data: TrainingData) -> Parameters:
-    """With the rows of users who are histories, unless the state leaves them out."""
-    if params.history is None or len(params.users) < data.users:
-        return params
-    # Devices may have padded the table.
-    starts = jnp.pad(data.row_starts, (0, len(params.users) - data.users), "edge")
-    return dataclasses.replace(params, users=_pool(params, data, starts, lambda column: column))
+        def encoded(rows: Array) -> Array:
+            piece = map_items(lambda table: take_rows(table, rows), params)
+            return encode_items(towers, piece, hyper).vectors
 
+        users = encode_users(towers, params, hyper, self.users, self.histories).vectors
+        return users, map_chunks(encoded, jnp.arange(items), 8 * sizes().gathered_rows)
 
-def _pooled(params: Parameters, data: TrainingData, users: Int[Array, " n"]) -> Array:
-    firsts, size = take_rows(data.row_starts, users), data.validation_piece[1]
-    activity = take_rows(data.row_starts, users + 1) - firsts
-    starts = jnp.pad(jnp.cumsum(activity), (1, 0))
-    entries = jnp.arange(size) + jnp.repeat(
-        firsts - starts[:-1], activity, total_repeat_length=size
-    )
-    return _pool(params, data, starts, lambda column: take_rows(column, entries))
+    def sampled_scores(self, users: Array, items: Array) -> Float[Array, "n candidates"]:
+        return candidate_scores(users, items, jnp.arange(len(users)), self.candidates)
 
-
-def _pool(params: Parameters, data: TrainingData, starts: Array, pick: Callable) -> Array:
-    assert params.history is not None
-    ages = jnp.rint(jnp.expm1(pick(data.log_ages)))
-    strengths = None if data.strengths is None else pick(data.strengths)
-    return pool_history(params.history, params.items, starts, pick(data.positives), ages, strengths)
-
-
-def _scores(
-    model: TwoTowers, params: Parameters, candidates: Array, hyper: Hyperparameters
-) -> Float[Array, "users candidates"]:
-    """It encodes whichever are fewer: the candidates, or the items."""
-    asked = jnp.arange(len(candidates)), candidates
-    if len(params.items) <= candidates.size:
-        users, items = encode(model, params, hyper)
-        return candidate_scores(users.vectors, items.vectors, *asked)
-
-    def score(chunk: tuple[Array, Array]) -> Array:
-        users, items = encode(model, some_rows(params, chunk[0], chunk[1].ravel()), hyper)
-        return jnp.sum(users.vectors[:, None] * items.vectors.reshape(*chunk[1].shape, -1), -1)
-
-    return map_chunks(score, asked, sizes().gathered_rows // candidates.shape[1])
+    def figures(self, users: Array, items: Array) -> tuple[dict[str, Array], Bool[Array, ""]]:
+        """NDCG and hit rate at 10, full and sampled, and whether the scores are sane."""
+        scores, count = self.sampled_scores(users, items), len(users)
+        ranks = rank_of(scores, jnp.array(0), where=self.candidates >= 0)[:, None]
+        lists = top_k_except(items, users, min(CUTOFF, len(items)), self.seen).indices
+        (owners, wanted), discounts = self.held_out.T, 1 / jnp.log2(jnp.arange(lists.shape[1]) + 2)
+        hits = take_rows(lists, owners) == wanted[:, None]
+        gains = jax.ops.segment_sum(jnp.sum(hits * discounts, -1), owners, count)
+        ideals = take_rows(jnp.cumsum(discounts), jnp.bincount(owners, length=count) - 1)
+        figures = {
+            "validation_ndcg": gains / ideals,
+            "validation_hr": gains > 0,
+            "validation_sampled_ndcg": ndcg(ranks),
+            "validation_sampled_hr": hit_rate(ranks),
+        }
+        return jax.tree.map(jnp.mean, figures), (jnp.abs(scores) < _EXPLODED_SCORE).all()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from protomf_jax.training.rows import pair_scores
 
 import protomf_jax as pm
 from protomf_jax.data import candidates
@@ -14,7 +15,6 @@ from protomf_jax.evaluation import fairness, scoring
 from protomf_jax.models.fitted import Tables
 from protomf_jax.models.history import pooled_rows
 from protomf_jax.training import batches, programs
-from protomf_jax.training.rows import pair_scores
 
 
 @pytest.mark.long

@@ -5,14 +5,14 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from protomf_jax.stages import planned_stages
+from protomf_jax.training.catalogues import catalogue_of
+from protomf_jax.training.shared_negatives import SharedNegatives
 from scipy import sparse, special
 
 import protomf_jax as pm
 from protomf_jax.models.history import history_contributions, pooled_rows
-from protomf_jax.stages import planned_stages
 from protomf_jax.training import histories
-from protomf_jax.training.catalogues import catalogue_of
-from protomf_jax.training.shared_negatives import SharedNegatives
 
 KEY = jax.random.key(0)
 EVENTS = np.random.default_rng(0).integers(0, [[30], [100], [10**6]], (3, 500))

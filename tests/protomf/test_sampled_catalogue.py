@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from protomf_jax.training.catalogues import Sampled, _decay
+from protomf_jax.training.rows import update_rows
+from protomf_jax.training.shared_negatives import SharedNegatives
 
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.io.settings import SINCE_VERSION_3
 from protomf_jax.sweeps import folder
 from protomf_jax.training import memory
-from protomf_jax.training.catalogues import Sampled, _decay
-from protomf_jax.training.rows import update_rows
-from protomf_jax.training.shared_negatives import SharedNegatives
 
 KEY = jax.random.key(0)
 DATA = pm.synthetic_dataset(users=61, items=401, interactions=2500)

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from protomf_jax.training.catalogues import catalogue_of
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError
@@ -22,7 +23,6 @@ from protomf_jax import (
 )
 from protomf_jax.models.baselines.als import ALS
 from protomf_jax.models.history import pooled_rows
-from protomf_jax.training.catalogues import catalogue_of
 
 USERS, ITEMS = 40, 30
 
