@@ -260,7 +260,8 @@ class Recommender(PlottedResult):
 
     def _by_history(self, history: sparse.csr_array, item: int) -> tuple[np.ndarray, float] | None:
         if isinstance(self._plain, TowerModel):
-            return self._plain.contributions(history, item)
+            shares = self._plain.contributions(history, item)
+            return None if shares is None else (shares, self._plain.item_vectors()[item, -1])
         if isinstance(self._plain, EASE | ItemKNN):
             return additive_contributions(self._plain, history, item, self._plain.recency), 0.0
         return None

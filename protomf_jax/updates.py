@@ -20,6 +20,7 @@ from .data.interactions import Interactions, entry_rows, item_counts
 from .data.splits import GIVEN, Split, pair_matrix, training_subset
 from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
+from .models.sparse import SparseProtoMF, with_memberships
 from .models.towers import Parameters, map_items, unit_rows, widened
 from .provenance import versions
 from .run import Run, inclusion_targets
@@ -248,11 +249,11 @@ def _among_neighbors(
         guesses = unit_rows(guesses) * std * math.sqrt(rows.shape[1])
 
     def started(table: Any) -> np.ndarray:
-        table = np.array(table)
-        table[is_fresh] = guesses if table.ndim == 2 else table[is_rare].mean()
-        return table
+        filled = np.array(table)
+        filled[is_fresh] = guesses if table is params.items else filled[is_rare].mean(0)
+        return filled
 
-    return map_items(started, params)
+    return with_memberships(map_items(started, params), np.flatnonzero(is_fresh))
 
 
 def _means(sets: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
@@ -293,9 +294,12 @@ def _trained(
         if progress:
             progress(int(row["epoch"]), epochs, f"(loss {row['loss']:.4g})")
 
+    trainer = run.own.trainer(config)
+    if isinstance(trainer.model, SparseProtoMF):
+        trainer = dataclasses.replace(trainer, model=trainer.model.clone(dense_share=0))
     state, _ = fit(
         jax.random.key(seed),
-        run.own.trainer(config),
+        trainer,
         config.training_data(subset),
         dataclasses.replace(config.hyperparameters(), extra=run.custom.get("extra", {})),
         start=map_items(lambda table: np.asarray(table)[is_read], params),

@@ -38,6 +38,12 @@ def power_of_two(least: int) -> int:
     return 1 << int(least - 1).bit_length()
 
 
+def room_for(count: int) -> int:
+    """As `power_of_two`, for what is too large to double: it adds at most a quarter."""
+    step = max(1, power_of_two(count) // 8)
+    return ceil_div(count, step) * step
+
+
 def checked_set(number: int, members: Sequence[int] | np.ndarray, items: int) -> np.ndarray:
     """One of a user's sets as distinct rows of a table."""
     rows = np.array(list(members)) if isinstance(members, set | frozenset) else np.asarray(members)

@@ -5,7 +5,7 @@ import warnings
 
 from ..data.splits import Split
 from .fields import BaselineSettings, InclusionSettings
-from .resolution import TABLE_ONLY
+from .resolution import DENSE_ONLY, TABLE_ONLY
 from .settings import PROTOTYPE_SIDES, TrainConfig
 
 _OF_BASELINES = {
@@ -18,7 +18,7 @@ _OF_BASELINES = {
 
 def warn_of_idle_settings(asked: TrainConfig, split: Split) -> None:
     """A stored file gives every setting, so those at their usual value pass in silence."""
-    filled, recipe = asked.for_split(split), ["model", "preset", "users", "catalogue"]
+    filled, recipe = asked.for_split(split), ["model", "preset", "users", "catalogue", "prototypes"]
     recipe += [] if asked.is_baseline else ["dim"]  # The number of prototypes may follow it.
     usual = TrainConfig(**{name: vars(filled)[name] for name in recipe}).for_split(split)
     for reason, names in _unread(filled).items():
@@ -30,14 +30,16 @@ def warn_of_idle_settings(asked: TrainConfig, split: Split) -> None:
 def _unread(config: TrainConfig) -> dict[str, set[str]]:
     by_model = f"on the model {config.model}"
     if config.is_baseline:
-        read = {"model", "users", "catalogue", *_names(InclusionSettings)}
+        read = {"model", "users", "catalogue", "prototypes", *_names(InclusionSettings)}
         return {by_model: _names(TrainConfig) - read - _OF_BASELINES[config.model]}
     of_others = _names(BaselineSettings)
     if config.model != "acf":
         of_others |= {"anchors", "exclusiveness", "inclusiveness"}
     for side in {"user", "item"} - set(PROTOTYPE_SIDES.get(config.model, ())):
         of_others |= {f"grounding_{side}", f"coverage_{side}"}
-    unread = {by_model: of_others}
+    unread = {by_model: of_others, "on dense prototypes": {"item_slots"}}
+    if config.prototypes == "sparse":
+        unread = {by_model: of_others, "on sparse prototypes": set(DENSE_ONLY)}
     if config.catalogue == "whole":
         unread["on a whole catalogue"] = {"shared_negatives", "row_learning_rate", "row_l2_power"}
     else:

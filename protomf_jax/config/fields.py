@@ -54,12 +54,18 @@ class ModelSettings:
     users: str = _choice("auto", "history", "table", default="auto")
     """A user is the average of their items, or a free row. `auto` is a history unless you give
     another preset, `loss` or `batch`, or a setting of L2."""
+    prototypes: str = _choice("auto", "sparse", "dense", default="auto")
+    """`sparse` has many prototypes, of which each item keeps a few. `dense` is the papers' form, in
+    which everything meets every prototype. `auto` is sparse for `protomf` with histories, unless
+    you give a setting that only dense ones read, such as `user_prototypes`."""
     dim: int | None = _count(4096)
     """The width of the embeddings."""
-    user_prototypes: int | None = _count(4096)
-    item_prototypes: int | None = _count(4096)
-    """How many prototypes a side has. For histories and on a sampled catalogue, it follows
-    `dim`."""
+    user_prototypes: int | None = _count(8192)
+    item_prototypes: int | None = _count(8192)
+    """How many prototypes a side has. Sparse ones are the items', and follow the catalogue's size.
+    Dense ones follow `dim`, for histories and on a sampled catalogue."""
+    item_slots: int | None = _count(256)
+    """How many sparse prototypes an item has, before K-filtering."""
     anchors: int | None = _count(4096)
     """How many anchors ACF has."""
     score_scale: float | None = _number(1e-12)

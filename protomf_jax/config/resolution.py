@@ -1,5 +1,6 @@
 """From the settings that were given, and the data's shape, to a value for every setting."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -25,7 +26,14 @@ _WINDOW_STEPS, _WINDOW_PAIRS = 24, 3072
 _MANY_PAIRS = 400_000
 # The mean training interactions of an item at which `l2_growth` changes nothing.
 _USUAL_COUNT = 25
+# Fewer prototypes cost accuracy, and more leave each too few items for a theme.
+_PROTOTYPES_PER_ROOT, _ITEMS_PER_PROTOTYPE, _MOST_PROTOTYPES, _SLOTS = 22, 3, 4096, 16
+_SPARSE_EPOCHS, _MOST_SLOTS_OF_ITEM = 1.4, 256
 TABLE_ONLY = ("l2", "l2_total", "l2_growth", "tower_l2_factor", "row_l2_power")
+DENSE_ONLY = (
+    *("user_prototypes", "centering", "prototype_init", "prototype_std"),
+    *("grounding_user", "grounding_item", "coverage_user", "coverage_item"),
+)
 
 
 class DataShape(NamedTuple):
@@ -60,7 +68,7 @@ def resolve(given: Mapping[str, Any], data: DataShape) -> dict[str, Any]:
     if users == "auto":
         # All towers do better with histories, unless a setting needs a table.
         suits = preset == "tuned" and can_sample(given) and given.keys().isdisjoint(TABLE_ONLY)
-        users = "history" if suits else "table"
+        users = "history" if suits or given["prototypes"] == "sparse" else "table"
     if catalogue == "auto":
         is_worth = users == "history" or data.items >= _SAMPLED_FROM
         catalogue = "sampled" if is_worth and can_sample(given) else "whole"
@@ -68,9 +76,14 @@ def resolve(given: Mapping[str, Any], data: DataShape) -> dict[str, Any]:
     size = data.items if is_sampled else min(len(data.activity), data.items)
     is_large, is_vast = size >= _LARGE_FROM, data.items >= _VAST_FROM
     situation = Situation(is_large, is_sampled, is_vast, data.has_times, pairs < _MANY_PAIRS)
-    values = (
-        _tuned(given, users, situation) | dict(given) | {"users": users, "catalogue": catalogue}
-    )
+    prototypes = given["prototypes"]
+    if prototypes == "auto":
+        suits = (model, users) == ("protomf", "history") and given.keys().isdisjoint(DENSE_ONLY)
+        prototypes = "sparse" if suits else "dense"
+    values = _tuned(given, users, situation)
+    if prototypes == "sparse":
+        values |= _sparse(given, values, data)
+    values |= dict(given) | {"users": users, "catalogue": catalogue, "prototypes": prototypes}
 
     cut = ENCODERS[users].cut(data.activity, data.has_times, is_sampled)
     steps, most = _STEPS_PER_EPOCH, _MOST_SLOTS
@@ -84,6 +97,26 @@ def resolve(given: Mapping[str, Any], data: DataShape) -> dict[str, Any]:
         "batch_size": batch_size if values["batch"] == "users" else _INTERACTIONS,
         "l2": values["l2_total"] * growth / pairs,
     } | values
+
+
+def _sparse(given: Mapping[str, Any], dense: dict[str, Any], data: DataShape) -> dict[str, Any]:
+    items, k = data.items_in_training, max(given["k_item"], given["k_user"])
+    usual = min(
+        _PROTOTYPES_PER_ROOT * math.sqrt(items), items / _ITEMS_PER_PROTOTYPE, _MOST_PROTOTYPES
+    )
+    count = given.get("item_prototypes", max(round(usual), min(math.ceil(k), items), 1))
+    return {
+        "item_prototypes": count,
+        "user_prototypes": count,
+        "item_slots": min(slots_for(given["k_item"]), count),
+        "epochs": math.ceil(dense["epochs"] * _SPARSE_EPOCHS),
+        "tower_rate_factor": 0.2,
+    }
+
+
+def slots_for(k: float) -> int:
+    """With a few to spare, so that a soft mask has a gradient in k."""
+    return min(max(_SLOTS, math.ceil(1.25 * k)), _MOST_SLOTS_OF_ITEM)
 
 
 def can_sample(given: Mapping[str, Any]) -> bool:

@@ -14,19 +14,21 @@ from ..losses import Term, binary_cross_entropy, bpr, full_softmax, sampled_soft
 from ..models.acf import ACF
 from ..models.mf import MF
 from ..models.protomf import IProtoMF, ProtoMF, UProtoMF
+from ..models.sparse import SparseProtoMF
 from ..models.towers import TwoTowers
 from ..regularizers import (
     PROTOTYPE_TERMS,
     anchor_exclusiveness,
     anchor_inclusiveness,
     item_consistency,
+    prototype_spread,
 )
 from ..training.data import TrainingData
 from ..training.optimizers import ADAGRAD, ADAM, constant, warm_cosine
 from ..training.trainer import Trainer
 from . import fields
 from .defaults import BASELINES
-from .resolution import SMALL_DATA, DataShape, can_sample, resolve
+from .resolution import SMALL_DATA, DataShape, can_sample, resolve, slots_for
 
 _MASKS: dict[str, Mask] = {
     "hard": hard_mask,
@@ -86,6 +88,13 @@ class TrainConfig(
                 'A sampled catalogue needs loss = "softmax" and batch = "users", unlike the preset '
                 "or the settings given."
             )
+        is_papers = self.model != "protomf" or self.users == "table" or self.preset != "tuned"
+        if self.prototypes == "sparse" and is_papers:
+            raise InputError("Sparse prototypes need the model protomf, with users as histories.")
+        if self.k_item > (self.item_slots or self.k_item):
+            raise InputError(f"k_item = {self.k_item:g} is above item_slots = {self.item_slots}.")
+        if (self.item_slots or 0) > (self.item_prototypes or self.item_slots or 0):
+            raise InputError(f"item_slots is above the {self.item_prototypes} item_prototypes.")
         for side in ("user", "item"):
             self._check_side(side)
 
@@ -135,7 +144,7 @@ class TrainConfig(
         values = resolve(self.given(), SMALL_DATA)
         terms: list[Term] = [_LOSSES[values["loss"]]]
         if self.model in PROTOTYPE_SIDES:
-            terms += PROTOTYPE_TERMS
+            terms += [prototype_spread] if values["prototypes"] == "sparse" else PROTOTYPE_TERMS
         if self.model == "acf":
             terms += anchor_exclusiveness, anchor_inclusiveness
         return Trainer(
@@ -161,6 +170,9 @@ class TrainConfig(
 
 def _towers(values: Mapping[str, Any]) -> TwoTowers:
     dim, users, items = (values[name] for name in ("dim", "user_prototypes", "item_prototypes"))
+    if values["prototypes"] == "sparse":
+        slots = values["item_slots"], min(slots_for(values["k_user"]), items)
+        return SparseProtoMF(dim, items, *slots, mask=_MASKS[values["mask"]])
     std = values["prototype_std"]
     shared: dict[str, Any] = {
         "mask": _MASKS[values["mask"]],

@@ -25,6 +25,8 @@ ADDED_SETTINGS: dict[str, Any] = {
     "row_l2_power": 0.5,
     "users": "table",
     "history_keep": 1.0,
+    "prototypes": "dense",
+    "item_slots": None,
     **dict.fromkeys(("inclusion_floors", "neighbors", "shrinkage", "ridge", "confidence")),
 }
 """The settings that run format 2 and the first sweeps and checkpoints lack, at the values that
@@ -45,7 +47,7 @@ _LACKING_IN_FORMAT_1: dict[str, Any] = {
     "embedding_std": 0.1,
     "prototype_std": 0.1,
 }
-_CHANGED_DEFAULTS = ("users", "catalogue", "stop_on")
+_CHANGED_DEFAULTS = ("users", "catalogue", "prototypes", "stop_on")
 _BASELINE_ARRAYS = {
     "popularity": "counts",
     "knn": "similarities",

@@ -24,7 +24,8 @@ def encoder_of(params: Parameters) -> UserEncoder:
 
 
 def encode_items(towers: TwoTowers, params: Parameters, hyper: Hyperparameters) -> Encoding:
-    return encoder_of(params).served(towers, params, "item", params.items, hyper)
+    encoder = encoder_of(params)
+    return encoder.served(towers, params, "item", encoder.item_inputs(params)[0], hyper)
 
 
 def encode_users(

@@ -22,6 +22,7 @@ from .pooling import (
     pool_history,
     with_gains,
 )
+from .sparse import ItemRows, SparseProtoMF
 from .towers import (
     Encoding,
     Parameters,
@@ -60,13 +61,21 @@ class UserHistory(UserEncoder):
         items = std * jax.random.normal(table_key, (shape[1], widths[1]))
         nobody = jnp.zeros(1, jnp.int32), jnp.zeros(0, jnp.int32), jnp.zeros(0)
         pooling = dict(HistoryPooling(widths[0], has_times).init(key, items, *nobody)["params"])
-        return Parameters(None, items, first_tower_parameters(key, towers, hyper), pooling)
+        params = Parameters(None, items, first_tower_parameters(key, towers, hyper), pooling)
+        if not isinstance(towers, SparseProtoMF):
+            return params
+        # `cluster_items` replaces these.
+        members = jnp.tile(jnp.arange(towers.item_slots, dtype=jnp.float32), (len(items), 1))
+        return dataclasses.replace(params, members=members, weights=jnp.ones_like(members))
 
-    def item_inputs(self, rows: Float[Array, "n d"]) -> Array:
-        return unit_rows(rows)
+    def item_inputs(self, params: Parameters) -> tuple[Any, Array]:
+        directions = unit_rows(params.items)
+        if params.members is None or params.weights is None:
+            return directions, directions
+        return ItemRows(directions, params.members, params.weights), directions
 
     def tower(
-        self, towers: TwoTowers, params: Parameters, side: str, rows: Array, hyper: Hyperparameters
+        self, towers: TwoTowers, params: Parameters, side: str, rows: Any, hyper: Hyperparameters
     ) -> Encoding:
         """Outputs have a fixed length, or a tower could undo the softmax's temperature."""
         encoding = _unscaled_tower(towers, params, side, rows, hyper)
@@ -162,7 +171,7 @@ def _pooling(params: Parameters) -> Pooling:
 
 
 def _unscaled_tower(
-    towers: TwoTowers, params: Parameters, side: str, rows: Array, hyper: Hyperparameters
+    towers: TwoTowers, params: Parameters, side: str, rows: Any, hyper: Hyperparameters
 ) -> Encoding:
     unscaled = dataclasses.replace(hyper, score_scale=1.0)
     return UserEncoder().tower(towers.for_unit_length(), params, side, rows, unscaled)

@@ -49,6 +49,11 @@ class Parameters(Result):
     towers: dict[str, Any]
     history: dict[str, Array] | None = None
     """Those of `HistoryPooling`, if users are histories."""
+    members: Float[Array, "items k"] | None = None
+    """The prototypes that each item has in `SparseProtoMF`. They are whole numbers, held as floats
+    so that `jax.grad` takes the tree, and no optimiser may move them."""
+    weights: Float[Array, "items k"] | None = None
+    """The item's weight in each of those, up to its sign and a factor for the item."""
 
 
 class TwoTowers(nn.Module):
@@ -80,6 +85,11 @@ class TwoTowers(nn.Module):
         return self.user_tower(user_rows, hyper), self.item_tower(item_rows, hyper)
 
 
+def item_tables(params: Parameters) -> dict[str, Any]:
+    """The arrays of which a step reads only some items' rows."""
+    return {name: getattr(params, name) for name in ("items", "members", "weights")}
+
+
 def map_items(function: Callable[..., Any], params: Any, *others: Any) -> Any:
     """Apply `function` to each array that has one row for each item, as `jax.tree.map` does.
 
@@ -91,8 +101,8 @@ def map_items(function: Callable[..., Any], params: Any, *others: Any) -> Any:
     history = params.history and params.history | {
         name: function(*(tree.history[name] for tree in trees)) for name in OF_EACH_ITEM
     }
-    items = function(*(tree.items for tree in trees))
-    return dataclasses.replace(params, items=items, history=history)
+    tables = jax.tree.map(function, *(item_tables(tree) for tree in trees))
+    return dataclasses.replace(params, history=history, **tables)
 
 
 def widened(params: Any, is_known: np.ndarray) -> Any:

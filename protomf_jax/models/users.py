@@ -47,12 +47,12 @@ class UserEncoder:
         """The first parameters for `shape` users and items."""
         raise NotImplementedError
 
-    def item_inputs(self, rows: Float[Array, "n d"]) -> Array:
-        """Rows of the item table, as the item tower and `queries` take them."""
-        return rows
+    def item_inputs(self, params: Parameters) -> tuple[Any, Array]:
+        """The items' rows as the item tower takes them, and as `queries` does."""
+        return params.items, params.items
 
     def tower(
-        self, towers: TwoTowers, params: Parameters, side: str, rows: Array, hyper: Hyperparameters
+        self, towers: TwoTowers, params: Parameters, side: str, rows: Any, hyper: Hyperparameters
     ) -> Encoding:
         """The `user` or `item` tower."""
         encoding: Any = towers.apply({"params": params.towers}, rows, hyper, method=f"{side}_tower")
@@ -93,14 +93,13 @@ class UserEncoder:
 
     @jax.default_matmul_precision("highest")
     def served(
-        self, towers: TwoTowers, params: Parameters, side: str, rows: Array, hyper: Hyperparameters
+        self, towers: TwoTowers, params: Parameters, side: str, rows: Any, hyper: Hyperparameters
     ) -> Encoding:
         """`tower` at full precision on any device. Biases become a last entry: 1 for a user."""
-        rows = self.item_inputs(rows) if side == "item" else rows
         encoding = self.tower(towers, params, side, rows, hyper)
         if (biases := self.biases(params)) is None:
             return encoding
-        last = biases if side == "item" else jnp.ones(len(rows), rows.dtype)
+        last = biases if side == "item" else jnp.ones_like(encoding.vectors[:, 0])
         # XLA's GPU compiler fails if it fuses the scaling of the rows with this stack.
         vectors = jax.lax.optimization_barrier(encoding.vectors)
         return dataclasses.replace(encoding, vectors=jnp.column_stack([vectors, last]))

@@ -19,6 +19,7 @@ from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..evaluation.metrics import CUTOFF
 from ..models.ridge import predicted
+from ..models.sparse import with_memberships
 from ..models.towers import Parameters, map_items
 from .towers import TowerModel
 
@@ -94,6 +95,7 @@ def _with_pooled_rows(
             audiences @ as_rows
         )
     params = dataclasses.replace(params, items=_with_rows(params.items, new, _unit(guesses)))
+    params = with_memberships(params, new)
 
     table = np.array(dataclasses.replace(model, params=params).item_vectors())
     usual = np.mean(vectors @ np.append(mean_user, 1))

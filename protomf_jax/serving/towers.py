@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from scipy import sparse
 
-from consistency_jax.common.arrays import power_of_two
+from consistency_jax.common.arrays import power_of_two, room_for
 from consistency_jax.common.devices.sizes import sizes
 from consistency_jax.common.errors import InputError
 
@@ -18,14 +19,11 @@ from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
 from ..models.encoding import encode_items, encode_users, encoder_of
 from ..models.history import history_contributions
-from ..models.towers import Encoding, Parameters, TwoTowers, map_items
+from ..models.sparse import mixed_vectors
+from ..models.towers import Encoding, Parameters, TwoTowers, inverse_lengths, map_items, widened
 from ..models.users import UserEncoder
 from .vectors import InnerProduct
 
-_items, _users, _contributions = (
-    jax.jit(function, static_argnums=0)
-    for function in (encode_items, encode_users, history_contributions)
-)
 # Shorter histories share one compilation.
 _LEAST_ENTRIES = 2**10
 
@@ -53,78 +51,121 @@ class TowerModel(InnerProduct):
             )
 
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        pieces = self._in_pieces(_users, users, histories)
-        return np.concatenate([np.asarray(piece.vectors)[:count] for piece, count in pieces])
+        return self._of_users(_user_vectors, users, histories)
 
     def item_vectors(self) -> np.ndarray:
         return self._item_vectors
 
     def user_rows(self, histories: sparse.csr_array) -> np.ndarray:
         """The embeddings of new users."""
-        pieces = self._in_pieces(_user_rows, None, histories)
-        return np.concatenate([np.asarray(rows)[:count] for rows, count in pieces])
+        return self._of_users(_user_rows, None, histories)
 
     def encodings(self) -> tuple[Encoding, Encoding]:
-        users = self._in_pieces(_users, np.arange(len(self.split.user_ids)), self.split.history())
-        return _joined(list(users)), _joined(list(self._item_pieces()))
+        everyone = np.arange(len(self.split.user_ids)), self.split.history()
+        nearness = self._of_users(_user_similarities, *everyone), self._of_items(_item_similarities)
+        vectors = self.user_vectors(*everyone), self._item_vectors
+        rows = (np.zeros((1, width), np.float32) for width in self.towers.row_widths)
+        sides: Any = self.towers.apply({"params": self.params.towers}, *rows, self.hyper)
+        prototypes = (side.prototypes for side in sides)
+        first, second = map(Encoding, vectors, nearness, prototypes)  # type: ignore[arg-type]
+        return first, second
 
-    def contributions(
-        self, history: sparse.csr_array, item: int
-    ) -> tuple[np.ndarray, float] | None:
-        """What each entry of one history adds to a score, and the bias; None for a table."""
+    def memberships(self) -> sparse.csr_array | None:
+        """Items × sparse prototypes. Times the prototypes' vectors, they give the items'."""
+        if self.params.members is None:
+            return None
+        weights = self._of_items(_item_weights)
+        (items, slots), count = weights.shape, len(self.params.towers["prototypes"])
+        places = np.asarray(self.params.members, np.int32).ravel(), slots * np.arange(items + 1)
+        matrix = sparse.csr_array((weights.ravel(), *places), (items, count))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def contributions(self, history: sparse.csr_array, item: int) -> np.ndarray | None:
+        """What each entry of one history adds to a score; None for a table of users."""
         if self.params.history is None:
             return None
-        entries, vector = _padded(history, 1), self._item_vectors[item]
-        shares = _contributions(self.towers, self._on_device, self.hyper, entries, vector[:-1])
-        return np.asarray(shares, float)[: history.nnz], float(vector[-1])
+        entries, vector = _padded(history, 1), self._item_vectors[item, :-1]
+        shares = _jit(history_contributions)(
+            self.towers, self._on_device, self.hyper, entries, vector
+        )
+        return np.asarray(shares, float)[: history.nnz]
 
     @functools.cached_property
     def _on_device(self) -> Parameters:
-        return jax.device_put(self.params)
+        """Histories only look items up, so spare rows let a grown catalogue reuse the programs."""
+        spare = room_for(len(self.params.items)) - len(self.params.items)
+        is_known = np.arange(len(self.params.items) + spare * (self.params.users is None))
+        return jax.device_put(widened(self.params, is_known < len(self.params.items)))
 
     @functools.cached_property
     def _item_vectors(self) -> np.ndarray:
-        return np.concatenate([np.asarray(piece.vectors)[:n] for piece, n in self._item_pieces()])
+        return self._of_items(_item_vectors)
 
-    def _item_pieces(self) -> Any:
+    def _of_items(self, function: Callable) -> np.ndarray:
         """A tower's intermediate values are several times its result, so it takes pieces."""
-        total, params = len(self.params.items), jax.device_get(self.params)
-        size = min(8 * sizes().gathered_rows, power_of_two(total))
+        total, params = len(self.params.items), dataclasses.replace(self.params, users=None)
+        size, pieces = min(8 * sizes().gathered_rows, power_of_two(total)), []
         for start in range(0, total, size):
             rows = np.arange(start, start + size)
-            piece = map_items(lambda table, rows=rows: table.take(rows, 0, mode="clip"), params)
-            piece = dataclasses.replace(piece, users=None)
-            yield _items(self.towers, piece, self.hyper), total - start
+            piece = map_items(lambda t, rows=rows: np.asarray(t).take(rows, 0, mode="clip"), params)
+            pieces.append(
+                np.asarray(_jit(function)(self.towers, piece, self.hyper))[: total - start]
+            )
+        return np.concatenate(pieces)
 
-    def _in_pieces(
-        self, function: Any, users: np.ndarray | None, histories: sparse.csr_array
-    ) -> Any:
-        """The results for padded pieces of the users, each with the count that is real."""
+    def _of_users(
+        self, function: Callable, users: np.ndarray | None, histories: sparse.csr_array
+    ) -> np.ndarray:
         total, hyper, pairs = histories.shape[0], self.hyper, float(self.split.train.nnz)
-        size = 1 if total == 1 else min(sizes().scan_queries, max(32, power_of_two(total)))
+        size, pieces = next(n for n in (1, 32, sizes().scan_queries) if n >= min(total, 33)), []
         if self.split.train_age is None:
             hyper = dataclasses.replace(hyper, recency=0.0)
         for start in range(0, max(total, 1), size):
             rows = None if users is None else np.resize(users[start : start + size], size)
             entries = _padded(histories[start : start + size] if total > size else histories, size)
-            yield function(self.towers, self._on_device, hyper, rows, entries, pairs), total - start
+            piece = _jit(function)(self.towers, self._on_device, hyper, rows, entries, pairs)
+            pieces.append(np.asarray(piece)[: total - start])
+        return np.concatenate(pieces)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.cache
+def _jit(function: Callable) -> Any:
+    return jax.jit(function, static_argnums=0)
+
+
 def _user_rows(towers: TwoTowers, params: Parameters, *request: Any) -> jax.Array:
     return encoder_of(params).user_rows(towers, params, *request)
 
 
+def _user_vectors(*request: Any) -> jax.Array:
+    return encode_users(*request).vectors
+
+
+def _user_similarities(*request: Any) -> jax.Array:
+    return encode_users(*request).similarities
+
+
+def _item_vectors(*model: Any) -> jax.Array:
+    return encode_items(*model).vectors
+
+
+def _item_similarities(*model: Any) -> jax.Array:
+    return encode_items(*model).similarities
+
+
+@jax.default_matmul_precision("highest")
+def _item_weights(towers: Any, params: Any, hyper: Hyperparameters) -> jax.Array:
+    weights = towers.kept_weights(params.weights, hyper)
+    vectors = mixed_vectors(params.towers["prototypes"], params.members.astype(int), weights)
+    return weights * inverse_lengths(vectors)
+
+
 def _padded(histories: sparse.csr_array, users: int) -> Histories:
-    return Histories.from_matrix(histories, users, power_of_two(max(histories.nnz, _LEAST_ENTRIES)))
-
-
-def _joined(pieces: list[tuple[Encoding, int]]) -> Encoding:
-    vectors, similarities = (
-        np.concatenate([np.asarray(getattr(piece, name))[:count] for piece, count in pieces])
-        for name in ("vectors", "similarities")
-    )
-    return Encoding(vectors, similarities, pieces[0][0].prototypes)  # type: ignore[arg-type]
+    """To a power of four times the least size, so that few shapes are ever compiled."""
+    doublings = (max(histories.nnz - 1, 0) // _LEAST_ENTRIES).bit_length()
+    return Histories.from_matrix(histories, users, _LEAST_ENTRIES << doublings + doublings % 2)
 
 
 def _shapes(params: Parameters) -> dict[str, tuple[int, ...]]:

@@ -100,7 +100,9 @@ def run_sweep(
     )
     settings = [Setting(config, values) for config in configs for values in extras]
     # Where a default differs between the settings, the table must show it.
-    chosen = [n for n in ("users", "catalogue") if len({getattr(c, n) for c in configs}) > 1]
+    chosen = [
+        n for n in ("users", "catalogue", "prototypes") if len({getattr(c, n) for c in configs}) > 1
+    ]
     columns = *grid.columns, *chosen, *(EXTRA + name for name in code[0].values())
     grid = dataclasses.replace(grid, columns=tuple(dict.fromkeys(columns)))
 

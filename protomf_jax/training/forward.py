@@ -1,7 +1,7 @@
 """The forward pass: from the rows that a step reads to what the loss terms see."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from ..data.batches import Batch
 from ..hyperparameters import Hyperparameters
 from ..losses import Forward
 from ..models.encoding import encoder_of
-from ..models.towers import Encoding, Parameters, TwoTowers
+from ..models.towers import Encoding, Parameters, TwoTowers, item_tables
 from .samplers import Draw
 
 _SAMPLER, _ENCODER, _TERMS = range(3)
@@ -49,8 +49,10 @@ class ActiveRows(NamedTuple):
 
     def gather(self, params: Parameters) -> Parameters:
         users = None if params.users is None else take_rows(params.users, self.users)
-        items = params.items if self.items is None else take_rows(params.items, self.items)
-        return dataclasses.replace(params, users=users, items=items)
+        tables, items = item_tables(params), self.items
+        if items is not None:
+            tables = jax.tree.map(lambda table: take_rows(table, items), tables)
+        return dataclasses.replace(params, users=users, **tables)
 
 
 def forward(
@@ -64,12 +66,12 @@ def forward(
     """`rows` are from `active.gather`, and `key` is the one that chose them."""
     encoder, draw = encoder_of(rows), active.draw
 
-    def item_tower(inputs: Array) -> Encoding:
+    def item_tower(inputs: Any) -> Encoding:
         return encoder.tower(towers, rows, "item", inputs, hyper)
 
-    inputs = encoder.item_inputs(rows.items)
+    scored, inputs = encoder.item_inputs(rows)
     if active.items is None:
-        items = item_tower(inputs)
+        items = item_tower(scored)
         targets = take_rows(items.vectors, draw.targets)
         if (candidates := draw.candidates) is not None:
             items = items.map_rows(lambda values: take_rows(values, candidates))
@@ -77,12 +79,13 @@ def forward(
     else:
         # Slices would be padded on the way back, in one slow fusion with the tower's own gradient.
         end = len(inputs) - len(active.earlier)
-        sampled, of_pairs, earlier = jnp.split(inputs, [end - len(draw.targets), end])
-        items, targets, read = (
-            item_tower(sampled),
-            item_tower(of_pairs).vectors,
-            (of_pairs, earlier),
+        leaves, tree = jax.tree.flatten((scored, inputs))
+        parts = zip(
+            *(jnp.split(leaf, [end - len(draw.targets), end]) for leaf in leaves), strict=True
         )
+        sampled, of_pairs, earlier = (tree.unflatten(part) for part in parts)
+        items, targets = item_tower(sampled[0]), item_tower(of_pairs[0]).vectors
+        read = of_pairs[1], earlier[1]
 
     queries = encoder.queries(jax.random.fold_in(key, _ENCODER), towers, rows, read, batch, hyper)
     scores, vectors = shared_scores(queries.users.vectors, items.vectors), queries.pair_vectors

@@ -72,25 +72,32 @@ def fit(
     if is_shared:
         (data, start), spec = placed((data, start)), BY_ROWS if has_lanes else WHOLE
         key, hyper = placed((key, hyper), spec)
-    init, begin, steps, end = (
-        _program(function, trainer, has_lanes) for function in (_init, _begin, _steps, _end)
-    )
-    is_one_run = is_shared and not has_lanes
+
+    def program(function: Callable, epochs: int | None = None) -> Any:
+        return _program(function, trainer if epochs is None else trainer.after(epochs), has_lanes)
+
+    is_one_run, dense = is_shared and not has_lanes, trainer.dense_epochs
+    stop_after = stop_after and max(stop_after, dense)
     with (
         jax.set_mesh(mesh()) if is_one_run else contextlib.nullcontext(),
         ThreadPoolExecutor(1) as background,
     ):
-        state, totals = init((data, start), (key, hyper), None)
-        # It compiles beside the steps.
-        ending = background.submit(end.lower(data, (totals, hyper), state).compile)
+        state, totals = program(_init)((data, start), (key, hyper), None)
+        # These compile beside the steps.
+        endings = {
+            stage: background.submit(
+                program(_end, epochs).lower(data, (totals, hyper), state).compile
+            )
+            for stage, epochs in {trainer.after(n): n for n in (1, trainer.epochs)}.items()
+        }
         state = dataclasses.replace(state, best_params=state.params)
         state, history = (resume and resume(state)) or (state, [])
         pairs = _GATHERS_AT_ONCE * sizes().gathered_rows
         length = max(1, data.steps * pairs // len(data.histories.items))
         while not (is_over := _is_over(trainer, state)).all() and len(history) != stop_after:
             # The steps overwrite a copy, so that an interrupt can still save the last epoch.
-            moved, jobs = begin(data, (key, _without_best(state)), None)
-            sums = totals
+            moved, jobs = program(_begin)(data, (key, _without_best(state)), None)
+            sums, steps, done = totals, program(_steps, len(history)), len(history) + 1
             for first in range(0, data.steps, length):
                 if progress and length < data.steps:
                     progress(first, data.steps)
@@ -98,12 +105,14 @@ def fit(
                 moved, sums = jax.block_until_ready(
                     steps((data, bounds), (jobs, sums, hyper), moved)
                 )
-            moved, report = ending.result()(data, (sums, hyper), moved)
+            if done == dense:
+                moved, _ = program(_cluster)(data, key, moved)
+            moved, report = endings[trainer.after(done)].result()(data, (sums, hyper), moved)
             report, stale_epochs = on_host((report, moved.stale_epochs))
             best = _where(stale_epochs == 0, moved.params, state.best_params)
             state = _where(is_over, state, dataclasses.replace(moved, best_params=best))
             figures = {name: figure.tolist() for name, figure in report.items()}
-            history = [*history, {"epoch": len(history) + 1, **figures}]
+            history = [*history, {"epoch": done, **figures}]
             give_back_freed()
             if on_position:
                 on_position((state, history))
@@ -152,6 +161,10 @@ def _begin(trainer: Trainer, data: TrainingData, per_lane: tuple, _: None) -> tu
 def _steps(trainer: Trainer, shared: tuple, per_lane: tuple, state: TrainState) -> tuple:
     (data, (first, last)), (jobs, totals, hyper) = shared, per_lane
     return trainer.steps(state, totals, jobs, first, last, data, hyper)
+
+
+def _cluster(trainer: Trainer, data: TrainingData, key: PRNGKeyArray, state: TrainState) -> tuple:
+    return trainer.with_prototypes(jax.random.split(key)[1], state, data), ()
 
 
 def _end(trainer: Trainer, data: TrainingData, per_lane: tuple, state: TrainState) -> tuple:

@@ -19,6 +19,9 @@ from ..models.towers import Parameters
 from .data import TrainingData
 from .forward import ActiveRows
 
+ROW_TABLES = {"users": "users", "items": "items", "weights": "items"}
+"""The tables that may move by rows, and whose rows those are."""
+
 # The epsilon inside the root keeps gradients through a run finite.
 ADAM = optax.scale_by_adam(eps_root=1e-20)
 ADAGRAD = optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-20)
@@ -37,6 +40,7 @@ def constant(step: Array, steps: ArrayLike) -> float:
 class OptimizerState(NamedTuple):
     users: Float[Array, " users"] | None
     items: Float[Array, " items"] | None
+    weights: Float[Array, " items"] | None
     """If a table moves by rows: each row's mean squared gradient, summed over the steps."""
     dense: Any
     """Optax's state for all other parameters."""
@@ -45,10 +49,11 @@ class OptimizerState(NamedTuple):
     def init(
         cls, optimizer: optax.GradientTransformation, params: Parameters, data: TrainingData
     ) -> "OptimizerState":
+        dense = optimizer.init(_dense_part(params, data))
         if not data.is_sampled:
-            return cls(None, None, optimizer.init(params))
-        sums = jax.tree.map(lambda table: jnp.zeros(len(table)), (params.users, params.items))
-        return cls(sums[0], sums[1], optimizer.init(_without_tables(params)))
+            return cls(None, None, None, dense)
+        tables = params.users, params.items, params.weights
+        return cls(*jax.tree.map(lambda table: jnp.zeros(len(table)), tables), dense)  # type: ignore[call-arg]
 
 
 class Gradients(NamedTuple):
@@ -69,13 +74,11 @@ def apply_gradients(
     pace: ArrayLike,
 ) -> tuple[Parameters, OptimizerState]:
     """`pace` is the schedule's multiplier of the learning rates."""
-    tables: dict[str, Any] = {}
-    dense, values = params, gradients.values
-    if data.is_sampled:
-        dense, values = _without_tables(params), _without_tables(values)
-    for name in ("items",) if params.users is None else ("users", "items"):
-        table, rows = getattr(params, name), getattr(gradients.active, name)
-        slopes = getattr(gradients.values, name)
+    tables: dict[str, Any] = {"members": params.members}
+    dense, values = _dense_part(params, data), _dense_part(gradients.values, data)
+    for name in (name for name in ROW_TABLES if getattr(params, name) is not None):
+        table, slopes = getattr(params, name), getattr(gradients.values, name)
+        rows = getattr(gradients.active, ROW_TABLES[name])
         if data.is_sampled:
             if params.users is not None:
                 slopes += hyper.l2 * _decay(name, gradients, data, hyper.row_l2_power)
@@ -123,8 +126,10 @@ def _has_own_rate(optimizer: optax.GradientTransformation, params: Parameters) -
     return lax.stop_gradient(optax.tree.sum(updates)) <= 0
 
 
-def _without_tables(params: Parameters) -> Parameters:
-    return dataclasses.replace(params, users=None, items=None)  # type: ignore[arg-type]
+def _dense_part(params: Parameters, data: TrainingData) -> Parameters:
+    """What Optax moves."""
+    left_out: Any = dict.fromkeys(("members", *(ROW_TABLES if data.is_sampled else ())))
+    return dataclasses.replace(params, **left_out)
 
 
 def _decay(name: str, gradients: Gradients, data: TrainingData, power: ArrayLike) -> Array:

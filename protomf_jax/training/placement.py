@@ -12,6 +12,7 @@ from jax import lax
 from consistency_jax.common.devices.sharding import BY_ROWS, on_each_device, on_host
 
 from .data import TrainingData
+from .optimizers import ROW_TABLES
 from .trainer import TrainState
 
 
@@ -49,15 +50,19 @@ def placed_like(saved: np.ndarray, like: jax.Array) -> jax.Array:
 
 
 def _map_tables(function: Callable[[Any, str], Any], state: TrainState) -> TrainState:
-    """Apply it to the `users` and `items` that move by rows, and to their sums of squares."""
-    names = [n for n in ("users", "items") if getattr(state.optimizer_state, n) is not None]
+    """Apply it to each table that moves by rows, and to what has the same rows. It also gets
+    whose rows those are."""
+    sums, sides = state.optimizer_state, ROW_TABLES | {"members": "items"}
+    if sums.items is None:
+        return state
 
     def mapped(owner: Any) -> dict[str, Any]:
-        return {name: function(getattr(owner, name), name) for name in names}
+        tables = {name: getattr(owner, name, None) for name in sides}
+        return {n: function(table, sides[n]) for n, table in tables.items() if table is not None}
 
     params, best_params = (
         tree and dataclasses.replace(tree, **mapped(tree))
         for tree in (state.params, state.best_params)
     )
-    sums = state.optimizer_state._replace(**mapped(state.optimizer_state))
+    sums = sums._replace(**mapped(sums))
     return dataclasses.replace(state, params=params, best_params=best_params, optimizer_state=sums)

@@ -1,6 +1,7 @@
 """Training as pure functions: `init`, `step`, `epoch` and `run`."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ from ..losses import (
     term_name,
     zero_sum,
 )
+from ..models.sparse import SparseProtoMF, cluster_items
 from ..models.towers import Parameters, TwoTowers
 from ..regularizers import PROTOTYPE_TERMS, item_consistency
 from .data import TrainingData
@@ -43,6 +45,8 @@ _OPTIONAL_TERMS: dict[Term, str] = {zero_sum: "zero_sum", item_consistency: "con
 _ON_DRAWN_ITEMS = (*PROTOTYPE_TERMS, sampled_softmax, bpr, binary_cross_entropy, zero_sum)
 # Runs whose loss rises 30-fold under a high learning rate can still end as good models.
 _EXPLODED_LOSS_RISE = 50
+# Once the prototypes are in place, the schedule starts again at this share of its height.
+_LATER_PACE = 0.25
 
 
 @jax.tree_util.register_dataclass
@@ -84,6 +88,33 @@ class Trainer:
     """The learning rate's multiplier, given the steps taken and the steps planned."""
     embedding_std: float = 0.1
     negatives: int = 10
+
+    @property
+    def dense_epochs(self) -> int:
+        """The epochs that `SparseProtoMF` trains before it has prototypes."""
+        return math.ceil(self.epochs * getattr(self.model, "dense_share", 0) - 1e-9)
+
+    def after(self, epochs: int) -> "Trainer":
+        """The trainer of one stage alone: the stage that holds once these epochs are done."""
+        if not (dense := self.dense_epochs):
+            return self
+        assert isinstance(self.model, SparseProtoMF)
+        model = self.model.clone(dense_share=0, is_dense=epochs < dense)
+        stage = (0, dense, 1) if epochs < dense else (dense, self.epochs, _LATER_PACE)
+        schedule = _Stage(self.schedule, self.epochs, *stage)
+        return dataclasses.replace(self, model=model, schedule=schedule)
+
+    def with_prototypes(
+        self, key: PRNGKeyArray, state: TrainState, data: TrainingData
+    ) -> TrainState:
+        """Between the stages: cluster the items, and start the optimiser and the search anew."""
+        params = cluster_items(key, state.params, data.item_counts)
+        return dataclasses.replace(
+            state,
+            params=params,
+            optimizer_state=OptimizerState.init(self.optimizer, params, data),
+            best_score=jnp.full_like(state.best_score, -jnp.inf),
+        )
 
     def init(
         self,
@@ -127,6 +158,8 @@ class Trainer:
         hyper: Hyperparameters,
     ) -> tuple[TrainState, Report]:
         """One update on a row of `data.shuffle`. Reports `loss` and each term."""
+        if self.dense_epochs:
+            return self._staged(key, state, data, lambda t: t.step(key, state, data, row, hyper))
         batch = data.batch(row)
         active = self._active_rows(key, state.params, batch, state.steps, hyper)
         rows = on_each_device(active.gather(state.params))
@@ -155,8 +188,10 @@ class Trainer:
         and `validation_hr` among all items, and `validation_sampled_ndcg` and `_hr` among 100.
         """
         totals, jobs = self.no_totals(state, hyper), self.shuffle(key, state, data)
-        state, totals = self.steps(state, totals, jobs, 0, data.steps, data, hyper)
-        return self.end_epoch(state, totals, data, hyper)
+        state, totals = self._staged(
+            key, state, data, lambda t: t.steps(state, totals, jobs, 0, data.steps, data, hyper)
+        )
+        return self._staged(None, state, data, lambda t: t.end_epoch(state, totals, data, hyper))
 
     def shuffle(self, key: PRNGKeyArray, state: TrainState, data: TrainingData) -> tuple:
         """The key and the batch of each step in the next epoch."""
@@ -215,9 +250,8 @@ class Trainer:
 
     def is_finished(self, state: TrainState) -> Bool[Array, ""]:
         """Whether the run has diverged, or run out of patience or of epochs."""
-        return (
-            state.diverged | (state.stale_epochs >= self.patience) | (state.epochs >= self.epochs)
-        )
+        is_stale = (state.stale_epochs >= self.patience) & (state.epochs >= self.dense_epochs)
+        return state.diverged | is_stale | (state.epochs >= self.epochs)
 
     def run(
         self, key: PRNGKeyArray, data: TrainingData, hyper: Hyperparameters
@@ -253,6 +287,25 @@ class Trainer:
         )
         return -jax.nn.log_softmax(scores, where=validation.candidates >= 0)[:, 0].mean()
 
+    def _staged(
+        self,
+        key: PRNGKeyArray | None,
+        state: TrainState,
+        data: TrainingData,
+        work: Callable[["Trainer"], tuple[TrainState, Report]],
+    ) -> tuple[TrainState, Report]:
+        """Do `work` with the stage's trainer. Given a key, cluster if that ends the first stage."""
+        if not (last := self.dense_epochs * data.steps):
+            return work(self)
+        was_dense = _in_all_lanes(state.steps < last)
+        state, report = lax.cond(
+            was_dense, lambda: work(self.after(0)), lambda: work(self.after(self.epochs))
+        )
+        if key is not None:
+            is_due = was_dense & ~_in_all_lanes(state.steps < last)
+            state = lax.cond(is_due, lambda: self.with_prototypes(key, state, data), lambda: state)
+        return state, report
+
     def _terms(self, hyper: Hyperparameters) -> list[Term]:
         off = [term for term, name in _OPTIONAL_TERMS.items() if getattr(hyper, name) is None]
         return [term for term in self.terms if term not in off]
@@ -273,6 +326,21 @@ class Trainer:
                 raise InputError(f"The term {name} must give one number, not {jnp.shape(value)}.")
             values[name] = values.get(name, 0) + value
         return jnp.asarray(sum(values.values())), values
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stage:
+    """A schedule that runs over the epochs from `first` up to `last` alone."""
+
+    schedule: Callable[[Array, int], ArrayLike]
+    epochs: int
+    first: int
+    last: int
+    height: float
+
+    def __call__(self, step: Array, steps: int) -> Array:
+        first, last = (steps // self.epochs * epoch for epoch in (self.first, self.last))
+        return jnp.multiply(self.height, self.schedule(step - first, max(1, last - first)))
 
 
 @custom_vmap

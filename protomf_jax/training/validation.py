@@ -22,7 +22,7 @@ from ..models.towers import Parameters, TwoTowers, map_items
 
 _STREAM = 3  # Apart from the streams of `evaluate`.
 # A full ranking costs users × items, so a large catalogue is judged by a sample of its users.
-_SCORES, _LEAST_USERS, _MOST_USERS = 2**27, 512, 2**14
+_SCORES, _LEAST_USERS, _MOST_USERS = 2**25, 2048, 2**14
 # Adam's bounded steps can keep an exploded run finite, so its size gives it away.
 _EXPLODED_SCORE = 1e4
 
