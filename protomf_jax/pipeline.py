@@ -9,6 +9,7 @@ import numpy as np
 
 from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.devices.cluster import is_in_step
+from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import RemarkedProgress
 from consistency_jax.masks import Mask
 
@@ -16,7 +17,10 @@ from .config.effects import warn_of_idle_settings
 from .config.extensions import Extensions
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
-from .data.splits import Split, training_subset, whole
+from .data.interactions import BY_DATE
+from .data.splits import Split, given_split, training_subset, whole, without_times
+from .evaluation.newcomers import new_user_figures
+from .evaluation.protocol import Evaluation
 from .losses import Term
 from .models.baselines.ease import check_ease_fits
 from .models.towers import TwoTowers, widened
@@ -41,36 +45,68 @@ class Store(Protocol):
 class Stage(NamedTuple):
     """One training, from the first parameters on."""
 
+    dataset: Dataset
     split: Split
     trained: Split
-    """`split` less the items that only have features. They must not serve as negatives."""
+    """What training reads. Items that only have features are not in it, as they must not serve
+    as negatives."""
     config: TrainConfig
     """After `for_split`."""
 
     @classmethod
     def on(cls, dataset: Dataset, split: Split, config: TrainConfig) -> "Stage":
-        trained = split
+        trained = split.as_trained()
         if dataset.features is not None:
-            trained = training_subset(split, np.arange(len(split.user_ids)), _has_pairs(split))
-        return cls(split, trained, config.for_split(trained))
+            trained = training_subset(trained, np.arange(len(split.user_ids)), _has_pairs(split))
+        return cls(dataset, split, trained, config.for_split(trained))
 
-    def check(self, dataset: Dataset, extensions: Extensions) -> None:
+    @classmethod
+    def first(cls, dataset: Dataset, config: TrainConfig, split_seed: int) -> "Stage":
+        """The stage that validation judges. It knows nobody who only appears in a later window."""
+        split = dataset.split(split_seed)
+        if _has_window(dataset):
+            users = np.flatnonzero(np.diff(split.train.indptr))
+            split = training_subset(split, users, item_counts(split.train) > 0)
+            if not split.validation.nnz:
+                raise InputError(
+                    "No pair in the validation window has a user and an item from before it. "
+                    "Choose its start with `split='time:V,T'`."
+                )
+            dataset = dataset.described_for(split)
+        return cls.on(dataset, split, config)
+
+    def following(self, dataset: Dataset, asked: TrainConfig, seed: int, refit: bool) -> list["Stage"]:
+        """The stage that also learns from the validation window, or from all the data, if any."""
+        if refit:
+            dataset = dataset.whole or dataset
+            log = dataset.interactions
+            # Validation may have chosen a model that ignores order.
+            split = whole(without_times(log) if self.split.train_age is None else log, seed=seed)
+        elif _has_window(dataset):
+            split = given_split(dataset.interactions, seed=seed, final=True)
+        else:
+            return []
+        # The recipe that was validated stays, except that an open L2 follows the number of pairs.
+        return [Stage.on(dataset, split, dataclasses.replace(self.config, l2=asked.l2))]
+
+    def check(self, extensions: Extensions) -> None:
         """Refuse what cannot work, before any long work."""
-        inclusion_targets(self.split, dataset.groups, self.config)
-        if dataset.features is not None:
-            check_takes_features(self.config.model, dataset.features, self.split)
+        inclusion_targets(self.split, self.dataset.groups, self.config)
+        if self.dataset.features is not None:
+            check_takes_features(self.config.model, self.dataset.features, self.split)
         extensions.check(self.config)
         if self.config.model == "ease":
             check_ease_fits(len(self.split.item_ids))
         elif not self.config.is_baseline:
             check_training_fits(self.trained, self.config, extensions)
 
-    def run(self, dataset: Dataset, seed: int, split_seed: int, params: Any, *record: Any) -> Run:
-        """`Run.from_training` for parameters that were fitted on `trained`."""
-        if self.trained is not self.split:
-            params = widened(params, _has_pairs(self.split))
-        settings = self.config, seed, split_seed
-        return Run.from_training(dataset, self.split, *settings, params, *record)
+
+class Outcome(NamedTuple):
+    """What the first stage chose."""
+
+    params: Any
+    best_epoch: int
+    history: History
 
 
 def train(
@@ -91,8 +127,9 @@ def train(
     """Split, train and keep the epoch with the best validation figure.
 
     `seed` draws the first parameters and the batches. `split_seed` draws the candidates of
-    evaluation, and the split of data without times, so that all seeds face the same test.
-    `refit` then trains anew on all the data, up to that epoch.
+    evaluation, and the order of equal or missing times, so that all seeds face the same test.
+    `refit` then trains anew on all the data, up to that epoch. Without it, a split by date trains
+    anew with the validation window.
     `progress` gets the epoch, the most epochs and a remark; `on_epoch` gets its row of the history.
 
     `towers` and `mask` take the place of those that `config` names. `terms` maps further loss
@@ -102,25 +139,17 @@ def train(
     if checkpoints:
         dataset, config = checkpoints.continued(dataset, config)
     stages = planned_stages(dataset, config, split_seed, refit, extensions)
-    return Training(seed, split_seed, extensions, checkpoints, progress, on_epoch)(dataset, stages)
+    return Training(seed, split_seed, extensions, checkpoints, progress, on_epoch)(*stages)
 
 
 def planned_stages(
     dataset: Dataset, config: TrainConfig, split_seed: int, refit: bool, extensions: Extensions
 ) -> list[Stage]:
-    """The stage that chooses the epoch, and then the refit. What cannot work is refused here."""
-    stages = [first := Stage.on(dataset, dataset.split(split_seed), config)]
-    if refit:
-        everything = whole(dataset.interactions)
-        if dataset.test_share is not None:
-            # Validation chose a model that ignores order.
-            everything = dataclasses.replace(everything, train_age=None)
-        # The recipe that was validated stays, except that an open L2 follows the number of pairs.
-        stages.append(
-            Stage.on(dataset, everything, dataclasses.replace(first.config, l2=config.l2))
-        )
+    """The stage that chooses the epoch, and any after it. What cannot work is refused here."""
+    first = Stage.first(dataset, config, split_seed)
+    stages = [first, *first.following(dataset, config, split_seed, refit)]
     for stage in stages:
-        stage.check(dataset, extensions)
+        stage.check(extensions)
     if not extensions:  # A user's own code may read any setting.
         warn_of_idle_settings(config, first.trained)
     return stages
@@ -137,43 +166,50 @@ class Training:
     progress: RemarkedProgress | None = None
     on_epoch: Callable[[dict[str, float]], None] | None = None
 
-    def __call__(self, dataset: Dataset, stages: list[Stage]) -> Run:
-        fitted = self._baseline if stages[0].config.is_baseline else self._towers
-        last, *result = fitted(*stages)
-        return last.run(dataset, self.seed, self.split_seed, *result, self.extensions)
+    def __call__(self, first: Stage, last: Stage | None = None) -> Run:
+        if first.config.is_baseline:
+            # Each setting that is tried counts as an epoch. There is no state for a checkpoint.
+            callbacks = self.progress, self.on_epoch
+            config, arrays, history = fit_baseline(first.trained, first.config, self.seed, *callbacks)
+            first, last = first._replace(config=config), last and last._replace(config=config)
+            outcome = Outcome(arrays, chosen_try(config, history), history)
+        else:
+            outcome = self._selected(first, last)
+        if last is None:
+            return self.run_of(first, outcome)
+        validated = self.run_of(first, outcome).evaluate("validation") if last.split.test.nnz else None
+        outcome = outcome._replace(params=None)
+        return self.finished(last, outcome, validated)
 
-    def _baseline(
-        self, first: Stage, refit: Stage | None = None
-    ) -> tuple[Stage, Any, int, History]:
-        """Each setting that is tried counts as an epoch. There is no state for a checkpoint."""
-        callbacks = self.progress, self.on_epoch
-        config, arrays, history = fit_baseline(first.trained, first.config, self.seed, *callbacks)
-        if refit:
-            arrays = fit_baseline(refit.trained, config, self.seed, self.progress)[1]
-        return (
-            (refit or first)._replace(config=config),
-            arrays,
-            chosen_try(config, history),
-            history,
-        )
+    def run_of(self, stage: Stage, outcome: Outcome) -> Run:
+        params, split = outcome.params, stage.split
+        if stage.dataset.features is not None:
+            params = widened(params, _has_pairs(split))
+        record = self.seed, self.split_seed, params, *outcome[1:], self.extensions
+        return Run.from_training(stage.dataset, split, stage.config, *record)
 
-    def _towers(self, first: Stage, refit: Stage | None = None) -> tuple[Stage, Any, int, History]:
+    def finished(self, stage: Stage, outcome: Outcome, validated: Evaluation | None) -> Run:
+        """Train anew in a later stage, as the first one chose."""
+        if stage.config.is_baseline:
+            params: Any = fit_baseline(stage.trained, stage.config, self.seed, self.progress)[1]
+        else:
+            params = self._fit("refit", stage, outcome.best_epoch)[0].params
+        run = self.run_of(stage, outcome._replace(params=params))
+        if validated is None:
+            return run
+        recorded = {"validation": validated.to_dict(), "new_users": new_user_figures(run.finished(run.plain_model(), run.offsets_for("visitors")), run.split, stage.dataset)}
+        return dataclasses.replace(run, recorded=recorded)
+
+    def _selected(self, first: Stage, last: Stage | None) -> Outcome:
         if self.store:
             seeds = {"seed": int(self.seed), "split_seed": int(self.split_seed)}
-            code = {
-                **self.extensions.names(),
-                **self.extensions.hyperparameters(first.config).extra,
-            }
-            data = {"data": first.split.fingerprint(), "refit": refit is not None}
+            code = {**self.extensions.names(), **self.extensions.hyperparameters(first.config).extra}
+            data = {"data": first.split.fingerprint(), "refit": bool(last and not last.split.test.nnz)}
             self.store.begin(data | seeds | vars(first.config) | {"extensions": code or None})
         state, history = self._fit("selection", first, first.config.filled("epochs"))
-        params, best_epoch = state.best_params, int(state.best_epoch)
-        if refit:
-            if self.store:
-                self.store.offer("selection", (state, history), force=True)
-            del state, params  # They hold the tables twice more.
-            params = self._fit("refit", refit, best_epoch)[0].params
-        return refit or first, params, best_epoch, history
+        if last and self.store:
+            self.store.offer("selection", (state, history), force=True)
+        return Outcome(state.best_params, int(state.best_epoch), history)
 
     def _fit(self, name: str, stage: Stage, epochs: int) -> Snapshot:
         store, config, latest = self.store, stage.config, None
@@ -186,7 +222,7 @@ class Training:
             if store and (config.catalogue == "whole" or row["epoch"] < epochs):
                 store.offer(name, snapshot)
             score = row.get("validation_ndcg")
-            remark = name if score is None else f"validation NDCG@10 {score:.3f}"
+            remark = "training anew" if score is None else f"validation NDCG@10 {score:.3f}"
             progress(row["epoch"], epochs, f"(loss {row['loss']:.4g}, {remark})")
 
         def stepped(done: int, steps: int) -> None:
@@ -216,6 +252,11 @@ class Training:
         finally:
             if store:
                 store.wait()
+
+
+def _has_window(dataset: Dataset) -> bool:
+    cuts = dataset.interactions.cuts
+    return cuts is not None and cuts.kind == BY_DATE and cuts.validation < cuts.test
 
 
 def _has_pairs(split: Split) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import REMARKS, Progress
 from consistency_jax.common.results import PlottedResult
@@ -18,51 +19,46 @@ from consistency_jax.masks import Mask
 
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
-from .data.interactions import item_counts
 from .data.readers.exclusions import excluded_pairs
 from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
 from .data.strengths import weighted
-from .inclusion.offsets import with_offsets
-from .inclusion.targets import aimed_groups
+from .evaluation.lists import MANY_LISTS, Request
+from .evaluation.metrics import CUTOFF
 from .io.later_files import update_run
-from .io.requests import Histories, holds_counts, one_history, read_counts, read_histories, read_ids
+from .io.requests import (
+    Histories,
+    holds_counts,
+    one_history,
+    read_counts,
+    read_histories,
+    read_ids,
+    read_moment,
+)
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
-from .models.baselines.ease import EASE
-from .models.baselines.knn import ItemKNN
 from .models.fitted import Tables, VectorModel
-from .models.towers import Encoding, TwoTowers
+from .models.towers import TwoTowers
 from .pipeline import train
 from .run import Run
 from .serving.catalogue import Catalogue, as_list, is_many
-from .serving.diagnostics import diagnose_prototypes
-from .serving.reasons import additive_contributions
-from .serving.search import Search
-from .serving.terms import Terms, has_bias
-from .serving.towers import TowerModel
-from .serving.vectors import encodings_of
+from .serving.explanations import Explainer, Explanation
+from .serving.moments import AtMoment
+from .serving.neighbors import similarity_model
+from .serving.steering import LESS, MORE, steer
 
-_SHOWN_ITEMS = 5
-_UNNUMBERED = ("inclusion", "bias", "history")
+_WARM_LENGTHS = 1, 2**10 + 1, 2**12 + 1
 
 
-class _ScoreAndRows(NamedTuple):
-    score: float
-    rows: pd.DataFrame
-    """One per prototype, and one each for a bias and inclusion. `contribution` sums to the score;
-    `shared` ones lead, by `specific`."""
+class _Audience(NamedTuple):
+    """Whom a request is for."""
 
-
-class Explanation(_ScoreAndRows, PlottedResult):
-    """It unpacks as `score, rows`."""
-
-    because: pd.DataFrame | None = None
-    """For a model that adds up a history: each `item` of it, with its `contribution`, largest
-    first. With `bias`, they sum to the score."""
-    bias: float | None = None
-    """What the item gets from any history, inclusion's offset included."""
+    names: pd.Index
+    request: Request
+    asked: Histories | None = None
+    """None for known users."""
+    skipped: int = 0
 
 
 class Recommender(PlottedResult):
@@ -76,12 +72,9 @@ class Recommender(PlottedResult):
 
     def __init__(self, run: Run) -> None:
         self.run, split = run, run.split
-        self._plain = run.plain_model()
-        self._search = Search(with_offsets(self._plain, run.offsets))
-        self._catalogue = Catalogue(split.user_ids, split.item_ids)
-        self._known, self._histories = split.known(), split.history()
-        self._ids = {"user": pd.Index(split.user_ids), "item": pd.Index(split.item_ids)}
-        self._titles = None if run.titles is None else pd.Index(run.titles)
+        self._catalogue, self._explainer = Catalogue(split.user_ids, split.item_ids), Explainer(run)
+        self._seen, self._histories = run.not_to_list(), split.whole_history()
+        self._ids = {"user": pd.Index(split.user_ids, object), "item": pd.Index(split.item_ids, object)}
 
     @classmethod
     def fit(
@@ -130,6 +123,19 @@ class Recommender(PlottedResult):
         """A recommender that also knows a later log, or new items. See `update_run`."""
         return type(self)(update_run(self.run, log, **options))
 
+    def warm_up(self) -> "Recommender":
+        """Do now what first requests would wait for. No request of up to 32 users then compiles,
+        if their histories hold 16,384 items at most."""
+        items = self._ids["item"]
+        with warnings.catch_warnings(action="ignore"):
+            for count, length in itertools.product((1, 2), _WARM_LENGTHS):
+                # Several users together can have more items than the catalogue.
+                users = max(count, -(-length // len(items)))
+                if self.run.given is None and users <= 32:
+                    self.recommend(history=dict.fromkeys(range(users), items[: -(-length // users)]))
+                self.recommend(np.resize(self._ids["user"], count))
+        return self
+
     def recommend(
         self,
         users: Any = None,
@@ -141,6 +147,9 @@ class Recommender(PlottedResult):
         only: Any = None,
         block: Any = None,
         allow_seen: bool = False,
+        at: Any = None,
+        more_of: Any = None,
+        less_of: Any = None,
         progress: Progress | None = None,
     ) -> pd.DataFrame:
         """The best items that a user does not have yet, for one user, several, or by default all.
@@ -154,195 +163,167 @@ class Recommender(PlottedResult):
 
         `only` and `block` are item ids, or the `Path` of a file with one a line. `exclude` is a
         `Dataset`, or a log, of further pairs to leave out. `allow_seen` lists a user's own too.
-        """
-        if users is not None and history is not None:
-            raise InputError("Give a user or a history, not both.")
-        top, allowed = self._catalogue.length(top), self._allowed(only, block)
-        if history is None:
-            _warn_if_idle(skip_unknown)
-            rows = np.arange(self._known.shape[0]) if users is None else self._rows("user", users)
-            names, histories = self._ids["user"][rows], self._histories[rows]
-            seen = self._unlisted(names, self._known[rows], exclude, allow_seen)
-            found = self._search.best(rows, histories, seen, top, allowed, progress)
-            return self._frame("user", names, *found)
 
-        asked = self._asked(history)
-        histories, skipped = self._new(asked, skip_unknown)
-        names = pd.Index(list(asked.items), object)
-        seen = self._unlisted(names, histories.astype(bool), exclude, allow_seen)
-        scores, items = self._search.best(None, histories, seen, top, allowed, progress)
-        if len(empty := np.flatnonzero(np.diff(histories.indptr) == 0)):
-            warnings.warn(
-                f"{len(empty):,} of the histories had no known item, and got the most popular.",
-                stacklevel=2,
-            )
-            scores[empty], items[empty] = self._popular.best(
-                0 * empty, histories[empty], seen[empty], top, allowed
-            )
+        `at` is the moment that the lists are for: a date, or seconds since 1970. `more_of` and
+        `less_of` are prototypes, by number or name, or a mapping from those to strengths. A
+        strength is the share of the other places that they take, or of their own that they lose.
+        """
+        names, request, asked, skipped = self._audience(users, history, skip_unknown, at)
+        seen = sparse.csr_array(request.seen.shape, dtype=bool) if allow_seen else request.seen
+        if exclude is not None:
+            ids = self._ids["user"], self._ids["item"]
+            seen = seen + excluded_pairs(exclude, names, *ids, self.run.sources)
+        request = request._replace(seen=seen, top=self._catalogue.length(top), allowed=self._allowed(only, block))
+        rules = {"top": top != CUTOFF, "allow_seen": allow_seen, "only": only is not None, "at": at is not None}
+        rules |= {"block": block is not None and request.allowed is not None, "exclude": exclude is not None}
+        rules |= {"more_of": more_of is not None, "less_of": less_of is not None}
+        is_usual = users is None and asked is None and not any(rules.values())
+        offsets = self.run.offsets_for("visitors" if asked else "known")
+        if offsets is not None and len(names) >= MANY_LISTS and not is_usual:
+            offsets = self.run.offsets_for(request)
+            rules = {name: rules[name] for name in ("more_of", "less_of")}
+        if offsets is not None and any(rules.values()):
+            others = ", ".join(f"`{name}`" for name in rules if rules[name])
+            warn(f"Inclusion was solved for lists without this {others}, so its shares may not hold.")
+        scores, items = self._steered(request, more_of, less_of).lists(offsets, progress)
+
+        empty = np.flatnonzero(np.diff(request.histories.indptr) == 0) if asked else []
+        if len(empty):
+            warn(f"{len(empty):,} of the histories had no known item, and got the most popular.")
+            popular = request.rows(empty)._replace(model=self._popular, users=0 * empty)  # type: ignore[arg-type]
+            scores[empty], items[empty] = popular.lists()
         frame = self._frame("user", names, scores, items)
-        if len(empty) or asked.source:
-            frame["source"] = np.where(
-                np.isin(np.nonzero(items >= 0)[0], empty), "popular", "model"
-            )
-        frame.attrs = {"skipped": skipped, "popular": len(empty), **(asked.read or {})}
+        if asked and (len(empty) or asked.source):
+            is_popular = np.isin(np.nonzero(items >= 0)[0], empty)
+            frame["source"] = np.where(is_popular, "popular", "model")
+        if asked:
+            frame.attrs = {"skipped": skipped, "popular": len(empty), **(asked.read or {})}
         return frame
+
+    def query_vectors(
+        self, users: Any = None, *, history: Any = None, skip_unknown: bool = False, at: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For an index of your own: these users' queries, and the items' vectors to search.
+
+        Their inner product is the score of `recommend`. The items' vectors differ between known
+        and new users only by inclusion, and between moments only in a run with dates.
+        """
+        _, request, asked, _ = self._audience(users, history, skip_unknown, at)
+        model = self.run.finished(request.model, self.run.offsets_for("visitors" if asked else "known"))
+        if not isinstance(model, VectorModel):
+            raise InputError(f"The model {self.run.name} only scores, so it has no vectors.")
+        return model.user_vectors(request.users, request.histories), model.item_vectors()
 
     def similar_items(
         self, items: Any, *, top: int = 10, only: Any = None, block: Any = None
     ) -> pd.DataFrame:
-        """By the cosine of the served vectors, less their mean.
+        """By the cosine of the served vectors, less their mean, which counts less for a rare item.
 
         A model that only scores gives its list for a history of that one item.
         """
-        rows, top = self._rows("item", items), self._catalogue.length(top)
-        own = pair_matrix(np.arange(len(rows)), rows, (len(rows), self._known.shape[1]))
-        queries = rows if isinstance(self._plain, VectorModel) else None
-        found = self._similar.best(
-            queries, own.astype(np.int32), own, top, self._allowed(only, block)
-        )
-        return self._frame("query", self._ids["item"][rows], *found)
+        rows, top = self._catalogue.rows("item", items), self._catalogue.length(top)
+        alone = pair_matrix(np.arange(len(rows)), rows, (len(rows), len(self._ids["item"])))
+        queries = rows if isinstance(self._similar, Tables) else None
+        request = Request(self._similar, queries, alone.astype(np.int32), alone, top, self._allowed(only, block))
+        return self._frame("query", self._ids["item"][rows], *request.lists())
 
     def explain(
-        self, user: Any = None, item: Any = None, *, history: Any = None, skip_unknown: bool = False
+        self,
+        user: Any = None,
+        item: Any = None,
+        *,
+        history: Any = None,
+        skip_unknown: bool = False,
+        at: Any = None,
+        more_of: Any = None,
+        less_of: Any = None,
     ) -> Explanation:
-        """The served score of one item, term by term, for a known user or a new one's history."""
+        """The served score of one item, term by term, for a known user or a new one's history.
+
+        `at`, `more_of` and `less_of` are as in `recommend`, for a list of ten.
+        """
         if (user is None) == (history is None) or item is None or is_many(user) or is_many(item):
             raise InputError("An explanation needs one item, and one user or a history.")
-        (row,), users = self._rows("item", item), None if user is None else self._rows("user", user)
-        if users is None:
-            histories = self._new(Histories(None, {None: history}), skip_unknown)[0]
-        else:
-            _warn_if_idle(skip_unknown)
-            histories = self._histories[users]
-        if users is None and not histories.nnz:
+        (row,), history = self._catalogue.rows("item", item), None if history is None else Histories(None, {None: history})
+        request = self._audience(user, history, skip_unknown, at).request
+        if user is None and not request.histories.nnz:
             raise InputError("The history has no known item, so there is nothing to explain.")
-        if self._terms is not None and isinstance(self._plain, VectorModel):
-            (vector,) = self._plain.user_vectors(users, histories)
-            score = float(vector.astype(float) @ self._plain.item_vectors()[row])
-            rows = self._described(self._terms.prototypes).assign(
-                **self._terms.columns(vector, row)
-            )
-        else:
-            score = float(np.asarray(self._plain.scores(users, histories))[0, row])
-            rows = self._single_term("history", score, [])
-        offset = 0.0 if self.run.offsets is None else float(self.run.offsets[row])
-        if self.run.inclusion:
-            lift = self._single_term("inclusion", offset, self._aimed_groups(row))
-            rows = pd.concat([rows, lift], ignore_index=True)
-        rows = rows.sort_values(["shared", "specific"], ascending=False, ignore_index=True)
-        found = Explanation(score + offset, rows)
-        if reasons := self._by_history(histories, row):
-            named = self._named(histories.indices) | {"contribution": reasons[0]}
-            found.because = pd.DataFrame(named).sort_values(
-                "contribution", ascending=False, kind="stable", ignore_index=True
-            )
-            found.bias = reasons[1] + offset
-        return found
+        offsets = self.run.offsets_for("visitors" if user is None else "known")
+        added = {} if offsets is None else {"inclusion": float(offsets[row])}
+        if adjust := self._steered(request, more_of, less_of).adjust:
+            added["steering"] = float(adjust(request.scores(offsets))[0, row])
+        return self._explainer.explain(request, row, added)
 
     def prototypes(self) -> pd.DataFrame:
-        """Each prototype's nearest items, their titles, and the commonest groups near it."""
-        own = self._terms.prototypes if self._terms else []
-        return self._described([row for row in own if row.kind not in _UNNUMBERED])
+        """Each prototype's `name`, its typical `items`, their `titles` and commonest `groups`,
+        its `size` in items, and the commonest groups among those items' `listeners`."""
+        return self._explainer.prototypes()
 
     def diagnose_prototypes(self) -> pd.DataFrame:
         """For each prototype: its use, the one closest to it, and the groups that it serves.
 
-        docs/guide/inclusion.md defines the columns. A model without prototypes has no rows.
+        docs/guide/serving.md defines the columns. A model without prototypes has no rows.
         """
-        if self._terms is None:
-            return diagnose_prototypes([])
-        run, (users, items) = self.run, self._encodings
-        if self._terms.basis is not None:
-            return diagnose_prototypes([("anchor", items, run.groups)])
-        return diagnose_prototypes(
-            [("user prototype", users, run.user_groups), ("item prototype", items, run.groups)]
-        )
+        return self._explainer.diagnosis()
 
-    def _by_history(self, history: sparse.csr_array, item: int) -> tuple[np.ndarray, float] | None:
-        if isinstance(self._plain, TowerModel):
-            shares = self._plain.contributions(history, item)
-            return None if shares is None else (shares, self._plain.item_vectors()[item, -1])
-        if isinstance(self._plain, EASE | ItemKNN):
-            return additive_contributions(self._plain, history, item, self._plain.recency), 0.0
-        return None
+    def _audience(self, users: Any, history: Any, skip_unknown: bool, at: Any) -> _Audience:
+        if users is not None and history is not None:
+            raise InputError("Give a user or a history, not both.")
+        moment, top = read_moment(at, self.run), self._catalogue.length(CUTOFF)
+        if history is None:
+            if skip_unknown:
+                warn("`skip_unknown` has no effect without a history: it drops unknown items, not users.")
+            rows = np.arange(len(self._ids["user"])) if users is None else self._catalogue.rows("user", users)
+            histories = self._histories if moment is None else self.run.split.whole_history(moment)
+            request = Request(self.run.served_model(moment), rows, histories[rows], self._seen[rows], top)
+            return _Audience(self._ids["user"][rows], request)
+        asked = self._asked(history)
+        (histories, skipped), names = self._new(asked, skip_unknown), pd.Index(list(asked.items), object)
+        seen = histories.astype(bool)
+        if asked.left_out is not None:
+            seen = seen + asked.left_out.among(names, self.run.split.item_ids)
+        request = Request(self.run.timed_model(), None, histories, seen, top)
+        if asked.last_seen is not None and isinstance(model := self.run.served_model(moment), AtMoment):
+            vectors = model.user_vectors(None, histories, asked.last_seen)
+            request = request._replace(model=Tables(vectors, model.item_vectors()), users=np.arange(len(names)))
+        return _Audience(names, request, asked, skipped)
 
-    def _described(self, prototypes: list[Any]) -> pd.DataFrame:
-        both = {"items": self._ids["item"], "titles": self._titles}
-        labels = {name: own for name, own in both.items() if own is not None}
-        rows = [
-            (kind, number, *(list(own[items[:_SHOWN_ITEMS]]) for own in labels.values()), groups)
-            for kind, number, items, groups in prototypes
-        ]
-        return pd.DataFrame(rows, columns=["kind", "prototype", *labels, "groups"])
-
-    def _single_term(self, kind: str, value: float, groups: list[str]) -> pd.DataFrame:
-        """No user leans towards it, but one that lifts the item is a reason to name."""
-        row = self._described([(kind, 0, np.zeros(0, int), groups)])
-        return row.assign(contribution=value, specific=value, shared=value > 0)
-
-    def _aimed_groups(self, item: int) -> list[str]:
-        run = self.run
-        groups = aimed_groups(item_counts(run.split.train), run.groups, run.aims.inclusion_by)
-        return [groups.names[group] for group in groups.membership[[item]].indices]
+    def _steered(self, request: Request, more_of: Any, less_of: Any) -> Request:
+        wishes = self._explainer.wishes(less_of, LESS, -1) + self._explainer.wishes(more_of, MORE, 1)
+        adjust = functools.partial(steer, wishes=wishes, top=request.top)
+        return request._replace(adjust=adjust) if wishes else request
 
     @functools.cached_property
-    def _encodings(self) -> tuple[Encoding, Encoding]:
-        return encodings_of(self._plain, self.run.split)
+    def _similar(self) -> Any:
+        return similarity_model(self.run.plain_model(), self.run.params, self._histories)
 
     @functools.cached_property
-    def _terms(self) -> Terms | None:
-        if not isinstance(self._plain, VectorModel):
-            return None
-        run = self.run
-        return Terms.from_encodings(run.name, *self._encodings, run.params, run.groups)
-
-    @functools.cached_property
-    def _similar(self) -> Search:
-        if not isinstance(self._plain, VectorModel):
-            return Search(self._plain)
-        items = self._plain.item_vectors()[:, : -1 if has_bias(self.run.params) else None]
-        centred = items - items.mean(0)
-        centred /= np.maximum(np.linalg.norm(centred, axis=1), 1e-30)[:, None]
-        return Search(Tables(centred, centred))
-
-    @functools.cached_property
-    def _popular(self) -> Search:
+    def _popular(self) -> Tables:
         """One user, whose score of an item is the share of users who have it."""
         shares = item_counts(self._histories)[:, None] / self._histories.shape[0]
-        return Search(Tables(np.ones((1, 1), np.float32), shares.astype(np.float32)))
-
-    def _rows(self, kind: str, ids: Any) -> np.ndarray:
-        return self._catalogue.rows(kind, ids)
+        return Tables(np.ones((1, 1), np.float32), shares.astype(np.float32))
 
     def _allowed(self, only: Any, block: Any) -> np.ndarray | None:
         return self._catalogue.allowed(read_ids(only), read_ids(block))
-
-    def _unlisted(
-        self, names: pd.Index, seen: sparse.csr_array, exclude: Any, allow_seen: bool
-    ) -> sparse.csr_array:
-        seen = sparse.csr_array(seen.shape, dtype=bool) if allow_seen else seen
-        if exclude is None:
-            return seen
-        return seen + excluded_pairs(exclude, names, self._ids["user"], self._ids["item"])
 
     def _asked(self, history: Any) -> Histories:
         if isinstance(history, Histories):
             return history
         if isinstance(history, Path | Dataset | pd.DataFrame):
             return read_histories(history, self.run)
-        is_one = not isinstance(history, Mapping) or holds_counts(history, self._catalogue)
+        is_one = not isinstance(history, Mapping) or holds_counts(history)
         return Histories(None, {None: history} if is_one else history)
 
     def _new(self, asked: Histories, skip_unknown: bool) -> tuple[sparse.csr_array, int]:
         """Rows as of `Split.history`, and how many items were skipped.
 
-        A repeated item keeps its first place, as in training.
+        A repeated item takes its last place, as in training.
         """
-        own_items = {user: one_history(own, self._catalogue) for user, own in asked.items.items()}
+        own_items = {user: one_history(own) for user, own in asked.items.items()}
         asked = asked._replace(items=own_items)
         if not (lists := [as_list(own) for own in asked.items.values()]):
             raise InputError("There is no history.")
-        names, shape = list(itertools.chain(*lists)), (len(lists), self._known.shape[1])
+        names, shape = list(itertools.chain(*lists)), (len(lists), len(self._ids["item"]))
         owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
         items = self._catalogue.find("item", names)
         if skipped := int((items < 0).sum()):
@@ -355,7 +336,7 @@ class Recommender(PlottedResult):
                     "`skip_unknown=True` drops such items."
                 )
             REMARKS.info(f"Skipped {count}, which the run lacks; {first}.")
-        kept = np.flatnonzero(items >= 0)
+        kept = np.flatnonzero(items >= 0)[::-1]
         kept = np.sort(kept[np.unique((owners * shape[1] + items)[kept], return_index=True)[1]])
         owners, items = owners[kept], items[kept]
         places = np.searchsorted(owners, owners, "right") - np.arange(len(owners))
@@ -368,28 +349,9 @@ class Recommender(PlottedResult):
             )
         return histories, skipped
 
-    def _named(self, items: np.ndarray) -> dict[str, Any]:
-        titles = {} if self._titles is None else {"title": self._titles[items]}
-        return {"item": self._ids["item"][items]} | titles
-
     def _frame(
         self, key: str, names: pd.Index, scores: np.ndarray, items: np.ndarray
     ) -> pd.DataFrame:
         owners, places = np.nonzero(items >= 0)
-        columns = {key: names[owners], "rank": places + 1} | self._named(items[owners, places])
+        columns = {key: names[owners], "rank": places + 1} | self._explainer.named(items[owners, places])
         return pd.DataFrame(columns | {"score": scores[owners, places]})
-
-
-def _warn_if_idle(skip_unknown: bool) -> None:
-    if skip_unknown:
-        warn("`skip_unknown` has no effect without a history: it drops unknown items, not users.")
-
-
-def item_names(row: Mapping[Any, Any]) -> list[str]:
-    """The nearest items in a row of `prototypes` or `explain`, by title where they have one."""
-    named = zip(row.get("titles", row["items"]), row["items"], strict=True)
-    return [title or item for title, item in named]
-
-
-def term_name(row: Mapping[Any, Any]) -> str:
-    return row["kind"] + f" {row['prototype']}" * (row["kind"] not in _UNNUMBERED)

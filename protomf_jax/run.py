@@ -3,25 +3,28 @@
 import dataclasses
 import functools
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from jaxtyping import ArrayLike, Float
 
 from consistency_jax.common.arrays import item_counts
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import PlottedResult
 
 from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.fields import InclusionSettings
 from .config.settings import TrainConfig
-from .data.dataset import Dataset
+from .data.dataset import Dataset, LeftOut
 from .data.features import ItemFeatures
 from .data.groups import Groups
-from .data.splits import WHOLE, Split
+from .data.splits import PARTS, WHOLE, Split, first_items
+from .evaluation.lists import Request
 from .evaluation.metric_names import Metrics
 from .evaluation.protocol import Evaluation, evaluate_model
 from .evaluation.rankings import CUTOFF, Rankings, held_out_part, rank_items
@@ -30,16 +33,22 @@ from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets, aimed_groups
 from .models.baselines import Arrays, baseline_model
 from .models.encoding import ENCODERS
-from .models.fitted import FittedModel
+from .models.fitted import FittedModel, PastValidation
+from .models.forecast import forecast_for_lists, forecast_for_part
 from .models.towers import Encoding, Parameters
 from .provenance import versions
+from .serving.moments import AtMoment, knows_moments
 from .serving.new_items import check_takes_features, new_items, with_feature_rows
 from .serving.towers import TowerModel
-from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors
+from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors, has_read_validation
 from .training.loop import History
 
 # Below any score, and far from an overflow.
 _OUT_OF_SIGHT = -1e9
+# Visitors are imitated by the first few items of known users.
+_VISITORS_ITEMS = 5
+_KEPT_MOMENTS = 4
+DESCRIBED = ("groups", "titles", "artists", "user_groups", "sources", "left_out")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,6 +74,8 @@ class Run(PlottedResult):
     groups: Groups | None = None
     user_groups: Groups | None = None
     titles: tuple[str, ...] | None = None
+    artists: Groups | None = None
+    left_out: LeftOut | None = None
     features: ItemFeatures | None = None
     """Of each item. Those with no training pair have their rows from them."""
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
@@ -72,6 +83,9 @@ class Run(PlottedResult):
     sources: tuple[dict[str, Any], ...] = ()
     versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Of the software that trained it, and its device."""
+    recorded: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Under a split by date, figures that only training could measure: `validation`, of the model
+    that had not learnt from it, and `new_users`."""
 
     @classmethod
     def from_training(
@@ -177,14 +191,52 @@ class Run(PlottedResult):
         """Equal for runs that can only be seeds of one model."""
         return self.config or self.aims, json.dumps(dict(self.custom), sort_keys=True)
 
-    def model(self) -> FittedModel:
-        """What is served. With the consistency term, its basis is that which whitens the items."""
-        model: Any = self.plain_model()
+    @property
+    def parts(self) -> list[str]:
+        """The held-out parts that can judge this model."""
+        is_fair = not self.split.is_validation_trained and not has_read_validation(self.given)
+        return [part for part in PARTS[2 - is_fair :] if getattr(self.split, part).nnz]
+
+    def model(self, part: str = "test") -> FittedModel:
+        """As it is evaluated on `part`, and exported."""
+        return self.finished(self.timed_model(part), self.offsets_for(part))
+
+    def finished(self, model: Any, offsets: np.ndarray | None) -> FittedModel:
+        """With offsets. After the consistency term, in the basis that whitens the items."""
         is_whitened = self.config is not None and self.config.consistency
-        return with_offsets(Whitened(model) if is_whitened else model, self.offsets)
+        return with_offsets(Whitened(model) if is_whitened else model, offsets)
+
+    def timed_model(self, part: str = "test") -> FittedModel:
+        """Before inclusion. If `part` lies in the future, at the end of the parts before it."""
+        if part not in PARTS[1:]:
+            raise unknown_name("part", part, PARTS[1:])
+        return self._at(part)
+
+    def served_model(self, moment: float | None = None) -> FittedModel:
+        """Before inclusion, at a moment in seconds since 1970. The default is the log's end."""
+        return self._at(moment)
+
+    @functools.cached_property
+    def _at(self) -> Any:
+        plain, split = self.plain_model(), self.split
+
+        @functools.lru_cache(_KEPT_MOMENTS)
+        def at(when: str | float | None) -> FittedModel:
+            if not knows_moments(plain):
+                return plain
+            timed = forecast_for_part if isinstance(when, str) else forecast_for_lists
+            forecast = timed(split, when)  # type: ignore[arg-type]
+            return plain if forecast is None else AtMoment(plain, forecast)  # type: ignore[arg-type]
+
+        return at
+
+    def not_to_list(self) -> sparse.csr_array:
+        """Every pair that the run has read, whatever kept it from training."""
+        known = self.split.known()
+        return known if self.left_out is None else known + self.left_out.among(self.split.user_ids, self.split.item_ids)
 
     def plain_model(self) -> FittedModel:
-        """The model in its own basis, before inclusion."""
+        """The model in its own basis, within a visit and before inclusion."""
         return self._fitted if self.given is None else self.given
 
     @functools.cached_property
@@ -194,19 +246,19 @@ class Run(PlottedResult):
         if not isinstance(params, Parameters):
             return baseline_model(config, params)
         towers, hyper = self.own.trainer(config).model, self.own.hyperparameters(config)
-        return TowerModel(towers, params, hyper, self.split, ENCODERS[config.filled("users")])
+        return TowerModel(towers, params, hyper, self.split.as_trained(), ENCODERS[config.filled("users")])
 
     @property
     def offsets(self) -> np.ndarray | None:
-        """What inclusion adds to each item's score."""
+        """What inclusion adds to each item's score on the test part."""
         return self.inclusion.offsets if self.inclusion else None
 
     def with_new_items(self) -> "Run":
         """With rows from `features` for the items that have no training pair."""
         if self.features is None:
             return self
-        check_takes_features(self.name, self.features, self.split)
-        params = with_feature_rows(self.plain_model(), self.params, self.features, self.split)
+        check_takes_features(self.name, self.features, split := self.split.as_trained())
+        params = with_feature_rows(self.plain_model(), self.params, self.features, split)
         return dataclasses.replace(self, params=params)
 
     def new_item_rankings(self, part: str = "test", depth: int = CUTOFF) -> Rankings | None:
@@ -219,7 +271,7 @@ class Run(PlottedResult):
         held.eliminate_zeros()
         if not held.nnz:
             return None
-        model = with_offsets(self.model(), np.where(is_new, 0, _OUT_OF_SIGHT))
+        model = with_offsets(self.model(part), np.where(is_new, 0, _OUT_OF_SIGHT))
         return rank_items(
             model, dataclasses.replace(self.split, **{part: held}), part=part, depth=depth
         )
@@ -242,8 +294,35 @@ class Run(PlottedResult):
         plain = dataclasses.replace(self, config=config, inclusion=None)
         if (targets := inclusion_targets(self.split, self.groups, aims)) is None:
             return plain
-        solved = solve_inclusion(plain.model(), self.split.history(), targets, aims)
+        solved = solve_inclusion(plain._lists_of("test"), targets, aims)
         return dataclasses.replace(plain, inclusion=solved)
+
+    def offsets_for(self, lists: str | Request) -> np.ndarray | None:
+        """The offsets that meet inclusion's aims in other lists.
+
+        These are a part's, those served to `known` users or to `visitors`, or a request's.
+        """
+        if self.inclusion is None or (isinstance(lists, str) and lists == "test"):
+            return self.offsets
+        if isinstance(lists, Request):
+            with warnings.catch_warnings(action="ignore"):  # Training has given them.
+                targets = inclusion_targets(self.split, self.groups, self.aims)
+            assert targets is not None
+            return solve_inclusion(lists, targets, self.aims).offsets
+        if lists not in self.inclusion.others:
+            self.inclusion.others[lists] = self.offsets_for(self._lists_of(lists))  # type: ignore[assignment]
+        return self.inclusion.others[lists]
+
+    def _lists_of(self, whom: str) -> Request:
+        users, top = np.arange(len(self.split.user_ids)), min(CUTOFF, len(self.split.item_ids))
+        if whom in PARTS:
+            histories = self.split.history(whom)
+            return Request(self.timed_model(whom), users, histories, histories, top)
+        histories = self.split.whole_history()
+        if whom == "known":
+            return Request(self.served_model(), users, histories, self.not_to_list(), top)
+        histories = first_items(histories, 1 + users % _VISITORS_ITEMS, self.split.train_age is not None)
+        return Request(self.plain_model(), None, histories, histories, top)
 
     def inclusion_effects(
         self, part: str = "test", *, progress: Progress | None = None
@@ -255,8 +334,8 @@ class Run(PlottedResult):
         if self.offsets is None:
             raise InputError("This run has no inclusion. Give it some by `with_inclusion(1)`.")
         groups = aimed_groups(item_counts(self.split.train), self.groups, self.aims.inclusion_by)
-        plain = dataclasses.replace(self, inclusion=None).model()
-        return inclusion_effects(plain, self.offsets, self.split, groups, part, progress)
+        offsets: Any = self.offsets_for(part)
+        return inclusion_effects(self.timed_model(part), offsets, self.split, groups, part, progress)
 
     def vectors(self, part: str = "test") -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served.
@@ -264,7 +343,10 @@ class Run(PlottedResult):
         Inclusion adds a last entry to each. If the model only scores, users are their scores.
         Users who are histories have read the parts before `part`.
         """
-        return all_vectors(self.model(), self.split, part)
+        users, items = all_vectors(self.model(part), self.split, part)
+        differs = self.inclusion or self.params is not None and getattr(self.params, "users", None) is None
+        differs = differs or getattr(self.given, "validation_users", None) is not None
+        return users.view(PastValidation) if differs and part == "test" else users, items
 
     def encodings(self) -> tuple[Encoding, Encoding]:
         """`vectors`, with each side's prototypes and the similarities to them."""
@@ -287,7 +369,7 @@ class Run(PlottedResult):
         """Accuracy and group figures on `test` or `validation`; see `evaluate_model`."""
         self.check_testable()
         return evaluate_model(
-            self.model(),
+            self.model(part),
             self.split,
             groups=self.groups,
             user_groups=self.user_groups,
@@ -303,7 +385,7 @@ class Run(PlottedResult):
     ) -> Rankings:
         """Each user's top list and the ranks of their held-out items, which metrics take."""
         self.check_testable()
-        return rank_items(self.model(), self.split, part=part, depth=depth, progress=progress)
+        return rank_items(self.model(part), self.split, part=part, depth=depth, progress=progress)
 
     def check_testable(self) -> None:
         if self.is_refitted and self.is_imported:
@@ -335,7 +417,7 @@ def inclusion_targets(
 def _known_of(data: Dataset | Split) -> dict[str, Any]:
     if isinstance(data, Split):
         return {}
-    shared = {name: getattr(data, name) for name in ("groups", "titles", "user_groups", "sources")}
+    shared = {name: getattr(data, name) for name in DESCRIBED}
     return shared | {"dropped": data.interactions.dropped, "versions": versions()}
 
 

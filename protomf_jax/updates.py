@@ -2,22 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.devices.programs import limit_programs
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import REMARKS, RemarkedProgress
 
 from .config.settings import TrainConfig
-from .data.dataset import Dataset
+from .data.dataset import Dataset, LeftOut
 from .data.features import ItemFeatures
 from .data.growth import grown, grown_groups, joined, places_in
-from .data.interactions import Interactions, entry_rows, item_counts
-from .data.splits import GIVEN, Split, pair_matrix, training_subset
+from .data.interactions import REPEATED, Interactions, item_counts
+from .data.splits import Split, pair_matrix, training_subset
 from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
 from .models.sparse import SparseProtoMF, with_memberships
@@ -40,17 +41,21 @@ def updated(
     test: Interactions | None = None,
     *,
     refit: bool = False,
+    forgotten: Sequence[str] = (),
     count_repeats: bool = False,
     seed: int = 0,
     progress: RemarkedProgress | None = None,
 ) -> Run:
     """The run after `later`'s pairs, users and items. `data.growth.grown` makes its split."""
     config = check_updatable(run)
-    log = later.interactions
+    limit_programs()
+    run, log = without_users(run, forgotten), later.interactions.without_users(forgotten)
     split, active, added, dropped = grown(
         run.split, log, test, refit=refit, count_repeats=count_repeats
     )
-    users, items = places_in(split.user_ids, log.user_ids), places_in(split.item_ids, log.item_ids)
+    ids = later.interactions.user_ids, later.interactions.item_ids
+    users, items = places_in(split.user_ids, ids[0]), places_in(split.item_ids, ids[1])
+    left_out = LeftOut.joined(run.left_out, later.left_out)
     counts = {
         why: sum(own.get(why, 0) for own in (run.dropped, log.dropped, dropped))
         for why in {**run.dropped, **log.dropped, **dropped}
@@ -60,6 +65,9 @@ def updated(
         split=split,
         groups=grown_groups(run.groups, later.groups, items, len(split.item_ids)),
         user_groups=grown_groups(run.user_groups, later.user_groups, users, len(split.user_ids)),
+        artists=grown_groups(run.artists, later.artists, items, len(split.item_ids)),
+        left_out=left_out and left_out.without_users(forgotten),
+        recorded={},
         titles=_titles(run, later, split),
         features=_features(run, later, split),
         dropped=counts,
@@ -73,12 +81,12 @@ def updated(
         new = dataclasses.replace(new, config=config)
     _check_described(run, new)
     _say_regrouped(run, new)
-    _warn_of_repeats(run.split, log, users, items, count_repeats)
+    _warn_of_repeats(run.split, log, dropped[REPEATED], added, count_repeats)
     if test is None and not refit:
         _warn_of_test_part(run.split, split)
     params = widened(run.params, np.arange(len(split.item_ids)) < len(run.split.item_ids))
-    if config.is_baseline and (len(active) or refit):
-        params = baseline_arrays(config, split.history("validation"), seed, start=params)
+    if config.is_baseline and (len(active) or refit or forgotten):
+        params = baseline_arrays(config, split, seed, start=params)
     elif not config.is_baseline:
         params = _started(run, new, params, config)
         if len(active):
@@ -86,6 +94,20 @@ def updated(
             params = _trained(new, params, config, active, share, seed, progress)
         params = with_modest_biases(_model(new, params), _counts_before(run, new))
     return dataclasses.replace(new, params=params).with_new_items().with_inclusion(config.inclusion)
+
+
+def without_users(run: Run, names: Sequence[str]) -> Run:
+    """Their ids, pairs, groups and rows go. The items' vectors stay as they are."""
+    if not (is_gone := np.isin(run.split.user_ids, names)).any():
+        return run
+    if is_gone.all():
+        raise InputError("`forget_users` holds all of the run's users.")
+    users, params = np.flatnonzero(~is_gone), run.params
+    split = training_subset(run.split.as_trained(), users, np.ones(len(run.split.item_ids), bool))
+    if isinstance(params, Parameters) and params.users is not None:
+        params = dataclasses.replace(params, users=params.users[users])
+    groups = run.user_groups and run.user_groups.rows(users)
+    return dataclasses.replace(run, split=split, params=params, user_groups=groups)
 
 
 def check_updatable(run: Run) -> TrainConfig:
@@ -133,23 +155,17 @@ def _say_regrouped(run: Run, new: Run) -> None:
 
 
 def _warn_of_repeats(
-    split: Split, log: Interactions, users: np.ndarray, items: np.ndarray, count_repeats: bool
+    split: Split, log: Interactions, repeats: int, added: int, count_repeats: bool
 ) -> None:
-    """`users` and `items` are the rows of the log's ids, which follow the split's if new."""
-    rows, columns = users[entry_rows(log.matrix)], items[log.matrix.indices]
-    is_old = (rows < len(split.user_ids)) & (columns < len(split.item_ids))
-    known = split.train + split.validation if split.kind == GIVEN else split.known()
-    repeats = known.multiply(pair_matrix(rows[is_old], columns[is_old], known.shape)).nnz
     said = f"The run already has {repeats:,} of the new log's {log.matrix.nnz:,} pairs"
-    is_most = 2 * repeats > log.matrix.nnz
-    if count_repeats and is_most:
+    if count_repeats and 2 * repeats > log.matrix.nnz:
         warn(
             f"{said}, and their weights are added again. If the run has read these events "
             "before, give only the later ones."
         )
     elif not count_repeats and repeats and split.weights is not None:
         warn(f"{said}, which keep their first weight. `count_repeats=True` adds the new ones.")
-    elif is_most:
+    elif 2 * added < log.matrix.nnz:
         warn(f"{said}, which add nothing.")
 
 
@@ -169,7 +185,7 @@ def _warn_of_test_part(before: Split, now: Split) -> None:
 
 def _counts_before(run: Run, new: Run) -> np.ndarray:
     added = len(new.split.item_ids) - len(run.split.item_ids)
-    return np.pad(item_counts(run.split.train), (0, added))
+    return np.pad(item_counts(run.split.as_trained().train), (0, added))
 
 
 def _titles(run: Run, later: Dataset, split: Split) -> tuple[str, ...] | None:
@@ -297,18 +313,20 @@ def _trained(
     trainer = run.own.trainer(config)
     if isinstance(trainer.model, SparseProtoMF):
         trainer = dataclasses.replace(trainer, model=trainer.model.clone(dense_share=0))
+    data, count = config.training_data(subset, padded=params.users is None), int(is_read.sum())
+    start = map_items(lambda table: np.asarray(table)[is_read], params)
     state, _ = fit(
         jax.random.key(seed),
         trainer,
-        config.training_data(subset),
+        data,
         dataclasses.replace(config.hyperparameters(), extra=run.custom.get("extra", {})),
-        start=map_items(lambda table: np.asarray(table)[is_read], params),
+        start=widened(start, np.arange(data.items) < count),
         on_epoch=report,
     )
 
     def merged(moved: Any, table: Any) -> np.ndarray:
         table = np.array(table)
-        table[is_read] = moved
+        table[is_read] = np.asarray(moved)[:count]
         return table
 
     return map_items(merged, state.params, params)

@@ -65,7 +65,7 @@ def train_into(
         earlier, last = load_run(out), stages[-1]
         settings = last.config.given().items() <= vars(earlier.config or TrainConfig()).items()
         known = earlier.seed, earlier.split_seed, earlier.split.fingerprint(), _labels(earlier)
-        asked = seed, split_seed, last.split.fingerprint(), _labels(dataset)
+        asked = seed, split_seed, last.split.fingerprint(), _labels(last.dataset)
         if settings and known == asked and not earlier.custom:
             say(f"The run in {out} is already finished.")
             return earlier
@@ -75,7 +75,7 @@ def train_into(
     start = time.perf_counter()
     try:
         with progress_bar("settings tried" if config.is_baseline else "epochs") as progress:
-            run = Training(seed, split_seed, NO_EXTENSIONS, checkpoints, progress)(dataset, stages)
+            run = Training(seed, split_seed, NO_EXTENSIONS, checkpoints, progress)(*stages)
     except DivergedError:
         checkpoints.discard()
         if is_leader() and not any(out.iterdir()):

@@ -13,7 +13,7 @@ class Situation(NamedTuple):
     has_few_pairs: bool = False
 
 
-BASELINES = ("popularity", "knn", "ease", "als")
+BASELINES = ("popularity", "trending", "knn", "ease", "als")
 
 _SIZES = ("dim", "user_prototypes", "item_prototypes", "anchors")
 _COMMON: dict[str, Any] = {

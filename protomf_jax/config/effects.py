@@ -10,6 +10,7 @@ from .settings import PROTOTYPE_SIDES, TrainConfig
 
 _OF_BASELINES = {
     "popularity": {"recency"},
+    "trending": {"half_life"},
     "knn": {"recency", "neighbors", "shrinkage"},
     "ease": {"recency", "ridge"},
     "als": {"recency", "ridge", "confidence", "dim", "epochs"},

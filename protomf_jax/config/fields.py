@@ -48,7 +48,7 @@ class _Checked:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     model: str = _choice(*MODELS, *BASELINES, default="protomf")
-    """A model with towers, or one of the four baselines."""
+    """A model with towers, or one of the five baselines."""
     preset: str = _choice(*PRESETS, default="tuned")
     """A named set of values for the other settings."""
     users: str = _choice("auto", "history", "table", default="auto")
@@ -207,6 +207,8 @@ class OptimizerSettings:
 class BaselineSettings:
     """Those left open are tuned on validation, as a baseline's `dim` and `recency` are."""
 
+    half_life: float | None = _number(1e-6)
+    """Trending: the days after which a pair counts half. Tuned from a quarter to 10,000."""
     neighbors: int | None = _count(10**6)
     """kNN: the most similar items that each item keeps. Tuned from 5 to 1,000."""
     shrinkage: float | None = _number(0)

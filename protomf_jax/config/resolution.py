@@ -27,7 +27,7 @@ _MANY_PAIRS = 400_000
 # The mean training interactions of an item at which `l2_growth` changes nothing.
 _USUAL_COUNT = 25
 # Fewer prototypes cost accuracy, and more leave each too few items for a theme.
-_PROTOTYPES_PER_ROOT, _ITEMS_PER_PROTOTYPE, _MOST_PROTOTYPES, _SLOTS = 22, 3, 4096, 16
+_PROTOTYPES_PER_ROOT, _ITEMS_PER_PROTOTYPE, _MOST_PROTOTYPES, _SLOTS = 32, 3, 4096, 16
 _SPARSE_EPOCHS, _MOST_SLOTS_OF_ITEM = 1.4, 256
 TABLE_ONLY = ("l2", "l2_total", "l2_growth", "tower_l2_factor", "row_l2_power")
 DENSE_ONLY = (
@@ -111,6 +111,7 @@ def _sparse(given: Mapping[str, Any], dense: dict[str, Any], data: DataShape) ->
         "item_slots": min(slots_for(given["k_item"]), count),
         "epochs": math.ceil(dense["epochs"] * _SPARSE_EPOCHS),
         "tower_rate_factor": 0.2,
+        "score_scale": 12.0,
     }
 
 

@@ -156,7 +156,7 @@ class TrainConfig(
             **{n: values[n] for n in ("embedding_std", "negatives")},
         )
 
-    def training_data(self, split: Split, *, seed: int = 0) -> TrainingData:
+    def training_data(self, split: Split, *, seed: int = 0, padded: bool = False) -> TrainingData:
         """The split in this recipe's batches. `seed` draws the validation negatives."""
         values = self.for_split(split).given()
         shared = min(values["shared_negatives"], ceil_div(len(split.item_ids), _ITEMS_PER_NEGATIVE))
@@ -165,6 +165,7 @@ class TrainConfig(
             **{n: values[n] for n in ("batch_size", "batch", "negative_power", "users")},
             shared_negatives=shared if values["catalogue"] == "sampled" else None,
             seed=seed,
+            padded=padded,
         )
 
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy import sparse
 
-from consistency_jax.common.arrays import ceil_div, entry_rows, take_rows
+from consistency_jax.common.arrays import ceil_div, entry_rows, power_of_two, take_rows
 from consistency_jax.common.devices import sizes
 from consistency_jax.common.results import Result
 
@@ -107,9 +107,14 @@ class Layout:
 
     @classmethod
     def from_matrix(
-        cls, matrix: sparse.csr_array, has_times: bool, cut: "Cut", batch_size: int
+        cls, matrix: sparse.csr_array, has_times: bool, cut: "Cut", batch_size: int, padded: bool
     ) -> "Layout":
-        activity = np.diff(matrix.indptr)
+        """With `padded`, every size is a power of two, so that similar data share programs."""
+        rounded = power_of_two if padded else int
+        activity, batch_size = np.diff(matrix.indptr), rounded(batch_size)
+        pieces = int(cut.pieces(activity).sum())
+        # Each user without items is one more piece.
+        activity = np.pad(activity, (0, rounded(pieces) - pieces))
         counts = cut.pieces(activity)
         owners, numbers = _numbered(counts)
         steps = ceil_div(len(owners), batch_size)
@@ -122,10 +127,15 @@ class Layout:
             firsts, strides = numbers, counts[owners]
             lengths = ceil_div(activity[owners] - numbers, strides)
             slot, offset = _numbered(np.sort(lengths)[::-1][::steps])
-        by_age = np.lexsort((matrix.data, entry_rows(matrix))) if cut.in_time else None
+            spare = 0, rounded(len(slot)) - len(slot)
+            slot, offset = np.pad(slot, spare, "edge"), np.pad(offset, spare, constant_values=cut.longest)
+        histories = Histories.from_matrix(matrix, len(owners) * padded, rounded(matrix.nnz))
+        by_age = None
+        if cut.in_time:
+            by_age = np.resize(np.lexsort((matrix.data, entry_rows(matrix))), len(histories.items))
         arrays: Any = by_age, owners, firsts, strides, lengths, slot, offset
         arrays = jax.tree.map(lambda array: array.astype(np.int32), arrays)
-        histories, most = Histories.from_matrix(matrix), int(activity.max())
+        most = rounded(int(activity.max()))
         return cls(histories, *arrays, steps, most, has_times)  # type: ignore[call-arg]
 
     def shuffle(self, key: PRNGKeyArray) -> Int[Array, "steps slots"]:

@@ -48,6 +48,10 @@ class Groups(Result):
     def items_without_group(self) -> int:
         return int((self.membership.sum(1) == 0).sum())
 
+    def rows(self, members: np.ndarray) -> "Groups":
+        """The same groups, of some members."""
+        return dataclasses.replace(self, membership=self.membership[members])
+
     def fingerprint(self) -> str:
         """Equal for equal groups and roles."""
         return fingerprint([self.names, sorted(self.under), sorted(self.over)], [self.membership])

@@ -1,5 +1,6 @@
 """A split that takes in a later log. Every user and item keeps its row, and new ones follow."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ from scipy import sparse
 
 from .groups import Groups
 from .interactions import REPEATED, UNTRAINED, Interactions, entry_rows
-from .splits import GIVEN, WHOLE, Split, pair_matrix
+from .splits import GIVEN, WHOLE, PairLog, Split, pair_log_of, pair_matrix
 
-_TRAIN, _VALIDATION, _TEST, _NEW, _NEW_TEST = range(5)
+_TRAIN, _VALIDATION, _TEST = range(3)
+# A pair's `order` rises with its time. Its `part_` values ignore the events after a held-out item.
 _PAIR = np.dtype(
-    [("user", "i8"), ("item", "i8"), ("origin", "i1"), ("time", "i8"), ("weight", "f4")]
+    [("user", "i8"), ("item", "i8"), ("part", "i1"), ("first", "f8"), ("last", "f8")]
+    + [(name, "f8") for name in ("order", "weight", "part_order", "part_weight")]
 )
 
 
@@ -33,74 +36,61 @@ def grown(
     refit: bool,
     count_repeats: bool = False,
 ) -> Growth:
-    """All new pairs train, as their users' latest. A repeated pair keeps its place in time.
+    """All new pairs train. They take their places by time, or else are their users' latest.
 
-    As in one joined log, it also keeps its weight, unless `count_repeats` adds the new one.
+    As in one joined log, a repeated pair becomes recent. It keeps its weight, unless
+    `count_repeats` adds the new one.
 
     A user with new pairs brings the held-out ones into training, for they now lie in the past.
     Only a test part that came from a file stays, until `test` replaces it: then it is past too.
     With `refit` every pair trains.
     """
     ids = joined(split.user_ids, new.user_ids), joined(split.item_ids, new.item_ids)
-    ages = split.train_age, split.validation_age, None
-    known = [
-        _pairs(split.weights_of(part), origin, 0 if age is None else -age)
-        for origin, (part, age) in enumerate(
-            zip((split.train, split.validation, split.test), ages, strict=True)
-        )
-    ]
-    later, is_declared = _pairs_of(new, ids, _NEW), split.kind == GIVEN
-    tested, dropped, width = known[_TEST][:0], {REPEATED: 0}, len(ids[1])
-    if not count_repeats:
-        past = np.concatenate(known[: _TEST + (not is_declared)])
-        later = later[~np.isin(_keys(later, width), _keys(past, width))]
-        dropped[REPEATED] = new.matrix.nnz - len(later)
-    if test is not None:
-        tested = _pairs_of(test, ids, _NEW_TEST)
-        dropped[UNTRAINED] = test.matrix.nnz - len(tested)
-    elif is_declared and not refit:
-        tested = known[_TEST]
-    trained = np.concatenate([known[_TRAIN], later])
-    is_trained = np.isin(_keys(tested, width), _keys(trained, width))
-    dropped[REPEATED] += 0 if test is None else int(is_trained.sum())
-    tested, held = tested[~is_trained], np.concatenate(known[_VALIDATION:])
-    held = held[~np.isin(_keys(held, width), _keys(tested, width))]
-    if is_declared:
-        # A test file foretells the log, so a pair that is in both is one event.
-        is_come = np.isin(_keys(held, width), _keys(later, width))
-        held = held[~is_come | (held["origin"] != _TEST)]
+    split, width, is_declared = split.as_trained(), len(ids[1]), split.kind == GIVEN
+    log, logs = split.pair_log(), [pair_log_of(own) for own in (new, test) if own and own.matrix.nnz]
+    has_times = all(x.first is not None and x.is_dated == log.is_dated for x in (log, *logs))
+    pairs, later = _known_pairs(split, log), _later_pairs(new, ids, 1)
 
-    active = np.unique(later["user"])
-    if test is not None:
-        active = np.union1d(active, held["user"][held["origin"] == _TEST])
-    stays = ~np.isin(held["user"], active)
-    if refit or (is_declared and not len(tested)) or (test is not None and not is_declared):
-        stays[:] = False
-    tested = np.concatenate([tested, held[stays & (held["origin"] == _TEST)]])
-    stays &= len(tested) > 0
-    watched = held[stays & (held["origin"] == _VALIDATION)]
-    trained = np.concatenate([known[_TRAIN], held[~stays], later])
-    _, first, pair = np.unique(_keys(trained, width), return_index=True, return_inverse=True)
-    dropped[REPEATED] += len(trained) - len(first)
-    trained, totals = trained[first], np.bincount(pair, trained["weight"])
-    if count_repeats:
-        trained["weight"] = np.minimum(totals, np.finfo(np.float32).max)
+    def is_among(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.isin(_keys(some, width), _keys(others, width))
 
-    shape, parts = (len(ids[0]), width), (trained, watched, tested)
-    every = np.concatenate(parts)
-    weights = sparse.csr_array((every["weight"], (every["user"], every["item"])), shape)
-    train, validation, test_part = (pair_matrix(own["user"], own["item"], shape) for own in parts)
-    found = Split(
-        *ids,
-        train,
-        validation,
-        test_part,
-        None if split.train_age is None else _ages(trained),
-        WHOLE if not len(tested) else split.kind if test is None else GIVEN,
-        None if split.validation_age is None else _ages(watched),
-        None if split.weights is None else weights,
-    )
-    return Growth(found, active, len(later), dropped)
+    # A test file foretells the log, so a pair that is in both is one event.
+    pairs = pairs[~(is_declared & (pairs["part"] == _TEST) & is_among(pairs, later))]
+    again, later = later[is_repeat := is_among(later, pairs)], later[~is_repeat]
+    at = np.searchsorted(_keys(pairs, width), _keys(again, width))
+    is_newer = again["last"] > pairs["last"][at] if has_times else np.full(len(at), log.ages is not None)
+    for name in ("order", "last"):
+        pairs[name][at[is_newer]] = again[name][is_newer]
+    pairs["first"][at] = np.fmin(pairs["first"][at], again["first"])
+    pairs["weight"][at] += again["weight"] * count_repeats
+    changed = np.concatenate([later["user"], again["user"][is_newer | count_repeats]])
+    pairs, active, dropped = np.concatenate([pairs, later]), np.unique(changed), {REPEATED: len(at)}
+
+    is_held, is_tested = pairs["part"] != _TRAIN, pairs["part"] == _TEST
+    if test is not None:
+        tested = _later_pairs(test, ids, 2)
+        tested["part"], is_trained = _TEST, is_among(tested, pairs[~is_held])
+        dropped = {REPEATED: len(at) + int(is_trained.sum()), UNTRAINED: test.matrix.nnz - len(tested)}
+        pairs = pairs[~(is_held & is_among(pairs, tested))]
+        active = np.union1d(active, pairs["user"][pairs["part"] == _TEST])
+        stays = is_declared & (pairs["part"] == _VALIDATION) & ~np.isin(pairs["user"], active)
+        pairs["part"] *= stays
+        pairs = np.concatenate([pairs, tested[~is_trained]])
+    else:
+        pairs["part"] *= (is_declared & is_tested | ~np.isin(pairs["user"], active)) & (not refit)
+    pairs["part"] *= (pairs["part"] == _TEST).any()
+    pairs = pairs[np.argsort(_keys(pairs, width))]
+
+    order = np.lexsort((pairs["order"], pairs["last"] if has_times else 0 * pairs["order"], pairs["user"]))
+    pairs["order"][order] = np.arange(len(pairs))
+    is_held = np.isin(pairs["user"], pairs["user"][pairs["part"] != _TRAIN])
+    is_current = np.isin(pairs["user"], active) | ~is_held
+    for name in ("order", "weight"):
+        pairs[f"part_{name}"][is_current] = pairs[name][is_current]
+    kind = WHOLE if not is_held.any() else split.kind if test is None else GIVEN
+    has_weights = split.weights is not None or count_repeats
+    result = _split_of(pairs, ids, kind, log._replace(first=log.first if has_times else None), has_weights)
+    return Growth(result, active, len(changed), dropped)
 
 
 def joined(known: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
@@ -116,17 +106,18 @@ def places_in(ids: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
 def grown_groups(
     known: Groups | None, new: Groups | None, places: np.ndarray, count: int
 ) -> Groups | None:
-    """For `count` members, of which `new` describes those at `places`.
+    """For `count` members, of which `new` describes those at `places`; −1 is nobody.
 
     Whom `new` gives a group has those groups alone. A group that loses all its members goes.
     """
     known = known or Groups((), sparse.csr_array((0, 0), dtype=bool))
     (rows, columns), names = known.membership.nonzero(), known.names
     if new is not None:
-        owners, own = new.membership.nonzero()
+        owners, groups = new.membership.nonzero()
+        owners, groups = owners[places[owners] >= 0], groups[places[owners] >= 0]
         stays, names = ~np.isin(rows, places[owners]), joined(names, new.names)
         rows = np.append(rows[stays], places[owners])
-        columns = np.append(columns[stays], places_in(names, new.names)[own])
+        columns = np.append(columns[stays], places_in(names, new.names)[groups])
     used, columns = np.unique(columns, return_inverse=True)
     if not (names := tuple(names[group] for group in used)):
         return None
@@ -134,29 +125,61 @@ def grown_groups(
     return Groups(names, pair_matrix(rows, columns, (count, len(names))), under, over)
 
 
-def _pairs(weights: sparse.csr_array, origin: int, times: np.ndarray | int) -> np.ndarray:
-    pairs = np.empty(weights.nnz, _PAIR)
-    pairs["user"], pairs["item"] = entry_rows(weights), weights.indices
-    pairs["origin"], pairs["time"], pairs["weight"] = origin, times, weights.data
+def _pairs(matrix: sparse.csr_array, log: PairLog) -> np.ndarray:
+    pairs = np.zeros(matrix.nnz, _PAIR)
+    pairs["user"], pairs["item"] = entry_rows(matrix), matrix.indices
+    pairs["order"] = 0 if log.ages is None else -log.ages
+    pairs["weight"] = 1 if log.weights is None else log.weights
+    pairs["first"], pairs["last"] = (np.nan if t is None else t for t in (log.first, log.last))
     return pairs
 
 
-def _pairs_of(log: Interactions, ids: tuple[Sequence[str], ...], origin: int) -> np.ndarray:
-    """In the rows of `ids`, less the pairs that have none."""
-    pairs = _pairs(log.matrix, origin, log.matrix.data)
-    pairs["weight"] = 1 if log.weights is None else log.weights
-    for side, known, own in zip(("user", "item"), ids, (log.user_ids, log.item_ids), strict=True):
-        pairs[side] = places_in(known, own)[pairs[side]]
+def _known_pairs(split: Split, log: PairLog) -> np.ndarray:
+    pairs, parts = _pairs(known := split.known(), log), split.parts()
+    pairs["part"], pairs["part_weight"] = parts, split.weights_of(known).data
+    for part, ages in enumerate((split.train_age, split.validation_age)):
+        pairs["part_order"][parts == part] = 0 if ages is None else -ages
+    return pairs
+
+
+def _later_pairs(log: Interactions, ids: tuple[Sequence[str], ...], turn: int) -> np.ndarray:
+    """In the rows of `ids`, less the pairs that have none. Each `turn` follows the one before."""
+    if not log.matrix.nnz:
+        return np.zeros(0, _PAIR)
+    pairs = _pairs(log.matrix, pair_log_of(log))
+    pairs["order"] += turn * 2**31
+    pairs["part_weight"] = pairs["weight"]
+    for side, known, names in zip(("user", "item"), ids, (log.user_ids, log.item_ids), strict=True):
+        pairs[side] = places_in(known, names)[pairs[side]]
     return pairs[(pairs["user"] >= 0) & (pairs["item"] >= 0)]
+
+
+def _split_of(pairs: np.ndarray, ids: tuple, kind: str, like: PairLog, has_weights: bool) -> Split:
+    """The pairs are in order of user and item. `like` says which times the split is to have."""
+    shape, parts = (len(ids[0]), len(ids[1])), [pairs[pairs["part"] == n] for n in range(3)]
+    train, validation, test = (pair_matrix(part["user"], part["item"], shape) for part in parts)
+    split, log = Split(ids[0], ids[1], train, validation, test, kind=kind), PairLog(None, None)
+    if like.ages is not None:
+        train_age, validation_age = (_ages(part, "part_order") for part in parts[:2])
+        split = dataclasses.replace(split, train_age=train_age, validation_age=validation_age)
+        log = PairLog(_ages(pairs, "order"), None)
+    if like.first is not None:
+        log = log._replace(first=pairs["first"].copy(), last=pairs["last"].copy(), is_dated=like.is_dated)
+    if has_weights:
+        most = np.finfo(np.float32).max
+        before, totals = (np.float32(pairs[name].clip(max=most)) for name in ("part_weight", "weight"))
+        weights = sparse.csr_array((before, (pairs["user"], pairs["item"])), shape)
+        split, log = dataclasses.replace(split, weights=weights), log._replace(weights=totals)  # type: ignore[arg-type]
+    return dataclasses.replace(split, log=log)
 
 
 def _keys(pairs: np.ndarray, items: int) -> np.ndarray:
     return pairs["user"] * items + pairs["item"]
 
 
-def _ages(pairs: np.ndarray) -> np.ndarray:
+def _ages(pairs: np.ndarray, column: str) -> np.ndarray:
     """For pairs in order of user and item: how many of the same user's came later."""
     ages, users = np.empty(len(pairs), np.int32), pairs["user"]
-    order = np.lexsort((pairs["time"], pairs["origin"], users))
+    order = np.lexsort((pairs[column], users))
     ages[order] = np.searchsorted(users, users, "right") - 1 - np.arange(len(pairs))
     return ages

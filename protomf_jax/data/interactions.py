@@ -15,7 +15,7 @@ from consistency_jax.common.results import Result
 from .order import stable_order, stable_sort
 
 REPEATED, _RARE = "repeated pair", "rare user or item"
-UNTRAINED = "held out, but new to training"
+UNTRAINED, BY_DATE = "held out, but new to training", "point in time"
 
 
 class Cuts(NamedTuple):
@@ -24,6 +24,20 @@ class Cuts(NamedTuple):
     kind: str
     validation: int
     test: int
+
+
+class Repeats(NamedTuple):
+    """The events of a pair after its first."""
+
+    entries: np.ndarray
+    """Each one's pair, as a place in `matrix.data`."""
+    places: np.ndarray
+    ticks: np.ndarray | None
+    weights: np.ndarray | None
+    """What each adds to its pair's weight. None if a pair keeps its first."""
+
+    def where(self, is_kept: np.ndarray) -> "Repeats":
+        return Repeats._make(None if column is None else column[is_kept] for column in self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +54,12 @@ class Interactions(Result):
     cuts: Cuts | None = None
     weights: np.ndarray | None = None
     """The strength of each stored pair, such as its plays: float32, above 0, as `matrix.data`."""
+    ticks: np.ndarray | None = None
+    """When each stored pair first met, in the log's own unit. Equal ticks have no order."""
+    per_second: float | None = None
+    """How many ticks make a second, if they are real times. It is 0 if they only number rows."""
+    repeats: Repeats | None = None
+    """Kept if the events have an order."""
 
     @classmethod
     def from_events(
@@ -51,9 +71,9 @@ class Interactions(Result):
         weights: Sequence[float] | None = None,
         count_repeats: bool = False,
     ) -> "Interactions":
-        """Build from one entry per event. Ids become text; a repeated pair keeps its first time.
+        """Build from one entry per event. Ids become text.
 
-        It also keeps its first weight, unless `count_repeats` adds its events up.
+        A repeated pair keeps its first weight, unless `count_repeats` adds its events up.
 
         >>> Interactions.from_events(["ann", "ann", "bob"], [7, 7, 10]).matrix.toarray().tolist()
         [[1, 0], [0, 1]]
@@ -108,20 +128,25 @@ class Interactions(Result):
         pairs |= items.astype(np.int32, copy=False)
         pairs = pairs[order]
         by_pair, is_first = stable_sort(pairs), np.append(True, pairs[1:] != pairs[:-1])
-        pairs, places = pairs[is_first], by_pair[is_first]
+        pairs, places, repeats = pairs[is_first], by_pair[is_first], None
+        if (has_order := times is not None or cuts is not None) and not is_first.all():
+            again = np.flatnonzero(~is_first)
+            columns = times, weights if count_repeats else None
+            values = (None if c is None else c[order[by_pair[again]]] for c in columns)
+            repeats = Repeats(again - np.arange(len(again)) - 1, by_pair[again] + 1, *values)
         if weights is not None and count_repeats:
-            part = None if parts is None else parts[1][order[by_pair]]
-            weights = _added_up(weights[order[by_pair]], is_first, part)
+            weights = _added_up(weights[order[by_pair]], is_first)
         elif weights is not None:
             weights = weights[order[places]].astype(np.float32)
-        places *= times is not None or cuts is not None
+        ticks = None if times is None else times[order[places]]
+        places *= has_order
         places += 1
         starts = np.searchsorted(pairs, np.arange(len(user_ids) + 1) << bits)
         pairs &= (1 << bits) - 1
         matrix = sparse.csr_array((places, pairs, starts), (len(user_ids), len(item_ids)))
         dropped = {REPEATED: len(users) - len(pairs)}
         ids = tuple(user_ids), tuple(item_ids)
-        whole = cls(*ids, matrix, times is not None, dropped, cuts, weights)
+        whole = cls(*ids, matrix, times is not None, dropped, cuts, weights, ticks, None, repeats)
         return whole._filtered(1, 1, _RARE if cuts is None else UNTRAINED, described)
 
     def filtered(
@@ -136,9 +161,10 @@ class Interactions(Result):
     def _filtered(
         self, min_user: int, min_item: int, reason: str, described: Collection[str]
     ) -> "Interactions":
-        matrix = (
-            self.matrix if self.cuts is None else entries_below(self.matrix, self.cuts.validation)
-        )
+        matrix, cuts = self.matrix, self.cuts
+        if cuts is not None:
+            # A split by date ends by training on its validation window too.
+            matrix = entries_below(matrix, cuts.test if cuts.kind == BY_DATE else cuts.validation)
         users, items = np.arange(matrix.shape[0]), np.arange(matrix.shape[1])
         unheard = [n for n in items[item_counts(matrix) == 0] if self.item_ids[n] in described]
         while True:
@@ -159,17 +185,32 @@ class Interactions(Result):
             )
         if self.cuts is not None:
             items = np.union1d(items, np.array(unheard, int))
-            matrix = self.matrix[users][:, items]
-        matrix, weights = matrix.sorted_indices(), self.weight_matrix()
-        lost = self.dropped.get(reason, 0) + int(self.matrix.nnz - matrix.nnz)
-        return Interactions(
-            tuple(self.user_ids[user] for user in users),
-            tuple(self.item_ids[item] for item in items),
-            matrix,
-            self.has_times,
-            {**self.dropped, reason: lost},
-            self.cuts,
-            None if weights is None else weights[users][:, items].sorted_indices().data,
+        return self._subset(users, items, reason)
+
+    def without_users(self, names: Collection[str]) -> "Interactions":
+        if not (is_gone := np.isin(self.user_ids, list(names))).any():
+            return self
+        return self._subset(np.flatnonzero(~is_gone), np.arange(len(self.item_ids)), "forgotten")
+
+    def _subset(self, users: np.ndarray, items: np.ndarray, reason: str) -> "Interactions":
+        numbered = with_values(self.matrix, np.arange(self.matrix.nnz))[users][:, items]
+        numbered.sort_indices()
+        kept, repeats = numbered.data, self.repeats
+        if repeats is not None:
+            entries = np.full(self.matrix.nnz, -1)
+            entries[kept] = np.arange(len(kept))
+            repeats = repeats._replace(entries=entries[repeats.entries])
+            repeats = repeats.where(repeats.entries >= 0)
+        lost = self.dropped.get(reason, 0) + int(self.matrix.nnz - len(kept))
+        return dataclasses.replace(
+            self,
+            user_ids=tuple(self.user_ids[user] for user in users),
+            item_ids=tuple(self.item_ids[item] for item in items),
+            matrix=with_values(numbered, self.matrix.data[kept]),
+            dropped={**self.dropped, reason: lost},
+            weights=None if self.weights is None else self.weights[kept],
+            ticks=None if self.ticks is None else self.ticks[kept],
+            repeats=repeats,
         )
 
     def weight_matrix(self) -> sparse.csr_array | None:
@@ -177,12 +218,9 @@ class Interactions(Result):
         return None if self.weights is None else with_values(self.matrix, self.weights)
 
 
-def _added_up(weights: np.ndarray, is_first: np.ndarray, part: np.ndarray | None) -> np.ndarray:
-    """Each pair's total, from events in order of pair. Repeats in a later part would leak."""
-    pair = np.cumsum(is_first) - 1
-    totals = np.bincount(
-        pair, weights if part is None else weights * (part == part[is_first][pair])
-    )
+def _added_up(weights: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+    """Each pair's total, from events in order of pair."""
+    totals = np.bincount(np.cumsum(is_first) - 1, weights)
     if totals.max() > np.finfo(np.float32).max:
         raise InputError(f"The weights of one pair add up to {totals.max():g}. Scale them down.")
     return totals.astype(np.float32)

@@ -59,28 +59,6 @@ Pairs = tuple[np.ndarray, np.ndarray]
 Searches = dict[tuple, np.ndarray]
 
 
-def best_items(
-    model: FittedModel,
-    users: np.ndarray | None,
-    histories: sparse.csr_array,
-    seen: sparse.csr_array,
-    top: int,
-    progress: Progress | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `top` scores and items outside `seen`, for each row of `histories` and of `seen`.
-
-    Where too few items are left, the rest are −∞ and −1.
-    """
-    found = [(np.zeros((0, top), np.float32), np.zeros((0, top), np.int32))]
-    for rows, batch in scored_batches(model, users, histories, top):
-        scores, items = batch.best(seen[rows], top, _shifted(progress, rows, seen.shape[0]))
-        if np.isnan(scores).any():
-            raise InputError(f"The model {type(model).__name__} has NaN in an item's vector.")
-        found.append((scores, items))
-    scores, items = map(np.concatenate, zip(*found, strict=True))
-    return scores, items
-
-
 def rank_items(
     model: FittedModel,
     split: Split,
@@ -99,6 +77,11 @@ def rank_items(
 def held_out_part(split: Split, part: str) -> sparse.csr_array:
     if part not in PARTS[1:]:
         raise unknown_name("part", part, PARTS[1:])
+    if part == "validation" and split.is_validation_trained:
+        raise InputError(
+            "This model has learnt from the validation part, so that part cannot judge it. "
+            "The run's `recorded` has the figures of the model that did not."
+        )
     if not getattr(split, part).nnz:
         raise InputError(f"The {part} part is empty.")
     return getattr(split, part)

@@ -10,9 +10,9 @@ from ..data.groups import Groups
 from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..evaluation.fairness import LEAST_HELD_OUT, per_user
-from ..evaluation.rankings import CUTOFF, best_items
-from ..models.fitted import FittedModel, embedded_once
-from .offsets import with_offsets
+from ..evaluation.lists import Request
+from ..evaluation.rankings import CUTOFF
+from ..models.fitted import FittedModel
 from .targets import with_ungrouped
 
 
@@ -31,10 +31,9 @@ def inclusion_effects(
     histories, held_out, items = split.history(part), getattr(split, part), len(split.item_ids)
     users = np.flatnonzero((np.diff(held_out.indptr) > 0) | (not held_out.nnz))
     histories, held_out, top = histories[users], held_out[users], min(CUTOFF, items)
-    model, asked = embedded_once(model, users, histories)
+    request = Request(model, users, histories, histories, top).embedded()
     before, after = (
-        per_user(best_items(own, asked, histories, histories, top, progress)[1], 1, items)
-        for own in (model, with_offsets(model, offsets))
+        per_user(request.lists(added, progress)[1], 1, items) for added in (None, offsets)
     )
     members, counts = with_ungrouped(groups.membership).astype(float), item_counts(split.train)
     judged = held_out @ members

@@ -14,12 +14,11 @@ from scipy import sparse
 
 from consistency_jax.common.results import Result
 
-from ..evaluation.metrics import CUTOFF
-from ..evaluation.rankings import best_items
-from ..models.fitted import FittedModel, VectorModel, embedded_once
+from ..evaluation.lists import Request
+from ..models.fitted import FittedModel, VectorModel
 from .targets import Targets, with_ungrouped
 
-_SHORTLIST, _MOST_SEARCHES, _MOST_STEPS = 40, 12, 80
+_SPARE_ITEMS, _MOST_SEARCHES, _MOST_STEPS = 30, 12, 80
 _TOLERANCE, _SPARE_PLACES, _MISS_TO_WARN = 0.01, 2, 0.1
 _OPERATIONS_PER_SEARCH, _LEAST_USERS = 2e11, 2048
 # The groups that pay for floors lose at most about this share of their places.
@@ -37,6 +36,8 @@ class Inclusion(Result):
     that the offsets were solved on, and a group without a target has None."""
     settings: Any
     """The `InclusionSettings` that asked for them."""
+    others: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+    """The offsets for other lists than the test part's, once `Run.offsets_for` has solved them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,27 +88,23 @@ class _Aims(NamedTuple):
         return np.where(self.is_floor, np.where(miss > 0, miss + 1, excess), miss)
 
 
-def solve_inclusion(
-    model: FittedModel, histories: sparse.csr_array, targets: Targets, settings: Any
-) -> Inclusion:
-    """Move each group's exposure the share `settings.inclusion` of the way to its target."""
-    users, items = histories.shape
+def solve_inclusion(request: Request, targets: Targets, settings: Any) -> Inclusion:
+    """Move each group's exposure in these lists the share `settings.inclusion` of the way to its
+    target."""
+    (users, items), model, top = request.seen.shape, request.model, request.top
     # A model that only scores is taken to add a row for each item of a history.
-    width = (
-        model.item_vectors().shape[1] if isinstance(model, VectorModel) else histories.nnz / users
-    )
+    is_vector = isinstance(model, VectorModel)
+    width = model.item_vectors().shape[1] if is_vector else request.histories.nnz / users + 1  # type: ignore[attr-defined]
     most = max(_LEAST_USERS, int(_OPERATIONS_PER_SEARCH / (2 * items * width)))
-    chosen = np.sort(np.random.default_rng(0).permutation(users)[:most])
-    members, seen, names = targets.groups.membership, targets.seen[chosen], targets.groups.names
+    request = request.rows(np.sort(np.random.default_rng(0).permutation(users)[:most])).embedded()
+    request = request._replace(top=min(top + _SPARE_ITEMS, items))
+    members, names = targets.groups.membership, targets.groups.names
     members = members if targets.among_grouped is None else with_ungrouped(members)
-    members = members.astype(np.float32)
-    offsets, histories = np.zeros(members.shape[1]), histories[chosen]
-    model, asked = embedded_once(model, chosen, histories)
+    members, offsets = members.astype(np.float32), np.zeros(members.shape[1])
 
     def search() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        moved = with_offsets(model, members @ offsets)
-        scores, rows = best_items(moved, asked, histories, seen, min(_SHORTLIST, items))
-        shown = rows[:, :CUTOFF]
+        scores, rows = request.lists(np.float32(members @ offsets))  # type: ignore[arg-type]
+        shown = rows[:, :top]
         return scores, rows, np.bincount(shown[shown >= 0], minlength=items)
 
     scores, rows, listed = search()
@@ -115,9 +112,9 @@ def solve_inclusion(
     aims, after = _aims(targets, members, listed, settings.inclusion), before
     best, reach = (offsets, after), _reach(scores, rows)
     for _ in range(_MOST_SEARCHES):
-        if np.abs(miss := aims.misses(after, offsets)).max() <= 1 or rows.shape[1] <= CUTOFF:
+        if np.abs(miss := aims.misses(after, offsets)).max() <= 1 or rows.shape[1] <= top:
             break
-        offsets = offsets + _on_shortlists(scores, rows, members, aims, offsets, reach)
+        offsets = offsets + _on_shortlists(scores, rows, members, aims, offsets, reach, top)
         scores, rows, listed = search()
         after = listed @ members
         # A move that overshoots was too long for its shortlists.
@@ -129,14 +126,13 @@ def solve_inclusion(
         offsets = offsets - offsets @ after / after.sum()
     _warn_of_misses((*names, "No group"), aims, after, places)
 
-    own = members @ offsets
     columns = {"before": before / places, "target": wanted / places, "after": after / places}
     table = tuple(
         {"group": name, "offset": float(offsets[group])}
         | {n: None if np.isnan(v[group]) else float(v[group]) for n, v in columns.items()}
         for group, name in enumerate(names)
     )
-    return Inclusion(own.astype(np.float32), table, settings)
+    return Inclusion((members @ offsets).astype(np.float32), table, settings)
 
 
 def _aims(
@@ -180,6 +176,7 @@ def _on_shortlists(
     aims: _Aims,
     offsets: np.ndarray,
     reach: float,
+    top: int,
 ) -> np.ndarray:
     """Rprop: a group's step grows while its miss keeps its sign. It needs no slope, so it suits
     counts, and groups whose sizes differ a thousandfold."""
@@ -190,7 +187,7 @@ def _on_shortlists(
     least = np.where(aims.is_floor, np.maximum(-offsets, -reach), -reach)
     for _ in range(_MOST_STEPS):
         moved = scores + (members @ moves).astype(np.float32)[local]
-        last = np.maximum(np.sort(moved)[:, -CUTOFF, None], np.finfo(np.float32).min)
+        last = np.maximum(np.sort(moved)[:, -top, None], np.finfo(np.float32).min)
         shown = local[moved >= last]
         miss = aims.misses(np.bincount(shown, minlength=len(listed)) @ members, offsets + moves)
         push = np.where(np.abs(miss) > 0.5, np.sign(miss), 0)

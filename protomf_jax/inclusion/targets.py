@@ -27,8 +27,6 @@ class Targets:
     groups: Groups
     shares: np.ndarray
     """Each group's share of the top-10 places; NaN where it has no target."""
-    seen: sparse.csr_array
-    """The pairs that lists leave out. The test part is not among them."""
     protected: np.ndarray | None = None
     """If the shares are floors: the small groups, which keep their places, from the largest."""
     among_grouped: np.ndarray | None = None
@@ -82,7 +80,7 @@ class Targets:
         if ungrouped == "keep" and groups.items_without_group:
             grouped = max(weights @ (members.sum(1) > 0), 1) / weights.sum()
             among_grouped = np.where(is_given, np.nan, shares / grouped)
-        return cls(groups, shares, seen, protected, among_grouped)
+        return cls(groups, shares, protected, among_grouped)
 
     def beside(self, ungrouped: float) -> np.ndarray:
         """The shares, for a model that gives this share of the places to ungrouped items."""

@@ -23,7 +23,7 @@ from ..names import IDENTITY
 from ..training.loop import Snapshot
 from ..training.placement import placed_like
 from ..training.trainer import TrainState
-from .migrations import ADDED_SETTINGS, as_begun, current_history, current_state
+from .migrations import ADDED_SETTINGS, as_begun, as_split_before, current_history, current_state
 
 FORMAT, VERSION = "protomf-checkpoint", 2
 
@@ -46,7 +46,7 @@ class Checkpoints:
         """A training that an earlier release began keeps that release's defaults."""
         if not (self.folder / IDENTITY).exists() or self._identity().get("version") != 1:
             return dataset, config
-        return dataset, as_begun(config, self._identity())
+        return as_split_before(dataset), as_begun(config, self._identity())
 
     def _identity(self) -> dict[str, Any]:
         path = self.folder / IDENTITY

@@ -10,6 +10,8 @@ import numpy as np
 from consistency_jax.common.errors import InputError
 
 from ..config.settings import TrainConfig
+from ..data.dataset import Dataset
+from ..data.interactions import BY_DATE
 from ..models.towers import Parameters
 from ..training.trainer import TrainState
 
@@ -27,7 +29,7 @@ ADDED_SETTINGS: dict[str, Any] = {
     "history_keep": 1.0,
     "prototypes": "dense",
     "item_slots": None,
-    **dict.fromkeys(("inclusion_floors", "neighbors", "shrinkage", "ridge", "confidence")),
+    **dict.fromkeys(("inclusion_floors", "half_life", "neighbors", "shrinkage", "ridge", "confidence")),
 }
 """The settings that run format 2 and the first sweeps and checkpoints lack, at the values that
 stand for what was done then. Stored work never takes a new default."""
@@ -69,6 +71,15 @@ def as_begun(config: TrainConfig, stored: Mapping[str, Any]) -> TrainConfig:
         return dataclasses.replace(config, **{name: begun[name] for name in names})
     except InputError:  # Other settings changed too, which the caller's own check names.
         return config
+
+
+def as_split_before(dataset: Dataset) -> Dataset:
+    """Equal times kept the file's order, and a split by date validated on each user's last item."""
+    log, cuts = dataset.interactions, dataset.interactions.cuts
+    if cuts is not None and cuts.kind == BY_DATE:
+        cuts = cuts._replace(validation=cuts.test)
+    log = dataclasses.replace(log, ticks=None, cuts=cuts)
+    return dataclasses.replace(dataset, interactions=log, whole=None)
 
 
 def current_run(manifest: dict[str, Any], tree: dict[str, Any]) -> None:

@@ -20,10 +20,11 @@ from consistency_jax.masks import Mask
 
 from ..config.extensions import Extensions
 from ..config.fields import InclusionSettings
+from ..data.dataset import LeftOut
 from ..data.features import ItemFeatures
 from ..data.groups import Groups
 from ..data.interactions import with_values
-from ..data.splits import LEAVE_ONE_OUT, PARTS, Split
+from ..data.splits import LEAVE_ONE_OUT, PARTS, PairLog, Split
 from ..inclusion.offsets import Inclusion
 from ..models.fitted import VectorModel
 from ..models.towers import Encoding, Parameters, TwoTowers
@@ -46,7 +47,7 @@ from .run_files import (
 
 # Stored vectors spare a short command the model. In a larger run, reading takes most of its time.
 _MOST_KNOWN_ENTRIES = 2**24
-_GROUPS = ("groups", "user_groups")
+_GROUPS = ("groups", "user_groups", "artists")
 
 
 def save_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -87,6 +88,9 @@ def _commit(run: Run, arrays: dict[str, np.ndarray], written: Path, folder: Path
         "history": run.history,
         "inclusion": run.inclusion.rows if run.inclusion else None,
         "custom": dict(run.custom),
+        "recorded": dict(run.recorded),
+        "is_validation_trained": run.split.is_validation_trained,
+        "is_dated": bool(run.split.log and run.split.log.is_dated),
         "vectors": next((n for n in ("served", "known") if f"{n}/users/vectors" in arrays), None),
     }
     manifest[SEAL] = seal(json.loads(json.dumps(manifest)))
@@ -123,7 +127,7 @@ def _with_code(run: Run, folder: Path, towers: TwoTowers | None, mask: Mask | No
         raise InputError(f"{folder} was not trained with `towers` or a `mask` of your own.")
     own = Extensions(towers=towers, mask=mask, extra=run.custom.get("extra"))
     revived = dataclasses.replace(run, own=own, given=None)
-    stored, found = (all_vectors(r.plain_model(), run.split) for r in (run, revived))
+    stored, found = (all_vectors(r.timed_model(), run.split) for r in (run, revived))
     for before, now in zip(stored, found, strict=True):
         # A hard mask can flip in a few rows, where another device rounds otherwise.
         gaps = np.abs(before - now).max(1) if before.shape == now.shape else np.inf
@@ -172,6 +176,9 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         if (groups := getattr(run, side)) is not None:
             labels[side] = {"names": groups.names, "under": groups.under, "over": groups.over}
             matrices[side] = groups.membership
+    if (left_out := run.left_out) is not None:
+        labels["left_out"] = {"users": left_out.user_ids, "items": left_out.item_ids}
+        matrices |= {"left_out": left_out.matrix, "low_rated": left_out.low_rated}
     if (features := run.features) is not None:
         labels["features"] = {"columns": features.columns, "terms": features.terms}
         if features.columns:
@@ -189,17 +196,24 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         tree.setdefault("features", {})["values"] = values
     if split.weights is not None:
         tree["weights"] = split.weights_of(split.known().sorted_indices()).data
+    if split.log is not None:
+        columns = split.log._asdict() | {"last": None if split.log.last is split.log.first else split.log.last}
+        tree["log"] = {n: values for n, values in columns.items() if isinstance(values, np.ndarray)}
     model = run.plain_model()
     if run.given is not None or run.own.towers is not None or run.own.mask:
-        fixed = snapshot(model, split)
+        fixed = snapshot(run.timed_model(), split)
         tree["served"] = {"users": _present(fixed.users), "items": _present(fixed.items)}
         if fixed.validation_users is not None:
             tree["served"]["validation_users"] = fixed.validation_users
     elif isinstance(model, VectorModel) and _has_room_for_vectors(model, split):
-        sides = zip(("users", "items"), all_vectors(model, split), strict=True)
-        tree["known"] = {side: {"vectors": vectors} for side, vectors in sides}
+        served: Any = run.served_model()
+        users = served.user_vectors(np.arange(len(split.user_ids)), split.whole_history())
+        tree["known"] = {"users": {"vectors": users}, "items": {"vectors": served.item_vectors()}}
     if run.inclusion:
-        tree["offsets"] = run.inclusion.offsets
+        if run.given is None and not has_peers():
+            for lists in ("known", "visitors"):
+                run.offsets_for(lists)
+        tree |= {"offsets": run.inclusion.offsets, "other_offsets": run.inclusion.others}
     return flatten_dict(tree, sep="/")
 
 
@@ -242,6 +256,15 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr))
     train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
     split = Split(users, items, train, validation, test, train_age, kind, validation_age)
+    if manifest["version"] >= 6:
+        log = dict.fromkeys(("ages", "weights", "first")) | tree.get("log", {})
+        log = PairLog(**{"last": log["first"], **log}, is_dated=manifest["is_dated"])
+        is_trained = manifest["is_validation_trained"]
+        split = dataclasses.replace(split, log=log if "log" in tree else None, is_validation_trained=is_trained)
+    left_out = None
+    if ids := labels.get("left_out"):
+        pairs = (matrix(name, len(ids["items"])) for name in ("left_out", "low_rated"))
+        left_out = LeftOut(tuple(ids["users"]), tuple(ids["items"]), *pairs)
     if "weights" in tree:
         weights = with_values(split.known().sorted_indices(), tree["weights"])
         split = dataclasses.replace(split, weights=weights)
@@ -261,7 +284,10 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         split=split,
         groups=groups("groups"),
         user_groups=groups("user_groups"),
-        inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]), aims)
+        artists=groups("artists"),
+        left_out=left_out,
+        recorded=manifest.get("recorded", {}),
+        inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]), aims, tree.get("other_offsets", {}))
         if "offsets" in tree
         else None,
         versions=manifest.get("versions", {}),

@@ -35,6 +35,15 @@ class VectorModel(FittedModel, Protocol):
     def item_vectors(self) -> Float[np.ndarray, "items width"]: ...
 
 
+class PastValidation(np.ndarray):
+    """Users' vectors that have read their validation items, and so must not be scored on them."""
+
+    REFUSAL = (
+        "These users' vectors have read their validation items. For that part, take "
+        "run.evaluate('validation'), or run.vectors('validation')."
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Tables:
     """A model that is no more than its known users' vectors and its items'."""
@@ -50,13 +59,3 @@ class Tables:
 
     def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         return self.users[users] @ self.items.T
-
-
-def embedded_once(
-    model: FittedModel, users: np.ndarray | None, histories: sparse.csr_array
-) -> tuple[FittedModel, np.ndarray | None]:
-    """The model and the users to search with, where the same users are searched repeatedly."""
-    if not isinstance(model, VectorModel):
-        return model, users
-    vectors = model.user_vectors(users, histories)
-    return Tables(vectors, model.item_vectors()), np.arange(len(vectors))

@@ -25,7 +25,6 @@ class Catalogue:
     def __init__(self, user_ids: Sequence[str], item_ids: Sequence[str]) -> None:
         self.ids = {"user": user_ids, "item": item_ids}
         self._row_of = functools.cache(lambda kind: dict(zip(self.ids[kind], itertools.count())))
-        self._latest: tuple[Any, np.ndarray] | None = None
 
     def find(self, kind: str, names: Sequence[Any]) -> np.ndarray:
         """The row of each `user` or `item`, or −1."""
@@ -54,23 +53,20 @@ class Catalogue:
         return min(int(top), len(self.ids["item"]))
 
     def allowed(self, only: Any, block: Any) -> np.ndarray | None:
-        """The rising rows of the items in `only` and not in `block`; None if neither is given."""
+        """Whether each item is in `only` and not in `block`; None if neither is given."""
         only, block = (
             ids if isinstance(ids, IdFile | None) else _texts(ids) for ids in (only, block)
         )
         if only is None and not block:
             return None
-        # Looking up a long list takes longer than a search, and a server repeats its lists.
-        if (latest := self._latest) is None or latest[0] != (only, block):
-            is_allowed = np.full(len(self.ids["item"]), only is None)
-            if only is not None:
-                is_allowed[self._matched(only, "only")] = True
-            if block:
-                count, is_allowed[self._matched(block, "block")] = is_allowed.sum(), False
-                if not is_allowed.any():
-                    raise InputError(f"`block` holds all of the {count:,} items that are allowed.")
-            self._latest = latest = (only, block), np.flatnonzero(is_allowed)
-        return latest[1]
+        is_allowed = np.full(len(self.ids["item"]), only is None)
+        if only is not None:
+            is_allowed[self._matched(only, "only")] = True
+        if block:
+            count, is_allowed[self._matched(block, "block")] = is_allowed.sum(), False
+            if not is_allowed.any():
+                raise InputError(f"`block` holds all of the {count:,} items that are allowed.")
+        return is_allowed
 
     def _matched(self, ids: IdFile | list[str], argument: str) -> np.ndarray:
         """A shop's list also holds items that are too new or rare for the run. They are counted."""

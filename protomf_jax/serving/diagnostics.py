@@ -6,29 +6,28 @@ import numpy as np
 import pandas as pd
 
 from ..data.groups import Groups
-from ..models.towers import Encoding
 
 COLLIDING_COSINE = 0.9
 _COLUMNS = ("kind", "prototype", "share", "unused", "closest", "cosine", "collides", "serves")
 _NAMED_GROUPS = 3
 
 
-def diagnose_prototypes(sides: list[tuple[str, Encoding, Groups | None]]) -> pd.DataFrame:
-    """A side is its prototypes' kind, its encoding and its groups."""
-    rows = [row for side in sides if len(side[1].prototypes) for row in _of_side(*side)]
+def diagnose_prototypes(sides: list[tuple[str, Any, Any, Groups | None]]) -> pd.DataFrame:
+    """A side is its prototypes' kind, their vectors, the nearness to them, and its groups."""
+    rows = [row for side in sides if len(side[1]) for row in _of_side(*side)]
     return pd.DataFrame(rows, columns=list(_COLUMNS))
 
 
-def _of_side(kind: str, side: Encoding, groups: Groups | None) -> list[tuple]:
-    prototypes = np.asarray(side.prototypes, float)
+def _of_side(kind: str, prototypes: Any, nearness: Any, groups: Groups | None) -> list[tuple]:
+    prototypes = np.asarray(prototypes, float)
     directions = prototypes / np.maximum(np.linalg.norm(prototypes, axis=1, keepdims=True), 1e-30)
     cosines = directions @ directions.T
     np.fill_diagonal(cosines, -1)
-    nearest, rows = np.asarray(side.similarities).argmax(1), []
-    for number, own in enumerate(cosines):
+    nearest, rows = np.asarray(nearness.argmax(1)), []
+    for number, row in enumerate(cosines):
         members = np.flatnonzero(nearest == number)
         use = len(members) / len(nearest), not len(members)
-        crowding = int(own.argmax()), own.max(), own.max() >= COLLIDING_COSINE
+        crowding = int(row.argmax()), row.max(), row.max() >= COLLIDING_COSINE
         rows.append((kind, number, *use, *crowding, _served(groups, members)))
     return rows
 

@@ -23,7 +23,7 @@ from ..models.sparse import with_memberships
 from ..models.towers import Parameters, map_items
 from .towers import TowerModel
 
-_WITHOUT_ROWS = ("popularity", "knn", "ease")
+_WITHOUT_ROWS = ("popularity", "trending", "knn", "ease")
 # Enough users to place an item's audience, and to count the places of lists.
 _AUDIENCE_USERS, _LISTED_USERS = 2**16, 2**11
 # Of the users' mean variance. It keeps directions in which they hardly differ from counting.
@@ -39,7 +39,7 @@ _PEERS, _PEER_QUANTILE, _ITEMS_AT_ONCE = 32, 0.9, 2**12
 
 def new_items(features: ItemFeatures | None, split: Split) -> np.ndarray:
     """For each item, whether its row comes from its features alone."""
-    is_unheard = item_counts(split.train) == 0
+    is_unheard = item_counts(split.as_trained().train) == 0
     return is_unheard & (features is not None and features.is_described)
 
 

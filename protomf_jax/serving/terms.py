@@ -1,85 +1,67 @@
 """A score as a sum with one term per prototype, and the items that stand for each."""
 
-import collections
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 
-from ..data.groups import Groups
-from ..models.towers import Encoding
+from consistency_jax.common.arrays import item_counts
 
-_DESCRIBING_ITEMS, _DESCRIBING_GROUPS = 20, 3
+from ..data.splits import Split
+from ..models.fitted import VectorModel
+from .vectors import encodings_of
+
+TYPICAL_ITEMS = 20
 _WITH_PROTOTYPES = ("protomf", "u-protomf", "i-protomf", "uprotomf", "iprotomf")
-
-
-class Prototype(NamedTuple):
-    kind: str
-    """`user prototype` or `item prototype`; `anchor` in ACF, `factor` elsewhere; or `bias`."""
-    number: int
-    items: np.ndarray
-    """The nearest, nearest first."""
-    groups: list[str]
-    """The commonest among those."""
+# Enough users to know the average one.
+_AVERAGED_USERS = 2**12
 
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
-    """Term l of a score is `of_users(user vector)[l] * items[item, l]`."""
+    """Term l of a score is `(basis @ user vector)[l] * weights[item, l]`. Biases are apart."""
 
-    basis: np.ndarray | None
-    items: np.ndarray
+    kinds: list[str]
+    """`user prototype` or `item prototype`; `anchor` in ACF, and `factor` elsewhere."""
+    numbers: list[int]
+    basis: np.ndarray
+    weights: Any
+    """Items × terms. It is sparse if the model's prototypes are."""
+    typical: list[np.ndarray]
+    """Each term's most typical items, the most typical first."""
     mean_user: np.ndarray
     mean_item: np.ndarray
-    prototypes: list[Prototype]
 
     @classmethod
-    def from_encodings(
-        cls, model: str, users: Encoding, items: Encoding, params: Any, groups: Groups | None
-    ) -> "Terms":
-        """`model` is its name. Where users are histories, the last entry of a vector is a bias."""
-        vectors, biased = np.asarray(items.vectors), has_bias(params)
-        basis, (sides, bias) = None, np.split(vectors, [vectors.shape[1] - biased], axis=1)
-        nearness, counts = sides.copy(), (len(users.prototypes), len(items.prototypes))
-        kinds = {"factor": sides.shape[1]}
-        if model.lower() == "acf" and counts[1]:
-            anchors, nearness = np.asarray(items.prototypes), np.asarray(items.similarities)
-            mixtures = nearness
-            if biased:
-                # Such a model mixes by how far the coefficients are from even, at unit length.
-                mixtures = nearness * len(anchors) - 1
-                mixtures *= _lengths(sides) / _lengths(mixtures @ anchors)
-            basis = linalg.block_diag(anchors, np.eye(int(biased)))
-            kinds, sides = {"anchor": len(anchors)}, mixtures
-        elif model.lower() in _WITH_PROTOTYPES and sum(counts) == sides.shape[1]:
-            kinds = dict(zip(("user prototype", "item prototype"), counts, strict=True))
-            if counts[1]:
-                # The served similarities may be filtered, so nearness is taken afresh.
-                rows = np.asarray(params.items)
-                nearness[:, counts[0] :] = rows @ np.asarray(items.prototypes).T / _lengths(rows)
-        names = [(kind, number) for kind, count in kinds.items() for number in range(count)]
-        nearest = (np.argsort(-column, kind="stable")[:_DESCRIBING_ITEMS] for column in nearness.T)
-        prototypes = [
-            Prototype(*name, own, _commonest(groups, own))
-            for name, own in zip(names, nearest, strict=True)
-        ]
-        if biased:
-            sides = np.hstack([sides, bias])
-            prototypes.append(Prototype("bias", 0, np.zeros(0, int), []))
-        mean_user = np.asarray(users.vectors).mean(0, dtype=float)
-        return cls(basis, sides, mean_user, sides.mean(0), prototypes)
+    def of_model(cls, model: VectorModel, name: str, params: Any, split: Split) -> "Terms":
+        width = model.item_vectors().shape[1] - has_bias(params)
+        if (weights := getattr(model, "memberships", lambda: None)()) is not None:
+            counts, basis = {"item prototype": weights.shape[1]}, params.towers["prototypes"]
+            # A rare item's weights are mostly noise.
+            columns = (weights * np.sqrt(item_counts(split.train) + 1e-6)[:, None]).tocsc()
+            parts = (np.split(x, columns.indptr[1:-1]) for x in (columns.indices, columns.data))
+            typical = [items[_largest(values)] for items, values in zip(*parts, strict=True)]
+        else:
+            counts, basis, weights, nearness = _dense(model, name.lower(), params, split, width)
+            typical = [_largest(column) for column in nearness.T]
+        users = np.arange(0, len(split.user_ids), -(-len(split.user_ids) // _AVERAGED_USERS))
+        mean_user = model.user_vectors(users, split.history()[users])[:, :width].mean(0)
+        kinds = [kind for kind, count in counts.items() for _ in range(count)]
+        numbers = [number for count in counts.values() for number in range(count)]
+        return cls(kinds, numbers, np.asarray(basis), weights, typical, mean_user, weights.mean(0))
 
-    def of_users(self, vector: np.ndarray) -> np.ndarray:
-        vector = np.asarray(vector, float)
-        return vector if self.basis is None else self.basis @ vector
-
-    def columns(self, user: np.ndarray, item: int) -> dict[str, np.ndarray]:
-        """Each term; its part beyond an average user and item; and whether both lean towards it."""
-        own, side = self.of_users(user), self.items[item]
-        user_lean, item_lean = own - self.of_users(self.mean_user), side - self.mean_item
-        return {
-            "contribution": own * side,
+    def of_pair(self, user: np.ndarray, item: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The item's terms. For each: its value, its part beyond an average user and item, and
+        whether both lean towards it."""
+        if sparse.issparse(row := self.weights[[item]]):
+            terms, weights = row.indices, row.data
+        else:
+            terms, weights = np.arange(row.shape[1]), row[0]
+        basis, user = self.basis[terms].astype(float), user[: len(self.mean_user)]
+        user_lean, item_lean = basis @ (user - self.mean_user), weights - self.mean_item[terms]
+        return terms, {
+            "contribution": basis @ user * weights,
             "specific": user_lean * item_lean,
             "shared": (user_lean > 0) & (item_lean > 0),
         }
@@ -90,12 +72,30 @@ def has_bias(params: Any) -> bool:
     return getattr(params, "history", None) is not None
 
 
+def _dense(model: VectorModel, name: str, params: Any, split: Split, width: int) -> tuple:
+    """The count of each kind of term, the basis, the items' weights and their nearness."""
+    (users, items), weights = encodings_of(model, split), model.item_vectors()[:, :width]
+    prototypes, counts = np.asarray(items.prototypes), (len(users.prototypes), len(items.prototypes))
+    if name == "acf" and counts[1]:
+        mixtures = nearness = np.asarray(items.similarities)
+        if has_bias(params):
+            # Such a model mixes by how far the coefficients are from even, at unit length.
+            mixtures = nearness * len(prototypes) - 1
+            mixtures *= _lengths(weights) / _lengths(mixtures @ prototypes)
+        return {"anchor": len(prototypes)}, prototypes, mixtures, nearness
+    if name not in _WITH_PROTOTYPES or sum(counts) != width:
+        return {"factor": width}, np.eye(width), weights, weights
+    nearness = weights.copy()
+    if counts[1]:
+        # The served similarities may be filtered, so nearness is taken afresh.
+        nearness[:, counts[0] :] = params.items @ prototypes.T / _lengths(params.items)
+    kinds = dict(zip(("user prototype", "item prototype"), counts, strict=True))
+    return kinds, np.eye(width), weights, nearness
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    return np.argsort(-values, kind="stable")[:TYPICAL_ITEMS]
+
+
 def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-
-
-def _commonest(groups: Groups | None, items: np.ndarray) -> list[str]:
-    if groups is None:
-        return []
-    counts = collections.Counter(groups.membership[items].indices.tolist())
-    return [groups.names[group] for group, _ in counts.most_common(_DESCRIBING_GROUPS)]

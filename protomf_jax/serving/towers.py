@@ -82,11 +82,9 @@ class TowerModel(InnerProduct):
         matrix.eliminate_zeros()
         return matrix
 
-    def contributions(self, history: sparse.csr_array, item: int) -> np.ndarray | None:
-        """What each entry of one history adds to a score; None for a table of users."""
-        if self.params.history is None:
-            return None
-        entries, vector = _padded(history, 1), self._item_vectors[item, :-1]
+    def contributions(self, users: Any, history: sparse.csr_array, vector: np.ndarray) -> np.ndarray:
+        """What each entry of one history adds to its query's product with `vector`."""
+        entries = _padded(history, 1)
         shares = _jit(history_contributions)(
             self.towers, self._on_device, self.hyper, entries, vector
         )

@@ -13,7 +13,7 @@ from consistency_jax.repair.transforms import whitening
 
 from ..data.splits import Split
 from ..evaluation.scoring import first_unsound
-from ..models.fitted import FittedModel, VectorModel
+from ..models.fitted import FittedModel, PastValidation, VectorModel
 from ..models.towers import Encoding
 
 # Enough rows to estimate a covariance of any usual width.
@@ -39,7 +39,8 @@ class FixedVectors(InnerProduct):
     users: Encoding
     items: Encoding
     validation_users: np.ndarray | None = None
-    """Where users' vectors read their histories: as they were before the validation items."""
+    """Where users' vectors read their histories: as they were before the validation items. It has no
+    rows if that is unknown."""
     training_sizes: np.ndarray | None = None
     """With those, each user's count of training items, which tells the two histories apart."""
 
@@ -53,6 +54,10 @@ class FixedVectors(InnerProduct):
         if self.validation_users is None or self.training_sizes is None:
             return vectors
         is_earlier = np.diff(histories.indptr) == self.training_sizes[users]
+        if not len(self.validation_users):
+            if is_earlier.all():
+                raise InputError(PastValidation.REFUSAL)
+            return vectors
         return np.where(is_earlier[:, None], self.validation_users[users], vectors)
 
     def item_vectors(self) -> np.ndarray:
@@ -90,12 +95,19 @@ def fixed_vectors(
     users: np.ndarray, items: np.ndarray, split: Split, validation_users: np.ndarray | None = None
 ) -> FixedVectors:
     """Tables from anywhere, checked against the split whose ids their rows follow."""
-    items = _checked(items, "item", split.item_ids)
+    is_past, items = isinstance(users, PastValidation), _checked(items, "item", split.item_ids)
     users = _checked(users, "user", split.user_ids, items.shape[1])
-    if validation_users is not None:
+    if validation_users is not None and len(validation_users):
         validation_users = _checked(validation_users, "user", split.user_ids, items.shape[1])
+    elif is_past and split.validation.nnz:
+        validation_users = users[:0]
     sides = Encoding.plain(users), Encoding.plain(items)  # type: ignore[arg-type]
     return FixedVectors(*sides, validation_users, np.diff(split.train.indptr))
+
+
+def has_read_validation(model: FittedModel | None) -> bool:
+    earlier = getattr(model, "validation_users", None)
+    return earlier is not None and not len(earlier)
 
 
 def all_vectors(
@@ -140,8 +152,10 @@ def snapshot(model: FittedModel, split: Split) -> FixedVectors:
 
 def validation_vectors(model: FittedModel, split: Split, served: np.ndarray) -> np.ndarray | None:
     """The users as validation must see them, or None if that is as they are `served`."""
-    if not split.validation.nnz:
+    if not split.validation.nnz or split.is_validation_trained:
         return None
+    if has_read_validation(model):
+        return served[:0]
     earlier = all_vectors(model, split, "validation")[0]
     return None if np.array_equal(earlier, served) else earlier
 

@@ -17,7 +17,7 @@ from ..config.fields import InclusionSettings
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
 from ..io.sweeps import Setting
-from ..models.towers import Parameters
+from ..pipeline import Outcome
 from ..training.data import TrainingData
 from ..training.loop import DivergedError, History, fit
 from ..training.memory import Needs
@@ -32,13 +32,6 @@ class Lane(NamedTuple):
     seed: int
 
 
-class Outcome(NamedTuple):
-    params: Parameters | None
-    """None if the run diverged."""
-    best_epoch: int
-    history: History
-
-
 def train_lanes(
     split: Split,
     lanes: Sequence[Lane],
@@ -48,7 +41,10 @@ def train_lanes(
     extensions: Extensions,
     skip: Container[Lane] = (),
 ) -> Iterator[tuple[Lane, Outcome]]:
-    """Yield each lane as its chunk finishes. `skip` changes no other lane's compiled program."""
+    """Yield each lane as its chunk finishes. `skip` changes no other lane's compiled program.
+
+    A run that diverged has no parameters.
+    """
 
     def hyper(lane: Lane) -> Hyperparameters:
         return extensions.at(dict(lane.setting.extra)).hyperparameters(lane.setting.config)

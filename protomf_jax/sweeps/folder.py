@@ -19,7 +19,7 @@ from consistency_jax.masks import Mask
 from ..config.extensions import Extensions
 from ..config.settings import TrainConfig
 from ..data.dataset import Dataset
-from ..io.migrations import as_begun
+from ..io.migrations import as_begun, as_split_before
 from ..io.storage import save_run
 from ..io.sweeps import (
     EXTRA,
@@ -33,7 +33,7 @@ from ..io.sweeps import (
 )
 from ..losses import Term
 from ..models.towers import TwoTowers
-from ..pipeline import Stage
+from ..pipeline import Stage, Training
 from .chunks import Lane, train_lanes
 from .grid import SELECTABLE, Grid
 
@@ -88,13 +88,16 @@ def run_sweep(
             "`extend=True` keeps finished runs and `overwrite=True` deletes them. Choose one."
         )
     folder, given = Path(folder), grid.configs
-    stage = Stage.on(dataset, dataset.split(split_seed), given[0])
     earlier = None if overwrite else Manifest.read(folder)
+    if earlier and earlier.version < 2:
+        dataset = as_split_before(dataset)
+    stage = Stage.first(dataset, given[0], split_seed)
     code = [Extensions(towers, t, mask, e) for t in _products(terms) for e in _products(extra)]
-    configs = list(dict.fromkeys(_filled(config, stage, earlier) for config in given))
+    asked = {_filled(config, stage, earlier): config for config in given}
+    configs = list(asked)
     checked = operator.attrgetter("catalogue", "users", "batch_size", "inclusion", *_AIMS)
     for config in {(c.trainer(), checked(c)): c for c in configs}.values():
-        stage._replace(config=config).check(dataset, code[0])
+        stage._replace(config=config).check(code[0])
     extras = dict.fromkeys(
         tuple(sorted((n, float(v)) for n, v in c.values().items())) for c in code
     )
@@ -133,11 +136,15 @@ def run_sweep(
         for row in outcome.history if on_epoch else ():
             on_epoch({"setting": names[lane.setting], "seed": lane.seed, **row})  # type: ignore[misc]
         if outcome.params is not None:
-            record = lane.seed, split_seed, *outcome, code[0].at(dict(lane.setting.extra))
-            run = stage._replace(config=lane.setting.config).run(dataset, *record)
+            training = Training(lane.seed, split_seed, code[0].at(dict(lane.setting.extra)))
+            first = stage._replace(config=lane.setting.config)
+            run = training.run_of(first, outcome)
+            validated = run.evaluate("validation")
             result |= {"status": "finished", "best_epoch": run.best_epoch}
-            result |= {n: v for n, v in run.evaluate("validation").figures().items() if v == v}
+            result |= {n: v for n, v in validated.figures().items() if v == v}
             if keep_runs:
+                for last in first.following(dataset, asked[first.config], split_seed, refit=False):
+                    run = training.finished(last, outcome, validated)
                 save_run(run, places[lane], overwrite=True)
         write_text(places[lane] / RESULT, json.dumps(result, indent=2) + "\n")
         results[lane] = result

@@ -37,6 +37,7 @@ _RECENCY = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0)
 TUNED: dict[str, dict[str, Choices]] = {
     # The plain count is what papers mean by it, so recency is off unless given.
     "popularity": {"recency": Choices((0.0,), 0.0)},
+    "trending": {"half_life": Choices((0.25, 1.0, 3.0, 7.0, 14.0, 30.0, 90.0, 365.0, 1e4), 14.0)},
     "knn": {
         "recency": Choices(_RECENCY, 1.0, needs_fit=False),
         "neighbors": Choices((5, 10, 20, 50, 100, 200, 500, 1000), 100),
@@ -71,15 +72,12 @@ def fit_baseline(
     A split without a validation part needs every setting, and gives no rows.
     """
     tuned = dict(TUNED[config.model])
-    if split.train_age is None:
+    if split.train_age is None and "recency" in tuned:
         tuned["recency"] = Choices((0.0,), 0.0)
     for name, choices in tuned.items():
         if (given := getattr(config, name)) is not None:
             tuned[name] = choices._replace(values=(given,), start=given)
-    histories, users = (
-        split.history("validation"),
-        np.flatnonzero(np.diff(split.validation.indptr)),
-    )
+    users = np.flatnonzero(np.diff(split.validation.indptr))
     open_names = [name for name, choices in tuned.items() if len(choices.values) > 1]
     history: History = []
 
@@ -90,7 +88,7 @@ def fit_baseline(
                 progress(len(history), len(history) + 1, f"({shown}: {done / total:.0%} fitted)")
 
         report(0, 1)
-        return baseline_arrays(_with(config, settings), histories, seed, report)
+        return baseline_arrays(_with(config, settings), split, seed, report)
 
     if not len(users):
         if open_names:

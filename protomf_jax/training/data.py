@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from consistency_jax.common.arrays import item_counts
+from consistency_jax.common.arrays import item_counts, power_of_two
 from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.results import Result
 
@@ -42,12 +42,14 @@ class TrainingData(Result):
         shared_negatives: int | None = None,
         seed: int = 0,
         users: str = "table",
+        padded: bool = False,
     ) -> "TrainingData":
         """Lay out batches of at most `batch_size` users, pieces of users, or interactions.
 
         Training negatives go by count^`negative_power`. `seed` draws validation negatives.
         `shared_negatives` is the size of the sample that each step scores, in place of all items.
         `users="history"` trains a model whose users are averages of their items.
+        `padded` rounds the sizes of histories and items up, so that similar data share programs.
         """
         if users not in ENCODERS:
             raise unknown_name("kind of users", users, ENCODERS)
@@ -67,9 +69,11 @@ class TrainingData(Result):
         if size is None:
             sampler = PairNegatives.from_pairs(split.train, negative_power)
         else:
-            sampler = SharedNegatives.from_counts(counts, size)
+            spare = (power_of_two(len(counts)) - len(counts)) * padded
+            size = power_of_two(min(size, len(counts)) + 1) // 2 if padded else size
+            sampler, counts = SharedNegatives.from_counts(counts, size, spare), np.pad(counts, (0, spare))
         on_host = cls(
-            layout=Layout.from_matrix(histories, has_times, cut, batch_size),
+            layout=Layout.from_matrix(histories, has_times, cut, batch_size, padded),
             sampler=sampler,
             item_counts=counts.astype(np.int32),  # type: ignore[arg-type]
             validation=Validation.from_split(split, seed) if split.validation.nnz else None,

@@ -130,15 +130,18 @@ class SharedNegatives:
     size: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def from_counts(cls, counts: np.ndarray, size: int) -> "SharedNegatives":
-        """Chances go by √count, up to 1. With a `size` of all items, every item is in."""
+    def from_counts(cls, counts: np.ndarray, size: int, spare: int = 0) -> "SharedNegatives":
+        """Chances go by √count, up to 1. With a `size` of all items, every item is in.
+
+        `spare` further items are never drawn.
+        """
         size, weights = min(size, len(counts)), np.maximum(counts, 1) ** _POWER
         ordered = np.sort(weights)[::-1]
         # The scale of the others, if the heaviest 0, 1, 2… items are always in.
         scales = (size - np.arange(size)) / np.cumsum(ordered[::-1])[::-1][:size]
         scale = scales[np.argmax(scales * ordered[:size] <= 1 + 1e-9)]
         ends = np.rint(np.cumsum(np.minimum(scale * weights, 1) * (_LINE // size)))
-        return cls(jnp.asarray(ends.astype(np.int32)), size)
+        return cls(jnp.asarray(np.pad(ends, (0, spare), "edge").astype(np.int32)), size)
 
     def sample(self, step: Int[ArrayLike, ""]) -> Int[Array, " size"]:
         """From a sequence that comes back to each item at even intervals.

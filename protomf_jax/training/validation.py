@@ -18,6 +18,7 @@ from ..evaluation.metrics import CUTOFF, hit_rate, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
 from ..models.encoding import encode_items, encode_users
+from ..models.forecast import Forecast, forecast_for_part
 from ..models.towers import Parameters, TwoTowers, map_items
 
 _STREAM = 3  # Apart from the streams of `evaluate`.
@@ -37,6 +38,9 @@ class Validation(NamedTuple):
     """Like `seen`, each row is a place in `users` and an item."""
     candidates: Int[Array, "n candidates"]
     """One held-out item, and then the negatives of the sampled figures."""
+    forecast: Forecast | None
+    """If the held-out items lie in the future of the training part."""
+    pauses: Float[Array, " n"] | None
 
     @classmethod
     def from_split(cls, split: Split, seed: int) -> "Validation":
@@ -47,7 +51,11 @@ class Validation(NamedTuple):
         candidates = draw_candidates(rng, held_out, split.train[users] + held_out).items
         pairs = (np.column_stack([entry_rows(m), m.indices]) for m in (histories, held_out))
         places, *others = (jnp.asarray(a, jnp.int32) for a in (users, *pairs, candidates))
-        return cls(places, Histories.from_matrix(histories), *others)
+        forecast, pauses = forecast_for_part(split, "validation"), None
+        if forecast is not None:
+            pauses = forecast.pauses(forecast.last_seen[users])
+            forecast = forecast._replace(moment=0.0, last_seen=pauses[:0])  # Not float32's to hold.
+        return cls(places, Histories.from_matrix(histories), *others, forecast, pauses)  # type: ignore[call-arg]
 
     def vectors(
         self, towers: TwoTowers, params: Parameters, hyper: Hyperparameters, items: int
@@ -59,7 +67,13 @@ class Validation(NamedTuple):
             return encode_items(towers, piece, hyper).vectors
 
         users = encode_users(towers, params, hyper, self.users, self.histories).vectors
-        return users, map_chunks(encoded, jnp.arange(items), 8 * sizes().gathered_rows)
+        table = map_chunks(encoded, jnp.arange(items), 8 * sizes().gathered_rows)
+        if (forecast := self.forecast) is None or params.history is None:
+            return users, table
+        tastes, strengths = take_rows(forecast.tastes(table), self.seen[:, 1]), self.histories.strengths
+        tastes = tastes if strengths is None else tastes * strengths[:, None]
+        sums = jax.ops.segment_sum(tastes, self.seen[:, 0], len(users), indices_are_sorted=True)
+        return forecast.user_vectors(users, sums, self.pauses, jnp), forecast.item_vectors(table, jnp)
 
     def sampled_scores(self, users: Array, items: Array) -> Float[Array, "n candidates"]:
         return candidate_scores(users, items, jnp.arange(len(users)), self.candidates)

@@ -5,27 +5,27 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from consistency_jax.common.progress import Progress
 
+from ...data.splits import Split
 from ..fitted import FittedModel
 from .als import ALS, als_factors
 from .ease import EASE, ease_weights
 from .knn import ItemKNN, nearest_items
-from .popularity import Popularity
+from .popularity import Popularity, fading_counts
 from .recency import recency_weights
 
 Arrays = dict[str, np.ndarray]
 
-_CLASSES: dict[str, Any] = {"popularity": Popularity, "knn": ItemKNN, "ease": EASE, "als": ALS}
+_CLASSES: dict[str, Any] = {"knn": ItemKNN, "ease": EASE, "als": ALS}
 # Users start from nothing, and take a few sweeps to settle.
 _WARM_SWEEPS = 4
 
 
 def baseline_arrays(
     config: Any,
-    histories: sparse.csr_array,
+    split: Split,
     seed: int,
     progress: Progress | None = None,
     *,
@@ -35,6 +35,9 @@ def baseline_arrays(
 
     ALS goes on from `start`, if given, and so keeps its space.
     """
+    histories = split.history("validation")
+    if config.model == "trending":
+        return {"counts": fading_counts(split, config.half_life)}
     if config.model == "popularity":
         return {"counts": recency_weights(histories, config.recency).sum(0)[:, None]}
     if config.model == "knn":
@@ -52,5 +55,5 @@ def baseline_arrays(
 
 def baseline_model(config: Any, params: Mapping[str, np.ndarray]) -> FittedModel:
     """The model that a filled `TrainConfig` and the arrays from `fit_baseline` make."""
-    kind, values = _CLASSES[config.model], vars(config) | dict(params)
+    kind, values = _CLASSES.get(config.model, Popularity), vars(config) | dict(params)
     return kind(*(values[field.name] for field in dataclasses.fields(kind)))

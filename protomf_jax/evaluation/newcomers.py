@@ -1,0 +1,47 @@
+"""Accuracy for the users who first appear after a split's date, from their first few events."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from consistency_jax.common.arrays import entry_rows
+from consistency_jax.measure.estimate import mean_and_stderr
+
+from ..data.dataset import Dataset
+from ..data.growth import places_in
+from ..data.splits import Split, first_items, whole
+from ..models.fitted import FittedModel
+from .lists import Request
+from .metrics import CUTOFF
+
+FIRST_EVENTS = 5
+
+
+def new_user_figures(model: FittedModel, split: Split, dataset: Dataset) -> dict[str, Any] | None:
+    """NDCG and hit rate at 10 on their further items. Only items that the model knows count."""
+    if dataset.whole is None or not (everyone := whole(dataset.whole.interactions)).log:
+        return None
+    items = places_in(everyone.item_ids, split.item_ids)
+    starts = np.full(len(everyone.user_ids), np.inf)
+    np.minimum.at(starts, entry_rows(everyone.train), dataset.whole.interactions.ticks)
+    log = dataset.interactions
+    assert log.ticks is not None and log.cuts is not None
+    is_new = starts > log.ticks[log.matrix.data < log.cuts.test].max()
+    places = sparse.csr_array(everyone.history()[is_new][:, np.maximum(items, 0)] * (items >= 0))
+    places.eliminate_zeros()
+    places = places[np.diff(places.indptr) > FIRST_EVENTS].sorted_indices()
+    figures: dict[str, Any] = {"all_users": int(is_new.sum()), "users": places.shape[0]}
+    if not places.shape[0]:
+        return figures
+    histories = first_items(places, FIRST_EVENTS, has_times=True)
+    wanted, top = places.astype(bool) > histories.astype(bool), min(CUTOFF, places.shape[1])
+    lists = Request(model, None, histories, histories, top).lists()[1]
+    owners = np.arange(len(lists)).repeat(top)
+    hits = wanted[owners, lists.ravel()].reshape(lists.shape) & (lists >= 0)
+    discounts = 1 / np.log2(np.arange(top) + 2)
+    ideals = np.cumsum(discounts)[np.minimum(np.diff(wanted.indptr), top) - 1]
+    for name, values in (("ndcg@10", hits @ discounts / ideals), ("hr@10", hits.any(1))):
+        mean, stderr = mean_and_stderr(values)
+        figures |= {name: mean, f"{name}_stderr": None if np.isnan(stderr) else stderr}
+    return figures | {"first_events": FIRST_EVENTS}
