@@ -17,8 +17,11 @@ PARTS = ("validation", "test")
 DEFAULT, BASELINES = "protomf, history", ("popularity", "knn", "ease", "als")
 MODELS: dict[str, dict[str, Any]] = {
     **{f"{name}, history": {"model": name, "users": "history"} for name in STARTS},
-    **{f"{name}, table": {"model": name} for name in STARTS},
-    **{f"{name}, table, recency 0": {"model": name, "recency": 0} for name in STARTS},
+    **{f"{name}, table": {"model": name, "users": "table"} for name in STARTS},
+    **{
+        f"{name}, table, recency 0": {"model": name, "users": "table", "recency": 0}
+        for name in STARTS
+    },
     **{name: {"model": name} for name in BASELINES},
 }
 _SHOWN = ["sampled_hr@10", "sampled_ndcg@10", "full_hr@10", "full_ndcg@10", "full_recall@20"]

@@ -53,9 +53,9 @@ def _figures(run: pm.Run) -> dict[str, float]:
     centred = items - items.mean(0)
     tables = {"consistency": items, "centred": centred}
     tables["whitened"] = np.asarray(cj.whitening(centred)(centred))
-    if run.config.consistency:
-        model, settings = run.config.trainer().model, run.config.hyperparameters()
-        tables["own_basis"] = np.asarray(pm.encode(model, run.params, settings)[1].vectors)
+    if run.config and run.config.consistency:
+        unwhitened = dataclasses.replace(run.config, consistency=0)
+        tables["own_basis"] = dataclasses.replace(run, config=unwhitened).vectors()[1]
     for name, table in ({"own_basis": items} | tables).items():
         row[name] = float(cj.consistency(jax.random.key(0), table, _K, trials=4000).value)
     row["recall"] = recalls(items, run.split).mean()

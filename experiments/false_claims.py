@@ -9,7 +9,8 @@ from protomf_jax import TrainConfig, compare, synthetic_dataset, train
 
 def main(runs: int = 120, seeds: int = 3, repeats: int = 1000, level: float = 0.95) -> None:
     """Train one setting many times, and compare random disjoint sets of its seeds."""
-    dataset, config = synthetic_dataset(users=500, items=300), TrainConfig(model="mf", dim=16)
+    dataset = synthetic_dataset(users=500, items=300)
+    config = TrainConfig(model="mf", users="table", dim=16)
     evaluations = []
     for seed in range(runs):
         typer.echo(f"Run {seed + 1} of {runs}\r", err=True, nl=False)

@@ -19,7 +19,7 @@ def main(
 ) -> dict[str, float]:
     """Print the ratio of their sampled NDCG@10 on each part, over seeds, which draw the users."""
     dataset = datasets.load(datasets.QUICK if quick else name, data)
-    config = TrainConfig(model=model, dim=8 if quick else None)
+    config = TrainConfig(model=model, users="table", dim=8 if quick else None)
     ratios: dict[str, list[float]] = {"validation": [], "test": []}
     for seed in range(seeds):
         trained = train(dataset, config, seed=seed)

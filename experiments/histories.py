@@ -12,6 +12,7 @@ import typer
 
 import consistency_jax as cj
 import protomf_jax as pm
+from protomf_jax.serving.terms import has_bias
 
 from . import datasets
 from .accuracy import DEFAULT, MODELS
@@ -72,7 +73,7 @@ def filtering(data: Path, name: str = "ml-1m", out: Path = RESULTS, work: Path =
     """The cost of K-filtering at a quarter of the prototypes, on both sides."""
     dataset = datasets.load(name, data)
     plain = kept_runs(work / name / DEFAULT, dataset, **MODELS[DEFAULT])
-    k = (plain[0].config.item_prototypes or 0) // 4
+    k = len(plain[0].encodings()[1].prototypes) // 4
     kept = kept_runs(work / name / "filtered", dataset, **MODELS[DEFAULT], k_user=k, k_item=k)
     before, after = (
         np.array([run.evaluate().by_user["full_ndcg@10"] for run in runs]) for runs in (plain, kept)
@@ -84,7 +85,7 @@ def filtering(data: Path, name: str = "ml-1m", out: Path = RESULTS, work: Path =
 
 def _readability(run: pm.Run) -> dict[str, float]:
     """The commonest group's share of the nearest items, and the leading terms' share of a score."""
-    assert run.groups is not None
+    assert run.groups is not None and isinstance(run.params, pm.Parameters)
     rows, members = np.asarray(run.params.items), run.groups.membership.toarray()
     rows, rng = rows / np.linalg.norm(rows, axis=1, keepdims=True), np.random.default_rng(0)
 
@@ -113,7 +114,7 @@ def _readability(run: pm.Run) -> dict[str, float]:
 
 def _consistency(run: pm.Run) -> dict[str, float]:
     """Of the served item vectors, without their bias."""
-    items = run.vectors()[1][:, : -1 if run.params.history else None]
+    items = run.vectors()[1][:, : -1 if has_bias(run.params) else None]
     found = cj.audit(jax.random.key(0), items, [2, 5, 10]).estimate.value
     return {f"consistency at {k}": float(value) for k, value in zip((2, 5, 10), found, strict=True)}
 

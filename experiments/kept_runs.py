@@ -22,7 +22,7 @@ def kept_runs(folder: Path, dataset: Dataset, **settings: Any) -> list[Run]:
             typer.echo(f"Training {place}", err=True)
             save_run(train(dataset, config, seed=seed), place)
         runs.append(load_run(place))
-        config = runs[0].config
+        config = runs[0].config or config
         if config.is_baseline and config.model != "als":
             return runs * len(SEEDS)
     return runs

@@ -52,7 +52,7 @@ def main(
         for name, dataset in loaded.items():
             keys = {"data": name, "model": model, **settings}
             if (row := records.find(**keys)) is None:
-                fixed = {"model": model} | ({"epochs": 2} if quick else {})
+                fixed = {"model": model, "users": "table"} | ({"epochs": 2} if quick else {})
                 try:
                     run = train(dataset, TrainConfig(**fixed | settings))  # type: ignore[arg-type]
                     figures = run.evaluate("validation").figures()

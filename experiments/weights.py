@@ -32,7 +32,9 @@ def main(data: Path, part: str = "test", out: Path = RESULTS, work: Path = WORK)
         is_loved = _is_much_played(after[0], part)
         rows.append(paired(f"{label}: weights, much played", old[:, is_loved], new[:, is_loved]))
     # Only on validation do both read the same pairs: implicit's users cannot take in another item.
-    longer = dataclasses.replace(runs["als"][0].config, epochs=_SWEEPS_TO_CONVERGE)
+    tuned = runs["als"][0].config
+    assert tuned is not None
+    longer = dataclasses.replace(tuned, epochs=_SWEEPS_TO_CONVERGE)
     converged = [train(weighted, longer, seed=run.seed) for run in runs["als"]]
     for label, ours in {"als": runs["als"], "als, converged": converged}.items():
         arms = (_ndcgs(own, "validation") for own in (list(map(_by_implicit, ours)), ours))

@@ -116,9 +116,8 @@ def planned_stages(
             # Validation chose a model that ignores order.
             everything = dataclasses.replace(everything, train_age=None)
         # The recipe that was validated stays, except that an open L2 follows the number of pairs.
-        stages.append(
-            Stage.on(dataset, everything, dataclasses.replace(first.config, l2=config.l2))
-        )
+        last = Stage.on(dataset, everything, config)
+        stages.append(last._replace(config=dataclasses.replace(first.config, l2=last.config.l2)))
     for stage in stages:
         stage.check(dataset, extensions)
     if not extensions:  # A user's own code may read any setting.

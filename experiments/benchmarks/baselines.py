@@ -36,7 +36,12 @@ def main(
     split = datasets.load(name, data).split()
     unvalidated = dataclasses.replace(split, validation=sparse.csr_array(split.train.shape))
     config = TrainConfig(model="als", dim=dim, ridge=ridge, confidence=confidence, recency=0)
-    equal = {"factors": dim, "l2": ridge, "alpha": confidence, "iterations": config.epochs}
+    equal = {
+        "factors": dim,
+        "l2": ridge,
+        "alpha": confidence,
+        "iterations": config.filled("epochs"),
+    }
     ours, theirs = [], []
     for seed in range(seeds):
         fitted, *clocks = _timed(fit_baseline, unvalidated, config, seed)

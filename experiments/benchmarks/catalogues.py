@@ -76,7 +76,8 @@ def _one_epoch(users: int, items: int, interactions: int, dim: int | None, kind:
 def step(dim: int = 64) -> None:
     """A warm step, with the item table padded to several sizes."""
     split = synthetic_dataset(users=500, items=50_000, interactions=400_000).split()
-    config, key = TrainConfig(dim=dim, catalogue="sampled").for_split(split), jax.random.key(0)
+    config = TrainConfig(users="table", dim=dim, catalogue="sampled").for_split(split)
+    key = jax.random.key(0)
     trainer, data, hyper = config.trainer(), config.training_data(split), config.hyperparameters()
     advance, row = jax.jit(trainer.step, donate_argnums=1), data.shuffle(key)[0]
     print(describe_machine(matmul_rate()))
@@ -97,10 +98,13 @@ def step(dim: int = 64) -> None:
 
 def _spread_out(data: Any, factor: int) -> TrainingData:
     """The same batches, on every `factor`-th row of a larger catalogue."""
-    ends, counts = (np.repeat(own, factor) for own in (data.negatives.item_ends, data.item_counts))
-    negatives = dataclasses.replace(data.negatives, item_ends=ends)
-    changes = {"positives": data.positives * factor, "item_counts": counts, "negatives": negatives}
-    return jax.device_put(dataclasses.replace(data, items=data.items * factor, **changes))
+    ends, counts = (np.repeat(own, factor) for own in (data.sampler.item_ends, data.item_counts))
+    histories = data.histories._replace(items=data.histories.items * factor)
+    layout = dataclasses.replace(data.layout, histories=histories)
+    sampler = dataclasses.replace(data.sampler, item_ends=ends)
+    return jax.device_put(
+        dataclasses.replace(data, layout=layout, sampler=sampler, item_counts=counts)
+    )
 
 
 @app.command()

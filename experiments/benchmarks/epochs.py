@@ -9,8 +9,8 @@ from .training import warm_epoch
 
 _KINDS: dict[str, dict[str, Any]] = {
     "Users as histories": {"users": "history"},
-    "A table of users, whole softmax": {},
-    "A table of users, sampled softmax": {"catalogue": "sampled"},
+    "A table of users, whole softmax": {"users": "table"},
+    "A table of users, sampled softmax": {"users": "table", "catalogue": "sampled"},
     "The published recipe": {"preset": "published-ml-1m"},
 }
 

@@ -17,7 +17,7 @@ _SETTINGS = 16
 def main(data: Path, epochs: int = 3) -> None:
     """Time 16 learning rates on DATA, one lane at a time and vmapped, each after compilation."""
     split = leave_one_out(load_dataset(data).interactions)
-    config = TrainConfig(epochs=epochs).for_split(split)
+    config = TrainConfig(users="table", epochs=epochs).for_split(split)
     trainer, batches, hyper = (
         config.trainer(),
         config.training_data(split),

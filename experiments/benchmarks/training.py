@@ -41,7 +41,7 @@ def epoch_operations(config: TrainConfig, data: TrainingData) -> float:
 
 def warm_epoch(config: TrainConfig, data: TrainingData) -> tuple[Callable[[], object], float]:
     """An epoch with its validation, ready to call, and the time that it took to compile."""
-    trainer, key = config.trainer().for_values(config.hyperparameters()), jax.random.key(0)
+    trainer, key = config.trainer(), jax.random.key(0)
     state = jax.jit(trainer.init)(key, data)
     epoch = functools.partial(jax.jit(trainer.epoch), key, state, data, config.hyperparameters())
     return epoch, seconds(epoch) - seconds(epoch)
@@ -52,9 +52,9 @@ def race_als(dataset: Dataset) -> None:
     split, (init_key, key) = dataset.split(), jax.random.split(jax.random.key(0))
     als = functools.cache(lambda: implicit_als(split, factors=128, l2=60, alpha=10))
     theirs, goal = seconds(als), evaluate(*als(), split, part="validation")
-    config = TrainConfig(users="auto").for_split(split)
+    config = TrainConfig().for_split(split)
     hyper, data = config.hyperparameters(), config.training_data(split)
-    trainer = config.trainer().for_values(hyper)
+    trainer = config.trainer()
     init, step = jax.jit(trainer.init), jax.jit(trainer.step)
     shuffle = jax.jit(TrainingData.shuffle)
     states, rows = [init(init_key, data)], np.asarray(shuffle(data, key))
@@ -82,7 +82,7 @@ def race_als(dataset: Dataset) -> None:
 
 
 def table_epochs(split: Split, k: int = 25) -> None:
-    config = TrainConfig().for_split(split)
+    config = TrainConfig(users="table").for_split(split)
     batches = config.training_data(split)
     plain, compilation = warm_epoch(config, batches)
     filtered, _ = warm_epoch(dataclasses.replace(config, k_user=k, k_item=k), batches)
@@ -102,7 +102,7 @@ def published_epoch(split: Split) -> None:
     config, key = TrainConfig(preset="published-ml-1m").for_split(split), jax.random.key(0)
     data, hyper = config.training_data(split), config.hyperparameters()
     epochs = functools.partial(fit, key, config.trainer(), data, hyper)
-    epochs(stop_after=0)
+    epochs(stop_after=1)
     before, taken = matmul_rate(), seconds(lambda: epochs(stop_after=1)[0])
     rate = (before + matmul_rate()) / 2
     print(

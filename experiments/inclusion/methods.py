@@ -40,7 +40,7 @@ class Bench:
         self.under = self.groups.membership[:, columns].toarray().astype(np.float32)
         self.counts = self.split.train.sum(0).astype(np.float32)
         self.demand = self.counts @ self.under / self.counts.sum()
-        self.config = pm.TrainConfig(**self.recipe).for_split(self.split)
+        self.config = pm.TrainConfig(users="table", **self.recipe).for_split(self.split)
 
     @functools.cached_property
     def plain(self) -> pm.Run:
@@ -123,7 +123,8 @@ def popularity_in_logits(bench: Bench, power: float) -> Vectors:
 
 
 def _reservation(forward: pm.Forward, hyper: pm.Hyperparameters) -> jax.Array:
-    return -forward.items.similarities[:, :_RESERVED].max(1) @ hyper.extra["pull"]
+    # Unlike that of `max`, this gradient stays finite however the compiler rounds.
+    return -lax.top_k(forward.items.similarities[:, :_RESERVED], 1)[0][:, 0] @ hyper.extra["pull"]
 
 
 def reserved_prototypes(bench: Bench, weight: float) -> Vectors:

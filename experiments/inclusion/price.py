@@ -20,7 +20,7 @@ def main(
 ) -> None:
     """Train a table of users with several seeds, and turn the dial on them."""
     dataset = datasets.load(name, data)
-    runs = [pm.train(dataset, seed=seed) for seed in range(seeds)]
+    runs = [pm.train(dataset, pm.TrainConfig(users="table"), seed=seed) for seed in range(seeds)]
     found = pm.frontier(runs, list(map(float, strengths.split(","))), by=by)
     rows = found.rows.assign(pool=" ".join(found.pool), target=found.target, seeds=seeds)
     write_table(out / f"{name}.csv", rows)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from protomf_jax import Run
+from protomf_jax import Parameters, Run
 
 BINS = 10
 _RANKED_USERS, _MOST_SCORES = 1000, 10**8
@@ -12,6 +12,7 @@ _RANKED_USERS, _MOST_SCORES = 1000, 10**8
 
 def directions(run: Run) -> tuple[np.ndarray, np.ndarray]:
     """Item embeddings and item prototypes at unit length: the model sees only their angles."""
+    assert isinstance(run.params, Parameters)
     tables = run.params.items, run.params.towers["item"]["prototypes"]
     items, prototypes = (np.asarray(rows, float) for rows in tables)
     return _unit(items), _unit(prototypes)

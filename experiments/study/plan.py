@@ -13,8 +13,10 @@ ACCURACY, GAP = "sampled_ndcg@10", "mean_rank_gap"
 
 GRID_SEEDS, FINAL_SEEDS = (0, 1, 2), (0, 1, 2, 3, 4)
 # An orthonormal start would do the regularizer's work for it, and the paper's models ignore order.
-PROTOMF: Settings = {"preset": "plain", "recency": 0.0}
-OTHER_MODELS = {"dim": 128, "anchors": 128, "recency": 0.0}
+# Epochs are chosen by the figure that the study reports.
+_AS_IN_THE_PAPER: Settings = {"users": "table", "recency": 0.0, "stop_on": "ndcg"}
+PROTOMF: Settings = {"preset": "plain", **_AS_IN_THE_PAPER}
+OTHER_MODELS: Settings = {"dim": 128, "anchors": 128, **_AS_IN_THE_PAPER}
 _FILTERS = {"k_user": [-1, 25], "k_item": [-1, 12, 40]}
 _SPREADS = ((0, 0), (0, 0.1), (1, 1))
 _ZERO_SUMS = [0.03, 0.3]

@@ -41,7 +41,7 @@ def reference_arms(bench: Bench) -> dict[str, dict[int, Evaluation]]:
         arms[name] = {}
         for seed in seeds:
             trained = train(bench.dataset, config, seed=seed)
-            config, arms[name][seed] = trained.config, trained.evaluate()
+            config, arms[name][seed] = trained.config or config, trained.evaluate()
     return arms
 
 

@@ -22,7 +22,7 @@ def warn_of_idle_settings(asked: TrainConfig, split: Split) -> None:
     recipe += [] if asked.is_baseline else ["dim"]  # The number of prototypes may follow it.
     usual = TrainConfig(**{name: vars(filled)[name] for name in recipe}).for_split(split)
     for reason, names in _unread(filled).items():
-        idle = [n for n in asked.given() if n in names and vars(filled)[n] != vars(usual)[n]]
+        idle = [n for n in asked.given() if n in names and vars(asked)[n] != vars(usual)[n]]
         if idle:
             warnings.warn(f"No effect {reason}: the setting {', '.join(idle)}.", stacklevel=2)
 

@@ -97,10 +97,12 @@ class HistoryModel(nn.Module):
     ) -> tuple[Encoding, Encoding]:
         """These users and all items. A history lists items, oldest first, and ends in −1s."""
         towers = self.towers.clone(parent=None, name=None)
-        first = None
+        names = "items", "towers", "history"
         if self.is_initializing():
             sizes = (0, self.items), self.has_times, self.embedding_std
             first = UserHistory().init(self.make_rng("params"), towers, hyper, *sizes)
-        names = "items", "towers", "history"
-        trees = (self.variable("params", name, getattr, first, name).value for name in names)
+            # `self.param` refuses the name "towers", which the field holds.
+            for name in names:
+                self.put_variable("params", name, getattr(first, name))
+        trees = (self.get_variable("params", name) for name in names)
         return encode(towers, Parameters(None, *trees), hyper, Histories.from_lists(histories))

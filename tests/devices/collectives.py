@@ -9,7 +9,7 @@ import numpy as np
 
 import protomf_jax as pm
 from consistency_jax.common.devices.sharding import mesh, placed
-from protomf_jax.training.placement import shardings
+from protomf_jax.training.placement import shared_out
 
 ITEMS = 40_000
 CASES = {"table": ("table", 2), "history with times": ("history", 3)}
@@ -24,13 +24,12 @@ def entries(users, columns):
         model="i-protomf", users=users, dim=4, batch_size=8, shared_negatives=16
     ).for_split(split)
     key, data, hyper = jax.random.key(0), config.training_data(split), config.hyperparameters()
-    trainer, row = config.trainer().for_values(hyper), np.zeros(len(data.layout.slots), np.int32)
-    state = jax.eval_shape(trainer.init, key, data)
-    places = shardings((state,), data)[0]
-    state = jax.tree.map(lambda own, place: own.update(sharding=place), state, places)
-    step = jax.jit(lambda *given: trainer.step(*given)[0], out_shardings=places)
+    trainer, row = config.trainer(), np.asarray(data.shuffle(key)[0])
+    key, data = placed((key, data))
     with jax.set_mesh(mesh()):
-        text = step.lower(placed(key), state, placed(data), row, hyper).compile().as_text()
+        state = jax.jit(lambda *given: shared_out(trainer.init(*given)))(key, data)
+        step = jax.jit(lambda *given: shared_out(trainer.step(*given)[0]))
+        text = step.lower(key, state, data, row, hyper).compile().as_text()
     return [
         sum(math.prod(json.loads(shape)) for shape in re.findall(r"\[[\d,]*\]", shapes))
         for shapes in _COLLECTIVE.findall(text)

@@ -33,6 +33,7 @@ def figures(out):
     for catalogue in ("whole", "sampled"):
         config = pm.TrainConfig(
             model="i-protomf",
+            users="table",
             dim=6,
             item_prototypes=4,
             epochs=2,
@@ -52,7 +53,13 @@ def figures(out):
         config = pm.TrainConfig(model="mf", users="history", dim=6, epochs=2, batch_size=13)
         found[f"history-{kind}"] = pm.train(own, config).vectors()[0]
     grid = pm.Grid.from_cases(
-        {"model": "mf", "dim": 4, "epochs": 1, "learning_rate": [0.01, 0.02, 0.03, 0.04, 0.05]}
+        {
+            "model": "mf",
+            "users": "table",
+            "dim": 4,
+            "epochs": 1,
+            "learning_rate": [0.01, 0.02, 0.03, 0.04, 0.05],
+        }
     )
     found["sweep"] = pm.run_sweep(data, grid, out / "sweep").table["sampled_ndcg@10"]
     return {name: np.asarray(value).tolist() for name, value in found.items()} | {

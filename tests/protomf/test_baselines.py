@@ -14,8 +14,8 @@ from protomf_jax import (
     synthetic_dataset,
     train,
 )
-from protomf_jax.models.baselines import als, baseline_model, baseline_parameters, ease
-from protomf_jax.training.baselines import LADDERS, Ladder, climb, fit_baseline
+from protomf_jax.models.baselines import als, baseline_arrays, baseline_model, ease
+from protomf_jax.training.baselines import TUNED, Choices, climb, fit_baseline
 
 DATASET = synthetic_dataset(users=200, items=120)
 SPLIT = DATASET.split()
@@ -37,7 +37,7 @@ def weights(places, recency):
 
 def fitted(places, **settings):
     config = TrainConfig(**settings)
-    return baseline_model(config, baseline_parameters(config, sparse.csr_array(places), 0))
+    return baseline_model(config, baseline_arrays(config, sparse.csr_array(places), 0))
 
 
 def scores_of(model, places):
@@ -125,15 +125,15 @@ def test_als_is_as_accurate_as_implicits():
 @pytest.mark.parametrize("model", ["ease", "knn"])
 def test_tuning_ends_where_no_neighbour_is_better_on_validation(model):
     def validation(config):
-        own = baseline_model(config, baseline_parameters(config, SPLIT.history("validation"), 0))
+        own = baseline_model(config, baseline_arrays(config, SPLIT.history("validation"), 0))
         return evaluate_model(own, SPLIT, part="validation").full.ndcg
 
     config, params, history = fit_baseline(SPLIT, TrainConfig(model=model))
     best = evaluate_model(baseline_model(config, params), SPLIT, part="validation").full.ndcg
     assert best == pytest.approx(max(row["validation_ndcg"] for row in history))
-    name, ladder = list(LADDERS[model].items())[1]
-    rung = ladder.rungs.index(getattr(config, name))
-    for value in ladder.rungs[max(rung - 1, 0) : rung + 2]:
+    name, choices = list(TUNED[model].items())[1]
+    place = choices.values.index(getattr(config, name))
+    for value in choices.values[max(place - 1, 0) : place + 2]:
         assert validation(dataclasses.replace(config, **{name: value})) <= best + 1e-7
 
 
@@ -147,20 +147,22 @@ def test_given_settings_stay_and_the_test_part_is_not_read():
     assert len(fit_baseline(dataclasses.replace(SPLIT, train_age=None), config)[2]) == 1
 
 
-def test_the_climb_follows_a_ridge_and_asks_a_costly_rung_to_earn_its_place():
+def test_the_climb_follows_a_ridge_and_asks_a_costly_value_to_earn_its_place():
     def height(at, _):
         return 100 - (at["a"] - at["b"]) ** 2 - 2 * (at["b"] - 4) ** 2 + 0.1 * at["c"]
 
-    ladders = dict.fromkeys("ab", Ladder(range(9), 0)) | {"c": Ladder(range(9), 2, least_gain=0.01)}
-    assert climb(height, ladders) == {"a": 4, "b": 4, "c": 2}
+    tuned = dict.fromkeys("ab", Choices(range(9), 0)) | {"c": Choices(range(9), 2, least_gain=0.01)}
+    assert climb(height, tuned) == {"a": 4, "b": 4, "c": 2}
 
 
 def test_all_seeds_of_als_share_their_tuned_settings():
     config = TrainConfig(model="als", dim=3, recency=0, confidence=5, epochs=3)
     first, second = (fit_baseline(SPLIT, config, seed) for seed in (0, 1))
     assert (first[0], first[2]) == (second[0], second[2])
-    np.testing.assert_array_equal(second[1].items, fit_baseline(SPLIT, first[0], 1)[1].items)
-    assert not np.allclose(first[1].items, second[1].items)
+    np.testing.assert_array_equal(
+        second[1]["factors"], fit_baseline(SPLIT, first[0], 1)[1]["factors"]
+    )
+    assert not np.allclose(first[1]["factors"], second[1]["factors"])
 
 
 def test_the_export_of_a_refitted_run_serves_the_same_lists(tmp_path):
@@ -173,7 +175,7 @@ def test_a_refit_keeps_the_tuned_settings_and_trains_on_everything():
     run = train(DATASET, TrainConfig(model="ease", recency=0), refit=True)
     assert run.history[run.best_epoch - 1]["ridge"] == run.config.ridge
     expected = ease.ease_weights(SPLIT.known(), run.config.ridge)
-    np.testing.assert_allclose(run.params.items, expected, atol=1e-6)
+    np.testing.assert_allclose(run.params["weights"], expected, atol=1e-6)
 
 
 def test_ease_refuses_a_catalogue_that_will_not_fit(monkeypatch):

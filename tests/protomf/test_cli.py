@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from consistency_jax import InputError
-from protomf_jax import Groups, load_run, save_run
+from protomf_jax import Groups, TrainConfig, load_dataset, load_run, save_run, train
 from protomf_jax.cli import app
 from tests.commands import refusal, run, run_json
 
@@ -153,7 +153,7 @@ def test_an_interrupted_save_leaves_the_earlier_run(copy, monkeypatch):
         ("*.safetensors", lambda content: content[:-9], "cut or damaged"),
         ("run.json", lambda content: content[:-9], "run.json is damaged"),
         ("run.json", lambda content: b"[]", "does not describe a run"),
-        ("run.json", lambda content: content.replace(b'"version": 5', b'"version": 99'), "Upgrade"),
+        ("run.json", lambda content: content.replace(b'"version": ', b'"version": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_run_is_named(copy, pattern, change, cause):
@@ -212,6 +212,17 @@ def test_users_are_histories_unless_a_flag_or_a_file_says_otherwise(folder, trai
     ]:
         arguments = "train", folder / "log.csv", "--out", folder / "unused", *options
         assert refusal(app, *arguments) == f"Error: {expected}"
+
+
+def test_python_and_the_preset_tuned_train_the_commands_default_model(folder, trained, tmp_path):
+    sizes = {"dim": 8, "user_prototypes": 6, "item_prototypes": 5, "epochs": 3, "k_item": 2}
+    expected = load_run(folder / "run")
+    run(app, *training(folder, tmp_path), "--preset", "tuned")
+    for found in (
+        load_run(tmp_path),
+        train(load_dataset(folder / "log.csv"), TrainConfig(**sizes)),
+    ):
+        assert (found.config, found.history) == (expected.config, expected.history)
 
 
 def test_a_baseline_trains_names_its_settings_and_is_not_trained_again(folder, tmp_path):

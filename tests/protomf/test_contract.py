@@ -35,7 +35,8 @@ def fitted(name):
     users = "history" if "histor" in name else "table"
     if name.startswith("own tower"):
         return pm.train(DATASET, pm.TrainConfig(model="mf", users=users), **OWN)
-    settings = {"users": users} if name == "history" else {"model": name}
+    settings = {"model": name} | ({"users": users} if name in TABLES else {})
+    settings = {"users": users} if name == "history" else settings
     return pm.train(DATASET, pm.TrainConfig(**settings))
 
 

@@ -12,7 +12,7 @@ from consistency_jax import InputError, hard_mask
 
 DATASET = pm.synthetic_dataset(users=60, items=50)
 SPLIT = DATASET.split(0)
-SMALL = {"model": "mf", "dim": 4, "epochs": 2}
+SMALL = {"model": "mf", "users": "table", "dim": 4, "epochs": 2}
 
 
 class Stretched(pm.TwoTowers):
@@ -41,7 +41,7 @@ def test_a_pure_sweep_adds_a_term_that_the_settings_left_out(name):
 @pytest.mark.long
 def test_a_sweep_over_a_users_own_weight_equals_training_and_resumes(tmp_path):
     own, rows = {"towers": Stretched(4), "extra": {"stretch": 2}}, []
-    grid, terms = pm.Grid.from_cases(SMALL, select="full_ndcg@10"), {small_scores: [0, 5]}
+    grid, terms = pm.Grid.from_cases(SMALL), {small_scores: [0, 5]}
     found = pm.run_sweep(DATASET, grid, tmp_path, terms=terms, on_epoch=rows.append, **own)
     assert found.table["extra.small_scores"].tolist() == [0, 5]
     assert [(row["setting"], row["small_scores"] > 0) for row in rows[1::2]] == [

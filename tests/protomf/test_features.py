@@ -147,7 +147,9 @@ def test_held_out_items_are_listed_explained_and_included(files, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("settings", [ALS, {"model": "mf", "dim": 4}], ids=["als", "mf"])
+@pytest.mark.parametrize(
+    "settings", [ALS, {"model": "mf", "users": "table", "dim": 4}], ids=["als", "mf"]
+)
 def test_features_leave_the_trained_rows_as_they_are(settings, tmp_path):
     noise = np.random.default_rng(0).normal(size=(46, 3))
     numbers = range(46), np.column_stack([np.arange(46) % 2, noise])
@@ -155,10 +157,10 @@ def test_features_leave_the_trained_rows_as_they_are(settings, tmp_path):
     described = Recommender(
         train(load_dataset(FIRST, item_features=numbers), TrainConfig(**settings))
     )
-    np.testing.assert_allclose(described.run.params.items[:40], plain.params.items, atol=1e-5)
+    np.testing.assert_allclose(described.run.vectors()[1][:40], plain.vectors()[1], atol=1e-5)
     assert liked_share(described, range(40, 46)) > 0.95
     added = Recommender(plain).update(item_features=numbers)
-    np.testing.assert_allclose(added.run.params.items, described.run.params.items, atol=1e-3)
+    np.testing.assert_allclose(added.run.vectors()[1], described.run.vectors()[1], atol=1e-3)
     added.save(tmp_path)
     np.testing.assert_allclose(load_run(tmp_path).features.values, numbers[1], rtol=1e-6)
 

@@ -5,16 +5,13 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from protomf_jax.stages import planned_stages
-from protomf_jax.training.catalogues import catalogue_of
-from protomf_jax.training.shared_negatives import SharedNegatives
 from scipy import sparse, special
 
 import protomf_jax as pm
-from protomf_jax.models.history import history_contributions, pooled_rows
-from protomf_jax.training import histories
+from consistency_jax import InputError
+from protomf_jax.models.history import _Past, history_contributions
+from tests.steps import KEY, first_batch, forward_pass
 
-KEY = jax.random.key(0)
 EVENTS = np.random.default_rng(0).integers(0, [[30], [100], [10**6]], (3, 500))
 TIMED = pm.leave_one_out(pm.Interactions.from_events(*EVENTS))
 SPLITS = {"timed": TIMED, "untimed": dataclasses.replace(TIMED, train_age=None)}
@@ -32,6 +29,10 @@ def plain_row(params, oldest_first):
     for item in oldest_first:
         sums = decays[:, None] * sums + np.exp(own["gain"][item]) * unit(table[item])
     return unit(np.einsum("ad,ade->e", unit(sums), own["mixing"]) if "mixing" in own else sums[0])
+
+
+def pooled_rows(params, histories):
+    return pm.pool_history(params.history, params.items, *pm.Histories.from_matrix(histories))
 
 
 def in_order(split, user):
@@ -60,7 +61,7 @@ def test_pooling_equals_the_recursion(kind):
 
 @pytest.mark.parametrize("kind", SPLITS)
 @pytest.mark.parametrize("catalogue", ["whole", pytest.param("sampled", marks=pytest.mark.long)])
-def test_the_loss_equals_a_loop_that_never_shows_a_query_its_target(kind, catalogue):
+def test_the_loss_equals_a_loop_that_scores_each_target_by_a_query_without_it(kind, catalogue):
     # Unused items make a sampled step gather its rows, in place of reading the whole table.
     split, extra = SPLITS[kind], 2000 * (catalogue == "sampled")
     parts = {name: getattr(split, name).copy() for name in ("train", "validation", "test")}
@@ -69,35 +70,26 @@ def test_the_loss_equals_a_loop_that_never_shows_a_query_its_target(kind, catalo
     ids = (*split.item_ids, *map(str, range(extra)))
     split = dataclasses.replace(split, item_ids=ids, **parts)
     trainer, data, hyper, params = scrambled(split, model="mf", catalogue=catalogue)
-    batch = data.batch(data.shuffle(KEY)[0])
-    view = catalogue_of(data).view(KEY, batch, data.items, jax.random.bits(KEY, dtype="uint32"))
-    assert (view.items is None) == (catalogue == "whole")
+    batch, losses = first_batch(data), []
     items, bias = unit(np.asarray(params.items, float)), np.asarray(params.history["bias"])
-
-    losses, sample = [], np.asarray(view.sample)
+    encoded = np.asarray(forward_pass(trainer, params, batch, hyper).items.vectors)
+    sample = np.argmax(encoded @ items.T, 1)
+    assert (len(set(sample)) == len(items)) == (catalogue == "whole")
+    log_chances = data.sampler.log_chances(np.arange(len(items))) if extra else 0 * bias
     for user, item in np.array([batch.users[batch.pair_user], batch.pair_item]).T[batch.pair_mask]:
         own = in_order(split, user)
-        assert len(own) <= 2 * histories._NEAR
+        assert len(own) <= 48  # Of a longer history, a step reads a sample.
         known = own[: own.index(item)] if kind == "timed" else [i for i in own if i != item]
+        # Without times, the query that scores the negatives still holds the target.
         whole = known if kind == "timed" else own
         if known:
             positive = hyper.score_scale * items[item] @ plain_row(params, known) + bias[item]
-            positive -= float(data.negatives.log_chances(np.array(item))) if extra else 0
+            positive -= float(log_chances[item])
             others = hyper.score_scale * items[sample] @ plain_row(params, whole) + bias[sample]
-            others = (others - view.log_chances)[~np.isin(sample, [*whole, item])]
+            others = (others - log_chances[sample])[~np.isin(sample, [*whole, item])]
             losses.append(special.logsumexp([positive, *others]) - positive)
     found = jax.jit(trainer.loss)(KEY, params, batch, hyper)[0]
     assert found == pytest.approx(np.mean(losses), rel=1e-5)
-
-
-def test_samples_in_turn_hold_each_item_by_its_chance_and_without_long_gaps():
-    sampler = SharedNegatives.from_counts(np.arange(1, 201) ** 2, 20)
-    samples = np.asarray(jax.vmap(sampler.in_turn)(np.arange(5000)))
-    for item, chance in enumerate(np.exp(sampler.log_chances(np.arange(200)))):
-        steps = np.nonzero(samples == item)[0]
-        assert len(steps) == pytest.approx(5000 * chance, abs=5)
-        # Independent draws would leave gaps of about 6 / chance.
-        assert np.diff(steps).max() < 2 / chance
 
 
 def one_heavy_user(items, has_times):
@@ -113,9 +105,9 @@ def one_heavy_user(items, has_times):
 def test_the_past_of_a_window_stands_for_every_earlier_item():
     split = pm.leave_one_out(one_heavy_user(500, True))
     data = pm.TrainingData.from_split(split, users="history", batch_size=1)
-    line = data.batch(np.array([0])).timeline
-    past = jax.vmap(lambda key: histories.Past.draw(key, line))(jax.random.split(KEY, 4000))
-    earlier = in_order(split, 0)[: -data.layout.length]
+    batch = data.batch(np.array([0]))
+    past = jax.vmap(lambda key: _Past.draw(key, batch))(jax.random.split(KEY, 4000))
+    earlier = in_order(split, 0)[: -len(batch.pair_item)]
     weights = np.bincount(past.items.ravel(), past.multiples.ravel(), 500) / 4000
     np.testing.assert_allclose(weights[earlier], 1, atol=0.3)
     assert weights.sum() == pytest.approx(len(earlier), rel=1e-5)
@@ -126,9 +118,9 @@ def test_the_past_of_a_window_stands_for_every_earlier_item():
 def test_a_batch_does_not_grow_with_the_longest_history(has_times):
     split = pm.leave_one_out(one_heavy_user(100_000, has_times))
     data = pm.TrainingData.from_split(split, users="history", batch_size=8, shared_negatives=32)
-    rows = data.shuffle(KEY)
-    batches = jax.jit(jax.vmap(lambda row: dataclasses.astuple(data.batch(row))[:6]))(rows)
-    users, _, _, slots, items, is_real = map(np.asarray, batches)
+    names = "users", "pair_user", "pair_item", "pair_mask"
+    batches = jax.jit(jax.vmap(lambda row: [getattr(data.batch(row), name) for name in names]))
+    users, slots, items, is_real = map(np.asarray, batches(data.shuffle(KEY)))
     assert items.shape[1] <= 8 * 512
     pairs = np.take_along_axis(users, slots, 1)[is_real], items[is_real]
     counted = sparse.csr_array((np.ones(is_real.sum()), pairs), split.train.shape)
@@ -141,7 +133,8 @@ def test_histories_of_one_item_and_of_100_000_train(has_times):
     dataset = pm.Dataset(one_heavy_user(100_000, has_times))
     run = pm.train(dataset, pm.TrainConfig(users="history", dim=4, epochs=1, shared_negatives=32))
     assert np.isfinite(run.history[0]["loss"])
-    np.testing.assert_allclose(np.linalg.norm(run.params.users, axis=1), 1, atol=1e-4)
+    lengths = np.linalg.norm(run.vectors()[0][:, :-1], axis=1)
+    np.testing.assert_allclose(lengths / run.config.score_scale, 1, atol=1e-4)
 
 
 @pytest.mark.long_after_first
@@ -158,14 +151,15 @@ def test_contributions_are_each_items_own_term_with_the_mask_fixed(kind, setting
     split = SPLITS[kind]
     trainer, _, hyper, params = scrambled(split, **settings)
     history = split.history("validation")[[3]]
-    params = dataclasses.replace(params, users=pooled_rows(params, history))
-    users, items = pm.encode(trainer.model, params, hyper)
-    found, bias = history_contributions(trainer.model, params, hyper, history, items.vectors[5])
-    assert found.sum() + bias == pytest.approx(float(users.vectors[0] @ items.vectors[5]), abs=1e-4)
+    entries = pm.Histories.from_matrix(history)
+    users, items = pm.encode(trainer.model, params, hyper, entries)
+    found = history_contributions(trainer.model, params, hyper, entries, items.vectors[5, :-1])
+    score = float(users.vectors[0] @ items.vectors[5])
+    assert found.sum() + params.history["bias"][5] == pytest.approx(score, abs=1e-4)
     if "model" in settings:
         return
     tower, own = params.towers["user"], jax.tree.map(np.asarray, params.history)
-    cosines = unit(tower["prototypes"]) @ params.users[0]
+    cosines = unit(tower["prototypes"]) @ plain_row(params, in_order(split, 3))
     kept = users.similarities[0] / (1 + cosines)
     linear = np.vstack([kept[:, None] * unit(tower["prototypes"]), tower["projection"]])
     rows = np.exp(own["gain"][history.indices, None]) * unit(params.items[history.indices])
@@ -178,14 +172,36 @@ def test_contributions_are_each_items_own_term_with_the_mask_fixed(kind, setting
 
 
 def test_a_new_user_gets_the_vector_of_a_known_one_with_that_history():
-    trainer, _, hyper, params = scrambled(TIMED)
-    params = dataclasses.replace(params, users=pooled_rows(params, TIMED.history("validation")))
+    trainer, data, hyper, params = scrambled(TIMED)
     lists = [in_order(TIMED, user) for user in range(4)]
     padded = np.array([own + [-1] * (60 - len(own)) for own in lists])
     found = pm.fold_in(trainer.model, params, hyper, padded, interactions=1.0).vectors
-    np.testing.assert_allclose(
-        found, pm.encode(trainer.model, params, hyper)[0].vectors[:4], 0, 1e-4
-    )
+    known = pm.encode(trainer.model, params, hyper, data.histories)[0].vectors
+    np.testing.assert_allclose(found, known[:4], 0, 1e-4)
+    with pytest.raises(InputError, match="Pass `histories`"):
+        pm.encode(trainer.model, params, hyper)
+
+
+@pytest.mark.long_after_first
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("timed", {"k_item": 2}), ("untimed", {"model": "mf"})]
+)
+def test_the_flax_module_scores_as_a_run_with_its_parameters(kind, settings):
+    split = SPLITS[kind]
+    config = pm.TrainConfig(users="history", dim=6, **settings).for_split(split)
+    towers, hyper = config.trainer().model, config.hyperparameters()
+    model = pm.HistoryModel(len(split.item_ids), towers, has_times=kind == "timed")
+    lists = [in_order(split, user) for user in range(4)]
+    padded = np.array([own + [-1] * (60 - len(own)) for own in lists])
+    variables, rng = jax.jit(model.init)(KEY, padded, hyper), np.random.default_rng(0)
+    variables = jax.tree.map(lambda x: x + 0.4 * rng.normal(size=x.shape).astype("f4"), variables)
+    users, items = jax.jit(model.apply)(variables, padded, hyper)
+
+    params = pm.Parameters(None, **variables["params"])
+    dataset = pm.Dataset(pm.Interactions.from_events(*EVENTS))
+    run = pm.Run.from_training(dataset, split, config, 0, 0, params, 0, [])
+    served = run.model().scores(np.arange(4), split.history("validation")[:4])
+    np.testing.assert_allclose(users.vectors @ items.vectors.T, served, atol=1e-4)
 
 
 def chains(users=300, items=60, length=8):
@@ -215,15 +231,7 @@ def test_a_vmapped_sweep_equals_the_loop(kind, catalogue):
     keys = jax.random.split(KEY, 2)
     states, _ = pm.sweep(trainer, keys, data, hyper, {"history_keep": [1, 0.6]})
     alone, _ = pm.fit(keys[1], trainer, data, dataclasses.replace(hyper, history_keep=0.6))
-    np.testing.assert_allclose(states.params.users[1], alone.params.users, atol=1e-3)
-
-
-def test_a_refit_keeps_the_recipe_that_validation_saw(monkeypatch):
-    dataset = chains()
-    monkeypatch.setattr("protomf_jax.config.resolution._MANY_PAIRS", dataset.split().train.nnz + 1)
-    config = pm.TrainConfig(users="auto")
-    (_, selected), (whole, refitted) = planned_stages(dataset, config, 0, refit=True)
-    assert selected == refitted != config.for_split(whole)
+    np.testing.assert_allclose(states.params.items[1], alone.params.items, atol=1e-3)
 
 
 @pytest.mark.long
@@ -232,7 +240,10 @@ def test_a_resumed_history_ends_as_an_unbroken_one(tmp_path):
         if row["epoch"] == 2:
             raise KeyboardInterrupt
 
-    config, store = pm.TrainConfig(users="auto", dim=8, epochs=4), pm.Checkpoints(tmp_path, every=0)
+    config, store = (
+        pm.TrainConfig(users="history", dim=8, epochs=4),
+        pm.Checkpoints(tmp_path, every=0),
+    )
     with pytest.raises(KeyboardInterrupt):
         pm.train(chains(), config, checkpoints=store, on_epoch=stop)
     rows = []

@@ -25,10 +25,12 @@ def made_up(seed=0, groups=DATA.groups):
     rng = np.random.default_rng(seed)
     users, items = (rng.normal(size=(n, 8)).astype(np.float32) for n in SEEN.shape)
     users[:, 0], items[:, 0] = 1, np.log1p(COUNTS) + 2 * MEMBERS[:, :2].sum(1)
-    config = pm.TrainConfig(model="mf", dim=8).for_split(SPLIT)
+    config = pm.TrainConfig(model="mf", users="table", dim=8).for_split(SPLIT)
     history = [{"epoch": 1, "loss": 1.0, "validation_ndcg": 0.1}]
     dataset = dataclasses.replace(DATA, groups=groups)
-    return pm.Run.of(dataset, SPLIT, config, seed, 0, pm.Parameters(users, items, {}), 1, history)
+    return pm.Run.from_training(
+        dataset, SPLIT, config, seed, 0, pm.Parameters(users, items, {}), 1, history
+    )
 
 
 def lists_of(run):
@@ -225,7 +227,7 @@ def test_planted_collisions_and_unused_prototypes_are_found():
     params = pm.Parameters(
         np.ones((200, 4), np.float32), items, {"item": {"prototypes": prototypes}}
     )
-    config = pm.TrainConfig(model="i-protomf", dim=3, item_prototypes=4)
+    config = pm.TrainConfig(model="i-protomf", users="table", dim=3, item_prototypes=4)
     run = dataclasses.replace(made_up(), config=config, params=params)
     found = pm.Recommender(run).diagnose_prototypes()
     assert found["collides"].tolist() == [True, True, False, False]
@@ -306,7 +308,7 @@ def test_a_group_too_small_to_aim_is_left_alone():
 @pytest.mark.long
 @pytest.mark.parametrize("model", ["protomf", "u-protomf", "i-protomf", "acf"])
 def test_every_model_takes_it(model):
-    run = pm.train(DATA, pm.TrainConfig(model=model, epochs=5, inclusion=1))
+    run = pm.train(DATA, pm.TrainConfig(model=model, users="table", epochs=5, inclusion=1))
     np.testing.assert_allclose(
         MEMBERS[lists_of(run)].mean((0, 1)), COUNTS @ MEMBERS / COUNTS.sum(), rtol=0.03
     )

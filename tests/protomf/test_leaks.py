@@ -14,7 +14,7 @@ from tests.towers import with_times
 
 DATA = with_times(pm.synthetic_dataset(users=200, items=150))
 SPLIT = DATA.split()
-SIZES = {"dim": 8, "user_prototypes": 6, "item_prototypes": 5, "epochs": 1}
+SIZES = {"dim": 8, "user_prototypes": 6, "item_prototypes": 5, "epochs": 3}
 MODELS = {
     "ease": {"model": "ease", "ridge": 50, "recency": 0.5},
     "knn": {"model": "knn", "neighbors": 20, "shrinkage": 1, "recency": 0.5},
@@ -22,6 +22,7 @@ MODELS = {
     "popularity": {"model": "popularity", "recency": 0.5},
     "history": {"users": "history", **SIZES},
     "table": {"users": "table", **SIZES},
+    "drawn negatives": {"users": "table", "loss": "bpr", **SIZES, "model": "mf"},
 }
 
 
@@ -56,10 +57,25 @@ def test_held_out_items_reach_only_what_comes_after_them(name, has_times):
     assert (usual.split.test != tested.split.test).nnz == 400
     chex.assert_trees_all_equal(usual.params, tested.params)
     chex.assert_trees_all_equal(usual.vectors(), tested.vectors())
+    assert (usual.history, usual.best_epoch) == (tested.history, tested.best_epoch)
+    assert usual.evaluate("validation").full.ndcg == tested.evaluate("validation").full.ndcg
+
+    # Validation chooses the epoch, and changes nothing within one.
+    if config.is_baseline:
+        chex.assert_trees_all_equal(usual.params, validated.params)
+    else:
+        assert [row["loss"] for row in usual.history] == [row["loss"] for row in validated.history]
 
     def scores(run, part):
         return run.plain_model().scores(np.arange(200), run.split.history(part))
 
-    np.testing.assert_array_equal(scores(usual, "validation"), scores(validated, "validation"))
-    is_read = not np.array_equal(scores(usual, "test"), scores(validated, "test"))
-    assert is_read == (name not in ("popularity", "table"))
+    moved = dataclasses.replace(usual, split=validated.split)
+    np.testing.assert_array_equal(scores(usual, "validation"), scores(moved, "validation"))
+    is_read = not np.array_equal(scores(usual, "test"), scores(moved, "test"))
+    assert is_read == (name in ("ease", "knn", "als", "history"))
+
+    unseen = np.where(usual.split.train.toarray(), -np.inf, scores(usual, "validation"))
+    ranks = (unseen >= unseen[usual.split.validation.nonzero()][:, None]).sum(1)
+    assert usual.history[usual.best_epoch - 1]["validation_ndcg"] == pytest.approx(
+        np.mean((ranks <= 10) / np.log2(ranks + 1)), rel=1e-5
+    )

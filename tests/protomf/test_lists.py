@@ -228,7 +228,7 @@ def counted():
 
 def assert_counts_one_and_seven(found, model):
     """log 2 and log 8, scaled to a mean of 1, for the items 4 and 9."""
-    rows = np.asarray(model.run.params.items)
+    rows = np.asarray(model.run.params["weights"])
     listed = found["item"].astype(int)
     np.testing.assert_allclose(found["score"], (0.5 * rows[4] + 1.5 * rows[9])[listed], atol=1e-6)
 

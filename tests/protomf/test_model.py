@@ -13,6 +13,7 @@ from protomf_jax import (
     Hyperparameters,
     Interactions,
     IProtoMF,
+    Parameters,
     ProtoMF,
     Trainer,
     TrainingData,
@@ -21,8 +22,10 @@ from protomf_jax import (
     anchor_inclusiveness,
     binary_cross_entropy,
     bpr,
+    distributing_regularizer,
     encode,
     full_softmax,
+    k_filter,
     leave_one_out,
     prototype_coverage,
     prototype_grounding,
@@ -30,8 +33,8 @@ from protomf_jax import (
     sampled_softmax,
     zero_sum,
 )
+from tests.steps import KEY, first_batch, forward_pass
 
-KEY = jax.random.key(0)
 MODEL = ProtoMF(dim=6, user_prototypes=5, item_prototypes=4)
 TERMS = (full_softmax, prototype_grounding, prototype_coverage, prototype_spread)
 WEIGHTS = {
@@ -78,8 +81,13 @@ def anchor_shares(rows, params):
 
 def real_pairs(batch, negatives):
     """Each pair's user as a column, and its item before its negatives."""
+    # Under these parameters, an item's score is its row.
+    numbered = Parameters(np.ones((DATA.users, 1)), np.arange(DATA.items, dtype=float)[:, None], {})
+    seen = forward_pass(
+        Trainer(model=MF(1), negatives=negatives), numbered, batch, Hyperparameters()
+    )
     users = batch.users[batch.pair_user]
-    items = np.column_stack([batch.pair_item, batch.negatives.draw(KEY, users, negatives)])
+    items = np.column_stack([seen.positive_scores, seen.negative_scores]).astype(int)
     real = np.asarray(batch.pair_mask)
     return np.asarray(users)[real, None], items[real]
 
@@ -124,6 +132,18 @@ def test_the_orthogonal_start_is_orthonormal_and_tied():
     np.testing.assert_array_equal(
         np.vstack([towers[s]["projection"] for s in ("item", "user")]), frame
     )
+
+
+def test_k_filtering_and_the_regularizer_follow_their_formulas_on_plain_arrays():
+    rng = np.random.default_rng(0)
+    similarities = rng.uniform(0, 2, (3, 4, 7))
+    is_kept = similarities >= np.sort(similarities)[..., [-3]]
+    np.testing.assert_allclose(k_filter(similarities, 3), similarities * is_kept, rtol=1e-6)
+    np.testing.assert_allclose(k_filter(similarities, -1), similarities, rtol=1e-6)
+    for prototypes in (rng.normal(size=(3, 5)), rng.normal(size=(8, 5))):
+        overlaps = unit(prototypes) @ unit(prototypes).T - np.eye(len(prototypes))
+        expected = np.sqrt(len(prototypes) + (overlaps**2).sum())
+        assert distributing_regularizer(prototypes) == pytest.approx(expected, rel=1e-5)
 
 
 def acf_scores(params):
@@ -230,12 +250,14 @@ def test_sampled_losses_follow_their_formulas(layout):
 
 @pytest.mark.parametrize("power", [0.0, 0.75])
 def test_negatives_avoid_the_positives_and_follow_popularity(power):
-    sampler = TrainingData.from_split(SPLIT, negative_power=power).negatives
+    users, items = real_pairs(
+        first_batch(TrainingData.from_split(SPLIT, negative_power=power)), 9000
+    )
     weights = np.maximum(SPLIT.train.sum(0), 1) ** power
-    drawn = np.asarray(sampler.draw(KEY, np.arange(len(HISTORIES)), 20_000))
-    for own, is_free in zip(drawn, ~SPLIT.train.toarray(), strict=True):
+    for user, is_free in enumerate(~SPLIT.train.toarray()):
+        own = items[users[:, 0] == user, 1:].ravel()
         counts = np.bincount(own, minlength=DATA.items)[is_free]
-        assert counts.sum() == len(own)
+        assert counts.sum() == len(own) > 0
         expected = weights[is_free] / weights[is_free].sum() * len(own)
         assert stats.chisquare(counts, expected).pvalue > 0.002
 

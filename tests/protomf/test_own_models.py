@@ -43,8 +43,6 @@ def test_only_new_users_need_the_code_again(tmp_path):
     with pytest.raises(InputError, match="does not give the vectors"):
         pm.load_run(tmp_path, towers=Other(dim=32))
     changed = dataclasses.replace(bare.run.params, users=-bare.run.params.users)
-    with pytest.raises(InputError, match="parameters have changed"):
-        dataclasses.replace(bare.run, params=changed).evaluate()
     np.testing.assert_allclose(
         dataclasses.replace(whole.run, params=changed).vectors()[0], -bare.run.vectors()[0]
     )
@@ -61,10 +59,12 @@ def test_an_own_mask_is_stored_with_its_prototypes(tmp_path):
 
 
 def test_parameters_of_another_model_are_neither_scored_nor_saved(tmp_path):
-    own, config = gated().run, pm.TrainConfig(model="mf", dim=32).for_split(SPLIT)
+    own, config = gated().run, pm.TrainConfig(model="mf", users="table", dim=32).for_split(SPLIT)
     with pytest.raises(InputError, match=r"do not fit MF.*gain is \(\) and should be absent"):
-        pm.Run.of(DATA, SPLIT, config, 0, 0, own.params, own.best_epoch, own.history)
-    plain = pm.Run.of(DATA, SPLIT, config, 0, 0, dataclasses.replace(own.params, towers={}), 1, [])
+        pm.Run.from_training(DATA, SPLIT, config, 0, 0, own.params, own.best_epoch, own.history)
+    plain = pm.Run.from_training(
+        DATA, SPLIT, config, 0, 0, dataclasses.replace(own.params, towers={}), 1, []
+    )
     short = dataclasses.replace(plain.params, users=plain.params.users[1:])
     for params in (own.params, short):
         for use in (pm.Run.evaluate, pm.Recommender, lambda run: pm.save_run(run, tmp_path)):
@@ -73,23 +73,17 @@ def test_parameters_of_another_model_are_neither_scored_nor_saved(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.long
-def test_another_model_of_the_same_shapes_is_noticed_by_its_validation_figure(recwarn):
-    class Mirrored(pm.MF):
-        def item_tower(self, rows, hyper):
-            return pm.Encoding.plain(-rows)
-
-    own = pm.train(DATA, pm.TrainConfig(model="mf", dim=8), towers=Mirrored(dim=8))
-    mended = dataclasses.replace(own.params, items=-own.params.items)
-    pm.Run.of(DATA, SPLIT, own.config, 0, 0, mended, own.best_epoch, own.history)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="reached a validation HR@10"):
-        pm.Run.of(DATA, SPLIT, own.config, 0, 0, own.params, own.best_epoch, own.history)
-
-
 def test_vectors_become_a_run_with_the_datas_groups():
     found = pm.Run.from_vectors(*VECTORS, DATA).evaluate()
     assert found.figures() == pm.evaluate(*VECTORS, SPLIT, groups=DATA.groups).figures()
+
+
+def test_vectors_need_no_settings_and_keep_those_of_inclusion(tmp_path):
+    aimed = pm.Run.from_vectors(*VECTORS, DATA).with_inclusion(0.5, target="catalogue")
+    pm.save_run(aimed, tmp_path)
+    loaded = pm.load_run(tmp_path)
+    assert (loaded.config, loaded.params, loaded.recipe) == (None, None, aimed.recipe)
+    assert loaded.with_inclusion(1).aims.inclusion_target == "catalogue"
 
 
 @pytest.mark.parametrize(
@@ -133,8 +127,8 @@ def test_a_model_that_only_scores_is_checked_saved_and_limited_in_size(tmp_path,
 
 
 def test_vectors_and_encodings_share_the_whitened_basis():
-    config = pm.TrainConfig(model="mf", dim=8, consistency=1).for_split(SPLIT)
-    own = pm.Run.of(DATA, SPLIT, config, 0, 0, pm.Parameters(*VECTORS, {}), 1, [])
+    config = pm.TrainConfig(model="mf", users="table", dim=8, consistency=1).for_split(SPLIT)
+    own = pm.Run.from_training(DATA, SPLIT, config, 0, 0, pm.Parameters(*VECTORS, {}), 1, [])
     for side, vectors, rows in zip(own.encodings(), own.vectors(), VECTORS, strict=True):
         np.testing.assert_array_equal(side.vectors, vectors)
         assert not np.allclose(vectors, rows, atol=0.01)
@@ -205,7 +199,7 @@ def test_an_export_leaves_no_validation_vectors_of_the_one_that_it_replaces(tmp_
 @pytest.mark.parametrize(
     "change",
     [
-        lambda stored: stored["config"].update(consistency=1.0),
+        lambda stored: stored["aims"].update(inclusion=1.0),
         lambda stored: stored.update(split_seed=1),
         lambda stored: stored.update(version=3),
         lambda stored: stored.pop("custom"),

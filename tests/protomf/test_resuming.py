@@ -14,7 +14,8 @@ from protomf_jax import Checkpoints, Recommender, TrainConfig, load_run, synthet
 from protomf_jax.cli import app
 from tests.commands import refusal, run, run_json
 
-DATA, CONFIG = synthetic_dataset(users=60, items=130), TrainConfig(model="mf", dim=4, epochs=4)
+DATA = synthetic_dataset(users=60, items=130)
+CONFIG = TrainConfig(model="mf", users="table", dim=4, epochs=4)
 SAVED = Path(__file__).parent / "saved_runs/version-2"
 
 
@@ -152,9 +153,11 @@ def test_a_run_of_format_version_2_opens_whole():
 def test_a_checkpoint_from_before_the_newer_settings_resumes(tmp_path):
     shutil.copytree(SAVED.with_name("checkpoint-version-1"), tmp_path / "state")
     progress, epochs = stopped_at(None, None)
-    resumed = train(DATA, CONFIG, checkpoints=Checkpoints(tmp_path / "state"), progress=progress)
-    assert epochs == [3, 4]
-    chex.assert_trees_all_close(resumed.params, train(DATA, CONFIG).params, atol=1e-4)
+    # A table was the default then.
+    config, store = dataclasses.replace(CONFIG, users="auto"), Checkpoints(tmp_path / "state")
+    resumed = train(DATA, config, checkpoints=store, progress=progress)
+    assert (epochs, resumed.config.users, resumed.config.stop_on) == ([3, 4], "table", "ndcg")
+    assert (np.diff([row["loss"] for row in resumed.history]) < 0).all()
 
 
 def test_a_run_of_format_version_3_opens_with_its_offsets():

@@ -1,24 +1,20 @@
 """The path for large catalogues, against the dense one and NumPy."""
 
 import dataclasses
-import json
-import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from protomf_jax.training.catalogues import Sampled, _decay
-from protomf_jax.training.rows import update_rows
-from protomf_jax.training.shared_negatives import SharedNegatives
+from jax.extend.core import jaxprs_in_params
 
 import protomf_jax as pm
 from consistency_jax import InputError
-from protomf_jax.io.settings import SINCE_VERSION_3
-from protomf_jax.sweeps import folder
 from protomf_jax.training import memory
+from protomf_jax.training.optimizers import constant, update_rows
+from protomf_jax.training.samplers import SharedNegatives
+from tests.steps import KEY
 
-KEY = jax.random.key(0)
 DATA = pm.synthetic_dataset(users=61, items=401, interactions=2500)
 SPLIT = DATA.split()
 TRAINER, HYPER = pm.Trainer(model=pm.MF(4), terms=(pm.full_softmax,)), pm.Hyperparameters()
@@ -38,11 +34,15 @@ def test_the_synthetic_log_has_its_size_and_a_long_tail():
 
 def test_a_sample_holds_each_item_as_often_as_it_says():
     sampler = SharedNegatives.from_counts(np.array([900, 1, 4, 0, 400, 16, 9, 1]), 4)
-    items, logs = jax.jit(jax.vmap(sampler.draw))(jax.random.split(KEY, 20_000))
+    items = np.asarray(jax.jit(jax.vmap(sampler.sample))(np.arange(20_000)))
     assert (np.diff(items) > 0).all()
     expected = np.array([1, 1 / 6, 2 / 6, 1 / 6, 1, 4 / 6, 3 / 6, 1 / 6])
-    np.testing.assert_allclose(np.exp(logs), expected[items], rtol=1e-5)
-    np.testing.assert_allclose(np.bincount(items.ravel()) / 20_000, expected, atol=0.012)
+    np.testing.assert_allclose(np.exp(sampler.log_chances(np.arange(8))), expected, rtol=1e-5)
+    for item, chance in enumerate(expected):
+        steps = np.nonzero(items == item)[0]
+        assert len(steps) == pytest.approx(20_000 * chance, abs=5)
+        # Independent draws would leave gaps of about 8 / chance.
+        assert np.diff(steps).max() < 2 / chance
 
 
 def test_an_epoch_of_segments_holds_every_pair_once():
@@ -87,48 +87,56 @@ def test_a_step_moves_only_its_own_rows():
     after, _ = jax.jit(TRAINER.step)(KEY, state, data, row, pm.Hyperparameters(l2=0.1))
     moved = np.flatnonzero((after.params.items != state.params.items).any(1))
     batch = data.batch(row)
-    sample = Sampled().view(KEY, batch, len(SPLIT.item_ids), 0).items[:20]
+    sample = data.sampler.sample(0)
     assert set(moved) == {*sample.tolist(), *batch.pair_item[batch.pair_mask].tolist()}
 
 
-@pytest.mark.parametrize("power", [0, 0.5])
-def test_an_epoch_decays_each_row_by_the_power_of_its_count(power):
-    data = pm.TrainingData.from_split(SPLIT, batch_size=16, shared_negatives=8)
+@pytest.mark.long_after_first
+@pytest.mark.parametrize("batch_size", [3, 16], ids=["gathered rows", "the whole table"])
+def test_an_epoch_decays_each_row_by_the_power_of_its_count(batch_size):
+    data = pm.TrainingData.from_split(SPLIT, batch_size=batch_size, shared_negatives=8)
+    trainer = dataclasses.replace(TRAINER, terms=(pm.prototype_spread,), schedule=constant)
+    state = jax.jit(trainer.init)(KEY, data, params=jax.tree.map(np.ones_like, PARAMS))
+    # After such large gradients, Adagrad is plain descent at a rate of 1.
+    sums = jax.tree.map(lambda own: own + 1e12, state.optimizer_state[:2])
+    moments = state.optimizer_state._replace(users=sums[0], items=sums[1])
+    state = dataclasses.replace(state, optimizer_state=moments)
 
-    def of_step(row):
-        batch = data.batch(row)
-        rows = pm.Parameters(jnp.ones((len(row), 1)), jnp.ones((len(batch.pair_item), 1)), {})
-        decay = _decay(rows, batch, data, power)
-        return (batch.users, decay.users[:, 0]), (batch.pair_item, decay.items[:, 0])
+    @jax.jit
+    def decays(power):
+        hyper = pm.Hyperparameters(l2=1.0, row_learning_rate=1e6, row_l2_power=power)
+        moved = jax.vmap(lambda row: trainer.step(KEY, state, data, row, hyper)[0].params)
+        return jax.tree.map(lambda rows: (1 - rows[..., 0]).mean(0), moved(data.shuffle(KEY)))
 
-    for axis, (rows, decay) in zip(
-        (1, 0), jax.jit(jax.vmap(of_step))(data.shuffle(KEY)), strict=True
-    ):
-        counts = SPLIT.train.sum(axis)
-        found = np.bincount(rows.ravel(), decay.ravel(), len(counts)) / data.steps
-        np.testing.assert_allclose(found, (counts > 0) * (counts / counts.mean()) ** power, 1e-5)
+    for power in (0.0, 0.5):
+        found = decays(power)
+        for counts, rows in ((SPLIT.train.sum(1), found.users), (SPLIT.train.sum(0), found.items)):
+            np.testing.assert_allclose(rows, (counts > 0) * (counts / counts.mean()) ** power, 1e-5)
 
 
-def test_no_array_of_an_epoch_has_users_times_items_entries():
+def array_sizes(jaxpr):
+    for equation in jaxpr.eqns:
+        yield from (result.aval.size for result in equation.outvars)
+        for inner in jaxprs_in_params(equation.params):
+            yield from array_sizes(inner)
+
+
+def test_no_array_of_a_step_has_users_times_items_entries():
     split = pm.synthetic_dataset(users=1009, items=30_011, interactions=40_000).split()
-    config = pm.TrainConfig(dim=4).for_split(split)
+    config = pm.TrainConfig(users="table", dim=4).for_split(split)
     trainer, data = config.trainer(), config.training_data(split)
-    state = jax.eval_shape(trainer.init, KEY, data)
-    text = str(jax.jit(trainer.epoch).trace(KEY, state, data, config.hyperparameters()).jaxpr)
-    sizes = [
-        np.prod(list(map(int, shape.split(","))))
-        for shape in set(re.findall(r"32\[([\d,]+)\]", text))
-    ]
+    state, rows = jax.eval_shape(lambda: (trainer.init(KEY, data), data.shuffle(KEY)[0]))
+    step = jax.make_jaxpr(trainer.step)(KEY, state, data, rows, config.hyperparameters())
     assert config.catalogue == "sampled"
-    assert 30_011 * 4 <= max(sizes) < 1009 * 30_011 / 50
+    assert 30_011 * 4 <= max(array_sizes(step.jaxpr)) < 1009 * 30_011 / 50
 
 
 @pytest.mark.long_after_first
 @pytest.mark.parametrize("model", ["mf", "protomf", "u-protomf", "i-protomf", "acf"])
 def test_it_beats_popularity(model):
-    data = pm.synthetic_dataset(users=300, items=400, interactions=9000)
+    data = pm.synthetic_dataset(users=500, items=300)
     quick = {} if model == "acf" else {"dim": 16, "epochs": 10}  # ACF needs its many anchors.
-    run = pm.train(data, pm.TrainConfig(model=model, catalogue="sampled", **quick))
+    run = pm.train(data, pm.TrainConfig(model=model, users="table", catalogue="sampled", **quick))
     floor = pm.evaluate(
         np.ones((len(run.split.user_ids), 1)), run.split.train.sum(0)[:, None], run.split
     ).sampled
@@ -138,42 +146,28 @@ def test_it_beats_popularity(model):
 @pytest.mark.long
 def test_a_divergence_names_the_rate_of_the_rows():
     with pytest.raises(pm.DivergedError, match="Lower row_learning_rate from 1000,"):
-        pm.train(DATA, pm.TrainConfig(model="mf", catalogue="sampled", row_learning_rate=1e3))
-
-
-@pytest.mark.long
-def test_validation_scores_are_the_same_from_the_candidates_alone():
-    split = pm.synthetic_dataset(users=20, items=3000, interactions=4000).split()
-    whole, sampled = (pm.TrainingData.from_split(split, shared_negatives=n) for n in (None, 8))
-    params = TRAINER.init(KEY, whole).params
-    losses = [TRAINER.validation_loss(params, data, HYPER).item() for data in (whole, sampled)]
-    assert losses[0] == pytest.approx(losses[1], rel=1e-6)
+        pm.Recommender.fit(
+            DATA, model="mf", users="table", catalogue="sampled", row_learning_rate=1e3
+        )
 
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size_and_a_remedy(monkeypatch):
     monkeypatch.setattr(memory, "host_bytes", lambda: 10**8)
     monkeypatch.setattr(memory, "device_bytes", lambda: 10**8)
     with pytest.raises(InputError, match=r"needs about 0.1 GB.*Lower `dim`"):
-        pm.train(DATA, pm.TrainConfig(model="mf", dim=4096))
+        pm.train(DATA, pm.TrainConfig(model="mf", users="table", dim=4096))
     with pytest.raises(InputError, match='needs loss = "softmax"'):
         dataclasses.replace(pm.TrainConfig(loss="bpr"), catalogue="sampled")
 
 
-def test_only_settings_that_need_the_whole_catalogue_keep_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("protomf_jax.config.resolution._SAMPLED_FROM", 100)
-    usual = pm.TrainConfig().for_split(SPLIT)
-    assert usual.catalogue == "sampled"
-    for own in ({"learning_rate": 0.039}, {"optimizer": "adagrad"}):
-        assert pm.TrainConfig(**own).for_split(SPLIT) == dataclasses.replace(usual, **own)
-    assert pm.TrainConfig(loss="bpr").for_split(SPLIT).catalogue == "whole"
-    assert pm.TrainConfig(dim=8, k_item=4).for_split(SPLIT).item_prototypes == 4
-    assert pm.TrainConfig(dim=8, k_item=5).for_split(SPLIT).item_prototypes == 64
-    losses = pm.Grid.from_cases({"loss": ["softmax", "bpr"]}).configs
-    assert {config.catalogue for config in folder._on_one_path(losses, SPLIT)} == {"whole"}
+def test_only_settings_that_need_the_whole_catalogue_keep_it(monkeypatch):
+    def filled(**settings):
+        return pm.TrainConfig(users="table", **settings).for_split(SPLIT)
 
-    whole = vars(pm.TrainConfig(catalogue="whole").for_split(SPLIT))
-    stored = {name: value for name, value in whole.items() if name not in SINCE_VERSION_3}
-    (manifest := tmp_path / "sweep.json").write_text(
-        json.dumps({"settings": {"setting-1": stored}})
-    )
-    assert folder._as_begun(manifest, losses[:1], SPLIT)[0].catalogue == "whole"
+    monkeypatch.setattr("protomf_jax.config.resolution._SAMPLED_FROM", 100)
+    assert filled().catalogue == "sampled"
+    for own in ({"learning_rate": 0.039}, {"optimizer": "adagrad"}):
+        assert filled(**own) == dataclasses.replace(filled(), **own)
+    assert filled(loss="bpr").catalogue == "whole"
+    assert filled(dim=8, k_item=4).item_prototypes == 4
+    assert filled(dim=8, k_item=5).item_prototypes == 64

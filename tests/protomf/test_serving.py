@@ -173,7 +173,7 @@ def test_an_item_of_eases_history_contributes_its_weight_times_the_matrix_entry(
     model.save(tmp_path)
     asked = "explain", tmp_path, "--history", f"{ITEMS[9]},gone,{ITEMS[3]}", "--item", ITEMS[17]
     assert "--skip-unknown drops" in refusal(app, *asked)
-    found, matrix = run_json(app, *asked, "--skip-unknown"), model.run.params.items
+    found, matrix = run_json(app, *asked, "--skip-unknown"), model.run.params["weights"]
     assert {row["item"]: row["contribution"] for row in found["because"]} == pytest.approx(
         {ITEMS[9]: matrix[9, 17] * 2 / 3, ITEMS[3]: matrix[3, 17] * 4 / 3}, rel=1e-4
     )

@@ -1,8 +1,8 @@
 import copy
 import dataclasses
 import json
+import pickle
 
-import jax
 import numpy as np
 import pytest
 
@@ -10,43 +10,50 @@ import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.config.defaults import MODELS, PRESETS
 from protomf_jax.config.effects import warn_of_idle_settings
+from protomf_jax.config.extensions import NO_EXTENSIONS
 from protomf_jax.config.resolution import DataShape, resolve
+from protomf_jax.pipeline import planned_stages
 
-SPLIT = pm.leave_one_out(pm.synthetic_dataset(users=60, items=50).interactions)
+DATASET = pm.synthetic_dataset(users=60, items=50)
+SPLIT = DATASET.split()
 RECIPES = [{"preset": name} for name in PRESETS] + [{"model": name} for name in MODELS]
+RECIPES += [{"users": "table"}]
 
 
-@pytest.mark.parametrize("recipe", [*RECIPES, {"users": "history"}, {"model": "ease"}], ids=str)
-def test_replacing_the_recipe_equals_giving_it(recipe):
-    # 20 is also the default, which must not make it count as open.
-    base, direct = pm.TrainConfig(epochs=20), pm.TrainConfig(epochs=20, **recipe)
-    assert dataclasses.replace(base, **recipe) == direct
-    refilled = dataclasses.replace(base.for_split(SPLIT), **recipe).for_split(SPLIT)
-    assert refilled == direct.for_split(SPLIT)
+@pytest.mark.parametrize("recipe", [*RECIPES, {"model": "ease"}], ids=str)
+def test_equal_settings_resolve_alike_however_they_were_copied(recipe):
+    given = pm.TrainConfig(epochs=20, **recipe)
+    filled = given.for_split(SPLIT)
+    assert dataclasses.replace(pm.TrainConfig(epochs=20), **recipe).for_split(SPLIT) == filled
+    for config in (given, filled):
+        for copied in (
+            copy.deepcopy(config),
+            pickle.loads(pickle.dumps(config)),
+            pm.TrainConfig(**dataclasses.asdict(config)),
+            pm.TrainConfig(**json.loads(json.dumps(vars(config)))),
+        ):
+            assert copied == config
+            assert copied.for_split(SPLIT) == filled
+        assert {type(value) for value in vars(config).values()} <= {int, float, str, type(None)}
 
 
-def test_settings_that_wait_for_the_data_stay_open_in_a_copy():
-    automatic = pm.TrainConfig(users="auto")
-    assert dataclasses.replace(automatic, dim=8) == pm.TrainConfig(users="auto", dim=8)
-    assert automatic.on_catalogue_of({}) == pm.TrainConfig(catalogue="whole")
-    pooled = pm.TrainConfig(users="history")
-    assert pm.TrainConfig(**dataclasses.asdict(pooled)) == pooled
+@pytest.mark.parametrize("recipe", RECIPES, ids=str)
+def test_a_refit_keeps_the_recipe_that_validation_saw(recipe, monkeypatch):
+    monkeypatch.setattr("protomf_jax.config.resolution._MANY_PAIRS", SPLIT.train.nnz + 1)
+    config = pm.TrainConfig(**recipe)
+    selection, refit = planned_stages(DATASET, config, 0, True, NO_EXTENSIONS)
+    anew = config.for_split(refit.split)
+    assert anew != selection.config or "published" in config.preset
+    # Only an L2 that is weighed against the number of pairs follows it.
+    assert refit.config == dataclasses.replace(selection.config, l2=anew.l2)
 
 
 @pytest.mark.parametrize("has_times", [False, True])
 def test_histories_take_any_k_that_a_table_takes(has_times):
     large = DataShape(np.full(6000, 100), 6000, 6000, has_times)
-    given = {"model": "protomf", "preset": "tuned", "k_item": 100}
+    given = pm.TrainConfig(k_item=100).given()
     for users in ("table", "auto"):
         assert resolve(given | {"users": users}, large)["item_prototypes"] == 128
-    assert pm.TrainConfig(users="auto", k_item=100).k_item == 100
-
-
-def test_a_default_that_is_passed_on_counts_as_given():
-    usual = pm.TrainConfig()
-    assert pm.TrainConfig(preset="plain", epochs=usual.epochs).epochs == usual.epochs
-    assert dataclasses.replace(usual, preset="plain", patience=usual.epochs).patience == 20
-    assert dataclasses.replace(usual, preset="plain", epochs=20).epochs == 20
 
 
 @pytest.mark.parametrize("users", ["table", "history"])
@@ -63,14 +70,6 @@ def test_each_number_changes_no_other_setting(users):
             )
 
 
-def test_settings_are_plain_values():
-    config = pm.TrainConfig().for_split(SPLIT)
-    stored = dataclasses.asdict(config)
-    assert {type(value) for value in stored.values()} == {int, float, str, type(None)}
-    assert pm.TrainConfig(**json.loads(json.dumps(vars(config)))) == config == copy.copy(config)
-    assert jax.jit(lambda rate: rate * 2)(config.learning_rate) == pytest.approx(0.08)
-
-
 def test_the_number_of_negatives_holds_under_every_loss():
     assert pm.TrainConfig(negatives=7, zero_sum=1).trainer().negatives == 7
 
@@ -79,6 +78,7 @@ def test_the_number_of_negatives_holds_under_every_loss():
     ("settings", "users"),
     [
         ({}, "history"),
+        ({"preset": "tuned"}, "history"),
         ({"learning_rate": 0.01, "k_item": 8}, "history"),
         ({"preset": "published-ml-1m"}, "table"),
         ({"preset": "plain"}, "table"),
@@ -87,7 +87,7 @@ def test_the_number_of_negatives_holds_under_every_loss():
     ],
 )
 def test_automatic_users_are_a_history_unless_a_setting_needs_the_table(settings, users):
-    assert pm.TrainConfig(users="auto", **settings).for_split(SPLIT).users == users
+    assert pm.TrainConfig(**settings).for_split(SPLIT).users == users
 
 
 def test_a_published_preset_refuses_a_history_by_name():
@@ -99,9 +99,12 @@ def test_a_published_preset_refuses_a_history_by_name():
     ("settings", "message"),
     [
         ({"negatives": 5}, "under the softmax, which draws none: the setting negatives"),
-        ({"row_learning_rate": 0.1}, "on a whole catalogue: the setting row_learning_rate"),
-        ({"history_keep": 0.5}, "on a table of users: the setting history_keep"),
-        ({"users": "history", "l2": 0.1}, "on a sampled catalogue: the setting l2"),
+        (
+            {"catalogue": "whole", "row_learning_rate": 0.1},
+            "on a whole catalogue: the setting row_l",
+        ),
+        ({"users": "table", "history_keep": 0.5}, "on a table of users: the setting history_keep"),
+        ({"users": "history", "l2": 0.1}, "on histories: the setting l2"),
         ({"model": "ease", "learning_rate": 0.1}, "on the model ease: the setting learning_rate"),
         ({"model": "ease", "dim": 8}, "on the model ease: the setting dim"),
         ({"model": "mf", "ridge": 1}, "on the model mf: the setting ridge"),
@@ -113,7 +116,7 @@ def test_a_setting_without_effect_is_named(settings, message):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("recipe", [*RECIPES, {"users": "history"}, {"model": "als"}], ids=str)
+@pytest.mark.parametrize("recipe", [*RECIPES, {"model": "als"}], ids=str)
 def test_a_stored_file_of_all_settings_gets_no_warning(recipe):
     stored = dataclasses.asdict(pm.TrainConfig(**recipe, dim=8).for_split(SPLIT))
     warn_of_idle_settings(pm.TrainConfig(**stored), SPLIT)

@@ -18,6 +18,7 @@ from protomf_jax import (
     TrainConfig,
     fit,
     leave_one_out,
+    load_dataset,
     load_run,
     run_sweep,
     sweep,
@@ -30,7 +31,7 @@ from protomf_jax.sweeps import chunks
 from tests.commands import refusal, run, run_json
 
 DATASET = synthetic_dataset(users=200, items=150)
-SMALL = {"dim": 8, "user_prototypes": 4, "item_prototypes": 4, "epochs": 3}
+SMALL = {"users": "table", "dim": 8, "user_prototypes": 4, "item_prototypes": 4, "epochs": 3}
 GRID = Grid.from_cases(SMALL | {"learning_rate": [0.01, 0.05, 1e6]}, seeds=[0, 1])
 
 
@@ -83,14 +84,32 @@ def test_a_diverged_lane_is_marked_and_the_best_mean_on_validation_wins(swept):
     folder, found = swept
     assert found.table.status.tolist() == ["finished"] * 4 + ["diverged"] * 2
     assert not list(folder.glob("runs/setting-3/*/run.json"))
-    means = found.table.groupby("learning_rate")["sampled_ndcg@10"].mean()
+    means = found.table.groupby("learning_rate")["full_ndcg@10"].mean()
     assert found.best.learning_rate == means.idxmax()
     assert load_config(folder / "best.toml") == found.best
     alone = train(DATASET, GRID.configs[1], seed=1).evaluate("validation").figures()
     saved = load_run(folder / "runs/setting-2/seed-1").evaluate("validation").figures()
     row = pd.read_csv(folder / "results.csv").iloc[3]
     assert row[list(saved)].to_dict() == pytest.approx(saved)
-    assert saved == pytest.approx(alone, abs=0.02)
+    assert saved == alone
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("users", [{}, {"users": "table"}], ids=["default", "table"])
+def test_a_sweep_on_items_with_features_gives_the_run_of_train(tmp_path, users):
+    pairs = np.random.default_rng(0).integers(0, [[30], [40]], (2, 400))
+    # The last 20 items have no history.
+    features = range(60), np.random.default_rng(0).normal(size=(60, 3))
+    data = load_dataset({"user": pairs[0], "item": pairs[1]}, item_features=features)
+    settings = {"model": "mf", "dim": 4, "epochs": 2} | users
+    run_sweep(data, Grid.from_cases(settings), tmp_path)
+    swept, alone = (
+        load_run(tmp_path / "runs/setting-1/seed-0"),
+        train(data, TrainConfig(**settings)),
+    )
+    assert (swept.config, swept.history) == (alone.config, alone.history)
+    assert (len(swept.split.item_ids), swept.config.users) == (60, users.get("users", "history"))
+    jax.tree.map(np.testing.assert_array_equal, swept.vectors(), alone.vectors())
 
 
 @pytest.mark.long
@@ -107,8 +126,8 @@ def test_vmapped_chunks_give_the_same_table(tmp_path):
 
 @pytest.mark.long
 def test_settings_that_differ_in_inclusion_train_once(tmp_path, monkeypatch):
-    outcomes, outcome = [], chunks._outcome
-    monkeypatch.setattr(chunks, "_outcome", lambda *own: outcomes.append(0) or outcome(*own))
+    outcomes, outcome = [], chunks.fit
+    monkeypatch.setattr(chunks, "fit", lambda *a, **k: outcomes.append(0) or outcome(*a, **k))
     grid = Grid.from_cases(SMALL | {"inclusion": [0, 0.5, 1], "inclusion_by": "popularity"})
     assert len(run_sweep(DATASET, grid, tmp_path).table) == 3
     plain, full = (load_run(tmp_path / f"runs/setting-{n}/seed-0") for n in (1, 3))
@@ -162,7 +181,7 @@ def test_a_sweep_of_format_version_1_resumes(tmp_path):
 def written_grid(folder, *lines):
     users, items = DATASET.interactions.matrix.nonzero()
     pd.DataFrame({"user": users, "item": items}).to_csv(folder / "log.csv", index=False)
-    settings = [f"{name} = {value}" for name, value in SMALL.items()]
+    settings = [f"{name} = {json.dumps(value)}" for name, value in SMALL.items()]
     (folder / "grid.toml").write_text("\n".join(['data = "log.csv"', *settings, *lines]))
     return folder / "grid.toml"
 

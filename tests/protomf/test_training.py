@@ -1,4 +1,7 @@
 import dataclasses
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +22,13 @@ from protomf_jax import (
     evaluate,
     fit,
     leave_one_out,
+    load_dataset,
     sampled_softmax,
     synthetic_dataset,
     train,
 )
+from tests.steps import KEY, first_batch
 
-KEY = jax.random.key(0)
 DATASET = synthetic_dataset(users=400, items=300)
 SPLIT = leave_one_out(DATASET.interactions)
 SIZES = {"dim": 16, "user_prototypes": 12, "item_prototypes": 8}
@@ -48,15 +52,26 @@ def leaves(tree):
     ],
 )
 def test_every_loss_and_mask_beats_popularity(settings):
-    run = train(DATASET, TrainConfig(**SIZES, **settings))
+    run = train(DATASET, TrainConfig(users="table", **SIZES, **settings))
     popularity = np.ones((DATA.users, 1)), SPLIT.train.sum(0)[:, None]
     floor = evaluate(*popularity, SPLIT, part="validation").sampled
     assert run.evaluate("validation").sampled.ndcg > floor.ndcg + 2 * floor.ndcg_stderr
 
 
-def test_a_step_is_adam_on_the_gradient_plus_l2():
-    trainer = dataclasses.replace(TRAINER, schedule=lambda step, steps: 1.0)
-    hyper = Hyperparameters(learning_rate=0.01, l2=0.1)
+@pytest.mark.long
+def test_the_default_model_keeps_its_accuracy_on_real_data(real_data):
+    # It reached 0.086, with a standard error of 0.009 over users. A table of users gives 0.038.
+    assert train(load_dataset(real_data / "ml-latest-small")).evaluate().full.ndcg > 0.07
+
+
+@pytest.mark.parametrize(
+    ("given", "rate"),
+    [(TRAINER.optimizer, 0.01), (optax.adam(0.01), 7.0)],
+    ids=["with the traced rate", "with its own rate"],
+)
+def test_a_step_is_adam_on_the_gradient_plus_l2(given, rate):
+    trainer = dataclasses.replace(TRAINER, optimizer=given, schedule=lambda step, steps: 1.0)
+    hyper = Hyperparameters(learning_rate=rate, l2=0.1)
     state, users = jax.jit(trainer.init)(KEY, DATA), DATA.shuffle(KEY)[0]
     optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.adam(0.01))
 
@@ -70,6 +85,49 @@ def test_a_step_is_adam_on_the_gradient_plus_l2():
     for _ in range(3):
         plain, (state, _) = plain_step(*plain), step(KEY, state, DATA, users, hyper)
     np.testing.assert_allclose(leaves(state.params), leaves(plain[0]), atol=1e-4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "optimizer",
+    [optax.adamw(optax.warmup_constant_schedule(0, 0.01, 3)), optax.scale_by_rms()],
+    ids=["a rate that starts at 0", "no rate"],
+)
+def test_any_optax_optimizer_descends_beside_the_rows_of_a_sampled_catalogue(optimizer):
+    config = TrainConfig(model="mf", users="history", dim=4).for_split(SPLIT)
+    trainer = dataclasses.replace(config.trainer(), optimizer=optimizer, epochs=3)
+    # Only the optimiser moves anything.
+    hyper = dataclasses.replace(config.hyperparameters(), row_learning_rate=0.0)
+    losses = jax.jit(trainer.run)(KEY, config.training_data(SPLIT), hyper)[1]["loss"]
+    assert losses[2] < losses[0] - 0.05
+
+
+@pytest.mark.long_after_first
+@pytest.mark.parametrize("name", ["zero_sum", "consistency"])
+def test_a_weight_that_the_settings_left_at_0_has_its_true_gradient_or_none(name):
+    params, batch = jax.jit(TRAINER.init)(KEY, DATA).params, first_batch(DATA)
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(hyper):
+        return TRAINER.loss(KEY, params, batch, hyper)[0]
+
+    (at_0, slopes), (at_1, _) = (loss(dataclasses.replace(HYPER, **{name: w})) for w in (0.0, 1.0))
+    # The loss is linear in a weight.
+    assert at_1 - at_0 > 0.01
+    assert getattr(slopes, name) == pytest.approx(float(at_1 - at_0), rel=1e-3)
+    assert getattr(jax.eval_shape(loss, HYPER)[1], name) is None
+
+
+@pytest.mark.long
+def test_a_table_trains_when_the_compiler_optimises_little():
+    """The gradient of `max` was NaN there, since the compiler computed its operand twice."""
+    program = """
+import protomf_jax as pm
+pm.train(pm.synthetic_dataset(users=60, items=130), pm.TrainConfig(users="table", epochs=1))"""
+    settings = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": ""}
+    ended = subprocess.run([sys.executable, "-c", program], env=settings, capture_output=True)
+    assert ended.returncode == 0, ended.stderr[-500:]
 
 
 @pytest.mark.long
@@ -103,7 +161,7 @@ def test_a_given_l2_total_overrides_a_presets_l2():
 def test_the_width_doubles_with_thousands_of_both_users_and_items():
     def sizes(shape, **settings):
         split = dataclasses.replace(SPLIT, train=sparse.eye_array(*shape, format="csr"))
-        config = TrainConfig(**settings).for_split(split)
+        config = TrainConfig(users="table", **settings).for_split(split)
         return config.dim, config.user_prototypes, config.item_prototypes
 
     assert sizes((9000, 4999)) == sizes((4999, 9000)) == (128, 64, 64)
@@ -212,4 +270,4 @@ def test_a_user_who_has_every_item_trains_without_negatives():
 )
 def test_a_bad_setting_is_named(settings, cause):
     with pytest.raises(InputError, match=cause):
-        TrainConfig(**settings).for_split(SPLIT)
+        TrainConfig(users="table", **settings).for_split(SPLIT)

@@ -128,11 +128,13 @@ def test_the_command_refits_a_baseline_and_solves_inclusion_again(saved):
     new = load_run(saved / "next")
     marks = new.split.train.toarray().astype(float)
     inverse = np.linalg.inv(marks.T @ marks + 5 * np.eye(41))
-    np.testing.assert_allclose(new.params.items, np.eye(41) - inverse / np.diag(inverse), atol=1e-4)
+    np.testing.assert_allclose(
+        new.params["weights"], np.eye(41) - inverse / np.diag(inverse), atol=1e-4
+    )
     assert (new.titles[40], new.groups.names) == ("Song 40", ("even", "odd", "far"))
     assert new.groups.membership.toarray()[39:].tolist() == [[0, 1, 0], [0, 0, 1]]
     seen = new.split.history().toarray() > 0
-    scores = np.where(seen, -np.inf, seen @ np.asarray(new.params.items) + new.offsets)
+    scores = np.where(seen, -np.inf, seen @ np.asarray(new.params["weights"]) + new.offsets)
     assert (np.argsort(-scores)[:, :10] % 2).mean() == pytest.approx(0.4, abs=0.01)
 
 
@@ -193,7 +195,8 @@ def test_new_users_and_items_find_their_place_in_the_same_space(settings):
     stored = jax.tree.map(np.array, before.run.params)
     after = before.update(LATER)
     jax.tree.map(np.testing.assert_array_equal, stored, before.run.params)
-    jax.tree.map(np.testing.assert_array_equal, stored.towers, after.run.params.towers)
+    if not before.run.config.is_baseline:
+        jax.tree.map(np.testing.assert_array_equal, stored.towers, after.run.params.towers)
     (old_users, old_items), (users, items) = before.run.vectors(), after.run.vectors()
     assert not np.array_equal(items[:40], old_items)
     assert np.corrcoef(items[:40].ravel(), old_items.ravel())[0, 1] > 0.95

@@ -5,15 +5,16 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from protomf_jax.training.catalogues import catalogue_of
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError
 from protomf_jax import (
+    MF,
     Hyperparameters,
     Interactions,
     Recommender,
     TrainConfig,
+    Trainer,
     TrainingData,
     leave_one_out,
     load_dataset,
@@ -22,7 +23,7 @@ from protomf_jax import (
     train,
 )
 from protomf_jax.models.baselines.als import ALS
-from protomf_jax.models.history import pooled_rows
+from tests.steps import KEY, first_batch, forward_pass
 
 USERS, ITEMS = 40, 30
 
@@ -58,8 +59,9 @@ def test_weights_of_held_out_pairs_do_not_reach_training():
     split = dataset().split()
     louder = split.weights + 1e6 * (split.validation + split.test)
     other = dataclasses.replace(split, weights=louder.astype(np.float32))
-    first, second = (TrainingData.from_split(own).strengths for own in (split, other))
+    first, second = (TrainingData.from_split(own).histories.strengths for own in (split, other))
     np.testing.assert_array_equal(first, second)
+    assert first.std() > 0
 
 
 def test_als_solves_the_normal_equations_of_its_confidences():
@@ -74,13 +76,10 @@ def test_als_solves_the_normal_equations_of_its_confidences():
 def test_a_pair_has_its_strength_as_its_share_of_the_loss():
     split = dataset(has_times=False).split()
     data = TrainingData.from_split(split, batch_size=USERS)
-
-    @jax.jit
-    def shares(data):
-        batch = data.batch(data.shuffle(jax.random.key(0))[0])
-        return batch.users, batch.pair_user, batch.pair_item, *batch.weights(Hyperparameters())
-
-    users, slots, items, of_users, of_pairs = map(np.asarray, shares(data))
+    trainer, batch = Trainer(model=MF(2)), first_batch(data)
+    seen = forward_pass(trainer, jax.jit(trainer.init)(KEY, data).params, batch, Hyperparameters())
+    users, slots, items = map(np.asarray, (batch.users, seen.pair_user, seen.pair_item))
+    of_users, of_pairs = seen.user_weight, seen.pair_weight
     found, expected = np.zeros((USERS, ITEMS)), dense_strengths(split.train, has_times=False)
     np.add.at(found, (users[slots], items), of_pairs)
     np.testing.assert_allclose(found, expected / expected.sum(), atol=1e-7)
@@ -90,23 +89,18 @@ def test_a_pair_has_its_strength_as_its_share_of_the_loss():
 @pytest.mark.long
 @pytest.mark.parametrize("has_times", [False, True])
 def test_training_scores_a_pair_from_the_weighted_pool_of_its_inputs(has_times):
-    split, key = dataset(has_times).split(), jax.random.key(0)
+    split = dataset(has_times).split()
     config = TrainConfig(model="mf", users="history", dim=4, history_keep=1, batch_size=500)
     config = config.for_split(split)
     data, trainer, hyper = config.training_data(split), config.trainer(), config.hyperparameters()
-
-    @jax.jit
-    def scored(data):
-        params, batch = trainer.init(key, data).params, data.batch(data.shuffle(key)[0])
-        view = catalogue_of(data).view(key, batch, ITEMS, 0)
-        forward = view.forward(key, trainer.model, view.rows(params), batch, hyper, 1)
-        pairs = batch.users[batch.pair_user], batch.pair_item, forward.positive_scores
-        return params, forward.pair_weight > 0, pairs
+    params, batch = jax.jit(trainer.init)(KEY, data).params, first_batch(data)
+    seen = forward_pass(trainer, params, batch, hyper)
+    pairs = batch.users[batch.pair_user], batch.pair_item, seen.positive_scores
 
     def unit(rows):
         return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
-    params, is_used, pairs = jax.device_get(scored(data))
+    params, is_used, pairs = jax.device_get((params, seen.pair_weight > 0, pairs))
     rows, places = unit(params.items), split.history("validation").toarray()
     strengths = dense_strengths(split.train, has_times)
     assert is_used.sum() > 300
@@ -122,7 +116,9 @@ def test_training_scores_a_pair_from_the_weighted_pool_of_its_inputs(has_times):
 
 @pytest.fixture(scope="module")
 def weighted_run():
-    return train(dataset(has_times=False), TrainConfig(users="history", dim=8, epochs=2))
+    return train(
+        dataset(has_times=False), TrainConfig(model="mf", users="history", dim=8, epochs=2)
+    )
 
 
 @pytest.mark.long
@@ -132,7 +128,8 @@ def test_a_user_is_the_weighted_average_of_their_items(weighted_run):
     rows *= (np.exp(params.history["gain"]) / np.linalg.norm(rows, axis=1))[:, None]
     sums = dense_strengths(histories, has_times=False) @ rows
     expected = sums / np.linalg.norm(sums, axis=1, keepdims=True)
-    np.testing.assert_allclose(pooled_rows(params, histories), expected, atol=1e-5)
+    served = weighted_run.vectors()[0][:, :-1] / weighted_run.config.score_scale
+    np.testing.assert_allclose(served, expected, atol=1e-5)
     found = Recommender(weighted_run).explain("3", "4")
     assert found.because["contribution"].sum() + found.bias == pytest.approx(found.score, abs=1e-4)
 
@@ -146,7 +143,7 @@ def test_a_saved_run_keeps_its_weights(tmp_path, settings):
     assert (loaded.split.weights != run.split.weights).nnz == 0
     histories = loaded.split.history()
     if settings["model"] == "ease":
-        expected = dense_strengths(histories) @ np.asarray(run.params.items)
+        expected = dense_strengths(histories) @ np.asarray(run.params["weights"])
     else:
         expected = np.tile(dense_strengths(run.split.train).sum(0), (USERS, 1))
     np.testing.assert_allclose(loaded.model().scores(None, histories), expected, atol=1e-4)
@@ -161,7 +158,7 @@ def test_equal_weights_change_nothing():
 
 def test_a_mapping_of_counts_is_one_history():
     model = Recommender.fit(dataset(has_times=False), model="ease", ridge=3)
-    rows = np.asarray(model.run.params.items)
+    rows = np.asarray(model.run.params["weights"])
     expected = 0.5 * rows[4] + 1.5 * rows[9]
     for history in ({"4": 1, "9": 7}, {9: 7.0, 4: 1}, {"ann": {4: 1, "x": 2, 9: 7}, "bo": [1]}):
         found = model.recommend(history=history, top=28, skip_unknown=True)[:28]
