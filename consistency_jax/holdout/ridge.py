@@ -1,5 +1,7 @@
 """The least-squares problem that ALS solves for one set (Hu, Koren and Volinsky, 2008)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,19 +17,13 @@ def ridge_in_white(
     rows: Float[Array, "members d"], weights: Float[Array, " members"], confidence: ArrayLike
 ) -> Float[Array, " d"]:
     """Solve (I + confidence · Σ w z zᵀ) x = Σ w z, in the smaller of its two forms."""
-    # A root at 0 would have no gradient.
-    roots = jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
-    rows = rows * roots[:, None]
-
-    def times(left: Array, right: Array) -> Array:
-        return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
-
-    def solve(gram: Array, side: Array) -> Array:
-        return linalg.cho_solve(linalg.cho_factor(jnp.eye(len(gram)) + confidence * gram), side)
-
+    times = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    weighted, eye = rows * weights[:, None], jnp.eye(min(rows.shape))
     if len(rows) < rows.shape[1]:
-        return times(solve(times(rows, rows.T), roots), rows)
-    return solve(times(rows.T, rows), times(roots, rows))
+        # The symmetric form needs roots of the weights, which have no derivative at 0.
+        return times(jnp.linalg.solve(eye + confidence * times(weighted, rows.T), weights), rows)
+    factor = linalg.cho_factor(eye + confidence * times(rows.T, weighted))
+    return linalg.cho_solve(factor, weighted.sum(0))
 
 
 @jax.jit

@@ -19,6 +19,7 @@ from scipy import sparse
 from ..common.arrays import ceil_div, entry_rows, item_counts, power_of_two, take_rows
 from ..holdout.sets import sizes_of
 from ..repair.transforms import log_lengths, product, usual_length, whitening
+from ..search.similarity import unit_rows
 
 # All of these were chosen on validation parts of five data sets.
 _HIDDEN, _WHITENING, _PAIRS = 128, 0.5, 2**12
@@ -80,7 +81,8 @@ def decoded(codes: Array) -> tuple[Array, Array, Array]:
 
 
 def _unit(rows: Array) -> Array:
-    return rows * jax.lax.rsqrt(jnp.sum(rows**2, -1, keepdims=True) + 1e-12)
+    squares = jnp.sum(rows**2, -1, keepdims=True)
+    return rows * jnp.where(squares > 0, jax.lax.rsqrt(squares + 1e-12), 0)
 
 
 def _weight(logs: Array) -> Array:
@@ -117,7 +119,7 @@ def leave_out_loss(
     table, sets = jnp.asarray(table, jnp.float32), jnp.asarray(sets)
     is_real = jnp.broadcast_to(jnp.asarray(True if where is None else where), sets.shape).ravel()
     zeros, members = jnp.zeros(len(table)), jnp.where(is_real, sets.ravel(), 0)
-    codes = decoded(jnp.column_stack([table, zeros + bias, zeros]))
+    codes = decoded(jnp.column_stack([unit_rows(table), zeros + bias, zeros]))
     owners, slots = jnp.arange(sets.size) // sets.shape[1], jnp.where(is_real, members, len(table))
     batch = _Batch(members, owners, is_real, is_real, slots, None, zeros)
     return _loss(
@@ -133,10 +135,10 @@ def _loss(members: tuple, negatives: tuple, batch: _Batch, sets: int, temperatur
     queries = sums * jax.lax.rsqrt(squares + 1e-6)[:, None] / temperature
     scores = product(queries, negatives[0].T) + (negatives[1] - batch.log_chances)
     rivals = jax.nn.logsumexp(scores.at[owners, batch.slots].set(-1e9, mode="drop"), -1)
-    # Leaving a unit row out of a sum changes only two numbers.
-    dots = jnp.sum(sums[owners] * rows, -1)
-    rest = squares[owners] - 2 * weights * dots + weights**2
-    own = (dots - weights) * jax.lax.rsqrt(jnp.maximum(rest, 1e-3)) / temperature + bias
+    # Leaving a row out of a sum changes only two numbers.
+    dots, itself = jnp.sum(sums[owners] * rows, -1), weights * jnp.sum(rows**2, -1)
+    rest = squares[owners] - weights * (2 * dots - itself)
+    own = (dots - itself) * jax.lax.rsqrt(jnp.maximum(rest, 1e-3)) / temperature + bias
     targets = batch.targets * (rest > 1e-3)
     return jnp.sum(targets * jax.nn.softplus(rivals[owners] - own)) / jnp.maximum(
         targets.sum(), 1e-9

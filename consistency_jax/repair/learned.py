@@ -11,6 +11,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from ..common.errors import InputError
 from ..measure.random_sets import largest_k
 from ..measure.soft import soft_consistency
 from ..search.similarity import inverse_norms
@@ -34,7 +35,9 @@ def learned_repair(
 
     With `histories`, which are rows padded with −1, `caution` weighs a term that keeps the rankings
     of their means. Without, it corrects lengths alone, which keeps every cosine.
+    The result is differentiable, but the training is not.
     """
+    table, caution = _without_gradient((table, caution))
     table, sizes = jnp.asarray(table, jnp.float32), jnp.atleast_1d(jnp.asarray(k))
     return _learn(
         key,
@@ -46,6 +49,17 @@ def learned_repair(
         steps,
         similarity,
     )
+
+
+@jax.custom_jvp
+def _without_gradient(inputs: Any) -> Any:
+    return inputs
+
+
+@_without_gradient.defjvp
+def _(*_: Any) -> Any:
+    # It would take second derivatives of the soft mask, which has only first ones.
+    raise InputError("A learned repair's training has no gradient. Pass it `stop_gradient(table)`.")
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))

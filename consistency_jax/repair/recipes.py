@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .transforms import Linear, Repair, centering, principal_axes, product, tempering, whitening
+from .transforms import Linear, Repair, centering, product, quietest_axis, tempering, whitening
 
 _LADDERS = {
     "center": (False, True),
@@ -47,7 +47,7 @@ class Recipe(NamedTuple):
         return ", ".join(words for words, is_used in parts.items() if is_used)
 
     def fitted(self, table: Array) -> Repair:
-        repair, rows, axis = Repair(), table, _quietest_axis(table)
+        repair, rows, axis = Repair(), table, quietest_axis(table - table.mean(0))
 
         def add(step: Repair) -> None:
             nonlocal repair, rows
@@ -77,11 +77,6 @@ STARTS = (
     Recipe(True, 1, 0.65, 0.15),
     Recipe(True, 1, 0.8, 0.2),
 )
-
-
-@jax.jit
-def _quietest_axis(table: Array) -> Array:
-    return principal_axes(table - table.mean(0))[1][:, 0]
 
 
 @jax.jit

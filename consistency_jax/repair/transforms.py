@@ -40,13 +40,14 @@ class Temper(NamedTuple):
     length: Float[Array, ""]
     """The length that stays as it is."""
     axis: Float[Array, " d"]
-    """A unit vector along which the log length replaces the row's own entry; or zeros."""
+    """A unit vector along which the log length replaces the row's entry, unless `lift` is 0."""
     lift: Float[Array, ""]
 
     def __call__(self, rows: Array) -> Array:
         logs = log_lengths(rows, self.length)
         rows = rows * jnp.exp(-self.power * logs)
-        return rows + (self.lift * logs - product(rows, self.axis[:, None])) * self.axis
+        replaced = product(rows, self.axis[:, None]) * (self.lift != 0)
+        return rows + (self.lift * logs - replaced) * self.axis
 
 
 class Learned(NamedTuple):
@@ -131,10 +132,10 @@ def whitening(table: Float[ArrayLike, "items d"], power: ArrayLike = 1.0) -> Rep
     The axes are those of the rows as they are, so centre them first. Rows turn as little as they
     can (ZCA), and a missing dimension stays missing.
     """
-    variances, axes = principal_axes(jnp.asarray(table, jnp.float32))
-    gains = jnp.maximum(variances, _LEAST_VARIANCE) ** (power * -0.5)
-    gains /= jnp.sqrt(jnp.maximum(jnp.mean(variances * gains**2), _LEAST_VARIANCE))
-    return Repair((Linear(product(axes * gains, axes.T)),))
+    moments = _second_moments(jnp.asarray(table, jnp.float32))
+    matrix = _matrix_power(moments, jnp.float32(power) * -0.5)
+    variance = jnp.sum(product(matrix, moments) * matrix) / len(matrix)
+    return Repair((Linear(matrix * lax.rsqrt(jnp.maximum(variance, _LEAST_VARIANCE))),))
 
 
 @jax.jit
@@ -153,9 +154,9 @@ def tempering(
     """
     table = jnp.asarray(table, jnp.float32)
     length = usual_length(table)
-    axis = principal_axes(table)[1][:, 0] if axis is None else jnp.asarray(axis, jnp.float32)
-    scale = lift * length / jnp.maximum(log_lengths(table, length).std(), 1e-3)
-    return Repair((Temper(jnp.float32(power), length, axis * (scale != 0), scale),))
+    axis = quietest_axis(table) if axis is None else jnp.asarray(axis, jnp.float32)
+    scale = lift * length * lax.rsqrt(jnp.maximum(log_lengths(table, length).var(), 1e-6))
+    return Repair((Temper(jnp.float32(power), length, axis, scale),))
 
 
 def scaling(table: np.ndarray) -> Repair:
@@ -166,11 +167,50 @@ def scaling(table: np.ndarray) -> Repair:
     return Repair((Linear(jnp.eye(table.shape[1]) * 2.0 ** -min(np.frexp(largest)[1], 126)),))
 
 
-def principal_axes(table: Array) -> tuple[Array, Array]:
-    """Rising variances about 0 with a mean of 1, and their axes as columns."""
-    table = table / jnp.maximum(jnp.abs(table).max(), 1e-30)
-    variances, axes = jnp.linalg.eigh(product(table.T, table))
-    return jnp.maximum(variances, 0) / jnp.maximum(variances.mean(), 1e-30), axes
+@jax.jit
+def quietest_axis(table: Array) -> Array:
+    """The unit vector along which the rows vary least about 0."""
+    return _least_eigenvector(_second_moments(table))
+
+
+def _second_moments(table: Array) -> Array:
+    """About 0, and scaled so that their eigenvalues have a mean of 1."""
+    table = table / lax.stop_gradient(jnp.where(table.any(), jnp.abs(table).max(), 1))
+    gram = product(table.T, table)
+    return gram * (len(gram) / jnp.where(table.any(), jnp.trace(gram), 1))
+
+
+# The derivative of `eigh` divides by the gaps between eigenvalues, so these two have their own.
+@jax.custom_jvp
+def _matrix_power(matrix: Array, power: Array) -> Array:
+    values, axes = jnp.linalg.eigh(matrix)
+    return product(axes * jnp.maximum(values, _LEAST_VARIANCE) ** power, axes.T)
+
+
+@_matrix_power.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Daleckii and Krein's divided differences, which are slopes where eigenvalues meet."""
+    (values, axes), power = jnp.linalg.eigh(primals[0]), primals[1]
+    floored = jnp.maximum(values, _LEAST_VARIANCE)
+    gains, gaps = floored**power, values[:, None] - values
+    slopes, is_tie = power * gains / floored * (values == floored), abs(gaps) < 1e-3 * floored
+    rates = jnp.where(is_tie, slopes, (gains[:, None] - gains) / jnp.where(is_tie, 1, gaps))
+    change = (rates + rates.T) / 2 * product(product(axes.T, tangents[0]), axes)
+    change += jnp.diag(gains * jnp.log(floored) * tangents[1])
+    return product(axes * gains, axes.T), product(product(axes, change), axes.T)
+
+
+@jax.custom_jvp
+def _least_eigenvector(matrix: Array) -> Array:
+    return jnp.linalg.eigh(matrix)[1][:, 0]
+
+
+@_least_eigenvector.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Among tied axes the choice is arbitrary, so it is held."""
+    values, axes = jnp.linalg.eigh(primals[0])
+    gaps = jnp.where(values - values[0] > 1e-5, values[0] - values, jnp.inf)
+    return axes[:, 0], product(axes / gaps, product(axes.T, product(tangents[0], axes[:, 0])))
 
 
 def usual_length(table: Array) -> Array:

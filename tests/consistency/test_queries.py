@@ -110,6 +110,15 @@ def test_the_ridge_query_of_a_short_set_has_the_right_gradient():
     assert jax.grad(total)(10.0) == pytest.approx((high - low) / 0.02, rel=1e-2)
     assert np.isnan(cj.mean_query(TABLE, np.array([0, 60]))).all()
 
+    # A weight of 0 can grow.
+    rows, gram = TABLE[:3].astype(float), TABLE.T @ TABLE + l2 * np.eye(6)
+    low, high = (
+        np.linalg.solve(gram + 10 * rows.T * [1, 1, last] @ rows, [1, 1, last] @ rows).sum()
+        for last in (-1e-4, 1e-4)
+    )
+    slopes = jax.grad(lambda w: cj.ridge_query(TABLE, np.arange(3), w).sum())(np.float32([1, 1, 0]))
+    assert slopes[2] == pytest.approx((high - low) / 2e-4, rel=1e-3)
+
 
 def test_recency_weighs_by_the_count_of_later_items():
     method = cj.query_method(KEY, TABLE, SETS, "recency")
@@ -129,12 +138,14 @@ def test_each_taste_gets_a_query():
 
 def test_the_loss_leaves_the_target_out():
     rows, bias, terms = unit(TABLE.astype(float)), RNG.normal(size=60), []
+    rows[SETS[3][0]] = 0
     for own in SETS[1:]:
         rivals = np.delete(rows @ unit(rows[own].sum(0)) / 0.2 + bias, own)
         for item in own:
             score = rows[item] @ unit(rows[own].sum(0) - rows[item]) / 0.2 + bias[item]
             terms.append(special.logsumexp([score, *rivals]) - score)
-    found = cj.leave_out_loss(TABLE, PADDED, where=PADDED >= 0, bias=bias, temperature=0.2)
+    table = TABLE * rows.any(1, keepdims=True)
+    found = cj.leave_out_loss(table, PADDED, where=PADDED >= 0, bias=bias, temperature=0.2)
     assert found == pytest.approx(np.mean(terms), rel=1e-4)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse
 
 import consistency_jax as cj
 from consistency_jax.cli import app
@@ -39,6 +39,60 @@ def test_the_transforms_do_what_they_say():
     np.testing.assert_allclose(cj.tempering(TABLE, 0.65)(TABLE), expected, rtol=1e-3)
     lifted = cj.tempering(TABLE, 1.0, lift=0.2, axis=np.eye(16)[3])(TABLE)
     assert np.corrcoef(lifted[:, 3], np.log(lengths[:, 0]))[0, 1] > 0.9999
+
+
+def whitened(table):
+    moments = table.T @ table
+    values, axes = np.linalg.eigh(moments * len(moments) / np.trace(moments))
+    rows = table @ (axes * np.maximum(values, 1e-4) ** -0.35) @ axes.T
+    return rows * np.linalg.norm(table) / np.linalg.norm(rows)
+
+
+def tempered(table):
+    def logs(unit):
+        return np.log(np.sum((table / unit) ** 2, 1, keepdims=True) + 1e-6) / 2
+
+    usual = (usual := np.sqrt(np.sum(table**2, 1).mean())) * np.exp(logs(usual).mean())
+    return table * np.exp(-0.5 * logs(usual))
+
+
+def lifted(table):
+    return cj.tempering(table, 0.5, lift=0.2)(table)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        NOISE[:32, :6] * [1, 1, 1, 1, 0, 0],
+        NOISE[:32, :3] @ NOISE[:3, :6],
+        linalg.hadamard(32)[:, 1:7],
+        np.sign(NOISE[:32, :6]),
+        NOISE[:32, :6] * (np.arange(32) % 5 > 0)[:, None],
+    ],
+    ids=["zero columns", "low rank", "equal eigenvalues", "equal lengths", "zero rows"],
+)
+def test_gradients_on_odd_tables_equal_differences_in_float64(table):
+    table, (step, weights) = np.float32(table), np.random.default_rng(0).normal(size=(2, 32, 6))
+
+    def slope(repaired):
+        return np.sum(jax.grad(lambda rows: (repaired(rows) * weights).sum())(table) * step)
+
+    for repaired, oracle in [
+        (lambda rows: cj.whitening(rows, 0.7)(rows), whitened),
+        (lambda rows: cj.tempering(rows, 0.5)(rows), tempered),
+    ]:
+        change = oracle(table + 1e-7 * step) - oracle(table - 1e-7 * step)
+        assert slope(repaired) == pytest.approx(np.sum(change * weights) / 2e-7, rel=2e-3)
+    assert np.isfinite(slope(lifted))
+
+
+def test_a_lift_has_a_gradient_through_its_axis_and_a_training_refuses_one():
+    table, (step, weights) = TABLE[:32, :6], np.random.default_rng(0).normal(size=(2, 32, 6))
+    found = np.sum(jax.grad(lambda rows: (lifted(rows) * weights).sum())(table) * step)
+    change = lifted(table + 1e-3 * step) - lifted(table - 1e-3 * step)
+    assert found == pytest.approx(np.vdot(change, weights) / 2e-3, rel=1e-2)
+    with pytest.raises(cj.InputError, match="has no gradient"):
+        jax.grad(lambda rows: cj.learned_repair(KEY, rows, 5)(rows).sum())(table)
 
 
 def test_the_query_side_ranks_the_old_rows_as_the_repair_ranks_the_new():
