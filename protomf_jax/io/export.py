@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from consistency_jax.common.devices.cluster import is_leader
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.files import staged
 from consistency_jax.io.embeddings.base import Embeddings, id_lines
 
 from ..data.interactions import entry_rows
@@ -36,9 +35,6 @@ def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None
         _write_split(split, scratch / "split.parquet")
         if earlier is not None:
             np.save(scratch / VALIDATION_USERS, earlier)
-        elif is_leader():
-            check_free(folder, [VALIDATION_USERS], overwrite=overwrite)
-            (folder / VALIDATION_USERS).unlink(missing_ok=True)
 
 
 def run_embeddings(folder: Path, side: str) -> Embeddings:
