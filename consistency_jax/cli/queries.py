@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import filecmp
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +17,6 @@ from ..common.cli.sources import (
     text_option,
 )
 from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
-from ..common.devices.cluster import is_leader
 from ..common.errors import InputError
 from ..common.files import check_free, staged
 from ..common.margins import MEANING
@@ -80,7 +78,7 @@ def queries(
     if saved is not None:
         tables.warn_if_idle({"--seed": seed != 0})
     if out is not None:
-        check_free(out, (*_VECTORS, *_outdated(out, saved)), overwrite=overwrite)
+        check_free(out, _VECTORS if saved else (*_VECTORS, _METHOD, _PAGE), overwrite=overwrite)
 
     import jax
 
@@ -110,20 +108,13 @@ def queries(
     ]
     result: dict[str, Any] = {"table": str(table), "items": len(loaded.vectors)}
     result |= {"dim": loaded.vectors.shape[1], "sets": len(given.rows), "dropped": given.dropped}
-    result["sources"], texts = [own.source for own in logs], {}
+    result["sources"] = [own.source for own in logs]
     if out is not None:
-        texts = {_VECTORS[1]: id_lines(loaded.names(), "item")}
-        set_ids = id_lines(given.ids, "set")
-        if not all((out / name).is_file() for name in _VECTORS):
-            tables.check_not_theirs(out / _VECTORS[1], texts[_VECTORS[1]])
-            tables.check_not_theirs(out / _VECTORS[3], set_ids)
+        # An id that no file can hold is refused before the long work.
+        id_lines(loaded.names(), "item"), id_lines(given.ids, "set")
     if saved is not None and out is not None:
         method = load_query_method(saved, ids=loaded.names())
-        files = _write(method, loaded, given, texts, out, overwrite)
-        for path in (out / name for name in _outdated(out, saved) if is_leader()):
-            if path.is_file():
-                path.unlink()
-                say(f"Removed {path}, which told of another method.")
+        files = _write(method, loaded, given, {}, out, overwrite)
         if as_json:
             show_json(result | {"best": method.name, "files": files})
         else:
@@ -146,7 +137,7 @@ def queries(
     *remarks, verdict = _findings(found, given, strays)
     files = []
     if out is not None:
-        texts[_METHOD] = method_bytes(found.advised, loaded.names())
+        texts = {_METHOD: method_bytes(found.advised, loaded.names())}
         texts[_PAGE] = queries_page(table.name, found, [verdict, *remarks])
         files = _write(found.advised, loaded, given, texts, out, overwrite)
     if as_json:
@@ -157,15 +148,6 @@ def queries(
     for own in logs:
         show_sources([own.source], own.dropped)
     _show(found, remarks)
-
-
-def _outdated(out: Path, saved: Path | None) -> tuple[str, ...]:
-    """The files of a comparison that would not fit the new vectors."""
-    own = out / _METHOD
-    is_same = (
-        saved is not None and saved.is_file() and own.is_file() and filecmp.cmp(saved, own, False)
-    )
-    return () if is_same else (_METHOD, _PAGE)
 
 
 def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
@@ -219,7 +201,10 @@ def _write(
     vectors = method.query_vectors(table.vectors, sets.rows, sets.times)
     vectors = vectors.reshape(-1, vectors.shape[-1])
     owners = [name for name in sets.ids for _ in range(len(vectors) // len(sets.ids))]
-    texts = texts | {_VECTORS[3]: id_lines(owners, "set")}
+    texts = texts | {
+        _VECTORS[1]: id_lines(table.names(), "item"),
+        _VECTORS[3]: id_lines(owners, "set"),
+    }
     arrays = {_VECTORS[0]: np.asarray(method.item_vectors(table.vectors)), _VECTORS[2]: vectors}
     with staged(out, names := [*arrays, *texts], overwrite=overwrite) as scratch:
         for name, array in arrays.items():

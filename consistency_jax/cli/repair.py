@@ -1,9 +1,8 @@
 """`consistency repair`"""
 
 import enum
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,9 +16,9 @@ from ..common.cli.sources import (
     text_option,
 )
 from ..common.cli.terminal import progress_bar, records, show, show_grid, show_json
-from ..common.devices.cluster import is_leader
-from ..common.errors import InputError, warn
+from ..common.errors import InputError
 from ..common.files import check_free, staged
+from ..common.folders import repair_files
 from ..common.margins import MEANING, estimated
 from . import tables
 
@@ -35,22 +34,6 @@ _SIZES, _KINDS = "5,20", "center,whiten,temper,learned"
 class IndexSimilarity(enum.StrEnum):
     dot = "dot"
     cosine = "cosine"
-
-
-class _Names(NamedTuple):
-    ids: str
-    repair: str
-    query_matrix: str
-    query_offset: str
-    table: str
-
-    @classmethod
-    def beside(cls, out: Path) -> "_Names":
-        from ..io.embeddings.loader import REPAIR, ids_beside
-
-        stem, ids = out.stem, ids_beside(out).name
-        extras = REPAIR, "query-matrix.npy", "query-offset.npy"
-        return cls(ids, *(f"{stem}.{extra}" for extra in extras), out.name)  # type: ignore[call-arg]
 
 
 def repair(
@@ -88,9 +71,7 @@ def repair(
     """Write a more consistent TABLE that stays useful, and print both before and after."""
     if out.suffix != ".npy":
         raise InputError(f"--out must end in .npy, unlike {out}.")
-    sizes, names = parse_counts(k, "--k"), _Names.beside(out)
-    own_ids = table.with_name(_Names.beside(table).ids) if table.is_file() else None
-    _check_out(out, names, [table, own_ids, sets, saved, ids and Path(ids)], overwrite)
+    sizes = parse_counts(k, "--k")
     if saved is not None and (sets is not None or keep is not None):
         raise InputError("--apply makes no search, so it takes neither --sets nor --keep.")
     if saved is not None:
@@ -115,10 +96,10 @@ def repair(
         skip_bad_rows,
         1,
     )
-    id_file = _id_file(loaded, out, names)
+    check_free(out.parent, repair_files(out.stem)[: 3 if loaded.ids else 2], overwrite=overwrite)
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:
-        files = _write(loaded, load_repair(saved), out, names, id_file, similarity)
+        files = _write(loaded, load_repair(saved), out, similarity, overwrite)
         show_json(result | {"files": files}) if as_json else show(f"Wrote {', '.join(files)}")
         return
     kinds = [name.lower().replace("centre", "center") for name in parse_names(using)]
@@ -136,7 +117,7 @@ def repair(
             )
     except InputError as error:
         raise InputError(f"Cannot repair {table}. {error}") from None
-    files = _write(loaded, found.repair, out, names, id_file, similarity)
+    files = _write(loaded, found.repair, out, similarity, overwrite)
     if as_json:
         *rows, usefulness = records(found.figures)
         usefulness |= {"gain": found.gain, "gain_stderr": found.gain_stderr}
@@ -153,61 +134,25 @@ def repair(
     _show(found, files)
 
 
-def _check_out(out: Path, names: _Names, inputs: list, overwrite: bool) -> None:
-    sources = [path for path in inputs if path and path.exists()]
-    for path in (out.parent / name for name in names):
-        for source in sources if path.exists() else ():
-            if path.samefile(source) or (source.is_dir() and path.parent.samefile(source)):
-                raise InputError(f"Writing {path} would replace an input. Choose another --out.")
-    check_free(out.parent, [name for name in names if name != names.ids], overwrite=overwrite)
-
-
-def _id_file(table: "Embeddings", out: Path, names: _Names) -> bytes | None:
-    """What to write as the ids. A file of that name may be the user's, even with --overwrite."""
-    from ..io.embeddings.base import id_lines
-
-    path, content = out.parent / names.ids, id_lines(table.ids, "item") if table.ids else None
-    if not os.path.lexists(path) or _is_ours(out, names):
-        return content
-    if content is None:
-        warn(f"{path} stays as it is, and will be read as the ids of {out}.")
-    else:
-        tables.check_not_theirs(path, content)
-    return None
-
-
-def _is_ours(out: Path, names: _Names) -> bool:
-    from ..io.repairs import came_with
-
-    path = out.parent / names.ids
-    return path.is_file() and came_with(path, out.parent / names.repair)
-
-
 def _write(
-    table: "Embeddings",
-    found: "Repair",
-    out: Path,
-    names: _Names,
-    id_file: bytes | None,
-    similarity: str,
+    table: "Embeddings", found: "Repair", out: Path, similarity: str, overwrite: bool
 ) -> list[str]:
     import numpy as np
 
+    from ..io.embeddings.base import id_lines
     from ..io.repairs import repair_bytes
     from ..measure.inspection import inspect_rows
 
     # A cosine divides by each repaired row's length, which no query can imitate.
     rows, query_side = table.vectors, found.query_side() if similarity == "dot" else None
-    stale = set(names) - (set() if _is_ours(out, names) else {names.ids})
     inspect_rows(rows)
-    texts = {} if id_file is None else {names.ids: id_file}
-    texts |= {names.repair: repair_bytes(found, id_file)}
-    arrays = dict(zip((names.query_matrix, names.query_offset), query_side or (), strict=False))
-    written = [*texts, *arrays, names.table]
-    with staged(out.parent, written, overwrite=True) as scratch:
+    _, saved, ids, *query_files = repair_files(out.stem)
+    texts = {saved: repair_bytes(found)} | ({ids: id_lines(table.ids, "item")} if table.ids else {})
+    arrays = dict(zip(query_files, query_side or (), strict=False))
+    with staged(out.parent, names := [*texts, *arrays, out.name], overwrite=overwrite) as scratch:
         size = max(1, _ENTRIES_AT_ONCE // rows.shape[1])
         # On a full disk, a write into a mapped file would kill the process without a word.
-        with (scratch / names.table).open("wb") as file:
+        with (scratch / out.name).open("wb") as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": rows.shape}
             np.lib.format.write_array_header_1_0(file, header)
             for start in range(0, len(rows), size):
@@ -216,10 +161,7 @@ def _write(
             (scratch / name).write_bytes(content)
         for name, array in arrays.items():
             np.save(scratch / name, array)
-    # What an earlier repair left under these names would now mislead.
-    for name in stale - set(written) if is_leader() else ():
-        (out.parent / name).unlink(missing_ok=True)
-    return [str(out.parent / name) for name in reversed(written)]
+    return [str(out.parent / name) for name in reversed(names)]
 
 
 def _show(found: "RepairResult", files: list[str]) -> None:

@@ -1,6 +1,5 @@
 """The flags that name a table and its sets, for `audit` and `repair`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,15 +28,6 @@ SkipUnknown = Annotated[
 SetColumn = Annotated[str | None, text_option("COLUMN", "That names each set.")]
 ItemColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
 MinRating = Annotated[float | None, text_option("R", "For an item to be in a set.")]
-
-
-def check_not_theirs(path: Path, ids: bytes) -> None:
-    """A file of ids that came with no result of ours may be the user's, even with --overwrite."""
-    if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == ids):
-        raise InputError(
-            f"The new ids would replace {path}, which holds other ids and did not come with a "
-            "result of this command. Choose another --out, or move that file."
-        )
 
 
 def warn_if_idle(differs: dict[str, bool]) -> None:

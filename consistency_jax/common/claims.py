@@ -36,6 +36,11 @@ def claim_inputs(paths: Iterable[Path]) -> None:
         _check_apart(new, own.doomed)
 
 
+def inputs() -> set[Path]:
+    own = _CURRENT.get()
+    return {path.resolve() for path in own.inputs} if own else set()
+
+
 def claim_outputs(folder: Path, names: Iterable[str]) -> None:
     """Keep other commands from writing these files until this one ends."""
     if (own := _CURRENT.get()) is None:
@@ -54,7 +59,7 @@ def claim_outputs(folder: Path, names: Iterable[str]) -> None:
     held = own.locked.setdefault(real, set())
     for name in (name for name in names if name not in held):
         try:
-            own.enter_context(_lock(real / f".{name}.lock"))
+            own.enter_context(lock(real / f".{name}.lock"))
         except (BlockingIOError, FileExistsError):
             raise InputError(
                 f"Another command is writing {folder / name}. Wait for it, or choose another place."
@@ -83,14 +88,15 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _lock(path: Path) -> Iterator[None]:
-    """The system frees the lock of a process that is killed."""
+def lock(path: Path) -> Iterator[bool]:
+    """Yields whether the file system has locks. It frees those of a process that is killed."""
     if sys.platform == "win32":
         with os.fdopen(os.open(path, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)):
-            yield
+            yield True
         return
     import fcntl
 
+    has_locks = True
     while True:
         with path.open("ab") as file:
             try:
@@ -98,11 +104,11 @@ def _lock(path: Path) -> Iterator[None]:
             except BlockingIOError:
                 raise
             except OSError:
-                pass  # Some network file systems have no locks.
+                has_locks = False  # As on some network file systems.
             # Its last holder may have removed the file since we opened it.
             if os.fstat(file.fileno()).st_nlink:
                 try:
-                    yield
+                    yield has_locks
                 finally:
                     # The folder may have turned read-only, and a lock that stays does no harm.
                     with contextlib.suppress(OSError):

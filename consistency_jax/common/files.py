@@ -5,15 +5,19 @@ import errno
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .claims import claim_outputs, note_replaced
+from .claims import claim_outputs, lock, note_replaced
 from .devices.cluster import is_leader
 from .errors import InputError
+from .folders import outdated_by
+from .progress import REMARKS
 from .signals import uninterrupted
 
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_SCRATCH = ".writing-"
 
 
 def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
@@ -27,7 +31,8 @@ def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
         raise InputError(f"Cannot write into {folder}: no permission, or {nearest} is read-only.")
     with writing(folder):
         claim_outputs(folder, names)
-    for name in names:
+    _remove_abandoned(folder)
+    for name in (*names, *outdated_by(folder, names)):
         if (path := folder.resolve() / name).is_dir():
             raise InputError(f"Cannot write {folder / name}: a folder has that name.")
         if os.path.lexists(path) and not overwrite:
@@ -40,7 +45,7 @@ def check_free(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
 def staged(folder: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch folder. Once all is written, `names` move into `folder`, in order.
 
-    Of several processes, only the leader's files are kept.
+    What they outdate is removed. Of several processes, only the leader's files are kept.
     """
     if not is_leader():
         with scratch_folder() as scratch:
@@ -56,6 +61,9 @@ def staged(folder: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[P
             # Another program may have taken a name meanwhile.
             check_free(folder, names, overwrite=overwrite)
             with uninterrupted():
+                for name in outdated_by(folder, names):
+                    (folder / name).unlink()
+                    REMARKS.info(f"Removed {folder / name}, which belonged to the earlier result.")
                 for name in names:
                     (scratch / name).replace(folder / name)
     note_replaced(folder, names)
@@ -77,15 +85,29 @@ def _settle(path: Path) -> None:
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A folder, in TMPDIR by default, that no interrupt leaves behind."""
-    name = None
+    stack = contextlib.ExitStack()
     try:
         with uninterrupted():
-            name = tempfile.mkdtemp(prefix=".writing-" if parent else None, dir=parent)
-        yield Path(name)
+            if parent is None:
+                path = Path(tempfile.mkdtemp())
+            else:
+                # The lock comes first, so a folder whose lock is free has no living owner.
+                path = parent.absolute() / f"{_SCRATCH}{uuid.uuid4().hex}"
+                stack.enter_context(lock(path.with_suffix(".lock")))
+                path.mkdir(0o700)
+            stack.callback(shutil.rmtree, path, ignore_errors=True)
+        yield path
     finally:
         with uninterrupted():
-            if name:
-                shutil.rmtree(name, ignore_errors=True)
+            stack.close()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """The scratch folders of processes that were killed."""
+    for path in {path.with_suffix("") for path in folder.glob(f"{_SCRATCH}*")}:
+        with contextlib.suppress(OSError), lock(path.with_suffix(".lock")) as is_abandoned:
+            if is_abandoned:
+                shutil.rmtree(path)
 
 
 @contextlib.contextmanager

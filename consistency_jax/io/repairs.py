@@ -1,7 +1,6 @@
 """Saved repairs: one safetensors file. docs/reference/formats.md describes it."""
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,18 +38,9 @@ def repair_from(arrays: dict[str, np.ndarray], about: dict[str, str]) -> Repair:
     return jax.device_put(repair)
 
 
-def repair_bytes(repair: Repair, id_file: bytes | None = None) -> bytes:
-    """`id_file` is the content of the file of ids that is written with it."""
+def repair_bytes(repair: Repair) -> bytes:
     arrays, about = repair_parts(repair)
-    about |= {} if id_file is None else {"ids_sha256": hashlib.sha256(id_file).hexdigest()}
     return safetensors.numpy.save(arrays, about | {"format": FORMAT, "version": str(VERSION)})
-
-
-def came_with(id_file: Path, repair: Path) -> bool:
-    """Whether this very file of ids was written with that repair."""
-    with contextlib.suppress(InputError), opened(repair, "repair", FORMAT, VERSION) as (_, about):
-        return about.get("ids_sha256") == hashlib.sha256(id_file.read_bytes()).hexdigest()
-    return False
 
 
 def save_repair(repair: Repair, path: str | Path, *, overwrite: bool = False) -> None:

@@ -3,17 +3,20 @@
 import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from consistency_jax.cli import app as consistency
+from consistency_jax.common.claims import claim_inputs, claims
 from consistency_jax.common.cli.commands import command, new_app
 from consistency_jax.common.devices import memory
 from consistency_jax.common.errors import InputError
@@ -87,13 +90,62 @@ def test_a_second_writer_is_refused_until_the_first_is_stopped(save, tmp_path, s
             assert first.stdout.readline() == "writing\n"
             assert f"Another command is writing {out}" in refusal(app, "copy", "x", out)
             run(app, "copy", "x", beside := tmp_path / "beside")
+            assert len(list(tmp_path.glob(".writing-*/*"))) == 1
         finally:
             first.send_signal(sent)
         assert (first.wait(60), first.stderr.read(), out.read_text()) == (status, "", "old")
-    if sent == signal.SIGTERM:
-        assert set(tmp_path.iterdir()) == {out, beside}
+    assert (set(tmp_path.iterdir()) == {out, beside}) == (sent == signal.SIGTERM)
     run(app, "copy", "x", out)
-    assert out.read_text() == "new"
+    assert (out.read_text(), set(tmp_path.iterdir())) == ("new", {out, beside})
+
+
+RUN, AUDIT = ["run.json"], ["audit.csv", "audit.png", "audit.html"]
+EXPORT = ["user_vectors.npy", "item_vectors.npy", "user_ids.txt", "item_ids.txt", "split.parquet"]
+QUERIES = ["item_vectors.npy", "item_ids.txt", "query_vectors.npy", "set_ids.txt"]
+REPAIR = ["item.npy", "item.repair.safetensors", "item_ids.txt"]
+
+
+@pytest.mark.parametrize(
+    ("before", "written", "reads_it", "kept"),
+    [
+        (EXPORT, QUERIES, True, None),
+        (QUERIES, EXPORT, True, None),
+        (EXPORT, REPAIR, True, None),
+        (EXPORT, ["split.parquet"], True, None),
+        (REPAIR, REPAIR[1:2], True, None),
+        (EXPORT, RUN, True, None),
+        (RUN + EXPORT, RUN, False, None),
+        (AUDIT, RUN, False, None),
+        (RUN, AUDIT, False, None),
+        (RUN, AUDIT, True, RUN),
+        (RUN + AUDIT + EXPORT, EXPORT, True, RUN + AUDIT),
+        (AUDIT, QUERIES, False, AUDIT),
+        ([*RUN, *AUDIT, "report.html", "notes.txt"], RUN, False, ["notes.txt"]),
+        ([*EXPORT, "validation_user_vectors.npy", "report.html"], EXPORT, False, []),
+    ],
+)
+def test_no_folder_mixes_two_results(tmp_path, before, written, reads_it, kept):
+    """`kept` is what stays of the earlier files, or None for a refusal."""
+    for name in before:
+        (tmp_path / name).write_text("old")
+    outcome = pytest.raises(InputError, match="mix two") if kept is None else nullcontext()
+    with claims(), outcome:
+        claim_inputs([tmp_path if reads_it else Path("elsewhere")])
+        with staged(tmp_path, written, overwrite=True) as scratch:
+            for name in written:
+                with (scratch / name).open("wb") as file:
+                    np.save(file, 0)
+    old = {path.name for path in tmp_path.iterdir() if path.read_bytes() == b"old"}
+    assert old == set(before if kept is None else kept)
+
+
+def test_queries_leave_an_export_whole(save, tmp_path):
+    export = shutil.copytree(
+        Path(__file__).parents[1] / "compatibility/d4777bd/export", tmp_path / "e"
+    )
+    np.save(table := tmp_path / "table.npy", np.eye(30))
+    flags = "--sets", save("user,item\na,1\n"), "--out", export, "--overwrite"
+    assert "holds an export" in refusal(consistency, "queries", table, *flags)
 
 
 def test_a_name_that_was_taken_meanwhile_is_kept(tmp_path):

@@ -301,14 +301,14 @@ def test_applying_says_what_it_read_and_leaves_only_files_that_fit(tmp_path):
     sets = "--sets", write_log(tmp_path / "sets.csv", [[1, 2, 99], [3]]), "--skip-unknown"
     flags = "queries", source, *sets, "--out", tmp_path, "--overwrite", "--apply"
     (ids := tmp_path / "item_ids.txt").write_text("mine\n")
-    assert "holds other ids" in refusal(app, *flags, saved)
+    assert "may be your own" in refusal(app, *flags, saved)
     assert ids.read_text() == "mine\n"
     ids.unlink()
     cj.save_query_method(cj.QueryMethod(), old := tmp_path / "method.safetensors")
-    (page := tmp_path / "queries.html").touch()
     shown = run(app, *flags, old).stdout
     assert ("Read sets.csv: 4 rows" in shown, "1 (unknown item)" in shown) == (True, True)
-    assert (old.exists(), page.exists()) == (True, True)
+    assert old.exists()
+    (page := tmp_path / "queries.html").touch()
     # The ids of an earlier result give way to those of a grown table.
     np.save(source, np.vstack([TABLE, TABLE]))
     run(app, *flags, saved)

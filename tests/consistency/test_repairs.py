@@ -165,17 +165,19 @@ def test_a_users_own_file_of_ids_is_never_replaced_or_deleted(tmp_path):
     remarks = run(app, "repair", named, *flags, "--k", 7, "--using", "learned").stderr
     assert ("--k has no effect" in remarks, "--using has no effect" in remarks) == (True, True)
     assert ids.read_text() == "a\nb\n"
-    run(app, "repair", plain, *flags)
-    assert not ids.exists()
-
-    # Equal ids do not make the user's file ours.
-    ids.write_text("a\nb\n")
+    assert "may be your own" in refusal(app, "repair", plain, *flags)
+    (tmp_path / "item.npy").unlink()
     for source in (named, plain):
-        run(app, "repair", source, *flags)
-        assert ids.read_text() == "a\nb\n"
-    ids.write_text("x\ny\n")
-    assert "holds other ids" in refusal(app, "repair", named, *flags)
-    assert ids.read_text() == "x\ny\n"
+        assert "may be your own" in refusal(app, "repair", source, *flags)
+    assert ids.read_text() == "a\nb\n"
+
+    # A repair that is not linear leaves no matrix of an earlier one.
+    ids.unlink()
+    run(app, "repair", plain, *flags)
+    assert (matrix := tmp_path / "item.query-matrix.npy").exists()
+    cj.save_repair(cj.tempering(TABLE, 0.5), saved, overwrite=True)
+    run(app, "repair", plain, *flags)
+    assert not matrix.exists()
 
 
 @pytest.mark.parametrize("similarity", ["dot", "cosine"])
@@ -275,7 +277,7 @@ def test_bad_input_is_named_and_nothing_is_replaced(tmp_path):
         (("--out", tmp_path / "link.npy", "--overwrite"), "would replace an input"),
         (
             ("--out", tmp_path / "in_vectors.npy", "--overwrite"),
-            "in_ids.txt would replace an input",
+            "in_ids.txt holds ids that may be your own",
         ),
         (out, "20 × 16 is too small to repair"),
         ((*out, "--apply", source), "no saved repair"),
