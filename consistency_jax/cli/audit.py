@@ -170,15 +170,18 @@ def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]
     from ..queries.comparison import held_out_recall
 
     geometry = {name: options[name] for name in ("similarity", "center")}
-    names = "recall@20", "recall_stderr", "recall_is_rough"
     try:
         with progress_bar("steps") as progress:
             progress(0, 1, "(recall on held-out items)")
             found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
             progress(1, 1, "(recall on held-out items)")
     except InputError as error:
-        return dict.fromkeys(names) | {"no_recall": str(error)}
-    return dict(zip(names, found, strict=True)) | {"no_recall": None}
+        reason = str(error)
+    else:
+        reason = f"It cannot be told, because {found.withheld}."
+        if not found.withheld:
+            return {"recall@20": found.recall, "recall_stderr": found.stderr, "no_recall": None}
+    return {"recall@20": None, "recall_stderr": None, "no_recall": reason}
 
 
 def _diagnosed(

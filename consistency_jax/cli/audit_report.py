@@ -101,9 +101,9 @@ class Report:
         recall = f"Recall was not measured. {own['no_recall']}"
         if own["no_recall"] is None:
             value = estimated(own["recall@20"], own["recall_stderr"])
-            rough = " That may be far off: the table seems to have been trained on these sets."
-            recall = f"On held-out items, the mean of a set has a Recall@20 of {value}."
-            recall += rough * own["recall_is_rough"]
+            recall = (
+                f"On a random tenth of each set, the mean of the rest has a Recall@20 of {value}."
+            )
         share = estimated(own["precision"], own["stderr"], ".1%", self.frame["trials"].sum())
         return [
             f"Overall, a set's mean brings back {share} of its own items, against "

@@ -25,11 +25,11 @@ from . import tables
 if TYPE_CHECKING:
     from ..io.embeddings.base import Embeddings
     from ..io.sets import Sets
-    from ..queries.comparison import QueryComparison
     from ..queries.methods import QueryMethod
 
 _VECTORS = ("item_vectors.npy", "item_ids.txt", "query_vectors.npy", "set_ids.txt")
 _METHOD, _PAGE = "method.safetensors", "queries.html"
+_IN_JSON = ("best_query", "origin", "is_tested", "withheld", "measured_on", "seconds")
 # Where most of a log misses the table, the ids are probably of another kind.
 _MOST_UNKNOWN = 0.5
 
@@ -88,7 +88,7 @@ def queries(
     from ..io.query_methods import load_query_method, method_bytes
     from ..io.sets import aligned, read_sets
     from ..queries.comparison import compare_queries
-    from ..report.queries import queries_page
+    from ..report import queries as report
 
     unused = False, (None, None, None), None, None
     loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
@@ -114,11 +114,8 @@ def queries(
         id_lines(loaded.names(), "item"), id_lines(given.ids, "set")
     if saved is not None and out is not None:
         method = load_query_method(saved, ids=loaded.names())
-        files = _write(method, loaded, given, {}, out, overwrite)
-        if as_json:
-            show_json(result | {"best": method.name, "files": files})
-        else:
-            show_sources([given.source], given.dropped)
+        result |= {"best": method.name, "files": _write(method, loaded, given, {}, out, overwrite)}
+        show_json(result) if as_json else show_sources([given.source], given.dropped)
         return
     further, strays = aligned(tests[0], given) if tests else (None, 0)
     try:
@@ -134,53 +131,29 @@ def queries(
             )
     except InputError as error:
         raise InputError(f"Cannot compare queries for {table}. {error}") from None
-    *remarks, verdict = _findings(found, given, strays)
-    files = []
+    verdict, *remarks = map(tables.as_flags, (report.verdict(found), *report.remarks(found)))
+    if single := sum(len(members) < 2 for members in given.rows):
+        remarks.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
+    if strays:
+        remarks.append(f"Test sets left out, since no set has their id: {strays:,}.")
+    result |= {"test_sets_left_out": strays, "verdict": verdict, "files": []}
+    result["repeated_test_pairs"] = found.repeated_test_pairs
     if out is not None:
         texts = {_METHOD: method_bytes(found.advised, loaded.names())}
-        texts[_PAGE] = queries_page(table.name, found, [verdict, *remarks])
-        files = _write(found.advised, loaded, given, texts, out, overwrite)
+        texts[_PAGE] = report.queries_page(table.name, found, [verdict, *remarks])
+        result["files"] = _write(found.advised, loaded, given, texts, out, overwrite)
     if as_json:
-        result["test_sets_left_out"] = strays
-        show_json(result | _figures(found) | {"verdict": verdict, "files": files})
+        rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
+        result |= {"rows": rows, "by_size": records(found.by_size), "winner": found.method.name}
+        result |= {"best": found.advised.name, "changes": found.advised.changes}
+        show_json(result | {name: getattr(found, name) for name in _IN_JSON})
         return
     show(verdict)
-    for own in logs:
-        show_sources([own.source], own.dropped)
-    _show(found, remarks)
-
-
-def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
-    from ..report.queries import remarks, verdict
-
-    lines = remarks(found)
-    if single := sum(len(own) < 2 for own in given.rows):
-        lines.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
-    if strays:
-        lines.append(f"Test sets left out, since no set has their id: {strays:,}.")
-    if "recency" in found.settings:
-        lines.append("The sets have times, so their last items were the ones held out.")
-    return [*lines, verdict(found).replace("`test_sets`", "--test-sets")]
-
-
-def _figures(found: "QueryComparison") -> dict[str, Any]:
-    rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
-    outcome = {
-        "best": found.advised.name,
-        "changes": found.advised.changes,
-        "winner": found.method.name,
-    }
-    names = "best_query", "origin", "is_tested", "withheld", "seconds"
-    outcome |= {name: getattr(found, name) for name in names}
-    return {"rows": rows, "by_size": records(found.by_size), **outcome}
-
-
-def _show(found: "QueryComparison", lines: list[str]) -> None:
-    from ..report.queries import methods_table, sizes_table
-
-    for grid in filter(None, (methods_table(found), sizes_table(found))):
+    for source in logs:
+        show_sources([source.source], source.dropped)
+    for grid in filter(None, (report.methods_table(found), report.sizes_table(found))):
         show_table(grid.header, grid.rows, labels=grid.labels)
-    for line in (*lines, MEANING):
+    for line in (*remarks, MEANING):
         show(line)
 
 

@@ -19,12 +19,11 @@ from ..common.cli.terminal import progress_bar, records, show, show_grid, show_j
 from ..common.errors import InputError
 from ..common.files import check_free, staged
 from ..common.folders import repair_files
-from ..common.margins import MEANING, estimated
+from ..common.margins import MEANING
 from . import tables
 
 if TYPE_CHECKING:
     from ..io.embeddings.base import Embeddings
-    from ..repair.choice import RepairResult
     from ..repair.transforms import Repair
 
 _ENTRIES_AT_ONCE = 2**24
@@ -81,6 +80,8 @@ def repair(
 
     from ..io.repairs import load_repair
     from ..repair.choice import find_repair
+    from ..report.estimates import repair_table
+    from ..report.queries import repair_findings
 
     roles = user_column, item_column, rating_column
     loaded, given = tables.read_table_and_sets(
@@ -121,17 +122,19 @@ def repair(
     if as_json:
         *rows, usefulness = records(found.figures)
         usefulness |= {"gain": found.gain, "gain_stderr": found.gain_stderr}
-        if found.withheld and found.origin == "unknown":
-            usefulness |= {"after": None, "after_stderr": None}
         figures = {"rows": rows, "usefulness": usefulness, "tried": records(found.tried)}
         outcome = {"recipe": found.recipe, "helps": bool(found.repair.steps), "files": files}
         result |= {"similarity": similarity.value, "withheld": found.withheld}
         result |= {"origin": found.origin, "recall_checked": given is not None}
+        result["measured_on"] = found.measured_on
         show_json(result | outcome | figures | {"seed": seed, "seconds": found.seconds})
         return
     if given:
         show_sources([given.source], given.dropped)
-    _show(found, files)
+    for line in repair_findings(found):
+        show(tables.as_flags(line))
+    show_grid(repair_table(found))
+    show(f"{MEANING} Wrote {', '.join(files)}")
 
 
 def _write(
@@ -162,37 +165,3 @@ def _write(
         for name, array in arrays.items():
             np.save(scratch / name, array)
     return [str(out.parent / name) for name in reversed(names)]
-
-
-def _show(found: "RepairResult", files: list[str]) -> None:
-    from ..report.estimates import repair_table
-
-    if found.repair.steps:
-        show(f"Repair: {found.recipe}; the best of {len(found.tried)} in {found.seconds:.0f} s.")
-    else:
-        show(
-            f"Nothing helps: none of {len(found.tried) - 1} repairs clearly raises consistency "
-            "within the floor on usefulness, so the table is written unchanged."
-        )
-    if found.repair.steps:
-        show(_on_recall(found))
-    show_grid(repair_table(found))
-    show(f"{MEANING} Wrote {', '.join(files)}")
-
-
-def _on_recall(found: "RepairResult") -> str:
-    if found.origin is None:
-        return (
-            "Recall was not checked: a more consistent table may recommend no better, or worse. "
-            "Pass --sets to check it."
-        )
-    if found.gain is None or found.gain_stderr is None:
-        return (
-            f"The change in recall cannot be told, because {found.withheld}. To find out, run "
-            "`consistency queries` with --test-sets on both tables, and compare their `mean` rows."
-        )
-    return (
-        f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')}."
-        " That holds only if future items are like the held-out ones."
-        " `consistency queries` looks for the best recall instead."
-    )

@@ -1,5 +1,6 @@
 """The flags that name a table and its sets, for `audit` and `repair`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +29,11 @@ SkipUnknown = Annotated[
 SetColumn = Annotated[str | None, text_option("COLUMN", "That names each set.")]
 ItemColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
 MinRating = Annotated[float | None, text_option("R", "For an item to be in a set.")]
+
+
+def as_flags(finding: str) -> str:
+    """A finding names arguments, as an error does."""
+    return re.sub(r"`(\w+)`", lambda name: "--" + name[1].replace("_", "-"), finding)
 
 
 def warn_if_idle(differs: dict[str, bool]) -> None:

@@ -19,8 +19,6 @@ _EXACT_MISFIT, _MOST_MISFIT, _FAR_MISFIT = 0.02, 0.1, 0.5
 # Without memory the ratio is at least 1 but for chance. Trained tables score 0.1 to 0.8.
 _LEAST_SCATTER = 1.1
 _MOST_RARE_ITEMS, _MOST_RARE_PAIRS = 5000, 2**17
-# At this standard error, a gain is within 0.01 of the truth 99 times in 100.
-MOST_STDERR = 0.004
 
 
 class Origin(NamedTuple):
@@ -28,12 +26,6 @@ class Origin(NamedTuple):
     """`independent` shows no memory of the sets. `unknown` may; its stand-in is a likeness."""
     stand_in: Callable[[sparse.csr_array], np.ndarray]
     """From the kept pairs."""
-
-    def doubt(self, stderr: float) -> str | None:
-        """Why a gain with this standard error cannot be told, if so."""
-        if self.name == "unknown":
-            return "the table may have been trained on these sets, in a way that cannot be rerun"
-        return None if stderr <= MOST_STDERR else "the sets are too few to tell it to within 0.01"
 
 
 def find_origin(table: np.ndarray, sets: sparse.csr_array) -> Origin:

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 from scipy import sparse
 
 from ..common.arrays import entry_rows
+from ..search.similarity import Similarity, unit_rows
 from ..search.unseen import best_unseen
 from .sets import sizes_of, with_entries
 
@@ -21,8 +24,16 @@ class Scores(NamedTuple):
     ndcg: np.ndarray
 
 
-def mean_over_folds(folds: list[Scores]) -> Scores:
-    return Scores(*np.mean(folds, 0))
+def recall_of_means(
+    table: ArrayLike, kept: sparse.csr_array, held: sparse.csr_array, similarity: Similarity
+) -> np.ndarray:
+    rows, means = jnp.asarray(table), kept @ np.asarray(table) / sizes_of(kept)[:, None]
+    if similarity == "cosine":
+        rows = unit_rows(rows)
+    if similarity == "euclidean":
+        rows = jnp.column_stack([rows, jnp.sum(rows**2, -1) / -2])
+        means = np.pad(means, ((0, 0), (0, 1)), constant_values=1)
+    return held_out_scores(means[:, None].astype(np.float32), rows, kept, held).recall
 
 
 def list_scores(
@@ -45,11 +56,10 @@ def held_out_scores(
     If they competed for the same places, recall would depend on how many were held out.
     """
     rivals, owners = _merged(queries, items, kept + held)[0], entry_rows(held)
-    own = np.einsum("pqd,pd->pq", queries[owners], np.asarray(items)[held.indices]).max(1)
-    ranks = (rivals[owners] >= (own - _TIE * np.abs(own))[:, None]).sum(1)
+    scores = np.einsum("pqd,pd->pq", queries[owners], np.asarray(items)[held.indices]).max(1)
+    ranks = (rivals[owners] >= (scores - _TIE * np.abs(scores))[:, None]).sum(1)
     gains = np.append(_DISCOUNTS, 0)[ranks]
-    sums = (np.bincount(owners, own) for own in (gains > 0, gains))
-    return Scores(*(own / sizes_of(held) for own in sums))
+    return Scores(*(np.bincount(owners, part) / sizes_of(held) for part in (gains > 0, gains)))
 
 
 def _merged(

@@ -1,4 +1,4 @@
-"""Ragged sets as a sparse matrix of sets × items, and the items that are held out of them.
+"""Ragged sets as a sparse matrix of sets × items.
 
 An entry is one more than its item's *age*: how many of the set's items came later. Without times,
 every entry is 1.
@@ -10,16 +10,14 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from ..common.arrays import ceil_div, checked_set, entry_rows
+from ..common.arrays import ceil_div, checked_set, power_of_two
+from ..common.devices.sizes import sizes
 from ..common.errors import InputError
 
 Ragged = Sequence[Sequence[int] | np.ndarray]
 
-# With fewer, a standard error is itself too rough to decide anything.
-_LEAST_SETS = 30
 # Sets are padded to one of these, and each takes a compilation. Few sets reach the later ones.
 _WIDTHS = np.array([16, 32, 64, 128, *(256 * 4 ** np.arange(12))])
-_MEMBERS_AT_ONCE = 2**13
 
 
 def incidence(sets: Ragged, items: int, times: Sequence | None = None) -> sparse.csr_array:
@@ -62,40 +60,18 @@ def with_entries(sets: sparse.csr_array, entries: np.ndarray | float = 1) -> spa
     return found
 
 
-def hold_out(
-    seed: int, sets: sparse.csr_array, fold: int = 0, parts: int = 10
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """The kept and the held-out pairs: one of `parts` of each set of two or more, rounded up.
-
-    With times they are a set's last items. Without, each fold takes the next part of one shuffle.
-    """
-    sizes, owners = sizes_of(sets), entry_rows(sets)
-    if (usable := int((sizes > 1).sum())) < _LEAST_SETS:
-        raise InputError(
-            f"Holding items out takes {_LEAST_SETS} sets of two or more items, and only "
-            f"{usable:,} of the {len(sizes):,} sets are that large."
-        )
-    order = np.lexsort((np.random.default_rng(seed).random(sets.nnz), sets.data, owners))
-    places = np.argsort(order) - sets.indptr[owners]
-    held = (ceil_div(sizes, parts) * (sizes > 1))[owners]
-    is_held = (places - fold * held) % sizes[owners] < held
-    entries = np.maximum(sets.data - held, 1)
-    return with_entries(sets, entries * ~is_held), with_entries(sets, is_held)
-
-
 def map_sets(
     function: Callable[[np.ndarray, np.ndarray], jax.Array], sets: sparse.csr_array
 ) -> np.ndarray:
     """`function(members, entries)` for all sets, in padded batches. Padding has the entry 0."""
-    sizes, found = sizes_of(sets), []
-    classes = np.searchsorted(_WIDTHS, sizes)
+    lengths, results = sizes_of(sets), []
+    classes = np.searchsorted(_WIDTHS, lengths)
     members, entries = np.append(sets.indices, 0).astype(np.int32), np.append(sets.data, 0)
     for number in np.unique(classes):
         alike, places = np.flatnonzero(classes == number), np.arange(_WIDTHS[number])
-        batch = max(1, _MEMBERS_AT_ONCE // len(places))
-        for start in range(0, len(alike), batch):
-            own = np.resize(real := alike[start : start + batch], batch)[:, None]
-            at = np.where(places < sizes[own], sets.indptr[own] + places, -1)
-            found.append((function(members[at], entries[at].astype(np.float32)), len(real)))
-    results = np.concatenate([np.asarray(part)[:real] for part, real in found])
-    return results[np.argsort(np.argsort(classes, kind="stable"))]
+        batch = np.clip(sizes().gathered_rows // len(places), 1, power_of_two(len(lengths)))
+        rows = np.resize(alike, (ceil_div(len(alike), batch), batch, 1))
+        at = np.where(places < lengths[rows], sets.indptr[rows] + places, -1)
+        parts = list(map(function, members[at], entries[at].astype(np.float32)))
+        results.append(np.concatenate(parts)[: len(alike)])
+    return np.concatenate(results)[np.argsort(np.argsort(classes, kind="stable"))]

@@ -11,8 +11,8 @@ import safetensors.numpy
 
 from ..common.errors import InputError, warn
 from ..common.files import staged
-from ..queries.learned import Encoder
 from ..queries.methods import KINDS, QueryMethod
+from ..repair.network import Network
 from .embeddings.base import positions
 from .repairs import opened, repair_from, repair_parts
 
@@ -28,7 +28,8 @@ def method_bytes(method: QueryMethod, ids: Sequence[str] | None) -> bytes:
     arrays, about = repair_parts(method.repair)
     parts = {"basis": method.basis, "by_item": method.by_item}
     if method.encoder is not None:
-        parts |= {f"encoder/{name}": own for name, own in method.encoder._asdict().items()}
+        encoder = method.encoder._asdict() | {"basis": parts.pop("basis")}
+        parts |= {f"encoder/{name}": array for name, array in encoder.items()}
     arrays |= {
         n: np.array(own, np.float32, order="C") for n, own in parts.items() if own is not None
     }
@@ -60,9 +61,8 @@ def load_query_method(path: str | Path, *, ids: Sequence[str] | None = None) -> 
         settings = {n: float(stored[n]) for n in (*KINDS[name].ladders, *stored)}
         parts: dict[str, Any] = {n: arrays[n] for n in ("basis", "by_item") if name in _NEEDS[n]}
         if name in _NEEDS["encoder"]:
-            parts["encoder"] = Encoder._make(
-                arrays[f"encoder/{field}"] for field in Encoder._fields
-            )
+            parts["basis"], *layers = (arrays[f"encoder/{n}"] for n in ("basis", *Network._fields))
+            parts["encoder"] = Network._make(layers)
         method = QueryMethod(name, settings, repair_from(arrays, about), **parts)
         if ids is None or method.by_item is None:
             return method

@@ -1,43 +1,35 @@
-"""Choose among the methods on items held out of the sets, and say what the winner gains."""
+"""Choose among the methods on some sets, and measure on others what each one gains."""
 
 import dataclasses
 import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import sparse
 
-from ..common.arrays import ceil_div
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError, unknown_name
 from ..common.progress import RemarkedProgress
-from ..common.results import TypesetResult
-from ..holdout.origins import MOST_STDERR, Origin, find_origin
-from ..holdout.recall import MeanRecall, mean_recall
-from ..holdout.scores import RECALLED, Scores, held_out_scores, list_scores, mean_over_folds
-from ..holdout.sets import Ragged, has_times, hold_out, incidence, seed_of, sizes_of, with_entries
+from ..common.results import Result, TypesetResult, acts_as
+from ..holdout.folds import Fold, Holdout
+from ..holdout.scores import RECALLED, Scores, held_out_scores, list_scores, recall_of_means
+from ..holdout.sets import Ragged, has_times, incidence, seed_of, sizes_of, with_entries
 from ..measure.estimate import mean_and_stderr
 from ..measure.inspection import check_layout
 from ..repair.transforms import scaling
 from ..search.similarity import Similarity
-from .learned import MANY_ITEMS, correction_steps
 from .methods import CHANGES, KINDS, Change, Fitter, QueryMethod, Settings, first_settings
 
 RECALL, NDCG = f"recall@{RECALLED}", f"ndcg@{RECALLED}"
-# The operations that one search may take, and the least and most sets, for settings and methods.
-_TRIAL, _JUDGING = (2e10, 1000, 4000), (6e10, 4000, 2**15)
-_MOST_FOLDS, _TABLE_COPIES = 3, 12
+_FIGURES = [RECALL, "stderr", NDCG, "ndcg_stderr"]
+_FIGURES += ["gain", "gain_stderr", "ndcg_gain", "ndcg_gain_stderr"]
+_TABLE_COPIES = 12
 _SIZE_BOUNDS = (1, 5, 10, 20, 50, 100)
-# Beyond this many pairs, one training of `tuned` is all that the comparison can afford.
-_MOST_PAIRS_TO_RETRAIN = 2**17
-# Steps × width for which `tuned` trains to show whether it wins, if in full it takes twice as many.
-_SHORT_TRAINING = 2**16
-_CUT_SHORT = "the sets are so large that it was compared after only part of its training"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +37,8 @@ class QueryComparison(TypesetResult):
     method: QueryMethod
     """The winner, fitted to the whole table and all the sets."""
     rows: pd.DataFrame
-    """Each `method`, what it `changes`, recall, NDCG, and gains over `mean` (NaN if withheld)."""
+    """Each `method`, what it `changes`, its `rank` in the choice, recall, NDCG, and gains over
+    `mean`. Where a gain is withheld, recall and NDCG are NaN too."""
     by_size: pd.DataFrame
     """The same figures for sets from `smallest` to `largest`."""
     settings: dict[str, Settings]
@@ -58,12 +51,16 @@ class QueryComparison(TypesetResult):
     withheld: str | None
     """Why the winner's gain cannot be told, if so."""
     seconds: float
+    measured_on: str
+    """The items behind the figures, in words."""
+    repeated_test_pairs: int
+    """Pairs of the test sets that were left out, since the sets hold them too."""
 
     @property
     def advised(self) -> QueryMethod:
-        """The winner, or the plain mean if the winner gains nothing on the test sets."""
+        """The winner, or the plain mean if the winner's figures show no gain."""
         gain = self.rows.set_index("method")["gain"][self.method.name]
-        return QueryMethod() if self.is_tested and gain <= 0 else self.method
+        return QueryMethod() if gain <= 0 else self.method
 
 
 def compare_queries(
@@ -82,51 +79,53 @@ def compare_queries(
     none; they take no part in the choice. `may_change='query'` leaves the index as it is.
     """
     start, table, seed = time.perf_counter(), np.asarray(table), seed_of(key)
-    _check(table, may_change)
-    known = incidence(sets, len(table), times)
-    tests = None if test_sets is None else _checked_tests(known, test_sets)
-    names = [
-        name
-        for name, kind in KINDS.items()
-        if CHANGES.index(kind.changes) <= CHANGES.index(may_change)
-        and (name != "recency" or has_times(known))
-    ]
-    hold_out(seed, known)
-    done, total = -1, 1 + len(names) * (1 + (tests is not None))
+    _check(table)
+    if may_change not in CHANGES[1:]:
+        raise unknown_name("change", may_change, CHANGES[1:])
+    known, progress = incidence(sets, len(table), times), progress or (lambda *_: None)
+    tests, repeated = (None, 0) if test_sets is None else _new_pairs(known, test_sets)
+    names = [name for name in KINDS if may_change == "table" or KINDS[name].changes != "table"]
+    names = [name for name in names if name != "recency" or has_times(known)]
+    progress(0, len(names), "(checking whether the table was trained on the sets)")
+    holdout, done = Holdout(seed, np.asarray(scaling(table)(table)), known), itertools.count(1)
 
-    def announce(remark: str, is_step: bool = True) -> None:
-        nonlocal done
-        done += is_step
-        if progress:
-            progress(done, total, f"({remark})")
+    def announce(remark: str) -> None:
+        total = len(names) * (holdout.fold_count + (tests is not None)) + 1
+        progress(next(done), total, f"({remark})")
 
-    announce("checking whether the table was trained on the sets")
-    origin = find_origin(np.asarray(scaling(table)(table)), known)
-    settings, scores = _rehearse(seed, origin, known, names, announce)
-    best = _winner(scores)
-    best_query = _winner({n: own for n, own in scores.items() if KINDS[n].changes != "table"})
+    settings, scores = _rehearse(holdout, names, announce)
+    # Where no held-out figure is reported, all sets may choose.
+    choosing = holdout.choosing if tests is None and not holdout.doubt() else holdout.sampled
+    recalls = {name: scores[name].recall[choosing] for name in names}
+    best, best_query = _winner(recalls, CHANGES[1:]), _winner(recalls, CHANGES[1:2])
+    announce(f"fitting {best} to all the sets")
+    method = (fitter := Fitter(seed, table, known)).fit(best, settings[best])
 
-    fitter = Fitter(seed, table, known)
-    announce(f"fitting {best} to all the sets", False)
-    method = fitter.fit(best, settings[best])
-
-    def doubt(name: str, stderr: float) -> str | None:
-        if tests is not None or name == "mean":
-            return None
-        is_short = name == "tuned" and _short_steps(table, known)
-        return _CUT_SHORT if is_short and origin.name != "unknown" else origin.doubt(stderr)
-
+    reporting, measured_on = holdout.reporting, holdout.describe()
     if tests is not None:
-        chosen = np.flatnonzero(sizes_of(tests))
+        reporting = np.flatnonzero(sizes_of(tests))
+        measured_on = f"the test items of {len(reporting):,} sets"
         for name in names:
             announce(f"testing {name}")
-            own = method if name == best else fitter.fit(name, settings[name])
-            scores[name] = _scores(own, table, known, tests, chosen, list_scores)
-    rows = _figures(scores, np.ones(len(sets), bool), doubt)
-    withheld = doubt(best, _gain(scores[best].recall, scores["mean"].recall)[1])
-    by_size = _by_size(scores, sizes_of(known), set(rows["method"][rows["gain"].isna()]))
-    outcome = best_query, origin.name, tests is not None, withheld, time.perf_counter() - start
-    return QueryComparison(method, rows, by_size, settings, *outcome)
+            tested = method if name == best else fitter.fit(name, settings[name])
+            scores[name] = _scores(tested, Fold(table, known, tests), reporting, list_scores)
+    rows, by_size = _figures(scores, reporting), _by_size(scores, reporting, sizes_of(known))
+    rows["rank"] = pd.DataFrame(recalls).mean().rank(method="min", ascending=False).to_numpy(int)
+    stderrs = zip(names, rows["gain_stderr"], strict=True)
+    doubts = {name: holdout.doubt(stderr) if tests is None else None for name, stderr in stderrs}
+    for frame in (rows, by_size):
+        frame.loc[frame["method"].map(doubts).notna(), _FIGURES] = np.nan
+    outcome = best_query, holdout.origin.name, tests is not None, doubts[best]
+    details = time.perf_counter() - start, measured_on, repeated
+    return QueryComparison(method, rows, by_size, settings, *outcome, *details)
+
+
+@acts_as(Result)
+class MeanRecall(NamedTuple):
+    recall: float
+    stderr: float
+    withheld: str | None
+    """Why both are NaN, if so."""
 
 
 def held_out_recall(
@@ -137,162 +136,120 @@ def held_out_recall(
     similarity: Similarity = "dot",
     center: bool = False,
 ) -> MeanRecall:
-    """Recall@20 of the plain mean alone, on a tenth of each set, and its standard error."""
-    table = np.asarray(table)
-    _check(table, "table")
+    """Recall@20 of the plain mean alone, on a random tenth of each set, and its standard error."""
+    _check(table := np.asarray(table))
     if similarity not in get_args(Similarity):
         raise unknown_name("similarity", similarity, get_args(Similarity))
-    rows, known = np.asarray(scaling(table)(table)), incidence(sets, len(table))
-    return mean_recall(seed_of(key), rows, known, similarity, center)
+    holdout = Holdout(seed_of(key), np.asarray(scaling(table)(table)), incidence(sets, len(table)))
+    if holdout.origin.name == "unknown":
+        return MeanRecall(np.nan, np.nan, holdout.doubt())
+    (rows, kept, held), at = next(holdout.folds()), holdout.sampled
+    recalls = recall_of_means(rows - center * rows.mean(0), kept[at], held[at], similarity)
+    return MeanRecall(*mean_and_stderr(recalls), None)
 
 
 def _rehearse(
-    seed: int, origin: Origin, known: sparse.csr_array, names: list[str], announce: Callable
+    holdout: Holdout, names: list[str], announce: Callable[[str], None]
 ) -> tuple[dict[str, Settings], dict[str, Scores]]:
-    """Settings from the first fold. More follow while that helps to tell the winner's gain."""
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes_of(known) > 1))
+    """Settings from the choosing sets of the first fold, and each set's scores over all folds."""
     settings: dict[str, Settings] = {}
-    folds: dict[str, list[Scores]] = {name: [] for name in names}
-    for fold in range(1 if has_times(known) else _MOST_FOLDS):
-        kept, held = hold_out(seed, known, fold)
-        table = origin.stand_in(kept)
-        fitter = Fitter(seed, table, kept, _short_steps(table, known))
-        trial, judged = (int(np.clip(a / 2 / table.size, b, c)) for a, b, c in (_TRIAL, _JUDGING))
-        score = functools.partial(_scores, table=table, seen=kept, wanted=held)
+    scores: dict[str, list[Scores]] = {name: [] for name in names}
+    for fold in holdout.folds():
+        fitter = Fitter(holdout.seed, fold.table, fold.kept)
         for name in names:
-            announce(f"trying {name}" if fold == 0 else f"{name}, on fold {fold + 1}", fold == 0)
-            if fold:
-                method = fitter.fit(name, settings[name])
-            else:
-                method = _tuned(fitter, name, settings, functools.partial(score, at=order[-trial:]))
-                settings[name] = method.settings
-            folds[name].append(score(method, at=order[:judged]))
-        scores = {name: mean_over_folds(own) for name, own in folds.items()}
-        best = _winner(scores)
-        is_fine = _gain(scores[best].recall, scores["mean"].recall)[1] <= 0.85 * MOST_STDERR
-        if is_fine or (best == "tuned" and _short_steps(table, known)):
-            break
-    return settings, scores
+            announce(f"trying {name}")
+            if name not in settings:
+                settings[name] = _climb(fitter, name, settings, fold, holdout.choosing)
+            scores[name].append(_scores(fitter.fit(name, settings[name]), fold, holdout.sampled))
+    return settings, {name: Scores(*np.mean(folds, 0)) for name, folds in scores.items()}
 
 
-def _short_steps(table: np.ndarray, known: sparse.csr_array) -> int | None:
-    steps = ceil_div(_SHORT_TRAINING, table.shape[1])
-    return steps if correction_steps(known) > 2 * steps else None
-
-
-def _tuned(
-    fitter: Fitter, name: str, earlier: dict[str, Settings], score: Callable[[QueryMethod], Scores]
-) -> QueryMethod:
-    """Climb each setting's ladder while recall rises. Methods after `recency` try its weights."""
-    ladders = {setting: ladder.values for setting, ladder in KINDS[name].ladders.items()}
-    first = first_settings(name)
-    if "recency" in earlier:
-        first["recency"] = earlier["recency"]["recency"]
-        ladders["recency"] = 0, first["recency"]
+def _climb(
+    fitter: Fitter, name: str, earlier: dict[str, Settings], fold: Fold, at: np.ndarray
+) -> Settings:
+    """Move each setting while recall rises. Methods after `recency` try its weights too."""
     if name == "tuned":
-        first = dict(earlier["learned"])
-        if len(fitter.table) > MANY_ITEMS:
-            # There, corrections can use a sharper softmax than the network alone.
-            rungs = ladders["temperature"]
-            first["temperature"] = rungs[max(rungs.index(first["temperature"]) - 1, 0)]
-        is_small = fitter.sets.nnz <= _MOST_PAIRS_TO_RETRAIN
-        ladders = {"temperature": ladders["temperature"]} if is_small else {}
-    best = fitter.fit(name, first)
-    if not ladders:
-        return best
-    recall, tried = np.nanmean(score(best).recall), [first]
+        return earlier["learned"]  # It trains too long to climb.
+    ladders = {setting: ladder.values for setting, ladder in KINDS[name].ladders.items()}
+    best = first_settings(name)
+    if "recency" in earlier:
+        best["recency"] = earlier["recency"]["recency"]
+        ladders["recency"] = 0, best["recency"]
+
+    @functools.cache
+    def recall(**settings: float) -> float:
+        return _scores(fitter.fit(name, settings), fold, at).recall[at].mean()
+
     for (setting, values), step in itertools.product([*ladders.items()] * 2, (-1, 1)):
-        while 0 <= (at := values.index(best.settings[setting]) + step) < len(values):
-            if (own := {**best.settings, setting: float(values[at])}) in tried:
+        while 0 <= (rung := values.index(best[setting]) + step) < len(values):
+            if recall(**(other := best | {setting: float(values[rung])})) <= recall(**best):
                 break
-            tried.append(own)
-            if (found := np.nanmean(score(method := fitter.fit(name, own)).recall)) <= recall:
-                break
-            best, recall = method, found
+            best = other
     return best
 
 
 def _scores(
-    method: QueryMethod,
-    table: np.ndarray,
-    seen: sparse.csr_array,
-    wanted: sparse.csr_array,
-    at: np.ndarray,
-    scorer: Callable[..., Scores] = held_out_scores,
+    method: QueryMethod, fold: Fold, at: np.ndarray, scorer: Callable[..., Scores] = held_out_scores
 ) -> Scores:
     """NaN for the sets that are not `at`."""
-    members, items = method.sides(table)
-    found = np.full((2, seen.shape[0]), np.nan)
-    found[:, at] = scorer(method.pooled(members, seen[at]), items, seen[at], wanted[at])
-    return Scores(*found)
+    (members, items), kept = method.sides(fold.table), fold.kept[at]
+    scores = np.full((2, fold.kept.shape[0]), np.nan)
+    scores[:, at] = scorer(method.pooled(members, kept), items, kept, fold.held[at])
+    return Scores(*scores)
 
 
-def _winner(scores: dict[str, Scores]) -> str:
+def _winner(recalls: dict[str, np.ndarray], allowed: Sequence[Change]) -> str:
     """A change must beat the mean by two standard errors, and a smaller change by one."""
     best = "mean"
-    for changes in CHANGES[1:]:
-        alike = [name for name in scores if KINDS[name].changes == changes]
-        name = max(alike, key=lambda name: np.nanmean(scores[name].recall), default=best)
-        leads = (_gain(scores[name].recall, scores[other].recall) for other in ("mean", best))
+    for changes in allowed:
+        alike = [name for name in recalls if KINDS[name].changes == changes]
+        name = max(alike, key=lambda name: recalls[name].mean(), default=best)
+        leads = (mean_and_stderr(recalls[name] - recalls[other]) for other in ("mean", best))
         if all(gain > n * stderr for n, (gain, stderr) in zip((2, 1), leads, strict=True)):
             best = name
     return best
 
 
-def _gain(own: np.ndarray, base: np.ndarray | float) -> tuple[float, float]:
-    return mean_and_stderr((own - base)[~np.isnan(own)])
-
-
-def _figures(
-    scores: dict[str, Scores], chosen: np.ndarray, doubt: Callable[[str, float], str | None]
-) -> pd.DataFrame:
+def _figures(scores: dict[str, Scores], at: np.ndarray) -> pd.DataFrame:
     rows = []
-    for name, own in scores.items():
-        pairs = zip(own, scores["mean"], strict=True)
-        gains = [part for mine, base in pairs for part in _gain(mine[chosen], base[chosen])]
-        gains = [np.nan] * 4 if doubt(name, gains[1]) else gains
-        values = [part for mine in own for part in _gain(mine[chosen], 0)]
-        count = int((~np.isnan(own.recall[chosen])).sum())
-        rows.append((name, KINDS[name].changes, count, *values, *gains))
-    gains_names = "gain", "gain_stderr", "ndcg_gain", "ndcg_gain_stderr"
-    names = "method", "changes", "sets", RECALL, "stderr", NDCG, "ndcg_stderr", *gains_names
-    return pd.DataFrame(rows, columns=names)
+    for name, values in scores.items():
+        samples = np.vstack([values, np.subtract(values, scores["mean"])])[:, at]
+        figures = (figure for row in samples for figure in mean_and_stderr(row))
+        rows.append((name, KINDS[name].changes, len(at), *figures))
+    return pd.DataFrame(rows, columns=["method", "changes", "sets", *_FIGURES])
 
 
-def _by_size(scores: dict[str, Scores], sizes: np.ndarray, withheld: set[str]) -> pd.DataFrame:
-    classes = np.where(np.isnan(scores["mean"].recall), 0, np.digitize(sizes, _SIZE_BOUNDS))
-    frames = []
-    for chosen in (classes == number for number in np.unique(classes[classes > 0])):
-        frame = _figures(scores, chosen, lambda *_: None).drop(columns="changes")
-        frames.append(frame.assign(smallest=sizes[chosen].min(), largest=sizes[chosen].max()))
-    found = pd.concat(frames, ignore_index=True)
-    found.loc[found["method"].isin(withheld), found.columns.str.contains("gain")] = np.nan
-    return found
+def _by_size(scores: dict[str, Scores], at: np.ndarray, sizes: np.ndarray) -> pd.DataFrame:
+    classes = np.digitize(sizes[at], _SIZE_BOUNDS)
+    frames = (
+        _figures(scores, alike).assign(smallest=sizes[alike].min(), largest=sizes[alike].max())
+        for alike in (at[classes == number] for number in np.unique(classes))
+    )
+    return pd.concat(frames, ignore_index=True).drop(columns="changes")
 
 
-def _check(table: np.ndarray, may_change: str) -> None:
+def _check(table: np.ndarray) -> None:
     check_layout(table)
-    if may_change not in CHANGES[1:]:
-        raise unknown_name("change", may_change, CHANGES[1:])
     if len(table) <= RECALLED:
         raise InputError(f"A list of {RECALLED} would hold all the table's {len(table)} rows.")
     remedy = "Give the rows of the items that matter most."
     check_fits("This comparison", _TABLE_COPIES * 4 * table.size, device_bytes(), remedy)
 
 
-def _checked_tests(known: sparse.csr_array, test_sets: Ragged) -> sparse.csr_array:
+def _new_pairs(known: sparse.csr_array, test_sets: Ragged) -> tuple[sparse.csr_array, int]:
+    """The test pairs that a list could hold, and the count of those that the sets hold already."""
     if len(test_sets) != known.shape[0]:
         raise InputError(
             f"`test_sets` must have one entry for each of the {known.shape[0]:,} sets, and has "
             f"{len(test_sets):,}."
         )
     tests = incidence(test_sets, known.shape[1])
-    if (both := with_entries(known).multiply(tests).tocsr()).nnz:
+    repeated = with_entries(known).multiply(tests)
+    new = tests - repeated
+    new = with_entries(new, np.repeat(sizes_of(known) > 0, sizes_of(new)))
+    if (usable := np.count_nonzero(sizes_of(new))) < 2:
         raise InputError(
-            f"{both.nnz:,} of the {tests.nnz:,} pairs of `test_sets` are also in `sets`, in "
-            f"{np.count_nonzero(sizes_of(both)):,} sets. A test set must hold only new items."
+            f"A standard error takes two sets with new test items, not {usable}. {repeated.nnz:,} "
+            f"of the {tests.nnz:,} pairs of `test_sets` are also in `sets`."
         )
-    tests = with_entries(tests, np.repeat(sizes_of(known) > 0, sizes_of(tests)))
-    if (usable := np.count_nonzero(sizes_of(tests))) < 2:
-        raise InputError(f"A standard error takes two sets with test items, not {usable}.")
-    return tests
+    return new, repeated.nnz

@@ -16,17 +16,13 @@ from ..common.errors import InputError, unknown_name
 from ..common.results import Result
 from ..holdout.ridge import ridge_of_sets
 from ..holdout.sets import Ragged, incidence, map_sets, seed_of, with_entries
+from ..repair.network import Network
 from ..repair.recipes import Recipe
-from ..repair.transforms import Repair, product, scaling
+from ..repair.rows import product
+from ..repair.transforms import Repair, scaling, whitening
 from ..search.similarity import unit_rows
-from .learned import Encoder, correction_steps, decoded, learn_corrections, learn_encoder
-from .pooling import (
-    mean_query,
-    rarity_weights,
-    recency_weights,
-    taste_queries,
-    white_basis,
-)
+from .learned import decoded, encoded, learn_corrections, learn_network
+from .pooling import mean_query, rarity_weights, recency_weights, taste_queries, white_basis
 
 Change = Literal["nothing", "query", "table"]
 CHANGES: tuple[Change, ...] = ("nothing", "query", "table")
@@ -81,7 +77,8 @@ KINDS = {
         {"temperature": _TEMPERATURE},
     ),
 }
-_FITTED_ROWS = 2**17
+# The power at which the network's rows are whitened, chosen on validation parts.
+_WHITENING = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +89,8 @@ class QueryMethod(Result):
     settings: Settings = dataclasses.field(default_factory=dict)
     repair: Repair = dataclasses.field(default_factory=Repair)
     basis: jax.Array | None = None
-    encoder: Encoder | None = None
+    """In which sets are pooled, or which the encoder reads."""
+    encoder: Network | None = None
     by_item: np.ndarray | None = None
     """Counts, or corrections, for the first rows of the table. Later rows are new items."""
 
@@ -112,16 +110,16 @@ class QueryMethod(Result):
         if self.settings.get("recency") and times is None:
             raise InputError("This method weighs recent items more, so the sets need times.")
         members = self.sides(table)[0]
-        found = self.pooled(members, incidence(sets, len(members), times))
-        return found if self.name == "tastes" else found[:, 0]
+        queries = self.pooled(members, incidence(sets, len(members), times))
+        return queries if self.name == "tastes" else queries[:, 0]
 
     def sides(self, table: Float[ArrayLike, "items d"]) -> tuple[jax.Array, jax.Array]:
         """The rows that are pooled, and those that are searched."""
-        rows, matrix = self.repair(table), self.encoder.basis if self.encoder else self.basis
+        rows, matrix = self.repair(table), self.basis
         if matrix is not None and rows.shape[1:] != (len(matrix),):
             raise InputError(f"This method is for rows of width {len(matrix)}, not {rows.shape}.")
         if self.encoder is not None:
-            return _learned_sides(self.encoder, rows, self._of_items(len(rows)))
+            return _learned_sides(_codes(self.encoder, matrix, rows) + self._of_items(len(rows)))
         if self.basis is not None:
             return product(rows, self.basis), rows
         if self.name == "rarity":
@@ -131,19 +129,20 @@ class QueryMethod(Result):
 
     def pooled(self, members: jax.Array, sets: sparse.csr_array) -> np.ndarray:
         """Sets × queries × d, from the first of `sides`."""
-        sets, own = _weighted(sets, self.settings), self.settings
+        sets, settings = _weighted(sets, self.settings), self.settings
         if self.name == "tastes":
-            return map_sets(functools.partial(taste_queries, members, blend=own["blend"]), sets)
+            pool = functools.partial(taste_queries, members, blend=settings["blend"])
+            return map_sets(pool, sets)
         if self.name == "ridge":
-            found = ridge_of_sets(members, sets, own["confidence"])
+            rows = ridge_of_sets(members, sets, settings["confidence"])
         else:
-            found = map_sets(functools.partial(mean_query, members), sets)
-        if self.basis is not None:
-            found = found @ np.asarray(self.basis).T
+            rows = map_sets(functools.partial(mean_query, members), sets)
         if self.encoder is not None:
-            lengths = np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-30)
-            found = np.column_stack([found / lengths / own["temperature"], np.ones(len(found))])
-        return found[:, None].astype(np.float32)
+            lengths = np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+            rows = np.column_stack([rows / lengths / settings["temperature"], np.ones(len(rows))])
+        elif self.basis is not None:
+            rows = rows @ np.asarray(self.basis).T
+        return rows[:, None].astype(np.float32)
 
     def _of_items(self, items: int) -> np.ndarray | float:
         if self.by_item is None:
@@ -188,14 +187,10 @@ def first_settings(name: str) -> dict[str, float]:
 class Fitter:
     """Fits methods to one table and its sets, and shares what they learn."""
 
-    def __init__(
-        self, seed: int, table: np.ndarray, sets: sparse.csr_array, steps: int | None = None
-    ) -> None:
-        """`steps` cuts the training of `tuned` short."""
-        self.steps = steps or correction_steps(sets)
-        self.seed, self.table, self.sets, self.scaling = seed, table, sets, scaling(table)
+    def __init__(self, seed: int, table: np.ndarray, sets: sparse.csr_array) -> None:
+        self.seed, self.sets, self.scaling = seed, sets, scaling(table)
         self.rows = self.scaling(table)
-        self._encoders: dict[tuple, Encoder] = {}
+        self._encoders: dict[tuple, Network] = {}
 
     def fit(self, name: str, settings: Settings) -> QueryMethod:
         plain = QueryMethod(name, dict(settings), self.scaling)
@@ -206,19 +201,19 @@ class Fitter:
             return with_parts(basis=white_basis(self.rows, float(settings["l2"])))
         if name == "repaired":
             recipe = Recipe(bool(settings["center"]), settings["whiten"], settings["temper"])
-            sample = self.rows[:: 1 + len(self.rows) // _FITTED_ROWS]
-            return with_parts(repair=self.scaling.then(recipe.fitted(sample)))
+            return with_parts(repair=self.scaling.then(recipe.fitted(self.rows)))
         if name not in ("learned", "tuned"):
             return plain
         sets, temperature = _weighted(self.sets, settings), settings["temperature"]
+        basis = whitening(self.rows, _WHITENING).steps[0][0]
         if (at := (temperature, settings.get("recency", 0))) not in self._encoders:
-            self._encoders[at] = learn_encoder(self.seed, self.rows, sets, temperature)
-        encoder = self._encoders[at]
-        if name == "learned":
-            return with_parts(encoder=encoder)
-        codes = _codes(encoder, self.rows)
-        corrections = learn_corrections(self.seed, codes, sets, temperature, self.steps)
-        return with_parts(encoder=encoder, by_item=corrections)
+            white = product(self.rows, basis)
+            self._encoders[at] = learn_network(self.seed, white, sets, temperature)
+        encoder, corrections = self._encoders[at], None
+        if name == "tuned":
+            codes = _codes(encoder, basis, self.rows)
+            corrections = learn_corrections(self.seed, codes, sets, temperature)
+        return with_parts(basis=basis, encoder=encoder, by_item=corrections)
 
 
 def _weighted(sets: sparse.csr_array, settings: Settings) -> sparse.csr_array:
@@ -228,12 +223,12 @@ def _weighted(sets: sparse.csr_array, settings: Settings) -> sparse.csr_array:
     return with_entries(sets, by_age[sets.data.astype(int) - 1])
 
 
-_codes = jax.jit(Encoder.__call__)
+@jax.jit
+def _codes(encoder: Network, basis: jax.Array, rows: jax.Array) -> jax.Array:
+    return encoded(encoder, encoder.features(product(rows, basis)))
 
 
 @jax.jit
-def _learned_sides(
-    encoder: Encoder, rows: jax.Array, corrections: ArrayLike
-) -> tuple[jax.Array, jax.Array]:
-    directions, biases, weights = decoded(encoder(rows) + corrections)
+def _learned_sides(codes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    directions, biases, weights = decoded(codes)
     return directions * weights[:, None], jnp.column_stack([directions, biases])

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..common.errors import InputError
 from ..holdout.ridge import ridge_in_white
-from ..repair.transforms import product
+from ..repair.rows import product
 from ..search.similarity import check_table, unit_rows
 
 Table = Float[ArrayLike, "items d"]

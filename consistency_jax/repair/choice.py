@@ -1,24 +1,22 @@
 """Find the most consistent repair whose usefulness stays above its floor."""
 
 import dataclasses
-import functools
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
-from scipy import sparse
 
-from ..common.arrays import ceil_div, padded_rows
+from ..common.arrays import padded_rows
 from ..common.devices.sizes import check_fits, device_bytes
 from ..common.errors import InputError, unknown_name
+from ..common.progress import RemarkedProgress
 from ..common.results import TypesetResult
-from ..holdout.origins import find_origin
-from ..holdout.recall import HeldOutRecall, affordable_sets
-from ..holdout.sets import hold_out, incidence, seed_of
+from ..holdout.folds import Holdout
+from ..holdout.sets import Ragged, incidence, seed_of, sizes_of
 from ..measure.estimate import mean_and_stderr
 from ..measure.inspection import check_layout
 from ..measure.precision import set_precision
@@ -26,19 +24,14 @@ from ..measure.random_sets import largest_k, trial_sets
 from .learned import learned_repair
 from .recipes import STARTS, Recipe
 from .transforms import Learned, Repair, scaling
-from .usefulness import KeptNeighbours, Usefulness
+from .usefulness import NEIGHBOURS, RECALL, Usefulness, kept_neighbours, recall_on
 
+KINDS = ("center", "whiten", "temper", "learned")
 # How much of its change of direction a learned repair keeps. Lengths move no cosine neighbour.
 _TURNS = {"learned lengths": 0, "part of a learned correction": 0.4, "a learned correction": 1}
-KINDS = ("center", "whiten", "temper", "learned")
-_LEAST_ROWS, _MOST_K, _FITTED_ROWS, _TABLE_COPIES = 50, 500, 2**17, 8
-_TRIALS, _CHECK_ROUNDS, _MOST_TRIES, _MOST_CHECKS, _HISTORY = 750, 4, 40, 4, 16
-_STANDARD_ERRORS, _LEAST_GAIN, _GAIN_KEPT = 2, 0.002, 0.75
-# A repair gains less where items are missing: without a tenth, up to 0.01 less. So the final check
-# holds out smaller parts than the search, and several in turn if there are fewer sets than this.
-_CHECK_PARTS, _CHECKED_SETS, _MOST_FOLDS = 30, 24000, 12
-_FIRST_CHECK_FOLD = 3  # The earlier ones make up the search's tenth.
-_KEPT_NEIGHBOURS = 0.8
+_LEAST_ROWS, _MOST_K, _TABLE_COPIES = 50, 500, 8
+_TRIALS, _REPORT_ROUNDS, _MOST_TRIES = 750, 4, 40
+_LEAST_GAIN, _GAIN_KEPT, _KEPT_NEIGHBOURS = 0.002, 0.75, 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +49,10 @@ class RepairResult(TypesetResult):
     """In recall. None without sets, or where it cannot be told."""
     gain_stderr: float | None = None
     withheld: str | None = None
-    """Why the gain cannot be told from these sets, if so."""
+    """Why the gain cannot be told from these sets, if so. Every recall is then NaN."""
     origin: str | None = None
-    """As in `QueryComparison`."""
+    """This and `measured_on` are as in `QueryComparison`."""
+    measured_on: str | None = None
 
 
 class _Candidate(NamedTuple):
@@ -66,38 +60,33 @@ class _Candidate(NamedTuple):
     repair: Repair
     precisions: np.ndarray
     """Sizes × trials."""
-    uses: np.ndarray | None
+    usefulness: np.ndarray
+    """For each query, or NaN if it was not worth measuring."""
+
+    def beats(self, original: "_Candidate", keep: float, errors: float) -> bool:
+        """In consistency, with the share `keep` of usefulness, by so many standard errors."""
+        gains = self.precisions - original.precisions
+        gain, gain_stderr = mean_and_stderr(gains.mean(0))
+        spare, spare_stderr = mean_and_stderr(self.usefulness - keep * original.usefulness)
+        is_better = gain > max(_LEAST_GAIN, errors * gain_stderr) and (gains.mean(1) >= 0).all()
+        return bool(is_better and spare >= errors * spare_stderr)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Judge:
-    """Fixed random sets and queries, so that candidates differ by more than chance."""
+class _Judge(NamedTuple):
+    """Fixed random sets, so that candidates differ by more than chance."""
 
+    key: PRNGKeyArray
     table: jax.Array
-    sets: list[tuple[jax.Array, jax.Array]]
     sizes: np.ndarray
-    usefulness: Usefulness
     similarity: Literal["dot", "cosine"]
 
-    def precisions(self, repair: Repair) -> np.ndarray:
-        of_sets = functools.partial(set_precision, repair(self.table), similarity=self.similarity)
-        found = [np.asarray(of_sets(own, where=real), float) for own, real in self.sets]
-        return np.hstack([part.reshape(len(self.sizes), -1) for part in found])
-
-    def judged(self, name: str, repair: Repair, to_beat: float = -1) -> _Candidate:
-        precisions = self.precisions(repair)
-        uses = self.usefulness(repair) if precisions.mean() > to_beat else None
-        return _Candidate(name, repair, precisions, uses)
-
-    @functools.cached_property
-    def original(self) -> _Candidate:
-        return self.judged("nothing", Repair())
-
-    def passes(self, candidate: _Candidate, floor: float) -> bool:
-        gains = candidate.precisions - self.original.precisions
-        least = max(_LEAST_GAIN, _STANDARD_ERRORS * _stderr(gains.mean(0)))
-        is_better = gains.mean() > least and (gains.mean(1) >= 0).all()
-        return bool(is_better and candidate.uses is not None and candidate.uses.mean() >= floor)
+    def precisions(self, repair: Repair, rounds: int = 1) -> np.ndarray:
+        rows, sizes, parts = repair(self.table), self.sizes, []
+        for first in range(0, rounds * _TRIALS, _TRIALS):
+            trials = np.repeat(sizes, _TRIALS), first + np.tile(np.arange(_TRIALS), len(sizes))
+            members, where = trial_sets(self.key, *trials, len(rows), int(sizes.max()))
+            parts.append(set_precision(rows, members, where=where, similarity=self.similarity))
+        return np.hstack([np.asarray(part, float).reshape(len(sizes), -1) for part in parts])
 
 
 def find_repair(
@@ -105,17 +94,17 @@ def find_repair(
     table: Float[ArrayLike, "items d"],
     k: int | Sequence[int] = (5, 20),
     *,
-    sets: Sequence[Sequence[int] | np.ndarray] | None = None,
+    sets: Ragged | None = None,
     keep: float | None = None,
     using: Collection[str] = KINDS,
     similarity: Literal["dot", "cosine"] = "dot",
-    progress: Callable[[int, int, str], None] | None = None,
+    progress: RemarkedProgress | None = None,
 ) -> RepairResult:
     """Search for the best mean consistency over `k`, with none lower.
 
-    With `sets` of rows, recall on items held out of them must not fall, by a wide margin; or, if
-    `keep` is given, just that share of it must stay. Without sets, the share `keep` (0.8) of each
-    row's ten nearest neighbours by cosine must stay.
+    With `sets` of rows, recall on items held out of them must rise; a table whose recall cannot be
+    measured stays as it is. With `keep`, just that share of recall must stay. Without sets, the
+    share `keep` (0.8) of each row's ten nearest neighbours by cosine must stay.
 
     >>> rows = np.random.default_rng(0).normal(size=(300, 16)) + 0.4
     >>> find_repair(jax.random.key(0), rows, 5, keep=0.5, using=["center"]).recipe
@@ -125,131 +114,89 @@ def find_repair(
     _check(table, sizes, keep, using)
     if similarity not in ("dot", "cosine"):
         raise unknown_name("similarity for a repair", similarity, ("dot", "cosine"))
-    keep = _KEPT_NEIGHBOURS if keep is None and sets is None else keep
-    scaled = scaling(table)
-    rows = scaled(table)
-    keys, rng = (
-        jax.random.split(key, 3),
-        np.random.default_rng(np.asarray(jax.random.key_data(key))),
-    )
-    seed, known = seed_of(keys[0]), None if sets is None else incidence(sets, len(table))
-    if known is not None:
-        hold_out(seed, known)
-    origin = None if known is None else find_origin(np.asarray(rows), known)
+    rows, keys, seed = (scaled := scaling(table))(table), jax.random.split(key, 3), seed_of(key)
+    if sets is None:
+        holdout, histories, keep = None, None, _KEPT_NEIGHBOURS if keep is None else keep
+        choosing, reporting = (kept_neighbours(seed + part, rows) for part in (0, 1))
+    else:
+        holdout = Holdout(seed, np.asarray(rows), incidence(sets, len(table)))
+        choosing, reporting = recall_on(holdout, similarity)
+        histories = _histories(holdout)
+        if holdout.origin.name == "unknown" and keep is None:
+            # A repair that gains on a mere likeness can lose recall on the table itself.
+            using = ()
 
-    def judge(key: PRNGKeyArray, is_check: bool) -> _Judge:
-        rounds = np.arange(_CHECK_ROUNDS if is_check else 1)[:, None]
-        numbers = np.tile(np.arange(_TRIALS), len(sizes)) + _TRIALS * rounds
-        shape = len(table), int(sizes.max())
-        drawn = [trial_sets(key, np.repeat(sizes, _TRIALS), own, *shape) for own in numbers]
-        if known is None or origin is None:
-            return _Judge(rows, drawn, sizes, KeptNeighbours.from_table(rng, rows), similarity)
-        count, folds, parts = affordable_sets(rows), range(1), 10
-        if is_check:
-            count, more = 2 * count, min(_MOST_FOLDS, ceil_div(_CHECKED_SETS, known.shape[0]))
-            folds, parts = range(_FIRST_CHECK_FOLD, _FIRST_CHECK_FOLD + more), _CHECK_PARTS
-        useful = HeldOutRecall.from_origin(seed, origin, known, folds, count, similarity, parts)
-        return _Judge(rows, drawn, sizes, useful, similarity)
-
-    sample = rows[np.sort(rng.permutation(len(rows))[:_FITTED_ROWS])]
-    first = judge(keys[0], is_check=False)
-    search = _Search(first, sample, keep, using, progress or (lambda *_: None))
-    search.climb()
+    search = _Search(_Judge(keys[0], rows, sizes, similarity), choosing, keep, progress)
+    search.climb(using)
     if "learned" in using:
-        histories = None if known is None else _histories(rng, known)
         search.learn(keys[1], histories)
 
-    check = judge(keys[2], is_check=True)
-    before = check.original
-    assert before.uses is not None
-    floor = before.uses.mean() * (1 if keep is None else keep)
-    again = (check.judged(c.name, c.repair) for c in search.ranked()[:_MOST_CHECKS])
-    after = next((candidate for candidate in again if check.passes(candidate, floor)), before)
+    # Only the winner meets the fresh draws. A choice among several would flatter its figures.
+    pair, judge = (search.tried[0], search.best()), search.judge._replace(key=keys[2])
+    before, after = (
+        _Candidate(c.name, c.repair, judge.precisions(c.repair, _REPORT_ROUNDS), usefulness)
+        for c, usefulness in zip(pair, reporting([c.repair for c in pair]), strict=True)
+    )
+    after = after if after.beats(before, share := 1 if keep is None else keep, 0) else before
+    figures = _figures(sizes, NEIGHBOURS if sets is None else RECALL, before, after, share)
+    means = [(c.name, c.precisions.mean(), c.usefulness.mean()) for c in search.tried]
+    frame = pd.DataFrame(means, columns=["recipe", "consistency", "usefulness"])
     repair = scaled.then(after.repair) if after.repair.steps else Repair()
-    figures = _figures(check, before, after, floor)
-    found = RepairResult(repair, after.name, figures, search.frame(), time.perf_counter() - start)
-    if origin is None or after.uses is None:
-        return found
-    gain, stderr = mean_and_stderr(after.uses - before.uses)
-    if after is not before and (doubt := origin.doubt(stderr)):
-        return dataclasses.replace(found, withheld=doubt, origin=origin.name)
-    return dataclasses.replace(found, gain=gain, gain_stderr=stderr, origin=origin.name)
+    result = repair, after.name, figures, frame, time.perf_counter() - start
+    if holdout is None:
+        return RepairResult(*result)
+    gain, stderr = mean_and_stderr(after.usefulness - before.usefulness)
+    if doubt := holdout.doubt(stderr):
+        frame["usefulness"] = figures.iloc[-1, 2:] = np.nan
+        return RepairResult(*result, None, None, doubt, holdout.origin.name)
+    return RepairResult(*result, gain, stderr, None, holdout.origin.name, holdout.describe())
 
 
+@dataclasses.dataclass
 class _Search:
-    def __init__(
-        self,
-        judge: _Judge,
-        sample: jax.Array,
-        keep: float | None,
-        using: Collection[str],
-        progress: Callable[[int, int, str], None],
-    ) -> None:
-        self.judge, self.sample, self.keep = judge, sample, keep
-        self.using, self.progress = using, progress
-        self.tried: dict[Recipe | str, _Candidate] = {Recipe(): judge.original}
+    judge: _Judge
+    usefulness: Usefulness
+    keep: float | None
+    progress: RemarkedProgress | None
+    tried: list[_Candidate] = dataclasses.field(default_factory=list)
 
-    def ranked(self) -> list[_Candidate]:
-        """Those that pass, best first."""
-        passing = (c for c in self.tried.values() if self.judge.passes(c, self._floor(c)))
-        return sorted(passing, key=lambda candidate: -candidate.precisions.mean())
+    def best(self) -> _Candidate:
+        """The most consistent that clearly passes, since the best of many tries is partly luck."""
+        original, share = self.tried[0], 1 if self.keep is None else self.keep
+        passing = [c for c in self.tried if c.beats(original, share, 2)]
+        if self.keep is None:
+            # Consistency is a means, so most of the best gain in recall must stay.
+            most = np.nanmax([c.usefulness.mean() for c in self.tried])
+            floor = _GAIN_KEPT * most + (1 - _GAIN_KEPT) * original.usefulness.mean()
+            passing = [c for c in passing if c.usefulness.mean() >= floor]
+        return max(passing, key=lambda c: c.precisions.mean(), default=original)
 
-    def _floor(self, candidate: _Candidate) -> float:
-        """Stricter than the promised one, since the best of many tries is partly luck."""
-        if candidate.uses is None:
-            return np.inf
-        uses = [c.uses for c in self.tried.values() if c.uses is not None]
-        if self.keep is not None:
-            kept = self.keep * uses[0]
-            return kept.mean() + _STANDARD_ERRORS * _stderr(candidate.uses - kept)
-        # Consistency is a means, so most of the best gain in recall must stay.
-        gain = max(own.mean() for own in uses) - uses[0].mean()
-        return uses[0].mean() + max(_GAIN_KEPT * gain, _stderr(candidate.uses - uses[0]))
-
-    def climb(self) -> None:
+    def climb(self, using: Collection[str]) -> None:
         """From the best of some starts, take better neighbours while there are any."""
-        waiting: Sequence[Recipe] = STARTS
-        while len(self.tried) < _MOST_TRIES:
-            fresh = [r for r in waiting if r not in self.tried and r.uses_only(self.using)]
+        recipes: dict[str, Recipe] = {}
+        waiting: Iterable[Recipe] = (Recipe(), *STARTS)
+        while fresh := [r for r in waiting if r.describe() not in recipes and r.uses_only(using)]:
             for recipe in fresh:
-                self._try(recipe, recipe.describe(), recipe.fitted(self.sample), waiting is STARTS)
-            best = self._best()
-            waiting = list(next(r for r, c in self.tried.items() if c is best).neighbours())  # type: ignore[union-attr]
-            if all(r in self.tried or not r.uses_only(self.using) for r in waiting):
-                return
+                recipes[recipe.describe()] = recipe
+                self._try(recipe.describe(), recipe.fitted(self.judge.table))
+            waiting = recipes[self.best().name].neighbours() if len(recipes) < _MOST_TRIES else ()
 
     def learn(self, key: PRNGKeyArray, histories: np.ndarray | None) -> None:
-        base = self._best()
-        self.progress(len(self.tried), len(self.tried) + len(_TURNS), "(learning)")
-        rows, sizes = base.repair(self.judge.table), self.judge.sizes.tolist()
-        similarity = self.judge.similarity
-        (step,) = learned_repair(key, rows, sizes, histories=histories, similarity=similarity).steps
+        base, (_, table, sizes, similarity) = self.best(), self.judge
+        rows, ks = base.repair(table), sizes.tolist()
+        (step,) = learned_repair(key, rows, ks, histories=histories, similarity=similarity).steps
         assert isinstance(step, Learned)
         for name, turn in list(_TURNS.items())[: 1 if histories is None else None]:
-            name = f"{base.name}, " * bool(base.repair.steps) + name
-            out = step.out.at[:, 1:].multiply(turn)
-            self._try(name, name, base.repair.then(Repair((step._replace(out=out),))))
+            turned = Repair((step._replace(out=step.out.at[:, 1:].multiply(turn)),))
+            self._try(f"{base.name}, " * bool(base.repair.steps) + name, base.repair.then(turned))
 
-    def _best(self) -> _Candidate:
-        return [*self.ranked(), self.judge.original][0]
-
-    def _try(self, at: Recipe | str, name: str, repair: Repair, in_full: bool = False) -> None:
-        to_beat = -1 if in_full else self._best().precisions.mean()
-        self.tried[at] = self.judge.judged(name, repair, to_beat)
-        self.progress(len(self.tried), max(_MOST_TRIES, len(self.tried)), f"({name})")
-
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            [
-                (c.name, c.precisions.mean(), np.nan if c.uses is None else c.uses.mean())
-                for c in self.tried.values()
-            ],
-            columns=["recipe", "consistency", "usefulness"],
-        )
-
-
-def _stderr(samples: np.ndarray) -> float:
-    return mean_and_stderr(samples)[1]
+    def _try(self, name: str, repair: Repair) -> None:
+        precisions, count = self.judge.precisions(repair), len(self.tried) + 1
+        matters = count <= 1 + len(STARTS) or precisions.mean() > self.best().precisions.mean()
+        usefulness = self.usefulness([repair])[0] if matters else np.array([np.nan])
+        self.tried.append(_Candidate(name, repair, precisions, usefulness))
+        if self.progress:
+            self.progress(count, max(_MOST_TRIES, count), f"({name})")
 
 
 def _check(
@@ -272,21 +219,21 @@ def _check(
     check_fits("This repair", _TABLE_COPIES * 4 * table.size, device_bytes(), remedy)
 
 
-def _histories(rng: np.random.Generator, sets: sparse.csr_array) -> np.ndarray:
-    rows = [own for own in np.split(sets.indices, sets.indptr[1:-1]) if len(own)]
-    chosen = (rows[number] for number in rng.permutation(len(rows))[: 2**14])
-    drawn = [rng.permutation(own)[:_HISTORY] for own in chosen]
-    return padded_rows(drawn, (len(drawn), _HISTORY))
+def _histories(holdout: Holdout) -> np.ndarray:
+    """Sixteen members each of some sets. A repair must not learn from those that report on it."""
+    rng, sets = np.random.default_rng(holdout.seed), holdout.sets
+    others = np.setdiff1d(np.flatnonzero(sizes_of(sets)), holdout.reporting)
+    sets = sets[rng.permutation(others)[: 2**14]]
+    drawn = [rng.permutation(members)[:16] for members in np.split(sets.indices, sets.indptr[1:-1])]
+    return padded_rows(drawn, (len(drawn), 16))
 
 
-def _figures(judge: _Judge, before: _Candidate, after: _Candidate, floor: float) -> pd.DataFrame:
-    labels = [("consistency", k, np.nan) for k in judge.sizes] + [
-        (judge.usefulness.name, None, floor)
-    ]
+def _figures(
+    sizes: np.ndarray, name: str, before: _Candidate, after: _Candidate, share: float
+) -> pd.DataFrame:
+    labels = [("consistency", k, np.nan) for k in sizes]
+    labels.append((name, None, share * before.usefulness.mean()))
     frame = pd.DataFrame(labels, columns=["figure", "k", "floor"]).astype({"k": "Int64"})
-    for name, candidate in (("before", before), ("after", after)):
-        assert candidate.uses is not None
-        samples = [*candidate.precisions, candidate.uses]
-        frame[name] = [float(own.mean()) for own in samples]
-        frame[f"{name}_stderr"] = list(map(_stderr, samples))
+    for when, (*_, precisions, usefulness) in (("before", before), ("after", after)):
+        frame[[when, f"{when}_stderr"]] = list(map(mean_and_stderr, [*precisions, usefulness]))
     return frame

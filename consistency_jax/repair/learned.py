@@ -7,17 +7,16 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..common.errors import InputError
 from ..measure.random_sets import largest_k
 from ..measure.soft import soft_consistency
-from ..search.similarity import inverse_norms
-from .transforms import Learned, Repair, product, usual_length
+from ..search.similarity import unit_rows
+from .rows import product
+from .transforms import Learned, Repair
 
-_WIDTH, _POOL, _SETS, _QUERIES, _RATE = 64, 4096, 96, 192, 3e-3
+_UNITS, _POOL, _SETS, _QUERIES, _RATE = 64, 4096, 96, 192, 3e-3
 _SHARPNESS = 2.0  # Per standard deviation of a query's scores.
 
 
@@ -39,16 +38,8 @@ def learned_repair(
     """
     table, caution = _without_gradient((table, caution))
     table, sizes = jnp.asarray(table, jnp.float32), jnp.atleast_1d(jnp.asarray(k))
-    return _learn(
-        key,
-        table,
-        sizes,
-        histories,
-        caution,
-        largest_k(np.asarray(k), None, min(len(table), _POOL)),
-        steps,
-        similarity,
-    )
+    max_k = largest_k(np.asarray(k), None, min(len(table), _POOL))
+    return _learn(key, table, sizes, histories, caution, max_k, steps, similarity)
 
 
 @jax.custom_jvp
@@ -73,15 +64,13 @@ def _learn(
     steps: int,
     similarity: Literal["dot", "cosine"],
 ) -> Repair:
-    (items, width), length = table.shape, usual_length(table)
-    first, order, key = jax.random.split(key, 3)
+    (items, width), (first, order, key) = table.shape, jax.random.split(key, 3)
     shuffled = jax.random.permutation(order, items)
-    start = jax.random.normal(first, (width + 2, _WIDTH)), jnp.zeros((_WIDTH, width + 1))
-
     is_free = (jnp.arange(width + 1) == 0) | (histories is not None)
 
-    def loss(weights: tuple[Array, Array], key: PRNGKeyArray) -> Array:
-        step, keys = Learned(length, weights[0], weights[1] * is_free), jax.random.split(key, 3)
+    def loss(network: Learned, number: Array) -> Array:
+        step = network._replace(out=network.out * is_free)
+        keys = jax.random.split(jax.random.fold_in(key, number), 3)
         window = jax.random.randint(keys[0], (), 0, items) + jnp.arange(min(items, _POOL))
         before = table[shuffled[window % items]]
         after = step(before)
@@ -93,17 +82,11 @@ def _learn(
         own = jax.random.choice(keys[2], histories, (_QUERIES,))
         rows, is_real = table[own], own[..., None] >= 0
         if similarity == "cosine":
-            before, after = (own * inverse_norms(own)[:, None] for own in (before, after))
+            before, after = unit_rows(before), unit_rows(after)
         sides = (rows, before), (step(rows), after)
         old, new = (product((members * is_real).sum(1), pool.T) for members, pool in sides)
         old, new = (jax.nn.log_softmax(_SHARPNESS * jax.nn.standardize(s)) for s in (old, new))
         return caution * jnp.sum(jnp.exp(old) * (old - new), -1).mean() - found.value.mean()
 
-    adam = optax.adam(optax.cosine_decay_schedule(_RATE, steps), eps_root=1e-20)
-
-    def update(state: Any, key: PRNGKeyArray) -> tuple[Any, None]:
-        updates, moments = adam.update(jax.grad(loss)(state[0], key), state[1])
-        return (optax.apply_updates(state[0], updates), moments), None
-
-    (weights, _), _ = lax.scan(update, (start, adam.init(start)), jax.random.split(key, steps))
-    return Repair((Learned(length, *weights),))
+    start = Learned.start(first, table, _UNITS, (_UNITS, width + 1))
+    return Repair((start.trained(loss, steps, _RATE),))

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float
 
-from .transforms import centering, log_lengths, product, tempering, whitening
+from .rows import log_lengths, product
+from .transforms import centering, tempering, whitening
 
 
 @jax.jit

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .transforms import Linear, Repair, centering, product, quietest_axis, tempering, whitening
+from .rows import product
+from .transforms import Linear, Repair, centering, quietest_axis, tempering, whitening
 
+_FITTED_ROWS = 2**17
 _LADDERS = {
     "center": (False, True),
     "whiten": (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 1),
@@ -44,10 +46,11 @@ class Recipe(NamedTuple):
             f"spread the lengths by {-self.temper:.0%}": self.temper < 0,
             f"keep the old lengths in {self.lift:.0%} of a row": self.lift,
         }
-        return ", ".join(words for words, is_used in parts.items() if is_used)
+        return ", ".join(words for words, is_used in parts.items() if is_used) or "nothing"
 
     def fitted(self, table: Array) -> Repair:
-        repair, rows, axis = Repair(), table, quietest_axis(table - table.mean(0))
+        repair, rows = Repair(), table[:: 1 + len(table) // _FITTED_ROWS]
+        axis = quietest_axis(rows - rows.mean(0))
 
         def add(step: Repair) -> None:
             nonlocal repair, rows

@@ -12,13 +12,11 @@ from jaxtyping import Array, ArrayLike, Float
 from ..common.errors import InputError
 from ..common.results import Result
 from ..measure.inspection import inspect_rows
+from .network import Network
+from .rows import log_lengths, product, usual_length
 
-# Below these shares of the usual variance or length lies rounding, which must not be blown up.
-_LEAST_VARIANCE, _LEAST_LENGTH = 1e-4, 1e-3
-
-
-def product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+# Below this share of the usual variance lies rounding, which must not be blown up.
+_LEAST_VARIANCE = 1e-4
 
 
 class Shift(NamedTuple):
@@ -50,19 +48,14 @@ class Temper(NamedTuple):
         return rows + (self.lift * logs - replaced) * self.axis
 
 
-class Learned(NamedTuple):
-    """One hidden layer reads a row's direction and length, and corrects both."""
-
-    length: Float[Array, ""]
-    hidden: Float[Array, "d_plus_2 width"]
-    out: Float[Array, "width d_plus_1"]
+class Learned(Network):
+    """The first output stretches a row, and the others turn it."""
 
     def __call__(self, rows: Array) -> Array:
-        logs = log_lengths(rows, self.length)
-        lengths, root = self.length * jnp.exp(logs), rows.shape[-1] ** 0.5
-        inputs = jnp.concatenate([rows / lengths, logs, jnp.ones_like(logs)], -1)
-        change = product(jax.nn.relu(product(inputs, self.hidden)), self.out)
-        return (rows + lengths * change[..., 1:] / root) * jnp.exp(jnp.tanh(change[..., :1]))
+        change = self.outputs(features := self.features(rows))
+        lengths = self.length * jnp.exp(features[..., -2:-1])
+        turn = lengths * change[..., 1:] / rows.shape[-1] ** 0.5
+        return (rows + turn) * jnp.exp(jnp.tanh(change[..., :1]))
 
 
 Step = Shift | Linear | Temper | Learned
@@ -211,13 +204,3 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     values, axes = jnp.linalg.eigh(primals[0])
     gaps = jnp.where(values - values[0] > 1e-5, values[0] - values, jnp.inf)
     return axes[:, 0], product(axes / gaps, product(axes.T, product(tangents[0], axes[:, 0])))
-
-
-def usual_length(table: Array) -> Array:
-    """The geometric mean of the rows' lengths."""
-    root_mean_square = jnp.sqrt(jnp.sum(table**2, -1).mean() + 1e-30)
-    return root_mean_square * jnp.exp(log_lengths(table, root_mean_square).mean())
-
-
-def log_lengths(rows: Array, unit: Array) -> Float[Array, "*batch 1"]:
-    return jnp.log(jnp.sum((rows / unit) ** 2, -1, keepdims=True) + _LEAST_LENGTH**2) / 2

@@ -1,13 +1,15 @@
-"""A comparison of queries in words and tables, for the page and for the terminal."""
+"""Gains of queries and repairs in words and tables, for the page and for the terminal."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from ..common.drawing import BLUE, ORANGE, Place, canvas, name_rows
 from ..common.grids import Grid
-from ..common.margins import Z
+from ..common.margins import Z, estimated
 from ..common.page import Section, render
 from ..queries.comparison import NDCG, RECALL, QueryComparison
 from ..queries.methods import KINDS
+from ..repair.choice import RepairResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,22 +19,14 @@ _INDEX = {
     "query": "only the query changes, and your index stays as it is",
     "table": "the table must be replaced and indexed again",
 }
-_HELD_OUT = "Figures are on a tenth of each set that was held out."
-_TWIN = (
-    "The table is {} of these sets, so it was trained again without a tenth of each set, and the "
-    "figures are on that tenth."
-)
-_BASES = {
-    "svd": _TWIN.format("an SVD"),
-    "als": _TWIN.format("ALS"),
-    "independent": f"The table shows no sign of training on these sets. {_HELD_OUT}",
-    "unknown": (
-        "Methods are ranked on a tenth of each set, which the table may have seen. That would "
-        "flatter their recalls, so only their order is shown, as a rough guide."
-    ),
+_UNMEASURED = "Items that come after this log were not measured."
+_RETRAINED = "The table is {} of these sets, so it was trained again without the held-out items."
+_ORIGINS = {
+    "svd": _RETRAINED.format("an SVD"),
+    "als": _RETRAINED.format("ALS"),
+    "independent": "The table shows no sign of training on these sets.",
+    "unknown": "The table is neither an SVD nor ALS of these sets.",
 }
-_TESTED = "The method was chosen without the test sets, and the figures are on them."
-_HOW_TO_TELL = "pass `test_sets` with items that the table never saw"
 
 
 def verdict(found: QueryComparison) -> str:
@@ -43,41 +37,63 @@ def verdict(found: QueryComparison) -> str:
     if found.withheld:
         return (
             f"{advice}; {index}; the gain cannot be told, because {found.withheld} "
-            f"(to find out, {_HOW_TO_TELL})."
+            "(to find out, pass `test_sets` with items that the table never saw)."
         )
     if found.advised.name != name:
         return (
-            f"Keep the plain mean: {name!r} won on held-out items, but on the test sets it "
-            f"{_effect(found, name)}, so it is set aside and {_INDEX['nothing']}."
+            f"Keep the plain mean: {name!r} won the choice, but it {_effect(found, name)}, so it "
+            f"is set aside and {_INDEX['nothing']}."
         )
     return f"{advice}: it {_effect(found, name)}; {index}."
 
 
 def remarks(found: QueryComparison) -> list[str]:
-    lines, name = [_TESTED if found.is_tested else _BASES[found.origin]], found.best_query
-    if not found.is_tested and not _is_flattered(found):
-        lines.append("They hold only if future items are like the held-out ones; test sets tell.")
+    lines, name = [] if found.is_tested else [_ORIGINS[found.origin]], found.best_query
+    if _has_figures(found):
+        lines.append(f"The figures are on {found.measured_on}, which took no part in the choice.")
+        lines += [] if found.is_tested else [f"{_UNMEASURED} `test_sets` does that."]
+    else:
+        lines.append(f"The methods are only ranked, because {found.withheld}.")
+    if count := found.repeated_test_pairs:
+        lines.append(f"Test pairs left out, since their sets already hold them: {count:,}.")
     if name not in ("mean", found.method.name):
-        is_told = _row(found, name)["gain"] == _row(found, name)["gain"]
-        effect = f", which {_effect(found, name)}" if is_told else ""
+        effect = "" if math.isnan(_row(found, name)["gain"]) else f", which {_effect(found, name)}"
         lines.append(f"With the index unchanged, the winner is {name!r}{effect}.")
     return lines
 
 
+def repair_findings(found: RepairResult) -> list[str]:
+    if found.origin == "unknown" and len(found.tried) == 1:
+        return [
+            f"The table stays as it is: no repair can be shown to keep its recall, because "
+            f"{found.withheld}. Give `sets` that it never saw, or `keep` to repair it unchecked."
+        ]
+    if not found.repair.steps:
+        return [
+            f"Nothing helps: none of {len(found.tried) - 1} repairs clearly raises consistency "
+            "within the floor on usefulness, so the table stays as it is."
+        ]
+    recall = "Recall was not checked, and may be lower: a check takes `sets`."
+    if found.withheld:
+        recall = f"The change in recall cannot be told, because {found.withheld}."
+    elif found.gain is not None:
+        recall = (
+            f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')} on "
+            f"{found.measured_on}, which took no part in the search. {_UNMEASURED}"
+        )
+    return [f"Repair: {found.recipe}; the best of {len(found.tried)}.", recall]
+
+
 def methods_table(found: QueryComparison) -> Grid:
-    if _is_flattered(found):
-        ranks = found.rows[[RECALL, NDCG]].rank(ascending=False, method="min")
-        ranked = found.rows[["method", "changes"]].join(ranks.astype(int)).sort_values(RECALL)
-        cells = [tuple(map(str, row)) for row in ranked.to_numpy()]
-        return Grid(("Method", "Changes", "Rank by Recall@20", "Rank by NDCG@20"), cells, labels=2)
+    if not _has_figures(found):
+        cells = found.rows.sort_values("rank")[["method", "changes", "rank"]].astype(str)
+        return Grid(("Method", "Changes", "Rank by Recall@20"), cells.to_numpy().tolist(), labels=2)
     rows = [
         (
             row["method"],
             row["changes"],
-            f"{row[RECALL]:.4f}",
-            _interval(row, "gain"),
-            f"{row[NDCG]:.4f}",
-            _interval(row, "ndcg_gain"),
+            *_cells(row, RECALL, "gain"),
+            *_cells(row, NDCG, "ndcg_gain"),
         )
         for row in found.rows.to_dict("records")
     ]
@@ -86,17 +102,15 @@ def methods_table(found: QueryComparison) -> Grid:
 
 
 def sizes_table(found: QueryComparison) -> Grid | None:
-    if _is_flattered(found):
+    if not _has_figures(found):
         return None
-    names = [
-        name for name in dict.fromkeys([found.method.name, found.best_query]) if name != "mean"
-    ]
+    names = [n for n in dict.fromkeys([found.method.name, found.best_query]) if n != "mean"]
     rows = []
     for _, own in found.by_size.groupby("smallest"):
         by_name = {row["method"]: row for row in own.to_dict("records")}
         mean = by_name["mean"]
         size = "–".join(dict.fromkeys(f"{mean[end]:,}" for end in ("smallest", "largest")))
-        gains = (_interval(by_name[name], "gain") for name in names)
+        gains = (_cells(by_name[name], RECALL, "gain")[1] for name in names)
         rows.append((size, f"{mean['sets']:,}", f"{mean[RECALL]:.4f}", *gains))
     return Grid(("Set size", "Sets", "Recall@20 of mean", *(f"Gain of {n}" for n in names)), rows)
 
@@ -127,9 +141,8 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
     return render(f"Queries for {title}", findings, sections)
 
 
-def _is_flattered(found: QueryComparison) -> bool:
-    """Then two recalls would give away a gain that is withheld."""
-    return found.origin == "unknown" and not found.is_tested
+def _has_figures(found: QueryComparison) -> bool:
+    return bool(found.rows[RECALL].notna().any())
 
 
 def _row(found: QueryComparison, name: str) -> dict[str, Any]:
@@ -139,15 +152,18 @@ def _row(found: QueryComparison, name: str) -> dict[str, Any]:
 def _effect(found: QueryComparison, name: str) -> str:
     row, before = _row(found, name), _row(found, "mean")[RECALL]
     verb = "raises" if row["gain"] > Z * row["gain_stderr"] else "takes"
-    return f"{verb} Recall@20 from {before:.3f} to {row[RECALL]:.3f} ({_interval(row, 'gain', 3)})"
+    items, gain = (
+        "test" if found.is_tested else "held-out",
+        estimated(row["gain"], row["gain_stderr"], "+.3f"),
+    )
+    return f"{verb} Recall@20 on {items} items from {before:.3f} to {row[RECALL]:.3f} ({gain})"
 
 
-def _interval(row: dict, figure: str, digits: int = 4) -> str:
-    gain, stderr = row[figure], row[f"{figure}_stderr"]
-    if row.get("method") == "mean":
-        return ""
-    margin = f" ± {Z * stderr:.{digits}f}" if stderr == stderr else ""
-    return f"{gain:+z.{digits}f}{margin}" if gain == gain else "withheld"
+def _cells(row: dict, figure: str, gain: str) -> tuple[str, str]:
+    if math.isnan(row[figure]):
+        return "withheld", "withheld"
+    change = estimated(row[gain], row[f"{gain}_stderr"], "+.4f")
+    return f"{row[figure]:.4f}", "" if row["method"] == "mean" else change
 
 
 def gains_chart(found: QueryComparison, on: Place = None) -> "Figure":

@@ -12,13 +12,12 @@ from ..common.margins import MEANING, estimated, margin
 from ..common.views import View, chart, frame, index_columns, view
 from ..diagnosis.causes import Diagnosis
 from ..distributions.distribution import Distribution
-from ..holdout.recall import MeanRecall
 from ..io.embeddings.base import Embeddings
 from ..measure.audit import Audit
 from ..measure.estimate import Estimate
 from ..measure.inspection import OddRows
 from ..measure.real_sets import SetAudit
-from ..queries.comparison import QueryComparison
+from ..queries.comparison import MeanRecall, QueryComparison
 from ..queries.methods import KINDS, QueryMethod
 from ..repair.choice import RepairResult
 from ..repair.transforms import Repair
@@ -166,21 +165,14 @@ def _(found: QueryMethod) -> View:
 
 @view.register
 def _(found: MeanRecall) -> View:
-    rough = " It may be far off: the table seems to have been trained on these sets."
-    recall = estimated(found.recall, found.stderr)
-    return View([f"Recall@20 is {recall} (a 95% margin).{rough * found.is_rough}"])
+    if found.withheld:
+        return View([f"Recall@20 cannot be told, because {found.withheld}."])
+    return View([f"Recall@20 is {estimated(found.recall, found.stderr)} (a 95% margin)."])
 
 
 @view.register
 def _(found: RepairResult) -> View:
-    findings = [f"The best repair is: {found.recipe}." if found.repair.steps else "Nothing helps."]
-    if found.repair.steps and found.gain is not None:
-        findings.append(f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')}.")
-    elif found.repair.steps:
-        findings.append(
-            f"The change in recall is unknown: {found.withheld or 'no sets were given'}."
-        )
-    return View(findings, [estimates.repair_table(found)], [MEANING])
+    return View(queries.repair_findings(found), [estimates.repair_table(found)], [MEANING])
 
 
 @frame.register

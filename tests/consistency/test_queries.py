@@ -1,17 +1,22 @@
+from pathlib import Path
+
 import jax
 import numpy as np
-import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, special, stats
+from scipy import optimize, sparse, special, stats
 
 import consistency_jax as cj
 from consistency_jax.cli import app
-from consistency_jax.holdout.origins import find_origin
+from consistency_jax.common.devices import sizes
+from consistency_jax.holdout import folds
+from consistency_jax.holdout.folds import Holdout, hold_out
+from consistency_jax.holdout.origins import Origin, find_origin
 from consistency_jax.holdout.scores import held_out_scores
-from consistency_jax.holdout.sets import hold_out, incidence
+from consistency_jax.holdout.sets import incidence, seed_of
 from consistency_jax.queries import comparison, learned
+from consistency_jax.queries.batches import Batches
 from protomf_jax import synthetic_dataset
 from tests.commands import refusal, run, run_json
 
@@ -150,29 +155,73 @@ def test_the_loss_leaves_the_target_out():
 
 
 def test_learning_multiplies_at_full_precision():
-    sets, chances = incidence(SETS, 60), np.full(60, 0.5)
-    room, batches = learned._batches(RNG, sets, chances, 1)
-    batch, weights = next(batches), (np.ones((8, 4), "f"), np.ones((12, 8), "f"))
-    rows = learned._Rows(TABLE, TABLE[:, :2], TABLE[:, :3])
-    state, fixed = optax.scale_by_adam().init(weights), (np.eye(6), 1.0)
+    batches = Batches.of(0, incidence(SETS, 60), np.ones(60), 30, 1.0)
+    rows = TABLE, TABLE[:, :2], TABLE[:, :3]
     for program in (
         cj.leave_out_loss.lower(TABLE, PADDED),
-        learned._network_step.lower(room, weights, state, fixed, np.ones((60, 8)), batch, 0.1, 0.1),
-        learned._row_step.lower(room, rows, batch, chances, np.ones(3), 0.1),
-        jax.jit(learned.Encoder.__call__).lower(learned.Encoder(*fixed, *weights), TABLE),
+        learned._train_network.lower(TABLE, batches, 0.1),
+        learned._correct.lower(rows, batches, 0, np.ones((2, 3)), 0.1),
     ):
         lines = program.as_text().splitlines()
         assert {"HIGHEST" in line for line in lines if "dot_general" in line} == {True}
 
 
-def test_each_item_is_a_negative_as_often_as_its_chance_says_and_at_even_intervals():
-    chances = learned._chances(np.arange(60.0) ** 2, 30)
-    batches = learned._batches(np.random.default_rng(0), incidence(SETS, 60), chances, 1)[1]
-    drawn = np.array([next(batches).negatives for _ in range(100)])
-    assert {len(set(own)) for own in drawn} == {30}
+def test_batches_hold_whole_sets_and_each_negative_as_often_as_its_chance_says():
+    batches = Batches.of(0, incidence(ragged(KNOWN), 200), np.arange(200.0) ** 2, 100, 1.0)
+    members, drawn, owners, inputs, _, slots, _ = jax.device_get(
+        jax.vmap(batches.at)(np.arange(100))
+    )
+    assert {len(set(row)) for row in drawn} == {100}
     # Independent draws would be off by up to about 12.
-    np.testing.assert_allclose(np.bincount(drawn.ravel(), minlength=60), 100 * chances, atol=3)
-    assert 0 not in drawn
+    scale = optimize.brentq(lambda s: np.minimum(1, s * np.arange(200) ** 2).sum() - 100, 0, 1)
+    chances = np.minimum(1, scale * np.arange(200) ** 2)
+    np.testing.assert_allclose(np.bincount(drawn.ravel(), minlength=200), 100 * chances, atol=3)
+    is_drawn = (members[..., None] == drawn[:, None]) & (inputs > 0)[..., None]
+    np.testing.assert_array_equal(slots, np.where(is_drawn.any(-1), is_drawn.argmax(-1), 100))
+    inner = {frozenset(members[7][owners[7] == n]) for n in range(1, owners[7].max())}
+    assert len(inner) > 20
+    assert inner <= set(map(frozenset, ragged(KNOWN)))
+
+
+@pytest.mark.long
+def test_an_accelerators_loop_sizes_give_the_same_queries(monkeypatch):
+    def queries():
+        return cj.query_method(KEY, TABLE, SETS, "tuned").query_vectors(TABLE, SETS)
+
+    monkeypatch.setattr(learned, "_MOST_STEPS", 31)
+    monkeypatch.setattr(learned, "_ROW_EPOCHS", 1000)
+    on_cpu = queries()
+    monkeypatch.setattr(sizes, "is_cpu", lambda: False)
+    np.testing.assert_allclose(queries(), on_cpu, atol=1e-3)
+
+
+def with_other_items(pairs, chosen):
+    return ragged(np.where(np.isin(np.arange(len(pairs)), chosen)[:, None], pairs[:, ::-1], pairs))
+
+
+def test_the_sets_that_report_take_no_part_in_the_choice(monkeypatch):
+    """Sets of three, whose items are all held out in turn."""
+    monkeypatch.setattr(folds, "_MOST_STDERR", 1)
+    monkeypatch.setattr(folds, "_MOST_FOLDS", 3)
+    monkeypatch.setattr(folds, "find_origin", lambda rows, _: Origin("independent", lambda _: rows))
+    pairs = KNOWN & (KNOWN.cumsum(1) <= 3)
+    pairs, table = pairs[pairs.sum(1) == 3], svd(WANTED)
+    holdout = Holdout(seed_of(KEY), table, incidence(ragged(pairs), 200))
+    assert sorted([*holdout.choosing, *holdout.reporting]) == list(range(len(pairs)))
+
+    def compared(sets):
+        return cj.compare_queries(KEY, table, sets, may_change="query").rows.set_index("method")
+
+    # `rarity` counts the items of all sets.
+    monkeypatch.delitem(comparison.KINDS, "rarity")
+    rows = compared(ragged(pairs))
+    assert rows["rank"].equals(compared(with_other_items(pairs, holdout.reporting))["rank"])
+    assert not rows["rank"].equals(compared(with_other_items(pairs, holdout.choosing))["rank"])
+    sets = pairs[holdout.reporting]
+    each = []
+    for held in (sets & (sets.cumsum(1) == n) for n in (1, 2, 3)):
+        each.append(recalls((sets ^ held) @ table @ table.T, sets ^ held, held))
+    assert rows["recall@20"]["mean"] == pytest.approx(np.mean(each), abs=2e-3)
 
 
 @given(st.lists(st.integers(0, 40), min_size=5, max_size=20), st.integers(0, 4), st.booleans())
@@ -202,7 +251,7 @@ def test_a_held_out_item_is_ranked_alone_by_its_best_query():
 @pytest.mark.parametrize("train", [svd, als])
 def test_a_stand_in_scores_as_training_without_the_held_out_pairs(train):
     table, sets = train(KNOWN), incidence(ragged(KNOWN), 200)
-    origin, (kept, held) = find_origin(table, sets), hold_out(0, sets)
+    origin, (kept, held) = find_origin(table, sets), hold_out(0, sets, 0)
     assert origin.name == train.__name__
     marks = kept.toarray() > 0
     # The whitened mean draws most on memory, and standard scores ignore a table's scale.
@@ -217,9 +266,10 @@ def test_a_table_of_other_users_is_independent_and_an_unknown_model_is_not():
     known = split(1200, 600)[0]
     sets = incidence(ragged(known[:600]), 600)
     assert find_origin(svd(known[600:], 24), sets).name == "independent"
-    origin = find_origin(np.sign(svd(known[:600], 24)), sets)
-    assert origin.name == "unknown"
-    assert "trained on these sets" in origin.doubt(0)
+    remembering = np.sign(svd(known[:600], 24))
+    assert find_origin(remembering, sets).name == "unknown"
+    recall, _, withheld = cj.held_out_recall(KEY, remembering, ragged(known[:600]))
+    assert (np.isnan(recall), "trained on these sets" in withheld) == (True, True)
 
 
 def test_axes_that_fit_the_sets_but_are_not_their_svd_have_no_known_origin():
@@ -234,7 +284,8 @@ def test_the_command_reports_what_its_files_score_and_applies_to_new_sets(tmp_pa
     table, name = svd(KNOWN), "item {}".format
     np.savez(source := tmp_path / "in.npz", table=table, ids=list(map(name, range(200))))
     sets = "--sets", write_log(tmp_path / "sets.csv", ragged(KNOWN), name)
-    tests = "--test-sets", write_log(tmp_path / "tests.csv", ragged(WANTED), name)
+    repeats = KNOWN & (np.arange(200) % 3 == 0)
+    tests = "--test-sets", write_log(tmp_path / "tests.csv", ragged(WANTED | repeats), name)
     flags = "queries", source, *sets, "--may-change", "query"
     found = run_json(app, *flags, *tests, "--out", out := tmp_path / "out")
     rows = {row["method"]: row for row in found["rows"]}
@@ -249,33 +300,42 @@ def test_the_command_reports_what_its_files_score_and_applies_to_new_sets(tmp_pa
         gains.std() / len(gains) ** 0.5, 0.05
     )
     assert sum(own["sets"] for own in found["by_size"] if own["method"] == "mean") == len(KNOWN)
-    assert "Recall@20" in (out / "queries.html").read_text()
+    assert found["repeated_test_pairs"] == repeats.sum()
+    assert f"already hold them: {repeats.sum():,}" in (out / "queries.html").read_text()
     np.testing.assert_array_equal(np.load(out / "item_vectors.npy"), table)
 
     # The test sets take no part in the choice.
-    blind = run_json(app, *flags)
+    write_log(tests[1], ragged(np.roll(WANTED, 1, 1)), name)
+    blind = run_json(app, *flags, *tests)
     assert [row["settings"] for row in blind["rows"]] == [row["settings"] for row in found["rows"]]
-    assert blind["best"] == found["best"]
+    assert blind["winner"] == found["winner"]
 
     again = "--apply", out / "method.safetensors", "--out", tmp_path / "again"
     run(app, "queries", source, *sets, *again)
     np.testing.assert_allclose(np.load(tmp_path / "again/query_vectors.npy"), queries, atol=1e-6)
 
 
-def test_a_gain_is_withheld_where_the_table_may_remember(tmp_path):
-    np.save(source := tmp_path / "in.npy", unit(svd(KNOWN)) * RNG.lognormal(0, 0.5, (200, 1)))
-    sets = "--sets", write_log(tmp_path / "sets.csv", ragged(KNOWN))
-    found = run_json(app, "queries", source, *sets, "--may-change", "query")
-    assert (found["origin"], found["best"] == "mean") == ("unknown", False)
-    assert {row["gain"] for row in found["rows"] + found["by_size"]} == {0, None}
+@pytest.mark.parametrize("origin", ["unknown", "svd"])
+def test_a_withheld_gain_leaves_no_recall_behind(origin, tmp_path):
+    """The SVD's sets are too few to tell a large gain."""
+    noise = np.random.default_rng(0).lognormal(0, 0.5, (200, 1))
+    np.save(source := tmp_path / "in.npy", svd(KNOWN) * (1 if origin == "svd" else noise))
+    flags = "queries", source, "--sets", write_log(tmp_path / "sets.csv", ragged(KNOWN))
+    found = run_json(app, *flags, "--may-change", "query")
+    assert (found["origin"], found["best"] == "mean") == (origin, False)
     assert "cannot be told" in found["verdict"]
     assert "--test-sets" in found["verdict"]
-    shown = run(app, "queries", source, *sets, "--may-change", "query", "--out", tmp_path).stdout
-    for text in (shown, (tmp_path / "queries.html").read_text()):
-        assert "Rank by Recall@20" in text
-        assert not any(
-            f"{row['recall@20']:.4f}" in text for row in found["rows"] + found["by_size"]
-        )
+    for row in found["rows"] + found["by_size"]:
+        if origin == "unknown" or row["method"] == found["best"]:
+            assert {row[n] for n in ("recall@20", "ndcg@20", "stderr", "gain", "ndcg_gain")} == {
+                None
+            }
+    shown = run(app, *flags, "--may-change", "query", "--out", tmp_path).stdout
+    row = next(line for line in shown.splitlines() if line.split()[:1] == [found["best"]])
+    assert "0." not in row
+    assert ("Rank by Recall@20" if origin == "unknown" else "withheld") in (
+        tmp_path / "queries.html"
+    ).read_text()
 
 
 def test_a_winner_that_loses_on_the_test_sets_is_set_aside(tmp_path):
@@ -337,6 +397,18 @@ def test_a_saved_method_follows_its_items_by_id_and_takes_new_ones(name, tmp_pat
         cj.load_query_method(path)
 
 
+@pytest.mark.parametrize("name", ["rarity", "ridge", "repaired", "learned", "tuned"])
+def test_a_method_of_format_version_1_gives_what_it_gave(name, tmp_path):
+    folder = Path(__file__).parent / "saved"
+    results = np.load(folder / "version-1.results.npz")
+    stored = cj.load_query_method(folder / f"version-1.{name}.safetensors")
+    cj.save_query_method(stored, tmp_path / "again")
+    for method in (stored, cj.load_query_method(tmp_path / "again")):
+        queries = method.query_vectors(table := results["table"], [[0, 5, 23], [7]])
+        np.testing.assert_allclose(queries, results[f"{name}_queries"], atol=1e-5)
+        np.testing.assert_allclose(method.item_vectors(table), results[f"{name}_items"], atol=1e-5)
+
+
 @pytest.mark.long
 def test_the_printed_gain_holds_on_pairs_that_nothing_saw():
     known, wanted = split(6000, 600)
@@ -352,13 +424,10 @@ def test_the_printed_gain_holds_on_pairs_that_nothing_saw():
 
 
 @pytest.mark.long
-def test_corrections_find_what_the_table_lacks_and_a_short_training_prints_no_gain(monkeypatch):
-    monkeypatch.setattr(comparison, "_SHORT_TRAINING", 8 * 14)
+def test_corrections_find_what_the_table_lacks():
     table, sets = np.float32(np.random.default_rng(0).normal(size=(200, 8))), ragged(KNOWN)
     found = cj.compare_queries(KEY, table, sets)
     assert (found.origin, found.method.name) == ("independent", "tuned")
-    assert found.rows.set_index("method")["gain"].isna()["tuned"]
-    assert "part of its training" in found.withheld
     scores = found.method.query_vectors(table, sets) @ found.method.item_vectors(table).T
     popular = np.broadcast_to(KNOWN.sum(0), KNOWN.shape)
     assert recalls(scores, KNOWN, WANTED).mean() > recalls(popular, KNOWN, WANTED).mean()
@@ -390,7 +459,7 @@ def test_bad_input_gets_a_count_and_no_input_is_replaced(tmp_path):
         ((single,), "only 0 of the 40 sets"),
         ((far,), "80 of the 120 rows"),
         ((far, "--skip-unknown"), "too many to leave out"),
-        ((pairs, "--test-sets", single), "40 of the 40 pairs of --test-sets are also in --sets"),
+        ((pairs, "--test-sets", single), "not 0. 40 of the 40 pairs of --test-sets are also"),
         ((pairs, "--out", tmp_path, "--overwrite"), "would replace an input"),
         ((pairs, "--apply", pairs, "--out", tmp_path / "new"), "no saved query method"),
     ]:

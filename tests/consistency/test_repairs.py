@@ -9,6 +9,9 @@ from scipy import linalg, sparse
 
 import consistency_jax as cj
 from consistency_jax.cli import app
+from consistency_jax.holdout import folds
+from consistency_jax.holdout.origins import Origin
+from consistency_jax.holdout.sets import incidence, seed_of
 from consistency_jax.holdout.twins import Svd
 from protomf_jax import synthetic_dataset
 from tests import oracles
@@ -216,6 +219,36 @@ def test_odd_tables_give_a_finite_result_that_is_no_worse(table):
     assert found.figures["after"].iloc[-1] >= 0.8
 
 
+@pytest.mark.long
+def test_a_table_whose_recall_cannot_be_measured_is_repaired_only_on_request(tmp_path):
+    pairs = synthetic_dataset(users=500, items=200).interactions.matrix.toarray() > 0
+    table = np.linalg.svd(pairs)[2][:8].T * np.random.default_rng(0).lognormal(0, 0.5, (200, 1))
+    np.save(source := tmp_path / "in.npy", table)
+    rows = "".join(f"u{user},{item}\n" for user, item in np.argwhere(pairs))
+    (sets := tmp_path / "sets.csv").write_text("user,item\n" + rows)
+    flags = "repair", source, "--sets", sets, "--k", 5, "--using", "center,whiten", "--out"
+    assert "--keep" in run(app, *flags, tmp_path / "same.npy").stdout
+    np.testing.assert_array_equal(np.load(tmp_path / "same.npy"), np.float32(table))
+    found = run_json(app, *flags, tmp_path / "new.npy", "--keep", 0.5)
+    assert (found["origin"], found["helps"]) == ("unknown", True)
+    assert set(found["usefulness"].values()) == {"recall@20", None}
+    assert {row["usefulness"] for row in found["tried"]} == {None}
+
+
+def test_the_sets_that_report_take_no_part_in_the_search(monkeypatch):
+    monkeypatch.setattr(folds, "_MOST_STDERR", 1)
+    monkeypatch.setattr(folds, "find_origin", lambda rows, _: Origin("independent", lambda _: rows))
+    sets = np.random.default_rng(0).permuted(np.tile(np.arange(300), (90, 1)), axis=1)[:, :3]
+    reporting = folds.Holdout(seed_of(KEY), TABLE, incidence(sets, 300)).reporting
+    others = sets.copy()
+    others[reporting] = 299 - sets[reporting]
+    first, second = (
+        cj.find_repair(KEY, TABLE, 5, sets=given, using=["center"]) for given in (sets, others)
+    )
+    assert first.tried.equals(second.tried)
+    assert first.figures["before"].iloc[-1] != second.figures["before"].iloc[-1]
+
+
 @functools.cache
 def repaired_with_sets(keep, power):
     """The result; consistency after ÷ before; and recall before and after, on unseen pairs."""
@@ -265,6 +298,9 @@ def test_a_repair_of_format_version_1_opens_whole():
     np.testing.assert_allclose(
         saved([2.0, 3.0]), np.array([3, 4]) * np.exp(np.tanh(0.5)), rtol=1e-5
     )
+    results = np.load(Path(__file__).parent / "saved/version-1.results.npz")
+    trained = cj.load_repair(Path(__file__).parent / "saved/version-1.trained.repair.safetensors")
+    np.testing.assert_allclose(trained(results["table"]), results["repair"], atol=1e-5)
 
 
 def test_bad_input_is_named_and_nothing_is_replaced(tmp_path):
