@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import typer
 
-from consistency_jax.common.margins import margin
+from consistency_jax.common.margins import estimated, margin
 
 from . import accuracy_page
 from .inclusion import page as inclusion
@@ -60,19 +60,24 @@ def _repairs(found: pd.DataFrame) -> str:
             r.table,
             f"{r.k5_before:.3f} → {r.k5_after:.3f}",
             f"{r.k20_before:.3f} → {r.k20_after:.3f}",
-            f"{r.use_before:.3f} → {r.use_after:.3f} ± {margin(r.use_stderr):.3f}",
-            "" if pd.isna(r.printed) else f"{r.printed:+.3f}",
+            f"{r.use_before:.3f} → {r.use_after:.3f}",
+            f"{r.use_after - r.use_before:+z.3f} ± {margin(r.use_stderr):.3f}",
+            _printed(r.printed, r.printed_stderr),
         ]
         for r in found.itertuples()
     )
-    header = "Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "Printed gain"
+    header = "Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "True gain", "Printed"
     return table(header, rows)
+
+
+def _printed(gain: float, stderr: float) -> str:
+    return "none" if pd.isna(gain) else estimated(gain, stderr, "+.3f")
 
 
 def _queries(found: pd.DataFrame) -> str:
     def cells(row: dict, label: str) -> list[str]:
-        gain, stderr, printed = (row[f"{label}_{n}"] for n in ("gain", "stderr", "printed"))
-        shown = "withheld" if pd.isna(printed) else f"{printed:+.3f}"
+        gain, stderr = row[f"{label}_gain"], row[f"{label}_stderr"]
+        shown = _printed(row[f"{label}_printed"], row[f"{label}_printed_stderr"])
         change = f"{gain:+z.3f} ± {margin(stderr):.3f} ({gain / row['mean']:+z.0%})"
         return [f"`{row[label]}`", change, shown]
 

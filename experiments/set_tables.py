@@ -1,7 +1,7 @@
 """Tables that were trained on sets, each with a test part that it never saw."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ import protomf_jax as pm
 from . import datasets
 from .implicit_export import implicit_als
 
-_TRAINED_ON = ("ml-1m", "lfm-countries", "lastfm-2k", "ml-latest-small")
 _GOWALLA = "gowalla_als.npy"
 
 
@@ -27,17 +26,36 @@ def als_table(split: pm.Split, width: int) -> np.ndarray:
     return implicit_als(split, factors=width, l2=30, alpha=8)[1]
 
 
-def nine_tables(data: Path, skipped: Collection[str]) -> Iterator[tuple[str, np.ndarray, pm.Split]]:
+def bpr_table(split: pm.Split, width: int) -> np.ndarray:
+    from implicit.cpu.bpr import BayesianPersonalizedRanking
+
+    # It adds a column for the bias.
+    model = BayesianPersonalizedRanking(width - 1, 0.03, 0.01, num_threads=1, random_state=0)
+    model.fit(sparse.csr_matrix(split.train, dtype=np.float32), show_progress=False)
+    return model.item_factors
+
+
+def tables(data: Path, skipped: Collection[str]) -> Iterator[tuple[str, np.ndarray, pm.Split]]:
     if _GOWALLA not in skipped:
         split = _without_validation(datasets.load("gowalla", data).split())
         rows = cj.load_table(data / "embeddings" / _GOWALLA)[list(map(int, split.item_ids))]
         yield _GOWALLA, rows.astype(np.float32), split
-    for name in _TRAINED_ON:
-        trainers = {f"{name}, SVD": svd_table, f"{name}, ALS": als_table}
-        if labels := [label for label in trainers if label not in skipped]:
+    for name, trainers in _TRAINERS.items():
+        if models := [model for model in trainers if f"{name}, {model}" not in skipped]:
             split = pm.random_split(datasets.load(name, data).interactions, 0.2)
             split = _without_validation(split)
-            yield from ((label, trainers[label](split, 64), split) for label in labels)
+            yield from ((f"{name}, {model}", trainers[model](split, 64), split) for model in models)
+
+
+_BOTH: dict[str, Callable[[pm.Split, int], np.ndarray]] = {"SVD": svd_table, "ALS": als_table}
+_TRAINERS: dict[str, dict[str, Callable[[pm.Split, int], np.ndarray]]] = {
+    # With the settings of the stored table.
+    "gowalla": {"ALS": lambda split, _: implicit_als(split, factors=128, l2=30, alpha=20)[1]},
+    "ml-1m": _BOTH,
+    "lfm-countries": _BOTH,
+    "lastfm-2k": _BOTH | {"BPR": bpr_table},
+    "ml-latest-small": _BOTH,
+}
 
 
 def sets_of(split: pm.Split) -> list[np.ndarray]:

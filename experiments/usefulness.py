@@ -8,19 +8,18 @@ import jax
 import numpy as np
 import pandas as pd
 import typer
-from scipy import sparse, stats
+from scipy import stats
 
 import consistency_jax as cj
 import protomf_jax as pm
 
 from . import bridge, drawing
 from .records import RESULTS, Records
-from .set_tables import als_table, recalls, sets_of, svd_table
+from .set_tables import als_table, bpr_table, recalls, sets_of, svd_table
 
 PREDICTORS = {
     "consistency": "Consistency of random sets",
     "precision": "Precision of real sets",
-    "held_out_recall": "Recall on held-out items",
 }
 _NAMES = ("ml-latest-small", "lastfm-2k-countries")
 _K, _SETS, _RESAMPLES = 5, 2000, 2000
@@ -32,15 +31,6 @@ _REPAIRS: dict[str, Callable[[np.ndarray], cj.Repair]] = {
     "lengths half even": lambda table: cj.tempering(table, 0.5),
     "unit length": lambda table: cj.tempering(table, 1.0),
 }
-
-
-def _bpr_table(split: pm.Split, width: int) -> np.ndarray:
-    from implicit.cpu.bpr import BayesianPersonalizedRanking
-
-    # It adds a column for the bias.
-    model = BayesianPersonalizedRanking(width - 1, 0.03, 0.01, num_threads=1, random_state=0)
-    model.fit(sparse.csr_matrix(split.train, dtype=np.float32), show_progress=False)
-    return model.item_factors
 
 
 def _makers(name: str, dataset: pm.Dataset, runs: Path) -> dict[str, Callable[[], np.ndarray]]:
@@ -56,7 +46,7 @@ def _makers(name: str, dataset: pm.Dataset, runs: Path) -> dict[str, Callable[[]
     trainers = {"SVD": svd_table, "ALS": als_table}
     return (
         {f"{n} {d}": functools.partial(f, split, d) for n, f in trainers.items() for d in _WIDTHS}
-        | {"BPR 64": functools.partial(_bpr_table, split, 64)}
+        | {"BPR 64": functools.partial(bpr_table, split, 64)}
         | {f"ALS 64, {label}": functools.partial(repaired, label) for label in _REPAIRS}
         | {model: functools.partial(ours, model) for model in bridge.NARROW}
     )
@@ -70,7 +60,6 @@ def _figures(table: np.ndarray, split: pm.Split) -> dict[str, float]:
     return {
         "consistency": float(cj.consistency(key, table, _K, trials=_SETS).value),
         "precision": float(cj.set_precision(table, np.array(drawn)).mean()),
-        "held_out_recall": cj.held_out_recall(key, table, sets).recall,
         "recall": found.mean(),
         "recall_stderr": found.std(ddof=1) / len(found) ** 0.5,
     }

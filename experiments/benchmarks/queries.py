@@ -16,11 +16,10 @@ def main(data: Path, test_sets: bool = False) -> None:
         table = data / "embeddings/gowalla_als.npy"
         done = run_command("consistency", "queries", table, *flags, "--out", out)
     rate = (rate + matmul_rate()) / 2
-    best = next(row for row in done.result["rows"] if row["method"] == done.result["best"])
     print(describe_machine(rate))
     print(
         f"Queries on Gowalla: {done.seconds:.0f} s, the time of {done.seconds * rate / 1e12:.1f} "
-        f"TFLOP; {best['method']} has a Recall@20 of {best['recall@20']:.4f}"
+        f"TFLOP. {done.result['verdict']}"
     )
 
 
