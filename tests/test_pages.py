@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 from consistency_jax.cli import app as consistency
+from consistency_jax.common.page import render
 from protomf_jax import (
     Groups,
     Run,
@@ -20,7 +22,7 @@ from protomf_jax import (
     train,
 )
 from protomf_jax.cli import app as protomf
-from protomf_jax.report.sweeps import sweep_page
+from protomf_jax.report.views import view
 from tests.commands import refusal, run_json
 
 ODD = ("<script>alert(1)</script>", r"$\frac$", "=1+1", "日本 <img src=x>", "W" * 200)
@@ -71,7 +73,7 @@ def opened():
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
                 assert not page.evaluate(CUT_TABLES)
             assert not problems
-            texts = page.inner_text("#finding"), page.inner_text("body")
+            texts = page.inner_text(".findings"), page.inner_text("body")
             sources = page.evaluate("[...document.images].map(image => image.src)")
             page.goto("about:blank")
             for chart in (base64.b64decode(source.split(",")[1]).decode() for source in sources):
@@ -83,20 +85,40 @@ def opened():
         yield opened
 
 
-def test_a_runs_page_states_its_figures_and_keeps_titles_as_text(opened, tmp_path):
+@pytest.fixture(scope="module")
+def included():
     data = synthetic_dataset(users=200, items=150)
     ids = data.interactions.item_ids
     groups = Groups.from_labels(ids, dict(zip(ids, ODD * 30, strict=True))).compared(under=ODD[:1])
     data = dataclasses.replace(data, groups=groups, titles=ODD * 30)
-    trained = train(data, TrainConfig(model="mf", dim=8, inclusion=1))
-    save_report(trained, tmp_path / "report.html")
-    finding, text = opened(tmp_path / "report.html", charts=5)
-    found = trained.evaluate()
-    assert f"For {found.full.hit_rate:.1%} of users" in finding
-    assert f"({ODD[0]}) get {found.pooled['under'].exposure:.1%}" in finding
+    return train(data, TrainConfig(model="knn")).with_inclusion(1, floors={ODD[2]: 0.4})
+
+
+def test_a_runs_page_opens_with_what_was_asked_reached_and_paid(opened, included, tmp_path):
+    save_report(included, tmp_path / "report.html", users=["user-7"])
+    findings, text = opened(tmp_path / "report.html", charts=4)
+    after, before = included.evaluate(), included.with_inclusion(0).evaluate()
+    asked, reached, cost, *_ = filter(None, findings.splitlines())
+    exposure = next(group.exposure for group in after.groups if group.group == ODD[2])
+    assert asked.startswith("Asked for") and f"{ODD[2]} (40.00%)" in asked
+    assert reached == f"Reached: {ODD[2]} has {exposure:.2%} of the places for an aim of 40.00%."
+    assert f"changes by {after.full.ndcg / before.full.ndcg - 1:+.1%}" in cost
+    assert f"({ODD[0]}) get {after.pooled['under'].exposure:.1%}" in findings
     assert all(title in text for title in ODD)
-    assert f"{trained.inclusion.rows[0]['target']:.2%}" in text
-    assert f"{found.mix.gap:.1%}" in text
+    assert f"→ {exposure:.2%}" in text and f"{after.mix.gap:.1%}" in text
+
+
+def test_a_report_names_only_the_users_that_were_asked_for(included, tmp_path):
+    save_run(included.with_inclusion(0), tmp_path)
+
+    def named(*flags):
+        run_json(protomf, "report", tmp_path, "--overwrite", *flags)
+        page = (tmp_path / "report.html").read_text("utf-8")
+        return set(re.findall(r"user-\d+|Because of", page))
+
+    assert named() == set()
+    assert named("--user", "user-7") == {"user-7", "Because of"}
+    assert "nobody" in refusal(protomf, "report", tmp_path, "--overwrite", "--user", "nobody")
 
 
 @pytest.mark.long
@@ -116,7 +138,7 @@ def test_a_tables_page_states_its_figures(opened, tmp_path):
     )
     assert "The largest cause is a mean far from 0" in finding
     assert all(name in text for name in ODD)
-    assert f"{row['consistency']:.1%} of its items, against {row['normal']:.1%}" in finding
+    assert re.search(f"{row['consistency']:.1%} ± .* of them, against {row['normal']:.1%}", finding)
     assert "<b>$x.npy" in text
 
 
@@ -130,7 +152,7 @@ def test_pages_of_200_groups_and_of_a_comparison(opened, tmp_path):
         run = Run.from_vectors(rng.normal(size=(300, 4)), rng.normal(size=(len(ids), 4)), data)
         save_run(run, tmp_path / name / "seed-0")
     save_report(run, tmp_path / "report.html")
-    _, text = opened(tmp_path / "report.html", charts=2)
+    _, text = opened(tmp_path / "report.html", charts=1)
     assert all(name in text for name in names)
 
     arguments = "compare", *(tmp_path / name for name in ODD[1:]), "--out", tmp_path
@@ -147,7 +169,7 @@ def test_a_sweeps_page_names_the_winner_and_lists_every_setting(opened, tmp_path
     ranking = pd.DataFrame({"setting": names, "dim": range(200), "mean": means, "stderr": 0.001})
     ranking["diverged"] = ranking["mean"].isna()
     found = SweepResult(pd.DataFrame({"seed": [0, 1, 2]}), ranking, TrainConfig(), 0)
-    (tmp_path / "sweep.html").write_bytes(sweep_page(found))
+    (tmp_path / "sweep.html").write_bytes(render("Sweep", view(found)))
     finding, text = opened(tmp_path / "sweep.html", charts=1)
     # Student's t is 4.303 for three seeds, and the means are 0.000505 apart.
     assert "setting-0 (dim 0)" in finding and "0.4000 ± 0.0043" in finding

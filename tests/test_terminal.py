@@ -1,16 +1,21 @@
 """What the commands print for people."""
 
 import dataclasses
+import io
 import re
 import sys
 import types
 
 import numpy as np
 import pytest
+from rich.console import Console
+from scipy import stats
 
 from consistency_jax import progress_bar
 from consistency_jax.cli import app as consistency
-from consistency_jax.common.cli.terminal import show_table
+from consistency_jax.common.cli.terminal import show_table, show_view
+from consistency_jax.common.grids import Grid
+from consistency_jax.common.views import Section, View
 from protomf_jax import Groups, Run, save_run, synthetic_dataset
 from protomf_jax.cli import app as protomf
 from tests.commands import run, run_json
@@ -32,29 +37,42 @@ def saved(tmp_path_factory):
 def test_the_finding_leads_and_each_margin_is_95_percent(saved):
     found, folder = saved
     shown, full = run(protomf, "evaluate", folder).stdout, found["test"]["full"]
-    assert f"{full['hr@10']:.1%} ± {196 * full['hr@10_stderr']:.1f} of" in shown.splitlines()[0]
-    assert f"{full['ndcg@10']:.4f} ± {1.96 * full['ndcg@10_stderr']:.4f}" in shown
+    sampled, hits = found["test"]["sampled"], round(full["hr@10"] * full["users"])
+    assert (full["hr@10_low"], full["hr@10_high"]) == pytest.approx(
+        stats.binomtest(hits, full["users"]).proportion_ci(), abs=0.001
+    )
+    ends = f"({100 * full['hr@10_low']:.1f}–{100 * full['hr@10_high']:.1f})"
+    assert f"{full['hr@10']:.1%} {ends} of users" in shown.splitlines()[0]
     assert "95% margin" in shown and "standard error" not in shown
+    (line,) = (line for line in shown.splitlines() if f"{sampled['ndcg@10']:.4f} (" in line)
+    assert "sampled" in line and shown.index(line) > shown.index("Top 10 of all items")
 
 
 def test_a_long_table_folds_to_the_groups_that_matter(saved):
     found, folder = saved
     folded, whole = (
-        set(re.findall(r"^ (country-\d+)", run(protomf, "evaluate", folder, *flag).stdout, re.M))
+        set(re.findall(r"^(country-\d+)", run(protomf, "evaluate", folder, *flag).stdout, re.M))
         for flag in ((), ("--all-rows",))
     )
-    measured = [group for group in found["groups"] if not group["too_small"]]
-    worst = min(measured, key=lambda g: (g["exposure"] + 1.96 * g["exposure_stderr"]) / g["demand"])
+    worst = min(found["groups"], key=lambda group: group["exposure"] / group["demand"])
     largest = max(found["groups"], key=lambda group: group["demand"])
     assert (len(folded), len(whole)) == (12, 55)
     assert {"country-00", worst["group"], largest["group"]} <= folded
 
 
-def test_validation_stands_apart_from_a_test_that_holds_out_more(saved):
-    found, folder = saved
-    shown = run(protomf, "evaluate", folder).stdout
-    assert f"{found['validation']['full']['hr@10']:.4f} ±" not in shown
-    assert f"the test {found['data']['parts']['test'] / 300:.1f}, so the two cannot" in shown
+def test_the_headline_names_the_lowest_group_of_its_table(saved):
+    shown = run(protomf, "evaluate", saved[1], "--all-rows").stdout
+    ratios = dict(re.findall(r"^(country-\d+)(?: \(under\))? +([\d.]+) ", shown, re.M))
+    name, ratio = re.search(r"Of all groups, (\S+) gets least.*: ([\d.]+) ", shown).groups()
+    assert len(ratios) == 55 and ratios[name] == ratio == min(ratios.values(), key=float)
+
+
+def test_a_narrow_terminal_gets_a_table_in_pieces_with_every_figure_whole():
+    rows = [("a name of several words", *(f"0.{n}000 ± 0.0100" for n in range(9)))]
+    view = View([], [Section(table=Grid(("Group", *"ABCDEFGHI"), rows))])
+    show_view(view, console=Console(file=(text := io.StringIO()), width=60))
+    assert max(map(len, text.getvalue().splitlines())) <= 60
+    assert all(cell in text.getvalue() for cell in rows[0][1:])
 
 
 @pytest.mark.long

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from rich.cells import cell_len
 
-from .grids import shortened, width
+from .grids import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +43,9 @@ def label(name: str) -> str:
     """Shortened by a guess at its drawn width, since a browser may use other fonts."""
 
     def ems(text: str) -> float:
-        return sum(1 if c in "MWmw@…" else 0.72 if c.isupper() else 0.56 * width(c) for c in text)
+        return sum(
+            1 if c in "MWmw@…" else 0.72 if c.isupper() else 0.56 * cell_len(c) for c in text
+        )
 
     ever_shorter = (shortened(name, most) for most in range(2 * _WIDEST_LABEL, 0, -1))
     return next(text for text in ever_shorter if ems(text) <= _WIDEST_LABEL)
@@ -73,6 +76,14 @@ def dots(axes: "Axes", places: Any, values: Any, margins: Any, **style: Any) -> 
     axes.errorbar(values, places, xerr=reach, fmt="o", markersize=5, **style)
 
 
+def dot_chart(names: Any, values: Any, margins: Any, text: str, on: Place = None) -> "Figure":
+    """A named row for each value, above an axis that `text` describes."""
+    figure, axes = canvas(on, 1.2, rows=len(names))
+    dots(axes, name_rows(axes, list(names)), values, margins)
+    axes.set_xlabel(text, **as_written(text))
+    return figure
+
+
 def in_percent(axis: "Axis") -> None:
     """Few ticks, with the digits that tell them apart, and no minus before a zero."""
     from matplotlib.ticker import MaxNLocator
@@ -89,11 +100,11 @@ def _fonts_for(letters: frozenset[str]) -> list[str]:
         font = font_manager.get_font(path)
         return frozenset(char for char in wanted if not font.get_char_index(ord(char)))
 
-    found: list[str] = []
+    fonts: list[str] = []
     missing = lacking(font_manager.findfont(font_manager.FontProperties()), letters)
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
         # The font of last resort has a box for every letter.
         is_plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
         if missing and is_plain and (rest := lacking(font.fname, missing)) != missing:
-            found, missing = [*found, font.name], rest
-    return found
+            fonts, missing = [*fonts, font.name], rest
+    return fonts

@@ -1,53 +1,27 @@
-"""Plain text, tables and figures as HTML: a page, or a notebook's output. All text is escaped."""
+"""A view as HTML: a page, or a notebook's output. All text is escaped."""
 
 import base64
-import dataclasses
 import functools
 import io
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-from .grids import Grid
-from .margins import MEANING
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import jinja2
     from matplotlib.figure import Figure
 
-
-@dataclasses.dataclass(frozen=True)
-class Card:
-    title: str
-    remark: str
-    lines: Sequence[str]
+    from .views import View
 
 
-@dataclasses.dataclass(frozen=True)
-class Section:
-    title: str
-    text: str
-    figures: Sequence["Figure"] = ()
-    table: Grid | None = None
-    cards: Sequence[Card] = ()
-    more_cards: Sequence[Card] = ()
-    """Folded away."""
-    more: Sequence[Grid] = ()
-    """Further tables."""
-
-
-def render(
-    title: str, findings: Sequence[str], sections: Sequence[Section], key: str = MEANING
-) -> bytes:
-    """The findings lead. `key`, beneath them, says what ± means."""
-    template = _templates().get_template("page.html")
-    page = template.render(title=title, findings=findings, sections=sections, key=key)
+def render(title: str, view: "View") -> bytes:
+    """A page that needs no network."""
+    page = _templates().get_template("page.html").render(title=title, view=view)
     return page.encode(errors="replace")
 
 
-def render_view(title: str, **parts: Any) -> str:
-    """A fragment that takes its style from the notebook around it."""
-    return _templates().get_template("view.html").render(title=title, **parts)
+def fragment(view: "View") -> str:
+    """Without charts. It takes its style from the notebook around it."""
+    return _templates().get_template("view.html").render(view=view)
 
 
 @functools.cache

@@ -47,9 +47,12 @@ class PlottedResult(Result):
 class TypesetResult(PlottedResult):
     __slots__ = ()
 
-    def to_latex(self) -> str:
-        """Its tables with all their rows, as LaTeX that needs no package."""
-        return _views(self).as_latex(self)
+    def to_latex(self, label: str | None = None) -> str:
+        """Its tables with all their rows, as LaTeX that needs no package.
+
+        The first has the `label`, such as `tab:comparison`, and later ones add `-2`, `-3`, ….
+        """
+        return _views(self).as_latex(self, label)
 
 
 def acts_as(kind: type[Result]) -> Callable[[_Class], _Class]:

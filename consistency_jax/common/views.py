@@ -1,110 +1,87 @@
-"""The forms of a result. Each package registers its own with `view`, `frame` and `chart`."""
+"""A result's one description, which the terminal, pages, notebooks and LaTeX all draw."""
 
 import functools
-import textwrap
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
+from rich.console import Console
 
-from . import grids
+from . import page, typesetting
+from .cli.terminal import show_view
 from .errors import InputError
-from .grids import Grid
-from .outlines import leaves, outline
-from .page import render_view
+from .grids import Grid, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from .drawing import Place
-
 WIDTH, HEIGHT = 100, 40
 """The screen that a `repr` fits, in characters."""
-# A notebook stores what it shows, hidden or not.
-_MOST_ROWS_IN_HTML = 300
+
+
+class Section(NamedTuple):
+    title: str = ""
+    text: str = ""
+    """How to read the table."""
+    table: Grid | None = None
+    charts: Sequence[Callable[..., "Figure"]] = ()
+    """Each takes where to draw. A page shows them all, and `plot` a view's first."""
 
 
 class View(NamedTuple):
     findings: Sequence[str]
-    tables: Sequence[Grid] = ()
+    sections: Sequence[Section] = ()
     notes: Sequence[str] = ()
+    frame: Callable[[], pd.DataFrame] | None = None
+    """Makes a new data frame. By default it holds the result's fields."""
 
 
 @functools.singledispatch
-def view(result: Any) -> View | None:
-    """The result in words and tables. None leaves it to an outline of its parts."""
-    return None
-
-
-@functools.singledispatch
-def frame(result: Any) -> pd.DataFrame:
-    """By default, one row of a result's figures; or, if it holds arrays, one row for each part."""
-    found = dict(leaves(result))
-    if all(np.isscalar(own) or getattr(own, "shape", None) == () for own in found.values()):
-        return pd.DataFrame([{name: np.asarray(own).item() for name, own in found.items()}])
-    return pd.DataFrame({"part": list(found), "holds": [outline(own) for own in found.values()]})
-
-
-@functools.singledispatch
-def chart(result: Any, on: "Place" = None) -> "Figure":
-    raise NotImplementedError(f"No chart is registered for {type(result).__name__}.")
+def view(result: Any, **details: Any) -> View:
+    """Each package's `report` registers its results. Any other shows the shapes of its parts."""
+    return _shapes(result)
 
 
 def as_text(result: Any) -> str:
-    if (found := _readable(result)) is None:
-        return _outlined(result)
-    first, *findings = found.findings
-    lines = _wrapped([f"{type(result).__name__}: {first}", *findings])
-    for table in map(_led, found.tables):
-        lines += ["", *grids.as_text(shown := table.filled().folded(), WIDTH)]
-        if hidden := len(table.rows) - len(shown.rows):
-            lines.append(f"… and {hidden:,} more rows")
-    notes = _wrapped(found.notes)
-    if len(lines) + len(notes) > HEIGHT:
-        lines = [*lines[: HEIGHT - len(notes) - 1], "…"]
-    return "\n".join([*lines, *notes])
+    text = io.StringIO()
+    plain: dict[str, Any] = {"force_jupyter": False, "color_system": None, "emoji": False}
+    show_view(_named_view(result), console=Console(file=text, width=WIDTH, markup=False, **plain))
+    lines = [line.rstrip() for line in text.getvalue().rstrip().splitlines()]
+    return "\n".join(lines if len(lines) <= HEIGHT else [*lines[: HEIGHT - 1], "…"])
 
 
 def as_html(result: Any) -> str:
-    name = type(result).__name__
-    if (found := _readable(result)) is None:
-        return render_view(name, outline=_outlined(result))
-    tables = [_led(table) for table in found.tables]
-    return render_view(name, **found._replace(tables=tables)._asdict(), most=_MOST_ROWS_IN_HTML)
+    return page.fragment(_named_view(result))
 
 
 def as_frame(result: Any) -> pd.DataFrame:
-    return frame(_concrete(result)).copy()
+    if frame := view(_concrete(result)).frame:
+        return frame()
+    parts = _parts(result)
+    if all(np.isscalar(part) or getattr(part, "shape", None) == () for part in parts.values()):
+        return pd.DataFrame([{name: np.asarray(part).item() for name, part in parts.items()}])
+    return pd.DataFrame({"part": list(parts), "holds": map(_shape, parts.values())})
 
 
 def as_plot(result: Any, ax: "Axes | None") -> "Axes":
-    _concrete(result)
-    if ax is not None:
-        chart(result, ax)
-        return ax
-    from matplotlib import pyplot
+    charts = [chart for section in view(_concrete(result)).sections for chart in section.charts]
+    if not charts:
+        raise InputError(f"This {type(result).__name__} has no figures to plot.")
+    if ax is None:
+        from matplotlib import pyplot
 
-    figure = pyplot.figure(layout="constrained")
-    try:
-        return chart(result, figure).axes[0]
-    except Exception:
-        pyplot.close(figure)
-        raise
+        return charts[0](pyplot.figure(layout="constrained")).axes[0]
+    charts[0](ax)
+    return ax
 
 
-def as_latex(result: Any) -> str:
-    found = view(_concrete(result))
-    assert found is not None
-    return grids.as_latex([table.filled() for table in found.tables], found.notes) + "\n"
-
-
-def index_columns(shape: Sequence[int], name: str) -> dict[str, np.ndarray]:
-    """Each entry's place in an array, as one flat column for each axis."""
-    names = [name] if len(shape) == 1 else [f"{name}_{axis}" for axis in range(len(shape))]
-    return {own: places.ravel() for own, places in zip(names, np.indices(shape), strict=True)}
+def as_latex(result: Any, label: str | None) -> str:
+    label = label or f"tab:{type(result).__name__.lower()}"
+    return typesetting.latex(view(_concrete(result)), label)
 
 
 def _concrete(result: Any) -> Any:
@@ -116,35 +93,36 @@ def _concrete(result: Any) -> Any:
     return result
 
 
-def _readable(result: Any) -> View | None:
+def _named_view(result: Any) -> View:
     # A pytree may hold anything: tracers, a batch of tables, shapes, or the axes of a `vmap`.
     # Debuggers and JAX's error messages print those too, so a `repr` must not fail on them.
     try:
         with jax.core.eval_context():
-            return view(_concrete(result))
+            shown = view(_concrete(result))
     except Exception:
-        return None
+        shown = _shapes(result)
+    first, *others = shown.findings
+    return shown._replace(findings=[f"{type(result).__name__}: {first}", *others])
 
 
-def _led(table: Grid) -> Grid:
-    leading = range(len(table.rows))[: grids.MOST_ROWS] if table.leading is None else table.leading
-    return Grid(table.header, table.rows, table.labels, leading=leading)
+def _shapes(result: Any) -> View:
+    rows = [(name, _shape(part)) for name, part in _parts(result).items()]
+    table = Grid(("Part", "Holds"), rows, 2, range(HEIGHT))
+    return View([f"{len(rows):,} parts."], [Section(table=table)])
 
 
-def _outlined(result: Any) -> str:
-    # Lines break between parts, never inside one.
-    text = outline(result).replace(" ", "\xa0").replace(",\xa0", ", ")
-    lines = textwrap.wrap(text, WIDTH, subsequent_indent="    ", max_lines=HEIGHT, placeholder=" …")
-    return "\n".join(lines).replace("\xa0", " ")
+def _parts(result: Any) -> dict[str, Any]:
+    fields = result._asdict() if hasattr(result, "_asdict") else vars(result)
+    fields = {name: field for name, field in fields.items() if not name.startswith("_")}
+    leaves = jax.tree.leaves_with_path(fields, is_leaf=lambda part: type(part) is tuple)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
-def _wrapped(sentences: Sequence[str]) -> list[str]:
-    lines = []
-    for sentence in map(grids.one_line, sentences):
-        room = next(
-            room
-            for room in range(WIDTH, 0, -10)
-            if all(grids.width(line) <= WIDTH for line in textwrap.wrap(sentence, room))
-        )
-        lines += textwrap.wrap(sentence, room)
-    return lines
+def _shape(part: Any) -> str:
+    is_traced = isinstance(part, jax.core.Tracer)
+    has_value = isinstance(part, jax.Array) and not (is_traced or part.is_deleted())
+    if np.isscalar(part) or (has_value and not part.shape):
+        return shortened(str(part))
+    if not hasattr(part, "shape"):
+        return type(part).__name__
+    return f"{'traced ' * is_traced}{getattr(part, 'dtype', '')}{list(part.shape)}"

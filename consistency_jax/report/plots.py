@@ -24,7 +24,7 @@ _WIDEST_LINEAR = 100
 
 
 def curve_figure(
-    curves: Mapping[str, pd.DataFrame], *, title: str = "", along: str = "k", on: Place = None
+    curves: Mapping[str, pd.DataFrame], on: Place = None, *, title: str = "", along: str = "k"
 ) -> "Figure":
     """One line in its 95% band per frame, from the columns `along`, consistency, low and high."""
     is_beneath = _MOST_INSIDE < len(curves) <= _MOST_IN_LEGEND
@@ -55,7 +55,7 @@ def curve_figure(
     return figure
 
 
-def sweep_figure(frame: pd.DataFrame, *, title: str = "", on: Place = None) -> "Figure":
+def sweep_figure(frame: pd.DataFrame, on: Place = None, *, title: str = "") -> "Figure":
     """A sweep along whichever of k, N and d has the most values."""
     along = max(_AXES, key=lambda axis: frame[axis].nunique())
     others = [axis for axis in _NAMES if axis != along]
@@ -65,4 +65,4 @@ def sweep_figure(frame: pd.DataFrame, *, title: str = "", on: Place = None) -> "
         ): curve
         for values, curve in frame.groupby(others, sort=False)
     }
-    return curve_figure(curves, title=title, along=along, on=on)
+    return curve_figure(curves, on, title=title, along=along)

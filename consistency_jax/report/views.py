@@ -1,6 +1,6 @@
-"""How each result of this package looks. Those not named here show an outline of their parts."""
+"""`view`, for every result of this package. Those not named in this folder show their shapes."""
 
-import dataclasses
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,153 +9,31 @@ import pandas as pd
 from ..common.drawing import BLUE, GREY, Place, canvas, dots, name_rows
 from ..common.grids import Grid, listed
 from ..common.margins import MEANING, estimated, margin
-from ..common.views import View, chart, frame, index_columns, view
-from ..diagnosis.causes import Diagnosis
+from ..common.views import Section, View, view
 from ..distributions.distribution import Distribution
 from ..holdout.recall import MeanRecall
 from ..io.embeddings.base import Embeddings
-from ..measure.audit import Audit
-from ..measure.estimate import Estimate
-from ..measure.inspection import OddRows
-from ..measure.real_sets import SetAudit
 from ..queries.comparison import QueryComparison
 from ..queries.methods import KINDS, QueryMethod
 from ..repair.choice import RepairResult
 from ..repair.transforms import Repair
 from ..search.neighbors import Neighbors
-from ..simulation.plans import Plan
-from ..simulation.sweeps import Sweep
-from . import diagnosis, estimates, queries
-from .audit import oddities, usual_row
-from .plots import curve_figure, sweep_figure
+from . import audit, queries  # noqa: F401
+from .estimates import index_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Writing out every cell of a larger array would make a `repr` slow.
-_MOST_CELLS = 10**5
-
 
 @view.register
-def _(found: Estimate) -> View | None:
-    if not (shape := np.shape(found.value)):
-        text, trials = estimates.cells(found)[0], int(found.trials)
-        return View([f"{text} (a 95% margin, from {trials:,} trials)" if trials else text])
-    if np.size(found.value) > _MOST_CELLS:
-        return None
-    columns = {
-        "Index": [", ".join(map(str, place)) for place in np.ndindex(shape)],
-        "Value": estimates.cells(found),
-        "Trials": estimates.counts(np.broadcast_to(found.trials, shape)),
-    }
-    return View([f"figures of shape {shape}."], [estimates.by_columns(dict(columns), 1)], [MEANING])
-
-
-@frame.register
-def _(found: Estimate) -> pd.DataFrame:
-    return pd.DataFrame(index_columns(np.shape(found.value), "index") | found.columns("value"))
-
-
-@view.register
-def _(found: Audit) -> View:
-    at = usual_row(found.k)
-    share = estimates.cells(found.estimate, ".1%")[at]
-    finding = f"The average of {found.k[at]} random items brings back {share} of them."
-    table = estimates.curve_table(found.k, found.estimate, "Trials")
-    return View([finding], [table], [MEANING, *oddities(found.odd_rows)])
-
-
-@chart.register(Audit)
-def _(found: Audit, on: Place = None) -> "Figure":
-    return curve_figure({"this table": found.to_frame()}, on=on)
-
-
-@view.register
-def _(found: SetAudit) -> View:
-    own, random = (estimates.cells(e, ".1%")[0] for e in (found.overall, found.overall_random))
-    finding = f"A set's average brings back {own} of its items, against {random} for random sets."
-    table = estimates.curve_table(found.k, found.estimate, "Sets", Random=found.random)
-    return View([finding], [table], [MEANING, *oddities(found.odd_rows)])
-
-
-@chart.register(SetAudit)
-def _(found: SetAudit, on: Place = None) -> "Figure":
-    random = dataclasses.replace(found, estimate=found.random).to_frame()
-    return curve_figure({"the given sets": found.to_frame(), "random sets": random}, on=on)
-
-
-@view.register
-def _(found: OddRows) -> View:
-    return View(oddities(found) or ["none."])
-
-
-@frame.register
-def _(found: OddRows) -> pd.DataFrame:
-    rows = [(kind, row) for kind, own in vars(found).items() for row in own.tolist()]
-    return pd.DataFrame(rows, columns=["kind", "row"])
-
-
-@view.register
-def _(found: Sweep) -> View:
-    table = estimates.sweep_table(found.to_frame(), found.estimate)
-    points = f"{len(table.rows):,} points"
-    return View([f"consistency of random tables at {points}."], [table], [MEANING])
-
-
-@chart.register(Sweep)
-def _(found: Sweep, on: Place = None) -> "Figure":
-    return sweep_figure(found.to_frame(), on=on)
-
-
-@view.register
-def _(found: Plan) -> View:
-    limit = ["The search ends there; the target held for every value tried."] * found.at_limit
-    return View([estimates.answer(found), *limit], notes=[MEANING])
-
-
-@frame.register
-def _(found: Plan) -> pd.DataFrame:
-    answer = {name: own for name, own in vars(found).items() if name != "estimate"}
-    return pd.DataFrame(answer | found.estimate.columns("consistency"))
-
-
-@view.register
-def _(found: Distribution) -> View:
-    return View([found.label])
-
-
-@view.register
-def _(found: Diagnosis) -> View:
-    figures = (
-        f"{found.rows:,} rows of this table score {estimated(found.consistency, found.stderr)}, "
-        f"and as many normal rows {estimated(found.normal, found.normal_stderr)}."
-    )
-    tables = [diagnosis.causes_table(found), diagnosis.groups_table(found)]
-    return View([diagnosis.verdict(found), figures], [t for t in tables if t.rows], [MEANING])
-
-
-@frame.register
-def _(found: Diagnosis) -> pd.DataFrame:
-    return found.causes
-
-
-chart.register(Diagnosis, diagnosis.causes_chart)
+def _(law: Distribution) -> View:
+    return View([law.label])
 
 
 @view.register
 def _(found: QueryComparison) -> View:
     notes = [*queries.remarks(found), MEANING]
-    table = queries.methods_table(found)
-    whole = dataclasses.replace(table, leading=range(len(table.rows)))
-    return View([queries.verdict(found)], [whole], notes)
-
-
-@frame.register
-def _(found: QueryComparison) -> pd.DataFrame:
-    return found.rows
-
-
-chart.register(QueryComparison, queries.gains_chart)
+    return View([queries.verdict(found)], queries.sections(found), notes, found.rows.copy)
 
 
 @view.register
@@ -180,18 +58,23 @@ def _(found: RepairResult) -> View:
         findings.append(
             f"The change in recall is unknown: {found.withheld or 'no sets were given'}."
         )
-    return View(findings, [estimates.repair_table(found)], [MEANING])
+    rows = [
+        (
+            row["figure"].capitalize() + ("" if pd.isna(row["k"]) else f" at k = {row['k']:g}"),
+            *(estimated(row[when], row[f"{when}_stderr"], ".4f") for when in ("before", "after")),
+            "" if pd.isna(row["floor"]) else f"{row['floor']:.4f}",
+        )
+        for row in found.figures[: -1 if found.withheld else None].to_dict("records")
+    ]
+    chart = functools.partial(
+        _repair_chart, [name for name, *_ in rows], found.figures[: len(rows)]
+    )
+    section = Section(table=Grid(("Figure", "Before", "After", "Floor"), rows), charts=[chart])
+    return View(findings, [section], [MEANING], found.figures.copy)
 
 
-@frame.register
-def _(found: RepairResult) -> pd.DataFrame:
-    return found.figures
-
-
-@chart.register(RepairResult)
-def _(found: RepairResult, on: Place = None) -> "Figure":
-    names = [row[0] for row in estimates.repair_table(found).rows]
-    (figure, axes), rows = canvas(on, 1.3, rows=len(names)), found.figures[: len(names)]
+def _repair_chart(names: list[str], rows: pd.DataFrame, on: Place = None) -> "Figure":
+    figure, axes = canvas(on, 1.3, rows=len(names))
     places = name_rows(axes, names)
     for when, shift, color in (("before", -0.12, GREY), ("after", 0.12, BLUE)):
         reach = margin(rows[f"{when}_stderr"])
@@ -208,31 +91,22 @@ def _(found: Repair) -> View:
 
 
 @view.register
-def _(found: Neighbors) -> View:
-    *batch, k = np.shape(found.indices)
-    queries = int(np.prod(batch))
-    first = (np.asarray(own[(0,) * len(batch)]).tolist() for own in (found.indices, found.scores))
-    rows = [(f"{n}", f"{i}", f"{s:.4g}") for n, (i, s) in enumerate(zip(*first, strict=True), 1)]
-    whose = f"each of {queries:,} queries. Those of the first:" if queries > 1 else "one query."
-    return View([f"the best {k:,} rows for {whose}"], [Grid(("Rank", "Row", "Score"), rows, 0)])
+def _(neighbors: Neighbors) -> View:
+    def frame() -> pd.DataFrame:
+        places = {name: column.repeat(k) for name, column in index_columns(batch, "query").items()}
+        ranks = np.arange(indices.size) % k + 1
+        return pd.DataFrame(places | {"rank": ranks, "row": indices, "score": scores})
 
-
-@frame.register
-def _(found: Neighbors) -> pd.DataFrame:
-    *batch, k = np.shape(found.indices)
-    queries = {name: own.repeat(k) for name, own in index_columns(batch, "query").items()}
-    ranks = np.arange(np.size(found.indices)) % k + 1
-    best = {"rank": ranks, "row": np.ravel(found.indices), "score": np.ravel(found.scores)}
-    return pd.DataFrame(queries | best)
+    (*batch, k), (scores, indices) = np.shape(neighbors.indices), map(np.ravel, neighbors)
+    rows = [(f"{n + 1}", f"{indices[n]}", f"{scores[n]:.4g}") for n in range(k)]
+    whose = f"each of {indices.size // k:,} queries. Those of the first:" if batch else "one query."
+    table = Grid(("Rank", "Row", "Score"), rows, 0)
+    return View([f"the best {k:,} rows for {whose}"], [Section(table=table)], frame=frame)
 
 
 @view.register
-def _(found: Embeddings) -> View:
-    (items, dim), ids = found.vectors.shape, found.ids
+def _(table: Embeddings) -> View:
+    (items, dim), ids = table.vectors.shape, table.ids
     named = f", named {listed(ids, 3)}" if ids else ""
-    return View([f"{items:,} rows of {dim:,} {found.vectors.dtype} entries{named}."])
-
-
-@frame.register
-def _(found: Embeddings) -> pd.DataFrame:
-    return pd.DataFrame(found.vectors, index=found.ids and list(found.ids), copy=False)
+    finding = f"{items:,} rows of {dim:,} {table.vectors.dtype} entries{named}."
+    return View([finding], frame=lambda: pd.DataFrame(table.vectors, ids and list(ids), copy=True))

@@ -10,20 +10,19 @@ from consistency_jax.common.cli.options import Json, Overwrite, parse_names
 from consistency_jax.common.cli.terminal import (
     progress_bar,
     records,
-    say,
     show,
     show_json,
-    show_table,
+    show_view,
+    write_results,
 )
 from consistency_jax.common.errors import InputError, unknown_name
-from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.files import check_free
 
 from ..names import is_export
 from .runs import on_one_split, runs_in
 
 if TYPE_CHECKING:
     from ..evaluation.protocol import Evaluation
-    from ..io.comparisons import Comparison
 
 _FORMATS = ("table", "markdown", "latex", "csv")
 FILES = ("compare.html", "compare.csv", "compare.tex")
@@ -44,6 +43,7 @@ def compare(
     style: Annotated[
         str, typer.Option("--format", metavar="NAME", help="table, markdown, latex or csv.")
     ] = "table",
+    label: Annotated[str, typer.Option(metavar="NAME", help="For LaTeX.")] = "tab:comparison",
     seed: Annotated[
         int | None,
         typer.Option(min=0, help="Seed of the 99 negatives. [default: the first run's]"),
@@ -58,42 +58,30 @@ def compare(
     if out is not None:
         check_free(out, FILES, overwrite=overwrite)
 
-    from ..evaluation.comparison import check_level
+    from consistency_jax.common.page import render
+
+    from ..evaluation.comparison import Comparison, check_level
     from ..evaluation.metric_names import metrics_for
-    from ..io.comparisons import Comparison
-    from ..report.comparisons import findings
+    from ..report.comparisons import comparison_text
+    from ..report.views import view
 
     check_level(level)
-    metrics = metrics_for(names := parse_names(figures) or [])
+    metrics = metrics_for(names := parse_names(figures))
     arms = _evaluated([runs_in(path) for path in runs], runs, part, seed, metrics)
-    found = Comparison.from_arms(arms, names, level)
+    comparison = Comparison.from_arms(arms, names, level)
     if out is not None:
-        _save(found, out, overwrite)
+        page = render("Comparison of models", view(comparison))
+        texts = (comparison_text(comparison, kind, label) for kind in ("csv", "latex"))
+        write_results(out, dict(zip(FILES, (page, *texts), strict=True)), overwrite)
     if as_json:
         seeds = {name: sorted(arm) for name, arm in arms.items()}
-        tables = {"rows": records(found.differences), "models": records(found.summary)}
+        tables = {"rows": records(comparison.differences), "models": records(comparison.summary)}
         show_json({"part": part, "level": level, "seeds": seeds, **tables})
     elif style == "table":
-        for finding in findings(found):
-            show(finding)
-        for pieces, notes in found.tables():
-            for piece in pieces:
-                show_table(piece.header, piece.rows, labels=piece.labels)
-            for note in notes:
-                show(note)
+        show_view(view(comparison), all_rows=True)
     else:
-        for line in found.text(style).splitlines():
+        for line in comparison_text(comparison, style, label).splitlines():
             show(line)
-
-
-def _save(found: "Comparison", out: Path, overwrite: bool) -> None:
-    from ..report.comparisons import comparison_page
-
-    texts = (found.text(style).encode(errors="replace") for style in ("csv", "latex"))
-    with staged(out, FILES, overwrite=overwrite) as scratch:
-        for name, content in zip(FILES, (comparison_page(found), *texts), strict=True):
-            (scratch / name).write_bytes(content)
-    say(f"Wrote {', '.join(FILES)} to {out}")
 
 
 def _evaluated(

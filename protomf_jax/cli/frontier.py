@@ -1,7 +1,8 @@
 """`protomf frontier`"""
 
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,20 +11,16 @@ from consistency_jax.common.cli.sources import text_option
 from consistency_jax.common.cli.terminal import (
     progress_bar,
     records,
-    say,
     show,
     show_json,
-    show_table,
+    show_view,
+    write_results,
 )
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import check_free, staged
-from consistency_jax.common.grids import listed
+from consistency_jax.common.files import check_free
 
 from . import datasets as flags
 from .runs import on_one_split, regrouped, runs_in
-
-if TYPE_CHECKING:
-    from ..frontiers import Frontier
 
 FILES = ("frontier.csv", "frontier-groups.csv", "frontier.png")
 
@@ -55,14 +52,16 @@ def frontier(
         check_free(out, FILES, overwrite=overwrite)
 
     from .. import frontiers
-    from ..report.inclusion import frontier_finding, frontier_table
+    from ..io.lists import as_plain_text
+    from ..report.charts import frontier_chart
+    from ..report.views import view
 
     loaded = [
         regrouped(run, item_file=item_file, group_by=group_by, under=under, over=over)
         for run in on_one_split([[path for folder in runs for path in runs_in(folder)]])
     ]
     with progress_bar("positions") as progress:
-        found = frontiers.frontier(
+        frontier = frontiers.frontier(
             loaded,
             strengths,
             target=inclusion_target,
@@ -73,28 +72,14 @@ def frontier(
             progress=progress,
         )
     if out is not None:
-        _save(found, out, overwrite)
-    if as_json:
-        target = found.target if found.target == found.target else None
-        tables = {"rows": records(found.rows), "groups": records(found.groups)}
-        show_json(
-            {"part": part, "seeds": len(loaded), "pool": found.pool, "target": target} | tables
+        tables = map(as_plain_text, (frontier.rows, frontier.groups))
+        write_results(
+            out, dict(zip(FILES, (*tables, frontier_chart(frontier)), strict=True)), overwrite
         )
+    if as_json:
+        target = None if math.isnan(frontier.target) else frontier.target
+        setting = {"part": part, "seeds": len(loaded), "pool": frontier.pool, "target": target}
+        show_json(setting | {"rows": records(frontier.rows), "groups": records(frontier.groups)})
         return
-    show(frontier_finding(found))
-    table = frontier_table(found)
-    show_table(table.header, table.rows)
-    aim = f" Their target is {found.target:.2%}." if found.target == found.target else ""
-    show(f"Exposure, hit rate and items are those of {listed(found.pool, 12)} together.{aim}")
-    show(f"On the {part} part; ± is a 95% margin over users and {len(loaded)} seed(s).")
-
-
-def _save(found: "Frontier", out: Path, overwrite: bool) -> None:
-    from ..io.lists import as_plain_text
-    from ..report.charts import accuracy_against_exposure
-
-    with staged(out, FILES, overwrite=overwrite) as scratch:
-        for name, table in zip(FILES, (found.rows, found.groups), strict=False):
-            as_plain_text(table).to_csv(scratch / name, index=False, float_format="%.7g")
-        accuracy_against_exposure(found).savefig(scratch / FILES[2], dpi=170)
-    say(f"Wrote {', '.join(FILES)} to {out}")
+    show_view(view(frontier), all_rows=True)
+    show(f"On the {part} part, over users and {len(loaded)} seed(s).")

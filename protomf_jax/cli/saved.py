@@ -98,6 +98,10 @@ def write_report(
     out: Annotated[
         Path | None, typer.Option(help="An .html file, or a folder. [default: RUN/report.html]")
     ] = None,
+    user: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Name this user, and explain their first recommendation."),
+    ] = None,
     item_file: flags.ItemFile = None,
     group_by: flags.GroupBy = None,
     under: flags.Under = None,
@@ -117,7 +121,7 @@ def write_report(
         load_run(run), item_file=item_file, group_by=group_by, under=under, over=over
     )
     with progress_bar("users evaluated") as progress:
-        save_report(loaded, path, overwrite=overwrite, progress=progress)
+        save_report(loaded, path, users=user or (), overwrite=overwrite, progress=progress)
     if as_json:
         show_json({"file": str(path)})
     else:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from consistency_jax.common.cli.options import AllRows, Json, Overwrite, Seed
-from consistency_jax.common.cli.terminal import progress_bar, records, show, show_grid, show_json
+from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_view
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free, staged
 
@@ -35,8 +35,10 @@ def sweep(
     """Train every setting of GRID, and choose the best on validation."""
     start = time.perf_counter()
 
+    from consistency_jax.common.page import render
+
     from ..io.sweeps import BEST, MANIFEST, RESULTS
-    from ..report import sweeps
+    from ..report.views import view
     from ..sweeps.folder import run_sweep
     from ..sweeps.grid_file import load_grid
 
@@ -44,7 +46,7 @@ def sweep(
     plan = load_grid(grid, seed=seed, data=data)
     dataset = read_dataset(plan.data, plan.reading, plan.under, plan.over)
     with progress_bar("runs") as progress:
-        found = run_sweep(
+        result = run_sweep(
             dataset,
             plan.grid,
             out,
@@ -56,10 +58,12 @@ def sweep(
             progress=progress,
         )
     with staged(out, [PAGE], overwrite=True) as scratch:
-        (scratch / PAGE).write_bytes(sweeps.sweep_page(found))
-    diverged = int(found.ranking["diverged"].sum())
-    if found.best is None:
-        cause = f"{diverged} of {len(found.table)} runs diverged"
+        (scratch / PAGE).write_bytes(
+            render(f"Sweep of {len(result.ranking):,} settings", view(result))
+        )
+    diverged = int(result.ranking["diverged"].sum())
+    if result.best is None:
+        cause = f"{diverged} of {len(result.table)} runs diverged"
         if not diverged:
             cause = "no user has 99 untouched items; select a full figure"
         raise InputError(f"There is no winner: {cause}. The runs are in {out / RESULTS}.")
@@ -67,22 +71,18 @@ def sweep(
     if as_json:
         show_json(
             {
-                "rows": records(found.table),
+                "rows": records(result.table),
                 "select": plan.grid.select,
-                "ranking": records(found.ranking),
-                "best": dataclasses.asdict(found.best),
-                "resumed": found.resumed,
+                "ranking": records(result.ranking),
+                "best": dataclasses.asdict(result.best),
+                "resumed": result.resumed,
                 "seconds": seconds,
             }
         )
         return
-    for finding in sweeps.findings(found):
-        show(finding)
-    show_grid(sweeps.ranking_table(found), all_rows=all_rows)
-    for note in sweeps.notes(found):
-        show(note)
+    show_view(view(result), all_rows=all_rows)
     show(
-        f"{len(found.table):,} runs, {found.resumed:,} of them resumed and "
+        f"{len(result.table):,} runs, {result.resumed:,} of them resumed and "
         f"{diverged:,} diverged; {seconds:.1f} s"
     )
     show(f"A page: {out / PAGE}. All runs: {out / RESULTS}. The winner, for --config: {out / BEST}")

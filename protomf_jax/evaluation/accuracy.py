@@ -26,15 +26,15 @@ class Outcomes(NamedTuple):
     """Of the candidates, as in `Ranked`."""
     top_items: np.ndarray
     """The top 10, padded with −1."""
-    found_items: np.ndarray
+    hit_items: np.ndarray
     """The held-out items that rank in it, and −1 for others."""
 
     @classmethod
     def from_ranked(cls, ranked: Ranked) -> "Outcomes":
         rankings = ranked.rankings
         sampled, full = map(np.asarray, _summaries(rankings, ranked.sampled_ranks))
-        found = np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1)
-        return cls(sampled, full, ranked.doubled_ranks, rankings.top_items[:, :CUTOFF], found)
+        hit_items = np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1)
+        return cls(sampled, full, ranked.doubled_ranks, rankings.top_items[:, :CUTOFF], hit_items)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +53,10 @@ class Accuracy(Result):
         return cls(*hits, *gains, len(hits_and_gains))
 
 
+class SampledAccuracy(Accuracy):
+    """Of one held-out item among 100 candidates."""
+
+
 @jax.jit
 def _summaries(rankings: Rankings, sampled_ranks: Int[Array, " n"]) -> list[Array]:
-    return [jnp.stack([hit_rate(own), ndcg(own)], -1) for own in (sampled_ranks[:, None], rankings)]
+    return [jnp.stack([hit_rate(r), ndcg(r)], -1) for r in (sampled_ranks[:, None], rankings)]

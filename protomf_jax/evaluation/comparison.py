@@ -1,5 +1,7 @@
 """Figures of models and their differences, with intervals over users and training seeds."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,13 +12,15 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from consistency_jax.common.errors import InputError, unknown_name
-from consistency_jax.common.results import Result, acts_as
+from consistency_jax.common.margins import with_unseen
+from consistency_jax.common.results import Result, TypesetResult, acts_as
 
 from .metric_names import figure_name
-from .protocol import Evaluation
+from .protocol import Evaluation, Fingerprint
 
 Arm = Mapping[int, Evaluation]
-_FACED = ("split", "part", "seed")
+LEAST_SEEDS = 3
+"""Two seeds leave one degree of freedom. Student's t is then 12.7, or 127 for ten figures."""
 
 
 @acts_as(Result)
@@ -26,16 +30,17 @@ class Interval(NamedTuple):
     """Half the width; NaN from a single sample."""
 
 
-def interval(values: ArrayLike, *, level: float = 0.95) -> Interval:
+def interval(values: ArrayLike, *, level: float = 0.95, trials: float = math.inf) -> Interval:
     """The mean of seeds × users, or of independent samples, for which the interval is Student's.
+
+    For a rate or a change in one, give the number of its `trials`, so that few hits are covered.
 
     >>> round(interval([1.0, 2.0, 3.0]).margin, 3)
     2.484
     """
     check_level(level)
     values = np.atleast_2d(np.asarray(values, float))
-    parts = _uncertainty(0 * values, values, paired=True)
-    return Interval(float(values.mean()), _margin(parts, (1 - level) / 2))
+    return Interval(float(values.mean()), _margin(_variances([values]), (1 - level) / 2, trials))
 
 
 def summarize(
@@ -45,10 +50,10 @@ def summarize(
 
     An arm maps training seeds to evaluations on one split. Each interval holds at `level` alone.
     """
-    figures = _checked_figures(arms, figures, further=True)
+    first, figures = _checked(arms, figures)
     return pd.DataFrame(
         {"model": name, "figure": figure}
-        | interval(_by_seed(arm, figure), level=level)._asdict()
+        | interval(_by_seed(arm, figure), level=level, trials=first.trials(figure))._asdict()
         | {"seeds": len(arm)}
         for name, arm in arms.items()
         for figure in figures
@@ -60,39 +65,64 @@ def compare(
 ) -> pd.DataFrame:
     """Each later arm minus the first. An arm maps training seeds to evaluations on one split.
 
-    The intervals hold together at `level` (Bonferroni). `differs` is whether one leaves out 0,
-    and is missing where an arm has one seed and the other shows no variation between seeds: such
-    an interval covers users alone. docs/guide/comparing.md gives the method.
+    The intervals hold together at `level` (Bonferroni), and `differs` is whether one leaves out 0.
+    That verdict needs three seeds of each model, or two that agree exactly; where it is missing,
+    `seeds_needed` says so. A single seed stands for that one run. Two seeds that differ give no
+    interval. docs/guide/comparing.md gives the method.
     """
-    if len(arms) < 2 or not all(arms.values()):
+    if len(arms) < 2:
         raise InputError("A comparison needs two models or more, each with a run.")
     check_level(level)
-    (first, baseline), *others = arms.items()
-    figures = _checked_figures(arms, figures, further=False)
-    tail, rows = (1 - level) / (2 * len(others) * len(figures)), []
-    for name, arm in others:
-        for figure in figures:
-            base, own = _by_seed(baseline, figure), _by_seed(arm, figure)
-            parts = _uncertainty(base, own, paired=set(arm) == set(baseline))
-            difference, stderr = own.mean() - base.mean(), math.sqrt(sum(v for v, _ in parts))
-            margin = _margin(parts, tail)
-            varies = (base != base[0]).any() or (own != own[0]).any()
-            is_judged = (min(len(base), len(own)) > 1 or varies) and math.isfinite(margin)
-            rows.append(
-                {
-                    "model": name,
-                    "baseline": first,
-                    "figure": figure,
-                    "value": own.mean(),
-                    "baseline_value": base.mean(),
-                    "difference": difference,
-                    "stderr": stderr,
-                    "low": difference - margin,
-                    "high": difference + margin,
-                    "differs": abs(difference) > margin if is_judged else None,
-                }
-            )
-    return pd.DataFrame(rows).astype({"differs": "boolean"})
+    first, names = _checked(arms, figures)
+    names = names if figures else [name for name in names if name not in first.optional]
+    (baseline, baseline_arm), *others = arms.items()
+    tail, rows = (1 - level) / (2 * len(others) * len(names)), []
+    for (model, arm), figure in itertools.product(others, names):
+        base, values = both = _by_seed(baseline_arm, figure), _by_seed(arm, figure)
+        variances = _variances(
+            [values - base] if set(arm) == set(baseline_arm) else [values, -base]
+        )
+        is_useless = any(len(seeds) < LEAST_SEEDS and (seeds != seeds[0]).any() for seeds in both)
+        lacks_seeds = is_useless or min(map(len, both)) == 1
+        margin = math.nan if is_useless else _margin(variances, tail, first.trials(figure))
+        difference = values.mean() - base.mean()
+        rows.append(
+            {
+                "model": model,
+                "baseline": baseline,
+                "figure": figure,
+                "value": values.mean(),
+                "baseline_value": base.mean(),
+                "difference": difference,
+                "stderr": math.sqrt(sum(variance for variance, _ in variances)),
+                "low": difference - margin,
+                "high": difference + margin,
+                "differs": None if lacks_seeds or math.isnan(margin) else abs(difference) > margin,
+                "seeds_needed": LEAST_SEEDS if lacks_seeds else None,
+            }
+        )
+    return pd.DataFrame(rows).astype({"differs": "boolean", "seeds_needed": "Int64"})
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison(TypesetResult):
+    """The tables of `summarize` and `compare` together, to read, plot and publish."""
+
+    summary: pd.DataFrame
+    differences: pd.DataFrame | None
+    """None for a single model."""
+    level: float
+    part: str
+
+    @classmethod
+    def from_arms(
+        cls, arms: Mapping[str, Arm], figures: Sequence[str] | None = None, level: float = 0.95
+    ) -> "Comparison":
+        """An arm maps a model's training seeds to its evaluations. The first is the baseline."""
+        summary = summarize(arms, figures=figures, level=level)
+        differences = compare(arms, figures=figures, level=level) if len(arms) > 1 else None
+        _, part, *_ = _checked(arms, figures)[0].fingerprint
+        return cls(summary, differences, level, part)
 
 
 def check_level(level: float) -> None:
@@ -100,64 +130,52 @@ def check_level(level: float) -> None:
         raise InputError(f"The level must be between 0 and 1, such as 0.95, not {level}.")
 
 
-def _checked_figures(
-    arms: Mapping[str, Arm], figures: Sequence[str] | None, *, further: bool
-) -> list[str]:
-    """By default those that all evaluations have, and the `further` built-in ones."""
+def _checked(
+    arms: Mapping[str, Arm], figures: Sequence[str] | None
+) -> tuple[Evaluation, list[str]]:
+    """The first evaluation, and the `figures`; by default those that all evaluations have."""
     if not arms or not all(arms.values()):
         raise InputError("Each model needs a run.")
     named = [(name, evaluation) for name, arm in arms.items() for evaluation in arm.values()]
-    # An export has no groups, and is compared in the figures that need none.
-    grouped = [own for own in named if any(own[1].fingerprint[len(_FACED) :])]
-    for place, what in enumerate((*_FACED, "groups")):
-        among = grouped if what == "groups" else named
-        faced = {own.fingerprint[place : place + 1]: name for name, own in among[::-1]}
-        if len(faced) > 1:
-            one, other = list(faced.values())[-1:-3:-1]
-            raise InputError(f"The evaluations of {one} and {other} differ in their {what}.")
-
-    def shared(field: str) -> list[str]:
-        each = [getattr(evaluation, field) for _, evaluation in named]
-        return [
-            name
-            for name, values in each[0].items()
-            if len(values) and np.isfinite(values).all() and all(name in own for own in each)
-        ]
-
-    if not figures:
-        return shared("all_by_user" if further else "by_user")
-    known = shared("all_by_user") + shared("hits_by_user")
-    figures = list(dict.fromkeys(map(figure_name, figures)))
-    for figure in figures:
-        if figure not in known:
-            raise unknown_name("figure", figure, known)
-    return figures
-
-
-def _margin(parts: list[tuple[float, float]], tail: float) -> float:
-    # Pooling the parts would lend the users' degrees of freedom to a handful of seeds.
-    return math.sqrt(sum(v * stats.t.isf(tail, freedom) ** 2 for v, freedom in parts))
+    for (one, first), (other, second) in itertools.combinations(named, 2):
+        tests = zip(Fingerprint._fields, first.fingerprint, second.fingerprint, strict=False)
+        # An export has no groups, and is compared in the figures that need none.
+        if apart := [what for what, *both in tests if None not in both and both[0] != both[1]]:
+            raise InputError(f"The evaluations of {one} and {other} differ in their {apart[0]}.")
+    first = named[0][1]
+    shared = [
+        name
+        for name, values in first.by_user.items()
+        if len(values) and np.isfinite(values).all() and all(name in e.by_user for _, e in named)
+    ]
+    figures = list(dict.fromkeys(map(figure_name, figures or shared)))
+    if unknown := [figure for figure in figures if figure not in shared]:
+        raise unknown_name("figure", unknown[0], shared)
+    return first, figures
 
 
 def _by_seed(arm: Arm, figure: str) -> np.ndarray:
-    return np.stack([arm[seed].figure_by_user(figure) for seed in sorted(arm)])
+    return np.stack([arm[seed].by_user[figure] for seed in sorted(arm)])
 
 
-def _uncertainty(base: np.ndarray, own: np.ndarray, *, paired: bool) -> list[tuple[float, float]]:
-    """The variance from users and from seeds, each with its degrees of freedom."""
-    if (users := base.shape[1]) < 2:
+def _margin(variances: list[tuple[float, float]], tail: float, trials: float) -> float:
+    # Pooling the variances would lend the users' degrees of freedom to a handful of seeds.
+    squares = (variance * stats.t.isf(tail, freedom) ** 2 for variance, freedom in variances)
+    return with_unseen(math.sqrt(sum(squares)), trials, tail)
+
+
+def _variances(terms: list[np.ndarray]) -> list[tuple[float, float]]:
+    """Of a sum of means over seeds × users: the users' part, and that of each term's seeds.
+
+    Each comes with its degrees of freedom.
+    """
+    if (users := terms[0].shape[1]) < 2:
         return [(math.nan, math.nan)]
-    repeated = [values for values in ([own - base] if paired else [base, own]) if len(values) > 1]
-    parts, counted_twice = [], 0.0
-    for values in repeated:
-        seeds = len(values)
-        # An arm with one seed is taken to vary as the other does.
-        share = 1 / seeds + (min(len(base), len(own)) == 1)
-        parts.append((values.mean(1).var(ddof=1) * share, seeds - 1))
-        residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
-        counted_twice += (residuals**2).sum() / ((seeds - 1) * (users - 1)) * share / users
-    between_users = (own.mean(0) - base.mean(0)).var(ddof=1) / users
-    of_users = max(between_users - counted_twice, 0.0), users - 1
-    if (of_seeds := sum(part for part, _ in parts)) == 0:
-        return [of_users]
-    return [of_users, (of_seeds, 1 / sum((part / of_seeds) ** 2 / df for part, df in parts))]
+    of_seeds, counted_twice = [], 0.0
+    for values in terms:
+        if (seeds := len(values)) > 1:
+            of_seeds.append((values.mean(1).var(ddof=1) / seeds, seeds - 1))
+            residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
+            counted_twice += (residuals**2).sum() / ((seeds - 1) * (users - 1) * values.size)
+    between_users = np.sum([values.mean(0) for values in terms], 0).var(ddof=1) / users
+    return [(max(between_users - counted_twice, 0.0), users - 1), *of_seeds]

@@ -49,15 +49,15 @@ class GroupFigures:
     """How many distinct items of the group are in some user's top 10."""
     too_small: bool = False
     """Whether it has too few held-out items to measure."""
+    users: int = 0
+    """How many users have its held-out items."""
 
 
 class Fairness(NamedTuple):
     groups: list[GroupFigures]
     pooled: dict[str, GroupFigures]
     by_user: dict[str, np.ndarray]
-    """Mean rank and exposure of the pools."""
-    hits_by_user: dict[str, np.ndarray]
-    """The pools' hit rates."""
+    """Mean rank, exposure and hit rate of the pools."""
 
 
 class _Ratios(NamedTuple):
@@ -107,20 +107,20 @@ def group_figures(
     as the paper's does; its other figures count each of its items once.
     """
     items = len(demand)
-    own = (
-        {"no_group": groups.membership.sum(1) == 0} if groups and groups.items_without_group else {}
-    )
+    masks = {}
+    if groups and groups.items_without_group:
+        masks["no_group"] = groups.membership.sum(1) == 0
     groups = groups or Groups((), sparse.csr_array((items, 0), dtype=bool))
-    own["long_tail"] = np.zeros(items, bool)
-    own["long_tail"][np.argsort(demand, kind="stable")[: ceil_div(items, _TAIL_PARTS)]] = True
-    marks = sparse.csr_array(np.column_stack(list(own.values())))
+    masks["long_tail"] = np.zeros(items, bool)
+    masks["long_tail"][np.argsort(demand, kind="stable")[: ceil_div(items, _TAIL_PARTS)]] = True
+    marks = sparse.csr_array(np.column_stack(list(masks.values())))
     labels = sparse.hstack([groups.membership, marks], "csr", float)
 
     # A report is on one label, or on a pool of them.
     pools = {role: names for role in ("under", "over") if (names := getattr(groups, role))}
     pooled = [[name in names for names in pools.values()] for name in groups.names]
-    pooled_labels = sparse.csr_array(np.array([*pooled, *[[False] * len(pools)] * len(own)], float))
-    reports = sparse.hstack([sparse.eye_array(labels.shape[1]), pooled_labels], "csr")
+    in_pools = sparse.csr_array(np.array([*pooled, *[[False] * len(pools)] * len(masks)], float))
+    reports = sparse.hstack([sparse.eye_array(labels.shape[1]), in_pools], "csr")
     members = (labels @ reports > 0).astype(float)
 
     mean_rank = _Ratios.from_sums(*_rank_sums(candidates, outcomes.doubled_ranks, labels))
@@ -128,11 +128,10 @@ def group_figures(
     lists = per_user(outcomes.top_items, 1, items)
     exposure, exposure_stderr = _shares(lists, members)
     held_out = held_out[candidates.users] @ members
-    found = per_user(outcomes.found_items, 1, items)
-    hits = _Ratios.from_sums(found @ members, held_out)
+    hits = _Ratios.from_sums(per_user(outcomes.hit_items, 1, items) @ members, held_out)
     judged = held_out.sum(0).astype(int)
 
-    names = [*groups.names, *own, *pools]
+    names = [*groups.names, *masks, *pools]
     roles = [next((r for r in pools if name in pools[r]), None) for name in groups.names]
     columns = (
         members.sum(0).astype(int),
@@ -140,24 +139,24 @@ def group_figures(
         *(demand @ members / demand.sum(), members.sum(0) / items),
         *(hits.value, np.where(judged > 1, hits.stderr, np.nan), judged),
         *(((lists.sum(0) > 0) @ members).astype(int), judged < LEAST_HELD_OUT),
+        (held_out > 0).sum(0),
     )
     rows = zip(
-        names, [*roles, *[None] * len(own), *pools], *(c.tolist() for c in columns), strict=True
+        names, [*roles, *[None] * len(masks), *pools], *(c.tolist() for c in columns), strict=True
     )
     figures = [GroupFigures(*row) for row in rows]
-    pooled_figures = {pool: figures[names.index(pool, len(roles))] for pool in (*pools, *own)}
+    pooled_figures = {pool: figures[names.index(pool, len(roles))] for pool in (*pools, *masks)}
 
-    by_user, hits_by_user, lengths = {}, {}, sparse.csr_array(lists.sum(1)[:, None])
+    by_user, lengths = {}, sparse.csr_array(lists.sum(1)[:, None])
     for pool in (*pools, "long_tail"):
         column = names.index(pool, len(roles))
+        places = _Ratios.from_sums(lists @ members[:, [column]], lengths)
+        by_user[f"{pool}_exposure"] = places.by_user(0)
         by_user[f"{pool}_mean_rank"] = mean_rank.by_user(column)
-        by_user[f"{pool}_exposure"] = _Ratios.from_sums(
-            lists @ members[:, [column]], lengths
-        ).by_user(0)
-        hits_by_user[f"{pool}_hr@10"] = hits.by_user(column)
+        by_user[f"{pool}_hr@10"] = hits.by_user(column)
     if len(pools) == 2:
         by_user["mean_rank_gap"] = by_user["under_mean_rank"] - by_user["over_mean_rank"]
-    return Fairness(figures[: len(roles)], pooled_figures, by_user, hits_by_user)
+    return Fairness(figures[: len(roles)], pooled_figures, by_user)
 
 
 def _rank_sums(

@@ -28,7 +28,7 @@ ACCURACY: dict[str, Callable[..., Any]] = {
     "map": average_precision,
 }
 LISTS: dict[str, Callable[..., Any]] = {
-    own.__name__: own for own in (coverage, gini, novelty, mean_popularity)
+    metric.__name__: metric for metric in (coverage, gini, novelty, mean_popularity)
 }
 RESERVED = re.compile(r"(full|sampled|under|over|long_tail|mean_rank)_")
 """How the names of the other figures begin."""
@@ -72,9 +72,20 @@ def figure_name(name: str) -> str:
     return known.figure if (known := built_in(name)) else name
 
 
+def figure_label(figure: str) -> str:
+    """
+    >>> figure_label("full_ndcg@10"), figure_label("under_mean_rank")
+    ('full NDCG@10', 'under sampled mean rank')
+    """
+    words = figure.replace("mean_rank", "sampled_mean_rank") if family(figure) == 3 else figure
+    return re.sub(r"\b(hr|ndcg|mrr|map)@", lambda name: name[0].upper(), words.replace("_", " "))
+
+
 def family(figure: str) -> int:
-    """0 for accuracy, 1 for the lists and a user's own metrics, 2 for groups."""
-    return 0 if figure.startswith(("sampled_", "full_")) else 2 if RESERVED.match(figure) else 1
+    """0 for full accuracy, 1 for the lists and a user's own metrics, 2 for groups, 3 if sampled."""
+    if figure.startswith("sampled_") or (RESERVED.match(figure) and "mean_rank" in figure):
+        return 3
+    return 0 if figure.startswith("full_") else 2 if RESERVED.match(figure) else 1
 
 
 def metrics_for(figures: Sequence[str]) -> list[str]:
@@ -92,12 +103,12 @@ def named_metrics(metrics: Metrics) -> list[Named]:
     """Each with its figure's name. A function in a list goes by its own name."""
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
-    pairs = metrics.items() if isinstance(metrics, Mapping) else [(None, own) for own in metrics]
-    found = [_named(name, own) for name, own in pairs]
-    own = [one.figure for one in found if not built_in(one.figure)]
-    if repeated := [name for name in own if own.count(name) > 1]:
+    pairs = metrics.items() if isinstance(metrics, Mapping) else [(None, m) for m in metrics]
+    named = [_named(name, metric) for name, metric in pairs]
+    custom = [one.figure for one in named if not built_in(one.figure)]
+    if repeated := [name for name in custom if custom.count(name) > 1]:
         raise InputError(f"Two metrics are called {repeated[0]}. Name them in a dict.")
-    return found
+    return named
 
 
 def values_by_user(metrics: list[Named], rankings: Rankings) -> dict[str, np.ndarray]:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
-from scipy import sparse
 
 from consistency_jax.common.devices.memory import give_back_freed
 from consistency_jax.common.errors import InputError
+from consistency_jax.common.margins import rate_interval
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import TypesetResult
 from consistency_jax.measure.estimate import mean_and_stderr
@@ -18,8 +18,8 @@ from consistency_jax.measure.estimate import mean_and_stderr
 from ..data.candidates import draw_candidates
 from ..data.groups import Groups, popularity_bands
 from ..data.splits import PARTS, Split
-from ..models.fitted import FittedModel
-from .accuracy import Accuracy, Outcomes
+from ..models.fitted import FittedModel, Tables
+from .accuracy import Accuracy, Outcomes, SampledAccuracy
 from .fairness import GroupFigures, group_figures
 from .metric_names import (
     ACCURACY,
@@ -40,16 +40,10 @@ _CUTOFFS_FOR_SEVERAL = (10, 20)
 _MOST_CUTOFFS = 100
 # Enough to try a user's own metric on, before the long work.
 _TRIAL_USERS = 64
-_NOT_JSON = ("by_user", "hits_by_user", "further_by_user", "fingerprint")
-_JSON_NAMES = {
-    "hit_rate": "hr@10",
-    "hit_rate_stderr": "hr@10_stderr",
-    "ndcg": "ndcg@10",
-    "ndcg_stderr": "ndcg@10_stderr",
-}
+_NOT_JSON = ("by_user", "optional", "fingerprint")
 
 
-class Faced(NamedTuple):
+class Fingerprint(NamedTuple):
     """The test that an evaluation faced."""
 
     split: str
@@ -68,44 +62,39 @@ class Evaluation(TypesetResult):
     groups: list[GroupFigures]
     pooled: dict[str, GroupFigures]
     """`long_tail`; `under` and `over` if such groups were named; `no_group` if it has items."""
-    by_user: dict[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
-    """For accuracy, the pools and the `metrics` asked for, a value per user. Their mean is the
-    figure."""
-    fingerprint: tuple = dataclasses.field(repr=False)
+    by_user: dict[str, np.ndarray] = dataclasses.field(compare=False)
+    """For each figure of accuracy, the lists and the pools, a value per user. It is their mean."""
+    fingerprint: Fingerprint
     """Equal for evaluations that faced the same test."""
     user_groups: list[UserGroupFigures] = dataclasses.field(default_factory=list)
     bands: list[GroupFigures] = dataclasses.field(default_factory=list)
     """The figures of the popularity bands."""
     mix: Mix | None = None
     """How all users' lists compare with their own histories, if the items have groups."""
-    hits_by_user: dict[str, np.ndarray] = dataclasses.field(
-        default_factory=dict, compare=False, repr=False
-    )
-    """As `by_user`, for the pools' hit rates, which `compare` takes when they are named."""
-    further_by_user: dict[str, np.ndarray] = dataclasses.field(
-        default_factory=dict, compare=False, repr=False
-    )
-    """Likewise for the built-in metrics that were not asked for, such as `full_mrr@10`."""
-
-    @property
-    def all_by_user(self) -> dict[str, np.ndarray]:
-        """`by_user` and `further_by_user`: accuracy first, then the lists, then the groups."""
-        both = self.by_user | self.further_by_user
-        return {name: both[name] for name in sorted(both, key=family)}
+    optional: frozenset[str] = frozenset()
+    """The figures that were not asked for, such as `full_mrr@10`. `compare` takes them by name."""
 
     def figure_by_user(self, name: str) -> np.ndarray:
-        """From `all_by_user` or `hits_by_user`."""
-        return (self.all_by_user | self.hits_by_user)[figure_name(name)]
+        """From `by_user`, by any spelling of its name."""
+        return self.by_user[figure_name(name)]
+
+    def trials(self, figure: str) -> float:
+        """How many users, or places in their lists, stand behind a rate. Otherwise infinity."""
+        among, _, kind = figure.rpartition("_")
+        if pool := self.pooled.get(among):
+            return CUTOFF * self.full.users if kind == "exposure" else pool.users
+        places = int(kind.partition("@")[2]) if figure.startswith("full_precision@") else 1
+        return places * len(self.by_user[figure]) if among in ("full", "sampled") else math.inf
 
     def figures(self) -> dict[str, float]:
-        """The figures of `by_user`, as one flat row."""
-        return {n: float(v.mean()) if len(v) else math.nan for n, v in self.by_user.items()}
+        """The figures of `by_user` that are not `optional`, as one flat row."""
+        return {n: mean_and_stderr(v)[0] for n, v in self.by_user.items() if n not in self.optional}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for NaN."""
         fields = dataclasses.asdict(self, dict_factory=_json_fields)
         fields |= {"lists": {}, "metrics": {}}
-        for name, values in self.all_by_user.items():
+        for name, values in self.by_user.items():
             if name.startswith("full_"):
                 place, name = "full", name.removeprefix("full_")
             elif RESERVED.match(name):
@@ -115,20 +104,6 @@ class Evaluation(TypesetResult):
             mean, stderr = mean_and_stderr(values)
             fields[place] |= {name: mean, f"{name}_stderr": None if math.isnan(stderr) else stderr}
         return {name: value for name, value in fields.items() if name not in _NOT_JSON}
-
-
-class _Vectors(NamedTuple):
-    users: np.ndarray
-    items: np.ndarray
-
-    def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        return self.user_vectors(users, histories) @ self.items.T
-
-    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        return self.users[users]
-
-    def item_vectors(self) -> np.ndarray:
-        return self.items
 
 
 def evaluate(
@@ -148,7 +123,7 @@ def evaluate(
     users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
     _check_vectors(users, items, split)
     return evaluate_model(
-        _Vectors(users, items),
+        Tables(users, items),
         split,
         groups=groups,
         user_groups=user_groups,
@@ -183,25 +158,25 @@ def evaluate_model(
     Give the calls for both parts of one model and split the same `searches`, at first empty, and a
     table of users walks the catalogue once.
     """
-    held_out, own_metrics = held_out_part(split, part), named_metrics(metrics)
-    for kind, own, ids in (
+    held_out, named = held_out_part(split, part), named_metrics(metrics)
+    for kind, side, ids in (
         ("items", groups, split.item_ids),
         ("users", user_groups, split.user_ids),
     ):
-        if own is not None and own.membership.shape[0] != len(ids):
-            raise InputError(f"The groups cover {own.membership.shape[0]} {kind}, not {len(ids)}.")
+        if side is not None and (covered := side.membership.shape[0]) != len(ids):
+            raise InputError(f"The groups cover {covered} {kind}, not {len(ids)}.")
     if cutoffs is None:
         cutoffs = _CUTOFFS_FOR_SEVERAL if np.diff(held_out.indptr).max() > 1 else ()
     cutoffs = checked_cutoffs(cutoffs)
-    asked = named_metrics(f"{n}@{at}" for at in cutoffs for n in ("recall", "ndcg", "hr"))
-    asked += own_metrics
+    at_cutoffs = (f"{n}@{at}" for at in cutoffs for n in ("recall", "ndcg", "hr"))
+    asked = named_metrics(["ndcg", "hr", *at_cutoffs]) + named
     further = named_metrics([*(f"{n}@{at}" for at in (CUTOFF, *cutoffs) for n in ACCURACY), *LISTS])
     depth = max(metric.cutoff for metric in asked + further)
 
     give_back_freed()
     rng = np.random.default_rng([seed, PARTS.index(part)])
     candidates = draw_candidates(rng, held_out, split.known())
-    if untried := [metric for metric in own_metrics if not built_in(metric.figure)]:
+    if untried := [metric for metric in named if not built_in(metric.figure)]:
         trial = rank_users(model, split, part, candidates.users[:_TRIAL_USERS], depth)
         values_by_user(untried, trial.rankings)
     ranked = rank_users(
@@ -209,18 +184,14 @@ def evaluate_model(
     )
     give_back_freed()
     outcomes, demand = Outcomes.from_ranked(ranked), ranked.rankings.popularity
-    sampled, full = outcomes.sampled[candidates.is_full], outcomes.full
+    sampled = outcomes.sampled[candidates.is_full].astype(float)
     fairness, bands = (
-        group_figures(outcomes, candidates, held_out, demand, own)
-        for own in (groups, popularity_bands(demand))
+        group_figures(outcomes, candidates, held_out, demand, grouping)
+        for grouping in (groups, popularity_bands(demand))
     )
-    accuracy = {
-        f"{ranking}_{name}": column.astype(float)
-        for ranking, columns in (("sampled", sampled), ("full", full))
-        for name, column in zip(("hr@10", "ndcg@10"), columns.T, strict=True)
-    }
-    values = values_by_user(asked + further, ranked.rankings)
-    accuracy |= {metric.figure: values[metric.figure] for metric in asked}
+    by_user = values_by_user(asked + further, ranked.rankings) | fairness.by_user
+    by_user |= {"sampled_ndcg@10": sampled[:, 1], "sampled_hr@10": sampled[:, 0]}
+    optional = {metric.figure for metric in further} | {f"{p}_hr@10" for p in fairness.pooled}
     served, mixes = [], None
     if groups is not None:
         seen = split.history(part).astype(bool)
@@ -228,23 +199,22 @@ def evaluate_model(
     if user_groups is not None:
         served = user_group_figures(outcomes, candidates, user_groups, mixes)
     return Evaluation(
-        sampled=Accuracy.from_users(sampled),
-        full=Accuracy.from_users(full),
+        sampled=SampledAccuracy.from_users(sampled),
+        full=Accuracy.from_users(outcomes.full),
         groups=fairness.groups,
         pooled=fairness.pooled,
-        by_user=accuracy | fairness.by_user,
-        fingerprint=Faced(
-            parts_fingerprint(split), part, seed, groups.fingerprint() if groups else None
+        by_user={name: by_user[name] for name in sorted(by_user, key=family)},
+        fingerprint=Fingerprint(
+            _parts_fingerprint(split), part, seed, groups.fingerprint() if groups else None
         ),
         user_groups=served,
         bands=bands.groups,
         mix=None if mixes is None else Mix.from_users(mixes),
-        hits_by_user=fairness.hits_by_user,
-        further_by_user={name: own for name, own in values.items() if name not in accuracy},
+        optional=frozenset(optional - {metric.figure for metric in asked}),
     )
 
 
-def parts_fingerprint(split: Split) -> str:
+def _parts_fingerprint(split: Split) -> str:
     """Equal for equal ids and parts. An export has no order in time, and faces the same test."""
     if split.train_age is None and split.weights is None:
         return split.fingerprint()
@@ -271,8 +241,14 @@ def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:
             raise InputError(f"The vector of {kind} {ids[row]!r} is not finite, or too long.")
 
 
-def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+def _json_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if "hit_rate" in fields:
+        ends = rate_interval(fields["hit_rate"], fields["hit_rate_stderr"], fields["users"])
+        fields["hit_rate_low"], fields["hit_rate_high"] = ends
     return {
-        _JSON_NAMES.get(name, name): None if isinstance(v, float) and math.isnan(v) else v
-        for name, v in fields
+        name.replace("hit_rate", "hr@10").replace("ndcg", "ndcg@10"): (
+            None if isinstance(value, float) and math.isnan(value) else value
+        )
+        for name, value in fields.items()
     }

@@ -9,7 +9,7 @@ from consistency_jax.measure.estimate import mean_and_stderr
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
-from .accuracy import Accuracy, Outcomes
+from .accuracy import Accuracy, Outcomes, SampledAccuracy
 from .fairness import LEAST_HELD_OUT, per_user
 
 # ISO 3166 reserves UK for the country that it codes as GB, and Last.fm data uses both.
@@ -32,7 +32,7 @@ class Mix:
 
     @classmethod
     def from_users(cls, by_user: np.ndarray) -> "Mix":
-        return cls(*(x for own in by_user.T for x in mean_and_stderr(own[np.isfinite(own)])))
+        return cls(*(x for row in by_user.T for x in mean_and_stderr(row[np.isfinite(row)])))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,19 +53,19 @@ def user_group_figures(
 ) -> list[UserGroupFigures]:
     members, is_sampled = groups.membership[candidates.users].tocsc(), candidates.is_full
     rows = np.split(members.indices, members.indptr[1:-1])
-    found = list(zip(groups.names, groups.membership.sum(0).tolist(), rows, strict=True))
+    named = list(zip(groups.names, groups.membership.sum(0).tolist(), rows, strict=True))
     if ungrouped := groups.items_without_group:
-        found.append((None, ungrouped, np.flatnonzero(members.sum(1) == 0)))  # type: ignore[arg-type]
+        named.append((None, ungrouped, np.flatnonzero(members.sum(1) == 0)))  # type: ignore[arg-type]
     roles = dict.fromkeys(groups.under, "under") | dict.fromkeys(groups.over, "over")
     return [
         UserGroupFigures(
             *(name, roles.get(name), size),
-            Accuracy.from_users(outcomes.sampled[own[is_sampled[own]]]),
-            Accuracy.from_users(outcomes.full[own]),
-            None if mixes is None else Mix.from_users(mixes[own]),
-            len(own) < LEAST_HELD_OUT,
+            SampledAccuracy.from_users(outcomes.sampled[users[is_sampled[users]]]),
+            Accuracy.from_users(outcomes.full[users]),
+            None if mixes is None else Mix.from_users(mixes[users]),
+            len(users) < LEAST_HELD_OUT,
         )
-        for name, size, own in found
+        for name, size, users in named
     ]
 
 
@@ -81,16 +81,16 @@ def mixes_by_user(
     # An item in several groups is divided among them, so that a mix adds up to 1.
     parts = _row_shares(sparse.hstack([groups.membership, ungrouped], "csr", float))
     listed = _row_shares(per_user(outcomes.top_items, 1, history.shape[1]) @ parts)
-    heard = _row_shares(history[evaluated] @ parts)
+    chosen = _row_shares(history[evaluated] @ parts)
     local = np.full((2, len(evaluated)), np.nan)
     if user_groups is not None:
-        own, theirs = (np.array(list(map(_place, side.names))) for side in (user_groups, groups))
-        same = sparse.csr_array(np.pad(own[:, None] == theirs, ((0, 0), (0, 1))))
+        of_users, of_items = ([*map(_place, side.names)] for side in (user_groups, groups))
+        same = sparse.csr_array(np.pad(np.equal.outer(of_users, of_items), ((0, 0), (0, 1))))
         homes = user_groups.membership[evaluated] @ same
         local = np.where(
-            homes.sum(1) > 0, [(mix * homes).sum(1) for mix in (listed, heard)], np.nan
+            homes.sum(1) > 0, [(mix * homes).sum(1) for mix in (listed, chosen)], np.nan
         )
-    return np.column_stack([abs(listed - heard).sum(1) / 2, *local])
+    return np.column_stack([abs(listed - chosen).sum(1) / 2, *local])
 
 
 def _row_shares(matrix: sparse.csr_array) -> sparse.csr_array:

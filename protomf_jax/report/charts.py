@@ -1,4 +1,4 @@
-"""The charts of a run's page."""
+"""The charts of runs, evaluations, explanations and frontiers."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,109 +8,79 @@ import pandas as pd
 
 from consistency_jax.common import drawing
 from consistency_jax.common.drawing import BLUE, GREY, ORANGE, Place, canvas
-from consistency_jax.common.margins import Z, margin
 
-from ..config.defaults import BASELINES
-from ..evaluation.fairness import GroupFigures
 from ..frontiers import Frontier
-from ..run import Run
-from .groups import ratio
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_SCORES, _MOST_USERS, _BINS = 2 * 10**7, 500, 10
-_CURVES = {"loss": "Training loss", "validation_ndcg": "Validation NDCG@10"}
-_CURVES["validation_sampled_ndcg"] = "Sampled validation NDCG@10"
 # Labels nearer than this share of the plot's width and height would touch.
 _ROOM_OF_LABEL = (0.2, 0.08)
 
 
-def learning_curves(run: Run) -> list["Figure"]:
-    return [learning_curve(run, column=column) for column in ("loss", None)]
-
-
-def learning_curve(run: Run, on: Place = None, *, column: str | None = None) -> "Figure":
-    history, (figure, axes) = pd.DataFrame(run.history), canvas(on, 3.0)
-    # The runs of earlier releases have only the sampled figure.
-    column = column or next(n for n in [*_CURVES][1:] if n in history and history[n].notna().all())
-    axes.plot(history["epoch"], history[column], color=BLUE, marker="o", markersize=3)
-    axes.axvline(run.best_epoch, color="black", linestyle=":", label="Kept")
-    step = "Setting tried" if run.name in BASELINES else "Pass over the data"
-    axes.set(xlabel=step, ylabel=_CURVES[column])
+def learning_curve(
+    points: pd.DataFrame, kept: int, step: str, name: str, on: Place = None
+) -> "Figure":
+    figure, axes = canvas(on, 3.0)
+    axes.plot(*points.to_numpy().T, color=BLUE, marker="o", markersize=3)
+    axes.axvline(kept, color="black", linestyle=":", label="Kept")
+    axes.set(xlabel=step, ylabel=name[0].upper() + name[1:])
     axes.locator_params(axis="x", nbins=6, integer=True, min_n_ticks=1)
     axes.legend()
     return figure
 
 
-def exposure_over_demand(groups: Sequence[tuple[str, GroupFigures]], on: Place = None) -> "Figure":
-    """A dot for each group, on an axis that sets a half and a double equally far from 1."""
-    groups = [(name, group) for name, group in groups if group.demand > 0]
-    figure, axes = canvas(on, 1.2, rows=len(groups))
-    places = drawing.name_rows(axes, [name for name, _ in groups])
-    values, stderrs = np.reshape([ratio(group) for _, group in groups], (-1, 2)).T
-    reach = np.nan_to_num(margin(stderrs))
-    colors = np.select([values + reach < 1, values - reach > 1], [ORANGE, BLUE], GREY)
-    for place, value, own, color in zip(places, values, reach, colors, strict=True):
-        drawing.dots(axes, [place], [value], [[min(own, value)], [own]], color=str(color))
+def exposure_chart(ratios: Sequence[tuple[Any, ...]], on: Place = None) -> "Figure":
+    """A dot for each name, ratio, low and high. From 1 on, the axis is logarithmic."""
+    ratios = [row for row in ratios if np.isfinite(row[1])]
+    figure, axes = canvas(on, 1.2, rows=len(ratios))
+    places = drawing.name_rows(axes, [name for name, *_ in ratios])
+    for place, (_, ratio, low, high) in zip(places, ratios, strict=True):
+        color = ORANGE if high < 1 else BLUE if low > 1 else GREY
+        drawing.dots(axes, [place], [ratio], [[ratio - low], [high - ratio]], color=color)
     axes.axvline(1, color="black", linewidth=0.8)
-    doublings = int(np.ceil(np.log2((values + reach).max(initial=2))))
-    # Each step to the right is as long as that from 0.5 to 1, and at most three fit.
-    base = 2 ** -(-doublings // 3)
-    ticks = [0, 0.5, *(base**power for power in range(-(-doublings // int(np.log2(base))) + 1))]
-
-    def spread(x: Any) -> Any:
-        return np.minimum(x, 1) + np.emath.logn(base, np.maximum(x, 1)) / 2
-
-    def gathered(x: Any) -> Any:
-        return np.where(x < 1, x, float(base) ** (2 * (np.asarray(x) - 1)))
-
-    axes.set_xscale("function", functions=(spread, gathered))
+    doublings = np.ceil(np.log2(max([2, *(high for *_, high in ratios)])))
+    ticks = [0, 0.5, *2 ** np.unique(np.linspace(0, doublings, 3).round())]
+    axes.set_xscale("symlog", base=2, linthresh=1, linscale=max(1, doublings / 2))
     axes.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
-    axes.set_xlim(-0.06, ticks[-1] * base**0.12)
+    axes.set_xlim(-0.06, ticks[-1] ** 1.12)
     axes.set_xlabel("Exposure ÷ demand\nwith 95% interval")
     return figure
 
 
-def accuracy_against_exposure(found: Frontier, on: Place = None) -> "Figure":
-    (figure, axes), rows = canvas(on, 3.4), found.rows
+def contributions_chart(
+    reasons: Sequence[tuple[str, float]], score: float, on: Place = None
+) -> "Figure":
+    rest = "Everything else", score - sum(value for _, value in reasons)
+    names, values = zip(*reasons, rest, strict=True)
+    figure, axes = canvas(on, 0.9, rows=len(names))
+    colors = [BLUE if value > 0 else ORANGE for value in values]
+    axes.barh(drawing.name_rows(axes, names), values, color=colors)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_xlabel(f"Part of the score of {score:.3g}")
+    return figure
+
+
+def frontier_chart(frontier: Frontier, on: Place = None) -> "Figure":
+    (figure, axes), rows = canvas(on, 3.4), frontier.rows
     scale = rows["ndcg"][0] or 1
     places = rows["exposure"], rows["ndcg_change"] / scale
     margins = rows["ndcg_change_margin"] / scale, rows["exposure_margin"]
     axes.errorbar(*places, *margins, color=BLUE, ecolor=GREY, marker="o")
-    if found.target == found.target:
-        axes.axvline(found.target, color="black", linestyle=":", label="Target")
+    if pd.notna(frontier.target):
+        axes.axvline(frontier.target, color="black", linestyle=":", label="Target")
         axes.legend(loc="lower left")
     axes.margins(x=0.2, y=0.12)
     spans = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
     labelled: list[list[float]] = []
     for strength, *place in zip(rows["inclusion"], *places, strict=True):
-        if all((abs(np.subtract(place, own)) > spans * _ROOM_OF_LABEL).any() for own in labelled):
+        if all((abs(np.subtract(place, p)) > spans * _ROOM_OF_LABEL).any() for p in labelled):
             labelled.append(place)
             axes.annotate(f"S = {strength:g}", place, (4, 5), textcoords="offset points", size=8)  # type: ignore[arg-type]
-    pool = drawing.label(found.pool[0]) if len(found.pool) == 1 else f"{len(found.pool)} groups"
+    first, *others = frontier.pool
+    pool = f"{len(frontier.pool)} groups" if others else drawing.label(first)
     axes.set_xlabel(f"Share of the top 10: {pool}", **drawing.as_written(pool))
     axes.set_ylabel("Change in NDCG@10, 95% margins")
     for axis in (axes.xaxis, axes.yaxis):
         drawing.in_percent(axis)
-    return figure
-
-
-def rank_against_popularity(run: Run) -> "Figure":
-    from scipy import stats
-
-    users, items = run.split.train.shape
-    count = min(_MOST_USERS, max(2, _MOST_SCORES // items))
-    sample = np.random.default_rng(0).permutation(users)[:count]
-    scores = np.asarray(run.model().scores(sample, run.split.history()[sample]))
-    places = 100 * (stats.rankdata(-scores, axis=1) - 0.5) / items
-    demand = run.split.train.sum(0)
-    tenths = np.array_split(np.argsort(demand, kind="stable"), min(_BINS, items))
-    by_user = np.stack([places[:, own].mean(1) for own in tenths])
-    errors = Z * by_user.std(1) / max(len(sample) - 1, 1) ** 0.5
-    figure, axes = canvas(None, 3.0)
-    axes.errorbar(np.arange(len(tenths)) + 1, by_user.mean(1), errors, color=BLUE, marker="o")
-    axes.axhline(50, color="black", linestyle=":")
-    axes.set(xlabel="Tenth of the items, from least to most popular", ylim=(100, 0))
-    axes.set(ylabel="Mean place in 100 (0 is first)", xticks=np.arange(len(tenths)) + 1)
     return figure

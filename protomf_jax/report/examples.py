@@ -1,77 +1,92 @@
-"""The gallery of prototypes and the sample explanations of a run's page."""
+"""How prototypes and explanations look."""
 
-from typing import Any
+import functools
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
-from consistency_jax.common.page import Card, Section
+from consistency_jax.common.grids import MOST_ROWS, Grid
+from consistency_jax.common.views import Section, View, view
 
 from ..recommender import Explanation, Recommender, item_names, term_name
+from ..serving.diagnostics import COLLIDING_COSINE
+from .charts import contributions_chart
 
-_SHOWN_PROTOTYPES, _SAMPLES, _REASONS, _ITEMS_PER_REASON = 9, 3, 3, 2
+_ITEMS_PER_TERM = 2
 # Wider vectors, such as the exported scores of EASE, have no patterns that one could read through.
 _MOST_PROTOTYPES = 1024
+_TERMS = "These add up to the score. The last column leaves out what any user or item would get."
 
 
-def gallery(model: Recommender) -> list[Section]:
-    rows = model.prototypes().sort_values("prototype", kind="stable").to_dict("records")
-    if not 0 < len(rows) <= _MOST_PROTOTYPES:
-        return []
-    cards = [Card(_name(row), ", ".join(row["groups"]), item_names(row)) for row in rows]
-    text = (
-        "Every score is a sum over these patterns, which the model learned. Each is shown by the "
-        "items that stand for it best, and the commonest groups among those."
-    )
-    first, more = cards[:_SHOWN_PROTOTYPES], cards[_SHOWN_PROTOTYPES:]
-    return [Section("Prototypes", text, cards=first, more_cards=more)]
+@view.register
+def _(explanation: Explanation) -> View:
+    # Enough digits to tell the parts of a small score apart.
+    digits = int(np.clip(2 - np.floor(np.log10(abs(explanation.score) or 1)), 2, 6))
+    terms, signed = explanation.rows.to_dict("records"), f"{{:+z.{digits}f}}".format
+    rows = [
+        (
+            term_name(term),
+            ", ".join(item_names(term)[:_ITEMS_PER_TERM] or term["groups"]),
+            signed(term["contribution"]),
+            signed(term["specific"]),
+        )
+        for term in terms
+    ]
+    header = "Term", "Like", "Adds", "Adds beyond the average"
+    sections = [Section("By term", _TERMS, Grid(header, rows, 2))]
+    reasons = [(term_name(term), term["specific"]) for term in terms]
+    if explanation.because is not None:
+        items = explanation.because.to_dict("records")
+        reasons = [(item.get("title") or item["item"], item["contribution"]) for item in items]
+        lines = [(n, signed(adds)) for n, adds in (("For any user", explanation.bias), *reasons)]
+        text = "What each item of the user's history adds to the score."
+        sections.insert(0, Section("By history", text, Grid(("Because of", "Adds"), lines)))
+    chart = functools.partial(contributions_chart, reasons[:MOST_ROWS], explanation.score)
+    sections[0] = sections[0]._replace(charts=[chart])
+    finding = f"a score of {explanation.score:z.{digits}f}, and what adds up to it."
+    return View([finding], sections, frame=explanation.rows.copy)
 
 
-def explanations(model: Recommender) -> Section:
-    ids, cards = model.run.split.user_ids, []
-    users = [ids[row] for row in np.random.default_rng(0).permutation(len(ids))[:_SAMPLES]]
-    for best in model.recommend(users, top=1).to_dict("records"):
-        score, rows = found = model.explain(best["user"], best["item"])
-        title = best.get("title") or best["item"]
-        style = f"+z.{decimals(score)}f"
-        remark = f"For user {best['user']}, with a score of {score:{style[1:]}}"
-        if found.because is not None:
-            cards.append(Card(title, f"{remark}, by their history", _because(found, style)))
-        leading = rows[rows["shared"] & (rows["kind"] != "history")][:_REASONS]
-        if found.because is None or len(leading):
-            rest = f"Everything else: {score - leading['specific'].sum():{style}}"
-            reasons = (_reason(row, style) for row in leading.to_dict("records"))
-            cards.append(Card(title, remark, [*reasons, rest]))
-    text = (
-        "The first recommendation of some users drawn at random, and what adds most to its score. "
-        "A pattern is named if both the user and the item lean towards it, with what it adds "
-        "beyond an average user or item."
-    )
-    return Section("Sample explanations", text, cards=cards)
-
-
-def decimals(score: float) -> int:
-    """Enough to tell the parts of a small score apart."""
-    return int(np.clip(2 - np.floor(np.log10(abs(score) or 1)), 2, 6))
-
-
-def _because(found: Explanation, style: str) -> list[str]:
-    assert found.because is not None
-    leading, rest = found.because[:_REASONS], found.because[_REASONS:]
+def explanations(model: Recommender, users: Sequence[str]) -> list[Section]:
+    """Of each user's first recommendation."""
     return [
-        *(
-            f"Because of {row.get('title') or row['item']}: {row['contribution']:{style}}"
-            for row in leading.to_dict("records")
-        ),
-        f"The other {len(rest):,} items of the history: {rest['contribution'].sum():{style}}",
-        f"For any user: {found.bias:{style}}",
+        section._replace(title=f"Why user {best['user']} gets {best.get('title') or best['item']}")
+        for best in model.recommend(users, top=1).to_dict("records")
+        for section in view(model.explain(best["user"], best["item"])).sections[:1]
     ]
 
 
-def _reason(row: dict[Any, Any], style: str) -> str:
-    like = " and ".join(item_names(row)[:_ITEMS_PER_REASON])
-    about = f"like {like}" if like else f"for {', '.join(row['groups']) or 'no group'}"
-    return f"{_name(row)}, {about}: {row['specific']:{style}}"
+def gallery(model: Recommender) -> list[Section]:
+    prototypes = model.prototypes().sort_values("prototype", kind="stable").to_dict("records")
+    if not 0 < len(prototypes) <= _MOST_PROTOTYPES:
+        return []
+    rows = [
+        (term_name(row).capitalize(), "; ".join(item_names(row)), ", ".join(row["groups"]))
+        for row in prototypes
+    ]
+    text = "Every score is a sum over these patterns, which the model learned."
+    table = Grid(("Prototype", "Items that stand for it best", "Their commonest groups"), rows, 3)
+    return [Section("Prototypes", text, table)]
 
 
-def _name(row: dict[Any, Any]) -> str:
-    return term_name(row).capitalize()
+def prototype_health(health: pd.DataFrame) -> list[Section]:
+    if health.empty:
+        return []
+    rows = [
+        [
+            f"{row['kind'].capitalize()} {row['prototype']}",
+            ", ".join(f"{g['group']} {g['share']:.0%} (×{g['lift']:.1f})" for g in row["serves"]),
+            "unused" if row["unused"] else f"{row['share']:.1%}",
+            f"{row['closest']} ({row['cosine']:.2f})" + ", collides" * row["collides"],
+        ]
+        for row in health.to_dict("records")
+    ]
+    text = (
+        f"Of {len(health)} prototypes, {health['collides'].sum()} collide with another (a cosine "
+        f"of {COLLIDING_COSINE} or more), and {health['unused'].sum()} are unused: the nearest of "
+        "no user or item. A prototype serves those whose nearest it is; × compares a group's share "
+        "among them with its share among all."
+    )
+    header = "Prototype", "Serves", "Nearest of", "Closest other (cosine)"
+    return [Section("Use of the prototypes", text, Grid(header, rows, 2, leading=()))]

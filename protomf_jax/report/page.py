@@ -1,85 +1,94 @@
 """Put a run's page together."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from consistency_jax.common.files import staged
 from consistency_jax.common.grids import Grid
-from consistency_jax.common.page import Section, render
+from consistency_jax.common.page import render
 from consistency_jax.common.progress import Progress
+from consistency_jax.common.views import Section, View
 
-from ..evaluation.protocol import evaluate
+from ..evaluation.comparison import interval
+from ..evaluation.protocol import Evaluation, evaluate
+from ..frontiers import frontier
 from ..recommender import Recommender
 from ..run import Run
-from . import charts, examples, figures, inclusion
+from . import examples
+from .runs import measure
+from .views import view
 
-_REFITTED = (
-    "This model was trained on all the data, to be served. Nothing is left to test it on, so this "
-    "page gives no accuracy. The same training without the refit has those figures."
-)
-_POPULARITY = (
-    "Where items land, on average, when the whole catalogue is ranked for a user. "
-    "The steeper the line, the more the model follows popularity."
-)
-_CHOOSING = (
-    "These are of the earlier training, with items held out, that chose the number of passes."
-)
+# Beyond this, each full ranking takes long enough to leave to `protomf frontier`.
+_MOST_SCORES = 2 * 10**9
+_NO_AIM = "Asked for: accurate top-10 lists. No group was promised a share, so that cost nothing."
 _LEARNING = (
-    "The loss should fall. The model is kept from the pass that ranked the validation items best; "
-    "those are hidden too, and are not the test items."
+    "The model is kept from the step that ranked the validation items best. Those are held out "
+    "too, and are not the test items. A refitted run shows the training that chose that step."
 )
 
 
 def save_report(
-    run: Run, path: str | Path, *, overwrite: bool = False, progress: Progress | None = None
+    run: Run,
+    path: str | Path,
+    *,
+    users: Sequence[str] = (),
+    overwrite: bool = False,
+    progress: Progress | None = None,
 ) -> None:
-    """Write one HTML page that needs no network."""
-    path, model, split = Path(path), Recommender(run), run.split
-    findings, sections = [_REFITTED], []
-    if not run.is_refitted:
-        own = run.evaluate(progress=progress)
-        vectors = np.ones((len(split.user_ids), 1)), split.train.sum(0)[:, None]
-        popular = evaluate(*vectors, split, seed=run.split_seed)
-        findings = figures.findings(own, popular, len(split.item_ids))
-        sections = [
-            figures.accuracy(own, popular),
-            figures.exposure(own),
-            *figures.listeners(own),
-        ]
-    sections += [
-        *inclusion.dial(run),
-        Section("Rank against popularity", _POPULARITY, [charts.rank_against_popularity(run)]),
-        examples.explanations(model),
+    """Write one HTML page that needs no network.
+
+    It names no user, except that it explains the first recommendation of each of `users`.
+    """
+    path, model = Path(path), Recommender(run)
+    explanations = examples.explanations(model, users) if len(users) else []
+    shown = view(figures := measure(run, None, progress))
+    findings, test = list(shown.findings), figures.parts.get("test")
+    if not run.inclusion:
+        findings[:1] = _NO_AIM, f"Reached: {findings[0][0].lower()}{findings[0][1:]}"
+    if test:
+        findings.append(_against_popularity(run, test))
+    sections = [
+        *shown.sections,
+        *_other_strengths(run),
+        *explanations,
         *examples.gallery(model),
-        *inclusion.prototype_health(model.diagnose_prototypes()),
+        *examples.prototype_health(model.diagnose_prototypes()),
+        *(Section("Learning curves", _LEARNING, charts=s.charts) for s in view(run).sections),
+        _provenance(run),
     ]
-    if run.history and run.config and not run.config.is_baseline:
-        text = _CHOOSING if run.is_refitted else _LEARNING
-        sections.append(Section("Learning curves", text, charts.learning_curves(run)))
-    sections.append(_provenance(run))
     source = f" on {run.sources[0]['file']}" if run.sources else ""
-    page = render(f"Recommender report: {run.name}{source}", findings, sections)
+    page = render(f"Recommender report: {run.name}{source}", View(findings, sections, shown.notes))
     with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
         (scratch / path.name).write_bytes(page)
 
 
-def _provenance(run: Run) -> Section:
-    split = run.split
-    text = (
-        f"{split.interactions:,} interactions of {len(split.user_ids):,} users with "
-        f"{len(split.item_ids):,} items; split: {split.kind}. This is one training run, and "
-        "another seed would give slightly different figures."
+def _against_popularity(run: Run, test: Evaluation) -> str:
+    vectors = np.ones((len(run.split.user_ids), 1)), run.split.train.sum(0)[:, None]
+    popular = evaluate(*vectors, run.split, seed=run.split_seed)
+    leads = test.by_user["full_hr@10"] - popular.by_user["full_hr@10"]
+    lead, margin = interval(leads, trials=len(leads))
+    verdict = "beats" if lead > margin else "trails" if lead < -margin else "does not clearly beat"
+    return (
+        f"The model {verdict} a list of the most popular items, which has a held-out item for "
+        f"{popular.full.hit_rate:.1%} of users."
     )
-    facts = {
-        "seed": run.seed,
-        "split seed": run.split_seed,
-        "data fingerprint": split.fingerprint(),
-    }
+
+
+def _other_strengths(run: Run) -> Sequence[Section]:
+    has_aims = run.inclusion and any(row["target"] is not None for row in run.inclusion.rows)
+    if not has_aims or run.is_refitted or np.prod(run.split.train.shape) > _MOST_SCORES:
+        return []
+    return view(frontier([run], [0.5, 1.0, run.aims.inclusion])).sections
+
+
+def _provenance(run: Run) -> Section:
+    facts = {"seed": run.seed, "split seed": run.split_seed, "data": run.split.fingerprint()}
     dropped = {f"rows left out: {why}": count for why, count in run.dropped.items() if count}
     settings = dataclasses.asdict(run.config or run.aims)
     known = facts | dropped | dict(run.versions) | settings | dict(run.custom)
     rows = [[name, str(value)] for name, value in known.items() if value is not None]
-    table = Grid(("Name", "Value"), rows, 2, "Settings and versions")
-    return Section("How it was made", text, table=table)
+    text = "This is one training run. Its margins cover the draw of users, and not other seeds."
+    return Section("Settings and versions", text, Grid(("Name", "Value"), rows, 2, leading=()))

@@ -1,5 +1,8 @@
 import dataclasses
 import io
+import re
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -7,7 +10,9 @@ import pytest
 from scipy import stats
 
 from consistency_jax import InputError
+from experiments.intervals import SPREADS, comparisons
 from protomf_jax import (
+    Comparison,
     Evaluation,
     TrainConfig,
     compare,
@@ -43,38 +48,83 @@ def test_without_seed_noise_it_is_the_paired_t_interval():
         assert (row.low, row.high) == pytest.approx(tuple(expected))
 
 
-def test_without_user_noise_it_is_welchs_interval():
+def test_without_user_noise_the_margins_of_unpaired_seeds_add_in_squares():
     base, own = [0.1, 0.4, 0.2], [0.5, 0.9, 0.6, 1.4]
     arms = {n: arm(np.multiply.outer(v, np.ones((1, 9)))) for n, v in (("b", base), ("o", own))}
-    expected = stats.ttest_ind(own, base, equal_var=False).confidence_interval()
-    assert tuple(compare(arms).loc[0, ["low", "high"]]) == pytest.approx(tuple(expected))
+    margins = (np.ptp(stats.ttest_1samp(v, 0).confidence_interval()) / 2 for v in (base, own))
+    row = compare(arms).iloc[0]
+    assert row.high - row.difference == pytest.approx(np.hypot(*margins))
 
 
-@pytest.mark.parametrize(
-    ("seed_sd", "user_sd", "first_seed"), [(0.1, 0, 0), (0.1, 0, 3), (0.01, 1, 3), (0, 0, 3)]
-)
 @pytest.mark.long
-def test_equal_models_are_called_different_about_as_rarely_as_promised(
-    seed_sd, user_sd, first_seed
-):
-    rng = np.random.default_rng(0)
-
-    def model(first):
-        noise = seed_sd * rng.normal(size=(3, 3, 1)) + user_sd * rng.normal(size=(3, 200))
-        return arm(noise + 0.3 * rng.normal(size=(3, 3, 200)), first)
-
-    claims = [compare({"a": model(0), "b": model(first_seed)}).differs.any() for _ in range(400)]
-    # With neither kind of effect the variance is floored, which is cautious.
-    assert (0.01 if seed_sd else 0) <= np.mean(claims) <= 0.075
+@pytest.mark.parametrize("paired", [True, False])
+@pytest.mark.parametrize(("seeds", "spread"), [(3, "unequal"), (4, "equal"), (5, "none")])
+def test_intervals_hold_the_true_difference_and_are_narrow_enough_to_use(seeds, spread, paired):
+    covered, margin = comparisons(seeds, SPREADS[spread], paired=paired, repeats=400)
+    # 2.3 standard errors below 95%.
+    assert covered >= 0.925
+    assert margin < {3: 0.06, 4: 0.025, 5: 0.015}[seeds]
 
 
-def test_two_seeds_do_not_borrow_the_users_degrees_of_freedom():
-    rng = np.random.default_rng(0)
+def test_two_seeds_that_differ_give_the_seeds_needed_in_place_of_an_interval():
+    base, own = np.random.default_rng(0).normal(size=(2, 3, 1, 400))
+    two = Comparison.from_arms({"a": arm(base[:2]), "b": arm(own[:2] + 1)})
+    assert two.differences.loc[0, ["low", "high", "differs"]].isna().all()
+    assert two.differences["seeds_needed"].tolist() == [3]
+    assert "A verdict needs 3 seeds of each model" in repr(two) and "[" not in repr(two)
+    three = compare({"a": arm(base), "b": arm(own + 1)})
+    assert three["differs"].all() and three["seeds_needed"].isna().all()
 
-    def model():
-        return arm(0.3 * rng.normal(size=(2, 1, 1)) + rng.normal(size=100))
 
-    assert np.mean([compare({"a": model(), "b": model()}).differs[0] for _ in range(400)]) < 0.06
+def test_models_without_a_hit_are_not_known_to_be_exactly_equal():
+    none = {0: Evaluation(None, None, [], {}, {"full_hr@10": np.zeros(50)}, ("", "test"))}
+    exact = stats.binomtest(0, 50).proportion_ci().high
+    assert exact <= summarize({"a": none})["margin"][0] < 1.1 * exact
+    assert exact <= compare({"a": none, "b": none})["high"][0] < 1.1 * exact
+
+
+@pytest.fixture(scope="module")
+def three_models():
+    """`good` is clearly higher than `base` in both figures, and `same` in neither."""
+    base = np.random.default_rng(0).random((2, 500)) / 2
+    names, shifts = ("full_ndcg@10", "gini"), {"base": 0, "good_50%": 0.2, "same": -1e-4}
+    runs = {
+        model: Evaluation(
+            None, None, [], {}, dict(zip(names, base + by, strict=True)), ("", "test")
+        )
+        for model, by in shifts.items()
+    }
+    return Comparison.from_arms({model: {0: run, 1: run} for model, run in runs.items()})
+
+
+def test_latex_has_labels_the_best_in_bold_and_marks_for_clear_differences(three_models):
+    text = three_models.to_latex()
+    rows = [
+        line.split(" & ") for line in text.splitlines() if line.startswith(("base", "good", "same"))
+    ]
+    looks = [[("textbf" in cell, "uparrow" in cell) for cell in row[1:]] for row in rows[:3]]
+    assert looks == [
+        [(False, False), (False, False)],
+        [(True, True), (False, True)],
+        [(False, False), (True, False)],
+    ]
+    assert re.findall(r"label\{(.*)\}", text) == ["tab:comparison", "tab:comparison-2"]
+    assert r"\label{tab:main}" in three_models.to_latex("tab:main")
+    with pytest.raises(InputError, match="label"):
+        three_models.to_latex("a}b")
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_without_packages_and_fits_the_page(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(runs)
+    run(app, "compare", "poor", "a_|&b", "--out", tmp_path)
+    (tmp_path / "groups.tex").write_text(load_run("poor/0").evaluate().to_latex())
+    body = r"\input{compare}\input{groups}"
+    paper = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", paper]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "Overfull" not in log
 
 
 def test_a_real_difference_is_found_and_single_seeds_get_no_verdict():
@@ -107,7 +157,7 @@ def test_the_tables_hold_each_models_figures():
     assert table.index.tolist() == ["'=base", "own, 50%"]
     assert table["b"].tolist() == pytest.approx([base[0, 1].mean(), own[0, 1].mean()])
     assert table["b_difference"].iloc[1] == pytest.approx((own - base)[0, 1].mean())
-    line = rf"own, 50\% & ${row.value:.4f} \pm {row.margin:.4f}$ \\"
+    line = rf"own, 50\% & {row.value:.4f} $\pm$ {row.margin:.4f} \\".replace("-", "$-$")
     assert line in format_comparison(arms, "latex", figures=["b"]).splitlines()
 
 
@@ -126,7 +176,7 @@ def test_evaluations_must_face_one_test_but_need_no_times_or_groups():
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder, dataset = tmp_path_factory.mktemp("runs"), synthetic_dataset(users=300, items=200)
-    good = TrainConfig(model="mf", dim=8, epochs=8)
+    good = TrainConfig(model="mf", users="table", dim=8, epochs=8)
     for name, config in (("poor", dataclasses.replace(good, learning_rate=1e-6)), ("a_|&b", good)):
         for seed in range(3):
             save_run(train(dataset, config, seed=seed), folder / name / str(seed))
@@ -171,7 +221,8 @@ def test_the_command_groups_seeds_and_reports_accuracy_and_fairness(runs):
 def test_names_stay_text_in_every_format(runs, monkeypatch, style, name):
     monkeypatch.chdir(runs)
     shown = run(app, "compare", "poor", "a_|&b", "--format", style, "--figures", "full_ndcg@10")
-    assert sum(name in line and "NDCG@10" in line for line in shown.stdout.splitlines()) == 1
+    rows = [line.lstrip("| ") for line in shown.stdout.splitlines()]
+    assert sum(row.startswith(name) and "NDCG@10" in row for row in rows) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from scipy import stats
 
 from consistency_jax import InputError
+from consistency_jax.common.margins import rate_interval
+from experiments.intervals import least_coverage
 from protomf_jax import Groups, Interactions, evaluate, leave_one_out, ndcg, rank_of
 
 USERS, ITEMS, HISTORY = 80, 111, 12
@@ -90,6 +93,30 @@ def test_a_hit_rate_from_one_user_has_no_standard_error(case):
     one, two = evaluate(*vectors, split, groups=Groups.from_labels(split.item_ids, labels)).groups
     assert (one.held_out, two.held_out) == (1, 2)
     assert np.isnan([one.hit_rate, one.hit_rate_stderr, two.hit_rate_stderr]).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("users", [5, 30, 100, 1000])
+def test_a_hit_rates_interval_covers_at_every_true_rate(users):
+    # The symmetric interval of large counts may fall half a point short.
+    assert least_coverage(users) >= (0.95 if users <= 100 else 0.94)
+
+
+def test_a_hit_rates_interval_covers_when_a_users_hits_come_together():
+    rng, users, items, truth = np.random.default_rng(0), 12, 6, 0.08
+    rates = rng.binomial(items, rng.beta(0.2, 0.2 / truth - 0.2, (2000, users))) / items
+    low, high = np.transpose([rate_interval(r.mean(), stats.sem(r), users) for r in rates])
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.94
+
+
+def test_a_group_without_hits_gets_the_exact_interval(case):
+    split, groups, (users, items) = case
+    evaluation = evaluate(0 * users, items, split, groups=groups)
+    group = evaluation.to_dict()["groups"][0]
+    exact = stats.binomtest(0, group["held_out"]).proportion_ci()
+    assert (group["hr@10"], group["hr@10_low"], group["hr@10_high"]) == pytest.approx((0, *exact))
+    assert f"0.0% (0.0–{100 * exact.high:.1f})" in repr(evaluation)
+    assert not re.search(r"\b0\.0+%? ± 0\.0+\b", evaluation._repr_html_())
+    assert "Sampled" in repr(evaluation.sampled) and "Sampled" not in repr(evaluation.full)
 
 
 def test_nan_is_refused_or_ranks_last(case):

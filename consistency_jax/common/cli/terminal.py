@@ -7,19 +7,22 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from ..grids import Grid, shortened
+from ..files import staged
+from ..grids import Grid, one_line
+
+if TYPE_CHECKING:
+    from ..views import View
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_FRAMES = 5.0, 0.2
-_UNWRAPPED_WIDTH = 200
-# A longer name would squeeze the figures beside it.
-_LONGEST_NAME = 60
+_UNWRAPPED_WIDTH, _WIDEST_TABLE = 200, 120
 
 
 def show(text: str = "") -> None:
@@ -36,6 +39,20 @@ def show_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
+def write_results(out: Path, files: dict[str, Any], overwrite: bool) -> None:
+    """By name: bytes, text, a data frame for a CSV file, or a chart."""
+    with staged(out, list(files), overwrite=overwrite) as scratch:
+        for name, content in files.items():
+            if isinstance(content, str | bytes):
+                encoded = content.encode(errors="replace") if isinstance(content, str) else content
+                (scratch / name).write_bytes(encoded)
+            elif name.endswith(".csv"):
+                content.to_csv(scratch / name, index=False, float_format="%.7g")
+            else:
+                content.savefig(scratch / name, dpi=200)
+    say(f"Wrote {', '.join(files)} to {out}")
+
+
 def records(frame: Any) -> list[dict[str, Any]]:
     """A data frame's rows, with None for NaN."""
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
@@ -43,24 +60,22 @@ def records(frame: Any) -> list[dict[str, Any]]:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 0) -> None:
     """A table whose first `labels` columns are text and whose others are figures."""
-    console, grid = _console(), Grid(header, list(rows), labels).filled()
-    is_unicode = console.encoding.startswith("utf")
-    table = Table(box=box.SIMPLE_HEAD if is_unicode else box.ASCII2, pad_edge=False)
-    for number, name in enumerate(grid.header):
-        justify: Any = "left" if number < grid.labels else "right"
-        table.add_column(_printable(name, console), justify=justify, overflow="fold")
-    for row in grid.rows:
-        table.add_row(*(_printable(cell, console) for cell in row))
-    console.print(table)
+    _draw(_console(), Grid(header, list(rows), labels))
 
 
-def show_grid(grid: Grid, *, all_rows: bool = False) -> None:
-    """A table, folded to the rows that matter most unless `all_rows`."""
-    shown = grid if all_rows else grid.folded()
-    rows = (row if all_rows else [shortened(c, _LONGEST_NAME) for c in row] for row in shown.rows)
-    show_table(grid.header, rows, labels=grid.labels)
-    if hidden := len(grid.rows) - len(shown.rows):
-        show(f"{hidden:,} more rows are left out; --all-rows shows them.")
+def show_view(view: "View", *, all_rows: bool = False, console: Console | None = None) -> None:
+    """Findings, tables and notes. Long tables and names are folded, unless `all_rows`."""
+    hint = "" if console else "; --all-rows shows them"
+    console = console or _console()
+    _write(console, *view.findings)
+    for title, text, table, _ in view.sections:
+        _write(console, "", *filter(None, [title]))
+        if table:
+            _draw(console, shown := table if all_rows else table.folded().abridged())
+            if hidden := len(table.rows) - len(shown.rows):
+                _write(console, f"… and {hidden:,} more rows{hint}.")
+        _write(console, *filter(None, [text]))
+    _write(console, *view.notes)
 
 
 @contextlib.contextmanager
@@ -111,17 +126,30 @@ def _notebook_bar() -> Callable[[str, int, int], None]:
 
 
 def _console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = Console(stderr=stderr, soft_wrap=True, emoji=False, highlight=False, markup=False)
     if not console.is_terminal:
         console.width = _UNWRAPPED_WIDTH
     return console
 
 
-def _write(console: Console, text: str) -> None:
-    console.print(_printable(text, console), soft_wrap=True)
+def _write(console: Console, *lines: str) -> None:
+    for line in lines:
+        console.print(_printable(line, console))
+
+
+def _draw(console: Console, grid: Grid) -> None:
+    lines = box.SIMPLE_HEAD if console.encoding.startswith("utf") else box.ASCII2
+    for piece in grid.pieces(min(console.width, _WIDEST_TABLE)):
+        table = Table(box=lines, show_edge=False, pad_edge=False, collapse_padding=True)
+        for place, (name, width) in enumerate(zip(piece.header, piece.widths(), strict=True)):
+            # Names wrap where room is short, and figures never do.
+            layout: Any = {} if place < piece.labels else {"justify": "right", "width": width}
+            table.add_column(_printable(name, console), overflow="fold", **layout)
+        for row in piece.rows:
+            table.add_row(*(_printable(cell, console) for cell in row))
+        console.print(table, soft_wrap=False)
 
 
 def _printable(text: str, console: Console) -> str:
     """Escape what would steer the terminal, or what it cannot encode."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    return one_line(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
