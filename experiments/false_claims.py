@@ -3,13 +3,16 @@
 import numpy as np
 import typer
 
-from consistency_jax.common.margins import estimated
+from consistency_jax.common.margins import rate
 from protomf_jax import TrainConfig, compare, synthetic_dataset, train
 
 
 def main(runs: int = 120, seeds: int = 3, repeats: int = 1000, level: float = 0.95) -> None:
     """Train one setting many times, and compare random disjoint sets of its seeds."""
-    dataset, config = synthetic_dataset(users=500, items=300), TrainConfig(model="mf", dim=16)
+    dataset, config = (
+        synthetic_dataset(users=500, items=300),
+        TrainConfig(model="mf", users="table", dim=16),
+    )
     evaluations = []
     for seed in range(runs):
         typer.echo(f"Run {seed + 1} of {runs}\r", err=True, nl=False)
@@ -20,10 +23,10 @@ def main(runs: int = 120, seeds: int = 3, repeats: int = 1000, level: float = 0.
         arms = {
             name: {s: evaluations[s] for s in half} for name, half in zip("ab", halves, strict=True)
         }
-        alone = compare(arms, figures=["sampled_ndcg@10"], level=level)
+        alone = compare(arms, figures=["ndcg@10"], level=level)
         claims.append([table["differs"].any() for table in (compare(arms, level=level), alone)])
-    for name, rate in zip(("Any figure", "Sampled NDCG@10 alone"), np.mean(claims, 0), strict=True):
-        share = estimated(rate, np.sqrt(rate * (1 - rate) / repeats), ".1%")
+    for name, mean in zip(("Any figure", "NDCG@10 alone"), np.mean(claims, 0), strict=True):
+        share = rate(mean, np.sqrt(mean * (1 - mean) / repeats), repeats)
         print(f"{name}: {share} of comparisons")
 
 

@@ -8,6 +8,7 @@ from .data.splits import Split as Split
 from .data.splits import leave_one_out as leave_one_out
 from .data.splits import random_split as random_split
 from .data.synthetic import synthetic_dataset as synthetic_dataset
+from .evaluation.comparison import Comparison as Comparison
 from .evaluation.comparison import compare as compare
 from .evaluation.comparison import interval as interval
 from .evaluation.comparison import summarize as summarize
@@ -31,8 +32,6 @@ from .frontiers import Frontier as Frontier
 from .frontiers import frontier as frontier
 from .hyperparameters import Hyperparameters as Hyperparameters
 from .io.checkpoints import Checkpoints as Checkpoints
-from .io.comparisons import Comparison as Comparison
-from .io.comparisons import format_comparison as format_comparison
 from .io.export import export_run as export_run
 from .io.imported import load_export as load_export
 from .io.later_files import update_run as update_run
@@ -70,6 +69,7 @@ from .regularizers import item_consistency as item_consistency
 from .regularizers import prototype_coverage as prototype_coverage
 from .regularizers import prototype_grounding as prototype_grounding
 from .regularizers import prototype_spread as prototype_spread
+from .report.comparisons import format_comparison as format_comparison
 from .report.page import save_report as save_report
 from .run import Run as Run
 from .sweeps.folder import SweepResult as SweepResult

@@ -109,8 +109,10 @@ def _pooled(own: list[Evaluation], baseline: list[Evaluation]) -> dict[str, floa
         values, base = (
             np.stack([e.figure_by_user(figure) for e in arm]) for arm in (own, baseline)
         )
-        row[name], row[f"{name}_margin"] = interval(values)
-        row[f"{name}_change"], row[f"{name}_change_margin"] = interval(values - base)
+        trials = own[0].trials(figure)
+        row[name], row[f"{name}_margin"] = interval(values, trials=trials)
+        change = (0.0, 0.0) if own is baseline else interval(values - base, trials=trials)
+        row[f"{name}_change"], row[f"{name}_change_margin"] = change
     return row | {"shown": float(np.mean([e.pooled["under"].shown for e in own]))}
 
 

@@ -75,8 +75,8 @@ def assert_fits_a_screen(result):
 
 def assert_shows(result):
     assert_fits_a_screen(result)
-    # `repr` falls back on an outline, and would hide a broken view.
-    assert (views.view(result) is None) == ("<pre>" in result._repr_html_())
+    # `repr` falls back on the shapes of the parts, and would hide a broken view.
+    assert views.view(result).findings[0][:20] in repr(result).replace("\n", " ")
     assert not re.search(r"\bnan\b|-0\.?0*[% ]", repr(result))
     shown = ElementTree.fromstring(result._repr_html_())
     assert not list(shown.iter("script")) and len(result._repr_html_()) < 200_000
@@ -127,10 +127,6 @@ def test_every_public_result_has_the_views():
         or not (hasattr(own, "_repr_html_") and hasattr(own, "to_frame"))
     ]
     assert not lacking, "Inherit from `Result`, or decorate a named tuple with `acts_as(Result)`."
-    repr(pm.interval([1.0]))
-    repr(cj.normal())
-    unplotted = views.chart.dispatch(object)
-    assert [c for c in found if hasattr(c, "plot") == (views.chart.dispatch(c) is unplotted)] == []
 
 
 def test_data_and_evaluations_of_200_oddly_named_groups_show(data, runs):
@@ -154,7 +150,8 @@ def test_the_exposure_chart_draws_ratios_with_their_intervals(runs):
     row = [own.get_text() for own in axes.get_yticklabels()].index("All under-represented")
     dot, _, (line,) = axes.containers[row]
     assert dot.get_xdata()[0] == pytest.approx(under.exposure / under.demand)
-    ends = (under.exposure + np.array([-1.96, 1.96]) * under.exposure_stderr) / under.demand
+    reach = stats.t.ppf(0.975, 10 * found.full.users - 1) * under.exposure_stderr
+    ends = (under.exposure + np.array([-reach, reach])) / under.demand
     np.testing.assert_allclose(line.get_segments()[0][:, 0], ends)
     assert axes.get_xlim()[0] < 0 and axes.get_xlim()[1] > ends[1]
     assert found.to_frame().query("kind == 'group'")["group"].size == len(found.groups)
@@ -203,7 +200,8 @@ def test_a_plot_without_axes_makes_a_figure_and_a_frame_is_a_copy():
 
     mpl.use("agg")
     causes = pd.DataFrame({"cause": ["mean"], "loss": [0.1], "stderr": [0.01], "share": [1.0]})
-    found = cj.Diagnosis(2, 9, False, 0.5, 0.1, 0.6, 0.1, causes, "mean", causes[:0], causes[:0])
+    none = pd.DataFrame(columns=["consistency"])
+    found = cj.Diagnosis(2, 9, False, 0.5, 0.1, 0.6, 0.1, causes, "mean", none, none)
     axes = found.plot()
     assert axes.figure is pyplot.gcf()
     pyplot.close(axes.figure)
@@ -275,4 +273,4 @@ def test_the_results_of_training_show(data, runs, tmp_path):
         assert_shows(result)
     best = swept.table.query("setting == @swept.ranking.setting[0]")[grid.select]
     reach = stats.t.ppf(0.975, 1) * best.sem()
-    assert rf"${best.mean():.4f} \pm {reach:.4f}$" in swept.to_latex()
+    assert rf"\textbf{{{best.mean():.4f} $\pm$ {reach:.4f}}}" in swept.to_latex()

@@ -22,7 +22,7 @@ def save_lists(frame: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
 
 def as_plain_text(frame: pd.DataFrame) -> pd.DataFrame:
     """With an apostrophe before each id, title or group that could be a formula."""
-    names = frame.columns.intersection(["user", "item", "title", "group"])
+    names = frame.columns.intersection(["user", "item", "title", "group", "model"])
     return frame.assign(
         **{n: frame[n].astype(object).str.replace(_FORMULA, r"'\1", regex=True) for n in names}
     )

@@ -65,7 +65,7 @@ def test_evaluate_repeats_what_train_printed(trained, copy):
     assert "without a test item: 20" in shown
     assert (trained["data"]["split"], trained["data"]["items_without_group"]) == ("random", 0)
     assert "Split: random" in shown
-    assert "Held out" in shown
+    assert "Hit rate" in shown
 
 
 def test_the_report_names_a_split_by_time_and_counts_items_without_a_group(copy):

@@ -186,7 +186,7 @@ def test_every_command_takes_it(name, run, tmp_path):
     if name in ADDITIVE and name not in CODELESS:
         total = sum(row["contribution"] for row in found["because"]) + found["bias"]
         assert total == pytest.approx(found["score"], abs=1e-4)
-    run_json(app, "report", folder)
+    run_json(app, "report", folder, "--user", USERS[0])
     page = (folder / "report.html").read_text("utf-8")
     assert f"Recommender report: {run.name}" in page
     assert ("Because of" in page) == ("because" in found)

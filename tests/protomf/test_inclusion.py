@@ -11,7 +11,6 @@ import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.cli import app
 from protomf_jax.data.groups import popularity_bands
-from protomf_jax.report.inclusion import dial
 from tests.commands import refusal, run_json
 from tests.commands import run as run_command
 
@@ -161,10 +160,9 @@ def test_floors_are_stored_and_the_output_says_who_gained_and_who_paid(tmp_path)
     rows = run_json(app, "evaluate", tmp_path)["inclusion_effects"]
     assert (rows[2]["exposure_after"], rows[-1]["group"]) == (pytest.approx(0.15, 0.02), None)
     shown = run_command(app, "evaluate", tmp_path).stdout
-    assert re.search(r"Gained: g2 \+.* Paid: .*No group -", shown)
-    _, effects, price = dial(run.with_inclusion(1, ungrouped="keep"))
-    assert "Gained: g2 +" in effects.text
-    assert "g2, g3 together" in price.text
+    assert re.search(r"Reached: .*g2 has 15\..*\nCost: .*come from .*No group", shown)
+    pm.save_report(run.with_inclusion(1, ungrouped="keep"), tmp_path / "report.html")
+    assert "g2, g3 together" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_offsets_ignore_the_test_part_and_zero_removes_them():

@@ -80,7 +80,7 @@ def test_an_export_without_validation_gets_figures_and_groups(tmp_path, save):
     assert result["test"]["full"]["recall@20"] == pytest.approx(brute_force(20).recall.mean())
     assert (result["validation"], result["pooled"]["under"]["items"]) == (None, 1)
     shown = run(app, *arguments).stdout
-    assert all(word in shown for word in ("[bold]x", "No group", "Full Recall"))
+    assert all(word in shown for word in ("[bold]x", "No group", "Top 20 of all items"))
 
 
 def test_implicit_gives_the_same_ndcg_for_its_own_model(tmp_path):
