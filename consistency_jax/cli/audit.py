@@ -1,8 +1,8 @@
 """`consistency audit`"""
 
-import dataclasses
 import enum
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,21 +14,28 @@ from ..common.cli.sources import (
     Encoding,
     OtherColumn,
     SkipBadRows,
+    show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar
+from ..common.cli.terminal import progress_bar, records, show, show_json, show_view, write_results
 from ..common.errors import InputError
 from ..common.files import check_free
 from . import tables
-from .audit_report import FILES, Report
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
+    from ..common.views import View
     from ..diagnosis.causes import Diagnosis
     from ..io.sets import Sets
+    from ..measure.audit import Audit
+    from ..measure.real_sets import SetAudit
 
-_USUAL_K = 5
+FILES = ("audit.csv", "audit.png", "audit.html")
+_USUAL_K, _ROWS_IN_JSON = 5, 1000
+_Audited = tuple["View", "pd.DataFrame", dict[str, Any]]
+"""What people see, the rows, and further keys of the JSON."""
 
 
 class SimilarityName(enum.StrEnum):
@@ -87,9 +94,11 @@ def audit(
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
+    from ..common.page import render
     from ..common.tabular.options import Reading
     from ..io.embeddings.base import ROW_NUMBERS
     from ..io.groups import read_row_groups
+    from ..report.views import view
 
     diagnose |= item_file is not None
     ids = ids if ids or sets or diagnose else ROW_NUMBERS
@@ -101,29 +110,47 @@ def audit(
     if item_file is not None:
         groups = read_row_groups(item_file, loaded, group_by, item_file_id, Reading(None, encoding))
     try:
-        report = (
+        audited = (
             _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)
         )
+        shown, frame, figures = audited
         if diagnose:
-            found = _diagnosed(rows, report, groups, seed, options)
-            report = dataclasses.replace(report, diagnosis=found, ids=loaded.ids)
+            diagnosis = _diagnosed(rows, frame, groups, seed, options)
+            why, figures["diagnosis"] = (
+                view(diagnosis, ids=loaded.ids),
+                _plain(diagnosis, loaded.ids),
+            )
+            # Its own estimate of consistency would confuse beside the audit's.
+            findings = [*shown.findings, why.findings[0]]
+            shown = shown._replace(findings=findings, sections=[*shown.sections, *why.sections])
     except InputError as error:
         raise InputError(f"Cannot audit {table}. {error}") from None
 
     title = f"{table.name}: {len(rows):,} × {rows.shape[1]}, {similarity}" + ", centred" * center
     if out is not None:
-        report.save(title, out, overwrite)
+        contents = (
+            frame,
+            shown.sections[0].charts[0](title=title),
+            render(f"Audit of {title}", shown),
+        )
+        write_results(out, dict(zip(FILES, contents, strict=True)), overwrite)
     if as_json:
         shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
-        report.show_json(shape | {"similarity": similarity.value, "center": center, "seed": seed})
+        settings = {"similarity": similarity.value, "center": center, "seed": seed}
+        show_json(shape | settings | {"rows": records(frame)} | figures)
         return
-    report.show(title, given, all_rows=all_rows, all_sizes=k is not None)
+    show(title)
+    show_view(shown, all_rows=all_rows or k is not None)
+    show(f"It took {figures['seconds']:.1f} s, compilation included.")
+    if given:
+        show_sources([given.source], given.dropped)
 
 
-def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Report:
+def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Audited:
     import jax
 
     from ..measure.audit import audit
+    from ..report.views import view
     from ..simulation.reference import normal_reference
 
     key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
@@ -132,42 +159,58 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Repo
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:
         reference = normal_reference(key, rows.shape, result.k, progress=progress, **geometry)
-    times = {"seconds": result.seconds, "reference_seconds": time.perf_counter() - start}
-    normal = dataclasses.replace(result, estimate=reference).to_frame()
-    frame = result.to_frame().assign(normal=normal["consistency"], normal_stderr=normal["stderr"])
-    curves = {"this table": frame, "normal entries, same shape": normal}
-    return Report(frame, "normal", curves, (result.estimate, reference), result.odd_rows, times)
+    figures = _figures(result) | {"reference_seconds": time.perf_counter() - start}
+    normal = reference.columns("normal")
+    frame = result.to_frame().assign(normal=normal["normal"], normal_stderr=normal["stderr"])
+    return view(result, normal=reference), frame, figures
 
 
-def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> Report:
+def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> _Audited:
     import jax
 
     from ..measure.real_sets import audit_sets
+    from ..report.views import view
 
     with progress_bar("sets") as progress:
         result = audit_sets(jax.random.key(seed), rows, sets.rows, progress=progress, **options)
-    frame, random = result.to_frame(), dataclasses.replace(result, estimate=result.random)
-    overall, chance = result.overall, result.overall_random
-    figures = {"precision": overall.value, "stderr": overall.stderr if overall.freedom else None}
-    figures |= {"random": chance.value, "random_stderr": chance.stderr}
-    extras = {
-        "overall": figures | _recall(rows, sets, seed, options),
+    overall, chance, frame = result.overall, result.overall_random, result.to_frame()
+    (recall, finding), shown = _recall(rows, sets, seed, options), view(result)
+    precision = {"precision": overall.value, "stderr": overall.stderr if overall.freedom else None}
+    figures = _figures(result) | {
+        "overall": precision | {"random": chance.value, "random_stderr": chance.stderr} | recall,
         "sets": len(sets.rows),
-        "sets_left_out": len(sets.rows) - int(frame["trials"].sum()),
+        "sets_left_out": (left_out := len(sets.rows) - int(frame["trials"].sum())),
         "dropped": sets.dropped,
         "sources": [sets.source],
-        "seconds": result.seconds,
     }
-    curves = {"the given sets": frame, "random sets": random.to_frame()}
-    return Report(
-        frame, "random", curves, (result.estimate, result.random), result.odd_rows, extras
+    notes = [f"Sets left out, having one item or a size outside --k: {left_out:,}."] * bool(
+        left_out
     )
+    notes += [*shown.notes, "Next, `consistency queries` says whether another query does better."]
+    return shown._replace(findings=[*shown.findings, finding], notes=notes), frame, figures
 
 
-def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> dict[str, Any]:
+def _figures(result: "Audit | SetAudit") -> dict[str, Any]:
+    odd_rows = {
+        kind: {"count": len(rows), "rows": rows[:_ROWS_IN_JSON].tolist()}
+        for kind, rows in vars(result.odd_rows).items()
+    }
+    return {"odd_rows": odd_rows, "seconds": result.seconds}
+
+
+def _plain(diagnosis: "Diagnosis", ids: Sequence[str] | None) -> dict[str, Any]:
+    hubs = diagnosis.hubs.assign(item=[str(ids[n] if ids else n) for n in diagnosis.hubs["row"]])
+    tables = {"causes": diagnosis.causes, "hubs": hubs, "groups": diagnosis.groups}
+    return vars(diagnosis) | {name: records(table) for name, table in tables.items()}
+
+
+def _recall(
+    rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]
+) -> tuple[dict[str, Any], str]:
     import jax
 
     from ..queries.comparison import held_out_recall
+    from ..report.views import view
 
     geometry = {name: options[name] for name in ("similarity", "center")}
     names = "recall@20", "recall_stderr", "recall_is_rough"
@@ -177,19 +220,19 @@ def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]
             found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
             progress(1, 1, "(recall on held-out items)")
     except InputError as error:
-        return dict.fromkeys(names) | {"no_recall": str(error)}
-    return dict(zip(names, found, strict=True)) | {"no_recall": None}
+        return dict.fromkeys(names) | {"no_recall": str(error)}, f"Recall was not measured. {error}"
+    return dict(zip(names, found, strict=True)) | {"no_recall": None}, view(found).findings[0]
 
 
 def _diagnosed(
-    rows: "np.ndarray", report: Report, groups: Any, seed: int, options: dict[str, Any]
+    rows: "np.ndarray", frame: "pd.DataFrame", groups: Any, seed: int, options: dict[str, Any]
 ) -> "Diagnosis":
     """At the audited k whose gap to normal entries is widest."""
     import jax
 
     from ..diagnosis.causes import diagnose
 
-    frame, k = report.frame, min(_USUAL_K, len(rows))
+    k = min(_USUAL_K, len(rows))
     if "normal" in frame:
         k = int(frame["k"][(frame["normal"] - frame["consistency"]).idxmax()])
     geometry = {name: options[name] for name in ("similarity", "center")}

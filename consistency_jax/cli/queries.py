@@ -16,13 +16,13 @@ from ..common.cli.sources import (
     show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
+from ..common.cli.terminal import progress_bar, records, say, show_json, show_view
 from ..common.errors import InputError
 from ..common.files import check_free, staged
-from ..common.margins import MEANING
 from . import tables
 
 if TYPE_CHECKING:
+    from ..common.views import View
     from ..io.embeddings.base import Embeddings
     from ..io.sets import Sets
     from ..queries.comparison import QueryComparison
@@ -82,13 +82,13 @@ def queries(
 
     import jax
 
+    from ..common.page import render
     from ..common.tabular.events import NO_TIMES, ROW_ORDER, Log
     from ..common.tabular.options import Reading
     from ..io.embeddings.base import id_lines
     from ..io.query_methods import load_query_method, method_bytes
     from ..io.sets import aligned, read_sets
     from ..queries.comparison import compare_queries
-    from ..report.queries import queries_page
 
     unused = False, (None, None, None), None, None
     loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
@@ -134,33 +134,36 @@ def queries(
             )
     except InputError as error:
         raise InputError(f"Cannot compare queries for {table}. {error}") from None
-    *remarks, verdict = _findings(found, given, strays)
+    shown = _view(found, given, strays)
     files = []
     if out is not None:
         texts = {_METHOD: method_bytes(found.advised, loaded.names())}
-        texts[_PAGE] = queries_page(table.name, found, [verdict, *remarks])
+        texts[_PAGE] = render(f"Queries for {table.name}", shown)
         files = _write(found.advised, loaded, given, texts, out, overwrite)
     if as_json:
         result["test_sets_left_out"] = strays
-        show_json(result | _figures(found) | {"verdict": verdict, "files": files})
+        show_json(result | _figures(found) | {"verdict": shown.findings[0], "files": files})
         return
-    show(verdict)
+    show_view(shown, all_rows=True)
     for own in logs:
         show_sources([own.source], own.dropped)
-    _show(found, remarks)
 
 
-def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
-    from ..report.queries import remarks, verdict
+def _view(found: "QueryComparison", given: "Sets", strays: int) -> "View":
+    from ..report.views import view
 
-    lines = remarks(found)
+    shown = view(found)
+    if found.rows["gain"].notna().sum() < 2:
+        shown = shown._replace(sections=[part._replace(charts=()) for part in shown.sections])
+    lines = [*shown.findings, *shown.notes]
     if single := sum(len(own) < 2 for own in given.rows):
         lines.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
     if strays:
         lines.append(f"Test sets left out, since no set has their id: {strays:,}.")
     if "recency" in found.settings:
         lines.append("The sets have times, so their last items were the ones held out.")
-    return [*lines, verdict(found).replace("`test_sets`", "--test-sets")]
+    verdict, *notes = (line.replace("`test_sets`", "--test-sets") for line in lines)
+    return shown._replace(findings=[verdict], notes=notes)
 
 
 def _figures(found: "QueryComparison") -> dict[str, Any]:
@@ -173,15 +176,6 @@ def _figures(found: "QueryComparison") -> dict[str, Any]:
     names = "best_query", "origin", "is_tested", "withheld", "seconds"
     outcome |= {name: getattr(found, name) for name in names}
     return {"rows": rows, "by_size": records(found.by_size), **outcome}
-
-
-def _show(found: "QueryComparison", lines: list[str]) -> None:
-    from ..report.queries import methods_table, sizes_table
-
-    for grid in filter(None, (methods_table(found), sizes_table(found))):
-        show_table(grid.header, grid.rows, labels=grid.labels)
-    for line in (*lines, MEANING):
-        show(line)
 
 
 def _write(

@@ -15,7 +15,7 @@ from ..common.cli.sources import (
     show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar, records, show, show_grid, show_json
+from ..common.cli.terminal import progress_bar, records, show, show_json, show_view
 from ..common.errors import InputError
 from ..common.files import check_free, staged
 from ..common.folders import repair_files
@@ -165,7 +165,7 @@ def _write(
 
 
 def _show(found: "RepairResult", files: list[str]) -> None:
-    from ..report.estimates import repair_table
+    from ..report.views import view
 
     if found.repair.steps:
         show(f"Repair: {found.recipe}; the best of {len(found.tried)} in {found.seconds:.0f} s.")
@@ -176,7 +176,7 @@ def _show(found: "RepairResult", files: list[str]) -> None:
         )
     if found.repair.steps:
         show(_on_recall(found))
-    show_grid(repair_table(found))
+    show_view(view(found)._replace(findings=[], notes=[]))
     show(f"{MEANING} Wrote {', '.join(files)}")
 
 

@@ -3,7 +3,7 @@
 import enum
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,13 +15,9 @@ from ..common.cli.options import (
     parse_names,
     parse_optional_count,
 )
-from ..common.cli.terminal import progress_bar, say, show, show_grid, show_json
+from ..common.cli.terminal import progress_bar, show, show_json, show_view, write_results
 from ..common.errors import InputError
-from ..common.files import check_free, staged
-from ..common.margins import MEANING
-
-if TYPE_CHECKING:
-    import pandas as pd
+from ..common.files import check_free
 
 _FILES = ("simulate.csv", "simulate.png")
 _MOST_POINTS, _MOST_WIDTHS = 100_000, 256
@@ -83,6 +79,8 @@ def simulate(
     import jax
 
     from ..distributions.builtin import parse_distribution
+    from ..report.plots import sweep_figure
+    from ..report.views import view
     from ..simulation import simulator
 
     laws, start = [parse_distribution(name) for name in names], time.perf_counter()
@@ -101,18 +99,13 @@ def simulate(
         )
     seconds, frame = time.perf_counter() - start, result.to_frame(names)
     if out is not None:
-        _save(frame, method, out, overwrite)
+        chart = sweep_figure(frame, title=f"Random tables, {method} method")
+        write_results(out, dict(zip(_FILES, (frame, chart), strict=True)), overwrite)
     if as_json:
         rows = frame.to_dict("records")
         show_json({"method": method.value, "seed": seed, "rows": rows, "seconds": seconds})
         return
-    from ..report.estimates import sweep_table
-
-    show_grid(sweep_table(frame, result.estimate), all_rows=True)
-    if method is MethodName.formula:
-        show("Eq. 4 is an approximation: at small k it can be off by 0.1 or more.")
-    else:
-        show(MEANING)
+    show_view(view(result, names=names), all_rows=True)
     show(f"The {method} method took {seconds:.1f} s, compilation included")
 
 
@@ -136,11 +129,12 @@ def plan(
     import jax
 
     from ..distributions.builtin import parse_distribution
+    from ..report.views import view
     from ..simulation import plans
 
     law, start = parse_distribution(distribution), time.perf_counter()
     with progress_bar("tries") as progress:
-        found = plans.plan(
+        result = plans.plan(
             jax.random.key(seed),
             law,
             target,
@@ -149,30 +143,10 @@ def plan(
             tolerance=tolerance,
             progress=progress,
         )
-    figures = {name: x.item() for name, x in found.estimate.columns("consistency").items()}
+    figures = {name: x.item() for name, x in result.estimate.columns("consistency").items()}
     if as_json:
-        answer = {name: value for name, value in vars(found).items() if name != "estimate"}
-        point = {"distribution": distribution, **shape, found.unknown: found.value, **figures}
+        answer = {name: value for name, value in vars(result).items() if name != "estimate"}
+        point = {"distribution": distribution, **shape, result.unknown: result.value, **figures}
         show_json({"target": target, **answer, **point, "seconds": time.perf_counter() - start})
         return
-    from ..report.estimates import answer as in_words
-
-    show(in_words(found, f"{target:g}"))
-    if method is PlanningMethodName.conditional:
-        show(MEANING)
-    if found.at_limit:
-        show("The search ends there; the target held for every value tried.")
-    for verdict, value in (("meets", found.surely_meets), ("misses", found.surely_misses)):
-        if value is not None and method is PlanningMethodName.conditional:
-            show(f"Nearest try that {verdict} it beyond sampling error: {value:,}")
-
-
-def _save(frame: "pd.DataFrame", method: str, out: Path, overwrite: bool) -> None:
-    from ..report.plots import sweep_figure
-
-    with staged(out, _FILES, overwrite=overwrite) as scratch:
-        frame.to_csv(scratch / _FILES[0], index=False, float_format="%.7g")
-        sweep_figure(frame, title=f"Random tables, {method} method").savefig(
-            scratch / _FILES[1], dpi=200
-        )
-    say(f"Wrote {' and '.join(_FILES)} to {out}")
+    show_view(view(result, target=f"{target:g}"))

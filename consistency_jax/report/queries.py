@@ -1,11 +1,12 @@
 """A comparison of queries in words and tables, for the page and for the terminal."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from ..common.drawing import BLUE, ORANGE, Place, canvas, name_rows
 from ..common.grids import Grid
 from ..common.margins import Z
-from ..common.page import Section, render
+from ..common.views import Section
 from ..queries.comparison import NDCG, RECALL, QueryComparison
 from ..queries.methods import KINDS
 
@@ -101,7 +102,7 @@ def sizes_table(found: QueryComparison) -> Grid | None:
     return Grid(("Set size", "Sets", "Recall@20 of mean", *(f"Gain of {n}" for n in names)), rows)
 
 
-def queries_page(title: str, found: QueryComparison, findings: list[str]) -> bytes:
+def sections(found: QueryComparison) -> list[Section]:
     meanings = [
         (name, KINDS[name].meaning, ", ".join(f"{n} {value:g}" for n, value in own.items()))
         for name, own in found.settings.items()
@@ -111,8 +112,8 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
             "Methods",
             "Recall@20 is the share of a set's unseen items among the 20 that its query finds. "
             "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets.",
-            [gains_chart(found)] if found.rows["gain"].notna().sum() > 1 else [],
             methods_table(found),
+            [functools.partial(gains_chart, found)],
         ),
         Section(
             "What each method is",
@@ -124,7 +125,7 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
         sections.insert(
             1, Section("By set size", "A set's size is its number of items.", table=sizes)
         )
-    return render(f"Queries for {title}", findings, sections)
+    return sections
 
 
 def _is_flattered(found: QueryComparison) -> bool:

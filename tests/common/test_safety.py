@@ -72,7 +72,7 @@ def test_a_run_is_an_input_but_takes_other_files(save, tmp_path):
 
 
 def test_an_audit_keeps_its_sets_file(save, tmp_path):
-    from consistency_jax.cli.audit_report import FILES
+    from consistency_jax.cli.audit import FILES
 
     np.save(table := tmp_path / "table.npy", np.eye(4))
     sets = save("user,item\na,1\na,2\n", FILES[0])
