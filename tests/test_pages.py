@@ -100,7 +100,7 @@ def test_a_runs_page_opens_with_what_was_asked_reached_and_paid(opened, included
     after, before = included.evaluate(), included.with_inclusion(0).evaluate()
     asked, reached, cost, *_ = filter(None, findings.splitlines())
     exposure = next(group.exposure for group in after.groups if group.group == ODD[2])
-    assert asked.startswith("Asked for") and f"{ODD[2]} (40.00%)" in asked
+    assert asked.startswith("Asked for") and f"{ODD[2]} at 40.00%" in asked
     assert reached == f"Reached: {ODD[2]} has {exposure:.2%} of the places for an aim of 40.00%."
     assert f"changes by {after.full.ndcg / before.full.ndcg - 1:+.1%}" in cost
     assert f"({ODD[0]}) get {after.pooled['under'].exposure:.1%}" in findings

@@ -44,7 +44,10 @@ _EXPOSURE = (
     "mean rank is among 100 items, where below 49.5 is favoured. Popularity bands each have a "
     "fifth of the demand, and band-1 has the most popular items."
 )
-_MIX = " The mix gap is the share of a top 10 that must change group to match its user's history."
+_MIX = (
+    " The mix gap is the share of a top 10 that must change group to match its user's history; "
+    "groups of under 30 users have none."
+)
 _LOCAL = " Local items are those of the group that has the name of the user's."
 
 
@@ -81,6 +84,8 @@ def _fairness(evaluation: Evaluation) -> list[str]:
     if lowest := _lowest(evaluation):
         name = listed([lowest.group])
         findings.append(told(f"Of all groups, {name} gets least for its demand, with", lowest))
+    if ungrouped := pooled.get("no_group"):
+        findings.append(told("The items in no group get", ungrouped))
     return [*findings, told("The least popular tenth of the items gets", pooled["long_tail"])]
 
 

@@ -119,14 +119,15 @@ def effects_view(
 def _asked(settings: Any) -> str:
     way = "all" if settings.inclusion == 1 else f"{settings.inclusion:.0%} of"
     target = _TARGETS.get(settings.inclusion_target, f"its share ({settings.inclusion_target})")
-    aim = f"each group's share of the top-10 lists {way} the way to {target}"
-    if floors := settings.inclusion_floors:
-        shares = given_floors(floors).items()
-        named = listed(
-            [name if share is None else f"{name} ({share:.2%})" for name, share in shares]
-        )
-        aim = f"{named} up {way} the way to a floor, which unless given is {target}"
-    return f"inclusion {settings.inclusion:g}, which moves {aim}."
+    floors = [
+        f"{name} at {target if share is None else f'{share:.2%}'}"
+        for name, share in given_floors(settings.inclusion_floors or "").items()
+    ]
+    whose, aim = (
+        ("some groups'", f"a floor: {listed(floors)}") if floors else ("each group's", target)
+    )
+    moves = f"moves {whose} share of the top-10 lists {way} the way to {aim}"
+    return f"inclusion {settings.inclusion:g}, which {moves}."
 
 
 def _gains(row: Effect) -> dict[str, str]:
