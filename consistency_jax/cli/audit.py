@@ -20,6 +20,7 @@ from ..common.cli.sources import (
 from ..common.cli.terminal import progress_bar, records, show, show_json, show_view, write_results
 from ..common.errors import InputError
 from ..common.files import check_free
+from ..common.margins import estimated
 from . import tables
 
 if TYPE_CHECKING:
@@ -210,18 +211,23 @@ def _recall(
     import jax
 
     from ..queries.comparison import held_out_recall
-    from ..report.views import view
 
     geometry = {name: options[name] for name in ("similarity", "center")}
-    names = "recall@20", "recall_stderr", "recall_is_rough"
     try:
         with progress_bar("steps") as progress:
             progress(0, 1, "(recall on held-out items)")
             found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
             progress(1, 1, "(recall on held-out items)")
     except InputError as error:
-        return dict.fromkeys(names) | {"no_recall": str(error)}, f"Recall was not measured. {error}"
-    return dict(zip(names, found, strict=True)) | {"no_recall": None}, view(found).findings[0]
+        reason = str(error)
+    else:
+        reason = f"It cannot be told, because {found.withheld}."
+        if not found.withheld:
+            figures = {"recall@20": found.recall, "recall_stderr": found.stderr, "no_recall": None}
+            mean = "On a random tenth of each set, the mean of the rest"
+            return figures, f"{mean} has a Recall@20 of {estimated(found.recall, found.stderr)}."
+    figures = {"recall@20": None, "recall_stderr": None, "no_recall": reason}
+    return figures, f"Recall was not measured. {reason}"
 
 
 def _diagnosed(

@@ -11,9 +11,8 @@ from ..common.grids import Grid, listed
 from ..common.margins import MEANING, estimated, margin
 from ..common.views import Section, View, view
 from ..distributions.distribution import Distribution
-from ..holdout.recall import MeanRecall
 from ..io.embeddings.base import Embeddings
-from ..queries.comparison import QueryComparison
+from ..queries.comparison import MeanRecall, QueryComparison
 from ..queries.methods import KINDS, QueryMethod
 from ..repair.choice import RepairResult
 from ..repair.transforms import Repair
@@ -44,20 +43,13 @@ def _(found: QueryMethod) -> View:
 
 @view.register
 def _(found: MeanRecall) -> View:
-    rough = " It may be far off: the table seems to have been trained on these sets."
-    recall = estimated(found.recall, found.stderr)
-    return View([f"Recall@20 is {recall} (a 95% margin).{rough * found.is_rough}"])
+    if found.withheld:
+        return View([f"Recall@20 cannot be told, because {found.withheld}."])
+    return View([f"Recall@20 is {estimated(found.recall, found.stderr)} (a 95% margin)."])
 
 
 @view.register
 def _(found: RepairResult) -> View:
-    findings = [f"The best repair is: {found.recipe}." if found.repair.steps else "Nothing helps."]
-    if found.repair.steps and found.gain is not None:
-        findings.append(f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')}.")
-    elif found.repair.steps:
-        findings.append(
-            f"The change in recall is unknown: {found.withheld or 'no sets were given'}."
-        )
     rows = [
         (
             row["figure"].capitalize() + ("" if pd.isna(row["k"]) else f" at k = {row['k']:g}"),
@@ -70,7 +62,7 @@ def _(found: RepairResult) -> View:
         _repair_chart, [name for name, *_ in rows], found.figures[: len(rows)]
     )
     section = Section(table=Grid(("Figure", "Before", "After", "Floor"), rows), charts=[chart])
-    return View(findings, [section], [MEANING], found.figures.copy)
+    return View(queries.repair_findings(found), [section], [MEANING], found.figures.copy)
 
 
 def _repair_chart(names: list[str], rows: pd.DataFrame, on: Place = None) -> "Figure":
