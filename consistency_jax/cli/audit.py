@@ -141,10 +141,10 @@ def audit(
         show_json(shape | settings | {"rows": records(frame)} | figures)
         return
     show(title)
-    show_view(shown, all_rows=all_rows or k is not None)
-    show(f"It took {figures['seconds']:.1f} s, compilation included.")
     if given:
         show_sources([given.source], given.dropped)
+    notes = [f"It took {figures['seconds']:.1f} s, compilation included.", *shown.notes]
+    show_view(shown._replace(notes=notes), all_rows=all_rows or k is not None)
 
 
 def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Audited:
@@ -223,9 +223,9 @@ def _recall(
     else:
         reason = f"It cannot be told, because {found.withheld}."
         if not found.withheld:
-            figures = {"recall@20": found.recall, "recall_stderr": found.stderr, "no_recall": None}
+            recall = {"recall@20": found.recall, "recall_stderr": found.stderr, "no_recall": None}
             mean = "On a random tenth of each set, the mean of the rest"
-            return figures, f"{mean} has a Recall@20 of {estimated(found.recall, found.stderr)}."
+            return recall, f"{mean} has a Recall@20 of {estimated(found.recall, found.stderr)}."
     figures = {"recall@20": None, "recall_stderr": None, "no_recall": reason}
     return figures, f"Recall was not measured. {reason}"
 

@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ..common.drawing import BLUE, ORANGE, Place, canvas, name_rows
-from ..common.grids import Grid
+from ..common.grids import Best, Grid
 from ..common.margins import Z, estimated
 from ..common.views import Section
 from ..queries.comparison import NDCG, RECALL, QueryComparison
@@ -93,8 +93,8 @@ def methods_table(found: QueryComparison) -> Grid:
         (
             row["method"],
             row["changes"],
-            *_cells(row, RECALL, "gain"),
-            *_cells(row, NDCG, "ndcg_gain"),
+            *_cells(row, RECALL, "gain", found.rows[RECALL].max()),
+            *_cells(row, NDCG, "ndcg_gain", found.rows[NDCG].max()),
         )
         for row in found.rows.to_dict("records")
     ]
@@ -125,7 +125,8 @@ def sections(found: QueryComparison) -> list[Section]:
         Section(
             "Methods",
             "Recall@20 is the share of a set's unseen items among the 20 that its query finds. "
-            "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets.",
+            "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets; "
+            "↑ and ↓ mark one that exceeds its margin.",
             methods_table(found),
             [functools.partial(gains_chart, found)],
         ),
@@ -160,11 +161,14 @@ def _effect(found: QueryComparison, name: str) -> str:
     return f"{verb} Recall@20 on {items} items from {before:.3f} to {row[RECALL]:.3f} ({gain})"
 
 
-def _cells(row: dict, figure: str, gain: str) -> tuple[str, str]:
+def _cells(row: dict, figure: str, gain: str, best: float = math.inf) -> tuple[str, str]:
     if math.isnan(row[figure]):
         return "withheld", "withheld"
     change = estimated(row[gain], row[f"{gain}_stderr"], "+.4f")
-    return f"{row[figure]:.4f}", "" if row["method"] == "mean" else change
+    if abs(row[gain]) > Z * row[f"{gain}_stderr"]:
+        change = f"{'↑' if row[gain] > 0 else '↓'} {change}"
+    cell = Best if row[figure] == best else str
+    return cell(f"{row[figure]:.4f}"), "" if row["method"] == "mean" else change
 
 
 def gains_chart(found: QueryComparison, on: Place = None) -> "Figure":
