@@ -16,10 +16,9 @@ from ..common.cli.sources import (
     show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
+from ..common.cli.terminal import progress_bar, records, say, show_json, show_view
 from ..common.errors import InputError
 from ..common.files import check_free, staged
-from ..common.margins import MEANING
 from . import tables
 
 if TYPE_CHECKING:
@@ -82,13 +81,14 @@ def queries(
 
     import jax
 
+    from ..common.page import render
     from ..common.tabular.events import NO_TIMES, ROW_ORDER, Log
     from ..common.tabular.options import Reading
     from ..io.embeddings.base import id_lines
     from ..io.query_methods import load_query_method, method_bytes
     from ..io.sets import aligned, read_sets
     from ..queries.comparison import compare_queries
-    from ..report import queries as report
+    from ..report.views import view
 
     unused = False, (None, None, None), None, None
     loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
@@ -131,16 +131,20 @@ def queries(
             )
     except InputError as error:
         raise InputError(f"Cannot compare queries for {table}. {error}") from None
-    verdict, *remarks = map(tables.as_flags, (report.verdict(found), *report.remarks(found)))
+    shown = view(found)
+    verdict, *remarks = map(tables.as_flags, (*shown.findings, *shown.notes))
     if single := sum(len(members) < 2 for members in given.rows):
         remarks.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
     if strays:
         remarks.append(f"Test sets left out, since no set has their id: {strays:,}.")
+    shown = shown._replace(findings=[verdict], notes=remarks)
+    if found.rows["gain"].notna().sum() < 2:
+        shown = shown._replace(sections=[part._replace(charts=()) for part in shown.sections])
     result |= {"test_sets_left_out": strays, "verdict": verdict, "files": []}
     result["repeated_test_pairs"] = found.repeated_test_pairs
     if out is not None:
         texts = {_METHOD: method_bytes(found.advised, loaded.names())}
-        texts[_PAGE] = report.queries_page(table.name, found, [verdict, *remarks])
+        texts[_PAGE] = render(f"Queries for {table.name}", shown)
         result["files"] = _write(found.advised, loaded, given, texts, out, overwrite)
     if as_json:
         rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
@@ -148,13 +152,9 @@ def queries(
         result |= {"best": found.advised.name, "changes": found.advised.changes}
         show_json(result | {name: getattr(found, name) for name in _IN_JSON})
         return
-    show(verdict)
+    show_view(shown, all_rows=True)
     for source in logs:
         show_sources([source.source], source.dropped)
-    for grid in filter(None, (report.methods_table(found), report.sizes_table(found))):
-        show_table(grid.header, grid.rows, labels=grid.labels)
-    for line in (*remarks, MEANING):
-        show(line)
 
 
 def _write(

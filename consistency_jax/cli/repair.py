@@ -15,11 +15,10 @@ from ..common.cli.sources import (
     show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar, records, show, show_grid, show_json
+from ..common.cli.terminal import progress_bar, records, show, show_json, show_view
 from ..common.errors import InputError
 from ..common.files import check_free, staged
 from ..common.folders import repair_files
-from ..common.margins import MEANING
 from . import tables
 
 if TYPE_CHECKING:
@@ -80,8 +79,7 @@ def repair(
 
     from ..io.repairs import load_repair
     from ..repair.choice import find_repair
-    from ..report.estimates import repair_table
-    from ..report.queries import repair_findings
+    from ..report.views import view
 
     roles = user_column, item_column, rating_column
     loaded, given = tables.read_table_and_sets(
@@ -131,10 +129,9 @@ def repair(
         return
     if given:
         show_sources([given.source], given.dropped)
-    for line in repair_findings(found):
-        show(tables.as_flags(line))
-    show_grid(repair_table(found))
-    show(f"{MEANING} Wrote {', '.join(files)}")
+    shown = view(found)
+    show_view(shown._replace(findings=list(map(tables.as_flags, shown.findings))))
+    show(f"Wrote {', '.join(files)}")
 
 
 def _write(

@@ -1,12 +1,13 @@
 """Gains of queries and repairs in words and tables, for the page and for the terminal."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
 from ..common.drawing import BLUE, ORANGE, Place, canvas, name_rows
-from ..common.grids import Grid
+from ..common.grids import Best, Grid
 from ..common.margins import Z, estimated
-from ..common.page import Section, render
+from ..common.views import Section
 from ..queries.comparison import NDCG, RECALL, QueryComparison
 from ..queries.methods import KINDS
 from ..repair.choice import RepairResult
@@ -92,8 +93,8 @@ def methods_table(found: QueryComparison) -> Grid:
         (
             row["method"],
             row["changes"],
-            *_cells(row, RECALL, "gain"),
-            *_cells(row, NDCG, "ndcg_gain"),
+            *_cells(row, RECALL, "gain", found.rows[RECALL].max()),
+            *_cells(row, NDCG, "ndcg_gain", found.rows[NDCG].max()),
         )
         for row in found.rows.to_dict("records")
     ]
@@ -115,7 +116,7 @@ def sizes_table(found: QueryComparison) -> Grid | None:
     return Grid(("Set size", "Sets", "Recall@20 of mean", *(f"Gain of {n}" for n in names)), rows)
 
 
-def queries_page(title: str, found: QueryComparison, findings: list[str]) -> bytes:
+def sections(found: QueryComparison) -> list[Section]:
     meanings = [
         (name, KINDS[name].meaning, ", ".join(f"{n} {value:g}" for n, value in own.items()))
         for name, own in found.settings.items()
@@ -124,9 +125,10 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
         Section(
             "Methods",
             "Recall@20 is the share of a set's unseen items among the 20 that its query finds. "
-            "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets.",
-            [gains_chart(found)] if found.rows["gain"].notna().sum() > 1 else [],
+            "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets; "
+            "↑ and ↓ mark one that exceeds its margin.",
             methods_table(found),
+            [functools.partial(gains_chart, found)],
         ),
         Section(
             "What each method is",
@@ -138,7 +140,7 @@ def queries_page(title: str, found: QueryComparison, findings: list[str]) -> byt
         sections.insert(
             1, Section("By set size", "A set's size is its number of items.", table=sizes)
         )
-    return render(f"Queries for {title}", findings, sections)
+    return sections
 
 
 def _has_figures(found: QueryComparison) -> bool:
@@ -159,11 +161,14 @@ def _effect(found: QueryComparison, name: str) -> str:
     return f"{verb} Recall@20 on {items} items from {before:.3f} to {row[RECALL]:.3f} ({gain})"
 
 
-def _cells(row: dict, figure: str, gain: str) -> tuple[str, str]:
+def _cells(row: dict, figure: str, gain: str, best: float = math.inf) -> tuple[str, str]:
     if math.isnan(row[figure]):
         return "withheld", "withheld"
     change = estimated(row[gain], row[f"{gain}_stderr"], "+.4f")
-    return f"{row[figure]:.4f}", "" if row["method"] == "mean" else change
+    if abs(row[gain]) > Z * row[f"{gain}_stderr"]:
+        change = f"{'↑' if row[gain] > 0 else '↓'} {change}"
+    cell = Best if row[figure] == best else str
+    return cell(f"{row[figure]:.4f}"), "" if row["method"] == "mean" else change
 
 
 def gains_chart(found: QueryComparison, on: Place = None) -> "Figure":
