@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test test-long test-wheel test-oldest accelerator lint docs study
+.PHONY: demo test test-long test-h100 test-wheel test-oldest accelerator lint docs study
 
 demo: .venv/installed
 	$(BIN)/protomf train synthetic --out runs/demo --overwrite --checkpoint-every 60
@@ -15,6 +15,10 @@ test: .venv/installed-dev
 test-long: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder --long -m 'long and not exact'
 	$(BIN)/pytest -q -n 2 --dist loadfile --optimized -m exact
+
+# CASES narrows the run, or is any one command: CASES='protomf train synthetic --out runs/h100'.
+test-h100: .venv/gpu-compiler
+	PYTHONPATH=$< $(BIN)/python -m tests.devices.h100 $(CASES)
 
 test-wheel: .venv/installed-dev
 	rm -rf runs/wheel
@@ -58,3 +62,10 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+# XLA's GPU compiler (650 MB), without CUDA's libraries, in a folder that only test-h100 reads.
+.venv/gpu-compiler: .venv/installed
+	rm -rf $@
+	jax=$$($(BIN)/python -c 'import jax; print(jax.__version__)') && \
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ jax-cuda13-plugin==$$jax \
+		jax-cuda13-pjrt==$$jax nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88
