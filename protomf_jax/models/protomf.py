@@ -45,7 +45,8 @@ class PrototypeSide(nn.Module):
             projection = _conditioned(stored.T, hyper).T
 
         # One product for both, and lengths divided out afterwards, is the cheapest order.
-        parts = [unit_rows(prototypes), projection][::order]
+        # Without the barrier, XLA's GPU compiler fails on the concatenation for a single row.
+        parts = [lax.optimization_barrier(unit_rows(prototypes)), projection][::order]
         products = rows @ jnp.concatenate(parts).T
         overlaps, projected = jnp.split(products, [len(parts[0])], -1)[::order]
         if self.signed and self.filters is False:

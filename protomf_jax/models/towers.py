@@ -109,7 +109,9 @@ def encode(
 
 
 def _with_entry(side: Encoding, last: Array) -> Encoding:
-    return dataclasses.replace(side, vectors=jnp.column_stack([side.vectors, last]))
+    # XLA's GPU compiler fails where it fuses a concatenation with the scaling to unit length.
+    vectors = jax.lax.optimization_barrier(side.vectors)
+    return dataclasses.replace(side, vectors=jnp.column_stack([vectors, last]))
 
 
 def unit_tower(
