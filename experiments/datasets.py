@@ -55,6 +55,13 @@ _SOURCES = {
     "gowalla": _Source(
         ("train.txt", "test.txt"), "They are the fixed split in LightGCN's repository."
     ),
+    "online-retail": _Source(
+        ("transactions.parquet",),
+        "Save the rows of Online Retail (UCI Machine Learning Repository) that name a customer.",
+    ),
+    "amazon-beauty": _Source(
+        ("sequences.txt",), "It is Beauty.txt in the data folder of the S3-Rec repository."
+    ),
     "ml-latest-small": _Source(
         ("ratings.csv", "movies.csv"),
         "Unpack it from https://grouplens.org/datasets/movielens/latest/.",
@@ -77,7 +84,9 @@ def load(name: str, root: Path, **reading: Any) -> Dataset:
     options: dict[str, Any] = {"path": folder, "min_user": 5, "min_item": 5}
     if name == "lastfm-2k":
         options |= {"path": files[0]}
-    if name == "ml-1m-sequences":
+    if name == "online-retail":
+        options = {"path": files[0], "events": "Quantity=positive"}
+    if name in ("ml-1m-sequences", "amazon-beauty"):
         options = {"path": files[0], "time_column": "order"}
     if name.endswith("-countries"):
         options |= {"path": files[0], "item_file": files[1], "group_by": "country"}

@@ -323,14 +323,15 @@ class Recommender(PlottedResult):
         seen = sparse.csr_array(seen.shape, dtype=bool) if allow_seen else seen
         if exclude is None:
             return seen
-        return seen + excluded_pairs(exclude, names, self._ids["user"], self._ids["item"])
+        ids = self._ids["user"], self._ids["item"]
+        return seen + excluded_pairs(exclude, names, *ids, self.run.sources)
 
     def _asked(self, history: Any) -> Histories:
         if isinstance(history, Histories):
             return history
         if isinstance(history, Path | Dataset | pd.DataFrame):
             return read_histories(history, self.run)
-        is_one = not isinstance(history, Mapping) or holds_counts(history, self._catalogue)
+        is_one = not isinstance(history, Mapping) or holds_counts(history)
         return Histories(None, {None: history} if is_one else history)
 
     def _new(self, asked: Histories, skip_unknown: bool) -> tuple[sparse.csr_array, int]:
@@ -338,7 +339,7 @@ class Recommender(PlottedResult):
 
         A repeated item keeps its first place, as in training.
         """
-        own_items = {user: one_history(own, self._catalogue) for user, own in asked.items.items()}
+        own_items = {user: one_history(own) for user, own in asked.items.items()}
         asked = asked._replace(items=own_items)
         if not (lists := [as_list(own) for own in asked.items.values()]):
             raise InputError("There is no history.")

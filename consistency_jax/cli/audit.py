@@ -12,6 +12,9 @@ from ..common.cli.options import AllRows, Json, Overwrite, Seed, parse_counts, p
 from ..common.cli.sources import (
     Columns,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     text_option,
@@ -64,7 +67,12 @@ def audit(
     user_column: tables.SetColumn = None,
     item_column: tables.ItemColumn = None,
     rating_column: OtherColumn = None,
+    time_column: tables.TimeColumn = None,
+    time_format: tables.TimeFormat = None,
     min_rating: tables.MinRating = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -87,19 +95,17 @@ def audit(
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
-    from ..common.tabular.options import Reading
+    from ..common.tabular.options import ReadOptions
     from ..io.embeddings.base import ROW_NUMBERS
     from ..io.groups import read_row_groups
 
     diagnose |= item_file is not None
     ids = ids if ids or sets or diagnose else ROW_NUMBERS
-    roles = user_column, item_column, rating_column
-    loaded, given = tables.read_table_and_sets(
-        table, column, ids, sets, skip_unknown, roles, min_rating, columns, encoding, skip_bad_rows
-    )
+    loaded, given = tables.read_table_and_sets(locals())
     rows, groups = loaded.vectors, None
     if item_file is not None:
-        groups = read_row_groups(item_file, loaded, group_by, item_file_id, Reading(None, encoding))
+        reading = ReadOptions(encoding=encoding, nulls=nulls)
+        groups = read_row_groups(item_file, loaded, group_by, item_file_id, reading)
     try:
         report = (
             _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)

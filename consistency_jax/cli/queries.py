@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..common.cli.options import Json, Overwrite, Seed, parse_names
+from ..common.cli.options import Json, Overwrite, Seed
 from ..common.cli.sources import (
     Columns,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     show_sources,
@@ -64,6 +67,9 @@ def queries(
     time_format: Annotated[str | None, text_option("FORMAT", "Of dates that are unclear.")] = None,
     rating_column: OtherColumn = None,
     min_rating: tables.MinRating = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -84,24 +90,19 @@ def queries(
 
     import jax
 
-    from ..common.tabular.events import NO_TIMES, ROW_ORDER, Log
-    from ..common.tabular.options import Reading
+    from ..common.tabular.options import NO_TIMES, ROW_ORDER
     from ..io.embeddings.base import id_lines
     from ..io.query_methods import load_query_method, method_bytes
     from ..io.sets import aligned, read_sets
     from ..queries.comparison import compare_queries
     from ..report.queries import queries_page
 
-    unused = False, (None, None, None), None, None
-    loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
-    reading = Reading(tuple(parse_names(columns)) or None, encoding, time_format, skip_bad_rows)
-    log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+    loaded, log = tables.read_table(table, column, ids, encoding), tables.log_options(locals())
     # Test items need no times, but `order` also tells how to read bare pairs.
     test_log = dataclasses.replace(
         log,
         time_column=ROW_ORDER if (time_column or "").casefold() == ROW_ORDER else NO_TIMES,
-        reading=dataclasses.replace(reading, time_format=None),
-        may_lack_ratings=True,
+        is_lenient=True,
     )
     given, *tests = logs = [
         read_sets(path, loaded, own, skip_unknown=skip_unknown, most_unknown=_MOST_UNKNOWN)

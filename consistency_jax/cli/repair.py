@@ -11,6 +11,9 @@ from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_name
 from ..common.cli.sources import (
     Columns,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     show_sources,
@@ -77,7 +80,12 @@ def repair(
     user_column: tables.SetColumn = None,
     item_column: tables.ItemColumn = None,
     rating_column: OtherColumn = None,
+    time_column: tables.TimeColumn = None,
+    time_format: tables.TimeFormat = None,
     min_rating: tables.MinRating = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -101,20 +109,7 @@ def repair(
     from ..io.repairs import load_repair
     from ..repair.choice import find_repair
 
-    roles = user_column, item_column, rating_column
-    loaded, given = tables.read_table_and_sets(
-        table,
-        column,
-        ids,
-        sets,
-        skip_unknown,
-        roles,
-        min_rating,
-        columns,
-        encoding,
-        skip_bad_rows,
-        1,
-    )
+    loaded, given = tables.read_table_and_sets(locals(), least_rows=1)
     id_file = _id_file(loaded, out, names)
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:

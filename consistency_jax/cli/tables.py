@@ -1,17 +1,19 @@
 """The flags that name a table and its sets, for `audit` and `repair`."""
 
+import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..common.cli.options import parse_names
 from ..common.cli.sources import text_option
 from ..common.cli.terminal import say
 from ..common.errors import InputError, warn
 
 if TYPE_CHECKING:
+    from ..common.tabular.options import ReadOptions
     from ..io.embeddings.base import Embeddings
     from ..io.sets import Sets
 
@@ -28,6 +30,8 @@ SkipUnknown = Annotated[
 ]
 SetColumn = Annotated[str | None, text_option("COLUMN", "That names each set.")]
 ItemColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
+TimeColumn = Annotated[str | None, text_option("COLUMN", "To find the latest rating; or none.")]
+TimeFormat = Annotated[str | None, text_option("FORM", "Of dates that are unclear.")]
 MinRating = Annotated[float | None, text_option("R", "For an item to be in a set.")]
 
 
@@ -46,31 +50,35 @@ def warn_if_idle(differs: dict[str, bool]) -> None:
         warn(f"{flag} has no effect with --apply, which makes no search.")
 
 
-def read_table_and_sets(
-    table: Path,
-    column: str | None,
-    ids: str | None,
-    sets: Path | None,
-    skip_unknown: bool,
-    roles: tuple[str | None, str | None, str | None],
-    min_rating: float | None,
-    columns: str | None,
-    encoding: str | None,
-    skip_bad_rows: bool,
-    least_rows: int = 2,
-) -> tuple["Embeddings", "Sets | None"]:
-    """`roles` names the log's columns of sets, items and ratings."""
-    from ..common.tabular.events import NO_TIMES, Log
-    from ..common.tabular.options import Reading
+def log_options(flags: Mapping[str, Any]) -> "ReadOptions":
+    """From a command's arguments by name."""
+    from ..common.tabular.options import ReadOptions
+
+    return ReadOptions(**{name: flags[name] for name in flags if hasattr(ReadOptions, name)})
+
+
+def read_table(
+    table: Path, column: str | None, ids: str | None, encoding: str | None, least_rows: int = 2
+) -> "Embeddings":
     from ..io.embeddings.loader import find_embeddings
+
+    read = find_embeddings(table, column, ids, encoding, least_rows)
+    say(read.summary(table))
+    return read.table
+
+
+def read_table_and_sets(
+    flags: Mapping[str, Any], least_rows: int = 2
+) -> tuple["Embeddings", "Sets | None"]:
+    from ..common.tabular.options import NO_TIMES, ReadOptions
     from ..io.sets import read_sets
 
-    reading = Reading(tuple(parse_names(columns)) or None, encoding, None, skip_bad_rows)
-    log = Log(roles[0], roles[1], NO_TIMES, roles[2], min_rating, reading)
-    plain = Log(time_column=NO_TIMES, reading=Reading(None, encoding))
-    if sets is None and (skip_unknown or log != plain):
+    options, sets, skip_unknown = log_options(flags), flags["sets"], flags["skip_unknown"]
+    plain = ReadOptions(encoding=options.encoding, nulls=options.nulls)
+    if sets is None and (skip_unknown or options != plain):
         raise InputError("The flags that describe a log need --sets.")
-    found = find_embeddings(table, column, ids, encoding, least_rows)
-    say(found.summary(table))
-    loaded = found.table
-    return loaded, None if sets is None else read_sets(sets, loaded, log, skip_unknown=skip_unknown)
+    table = read_table(flags["table"], flags["column"], flags["ids"], options.encoding, least_rows)
+    # Only the latest of several ratings needs the times.
+    if options.min_rating is None:
+        options = dataclasses.replace(options, time_column=NO_TIMES)
+    return table, sets and read_sets(sets, table, options, skip_unknown=skip_unknown)

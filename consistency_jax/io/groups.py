@@ -1,29 +1,24 @@
 """The groups of a table's rows, from a file of items."""
 
 import collections
-import dataclasses
 from pathlib import Path
 
 from ..common.errors import InputError
-from ..common.tabular.columns import ITEM, wanted
+from ..common.tabular.columns import ITEM
 from ..common.tabular.labels import GROUP, read_labels
-from ..common.tabular.options import Reading
-from ..common.tabular.sources import open_table
+from ..common.tabular.options import ReadOptions
 from .embeddings.base import Embeddings, positions
 
 
 def read_row_groups(
-    path: Path, table: Embeddings, column: str | None, id_column: str | None, reading: Reading
+    path: Path, table: Embeddings, column: str | None, id_column: str | None, options: ReadOptions
 ) -> dict[str, list[int]]:
     """Where the table has no ids, its row numbers serve."""
     row_of = positions(table.names(), "The table")
-    key = dataclasses.replace(ITEM, argument="`item_file_id`", tiers=(*ITEM.tiers, ("id",))).named(
-        id_column
-    )
-    with open_table(path, wanted(key), reading.for_other_files()) as items:
-        labels = read_labels(items, key, GROUP.named(column), among=row_of).groups or {}
+    key = ITEM._replace(option="item_file_id", tiers=(*ITEM.tiers, ("id",)), chosen=id_column)
+    labels, _ = read_labels(path, options, key, GROUP.named(column), among=list(row_of))
     groups = collections.defaultdict(list)
-    for item, names in labels.items():
+    for item, names in labels.get("group", {}).items():
         for name in names:
             groups[name].append(row_of[item])
     if not groups:

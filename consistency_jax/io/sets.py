@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..common.errors import InputError
-from ..common.tabular.events import Log, read_events
+from ..common.tabular.events import read_events
 from ..common.tabular.files import unzipped
 from ..common.tabular.layouts import find_files
+from ..common.tabular.options import ReadOptions
+from ..common.tabular.spellings import spelled_as
 from .embeddings.base import Embeddings, positions
+
+_REMEDY = "`ids` names the table's ids, and `skip_unknown=True` leaves such items out."
 
 
 class Sets(NamedTuple):
@@ -22,7 +26,12 @@ class Sets(NamedTuple):
 
 
 def read_sets(
-    path: Path, table: Embeddings, log: Log, *, skip_unknown: bool = False, most_unknown: float = 1
+    path: Path,
+    table: Embeddings,
+    options: ReadOptions,
+    *,
+    skip_unknown: bool = False,
+    most_unknown: float = 1,
 ) -> Sets:
     """One set per user. Where the table has no ids, its row numbers serve.
 
@@ -30,25 +39,24 @@ def read_sets(
     """
     ids = table.names()
     row_of = positions(ids, "The table")
-    with unzipped(path) as found:
-        events = read_events(file := find_files(found).log, log)
-        rows = np.array([row_of.get(name, -1) for name in events.item_ids], int)[events.items]
-        unknown = int((rows < 0).sum())
-        count = (
-            f"{unknown:,} of the {len(rows):,} rows of {path} have an item that the table lacks."
-        )
-        if unknown and (not skip_unknown or unknown == len(rows)):
-            try:
-                # Only the reader can name the line.
-                read_events(file, log, known=row_of)
-            except InputError as error:
-                raise InputError(f"{error} {count}") from None
-    if unknown > most_unknown * len(rows):
+    with unzipped(path) as inner:
+        events = read_events(file := find_files(inner).log, options).settled()
+        names = spelled_as(ids, events.item_ids)
+        rows = np.array([row_of.get(name, -1) for name in names], int)[events.items]
+        order = np.flatnonzero(events.is_like & (rows >= 0))
+        if not (likes := int(events.is_like.sum())):
+            raise InputError(f"No row of {path} counts. See `min_rating` and `events`.")
+        unknown = likes - len(order)
+        count = f"{unknown:,} of the {likes:,} rows of {path} have an item that the table lacks."
+        if unknown and (not skip_unknown or unknown == likes):
+            item = events.item_ids[events.items[events.is_like & (rows < 0)][0]]
+            # Only the reader can name the line.
+            read_events(file, options, (item, "in the table", f"{_REMEDY} {count}"))
+    if unknown > most_unknown * likes:
         raise InputError(f"{count} That is too many to leave out. `ids` names the table's ids.")
     pairs = events.users.astype(np.int64) * len(ids) + rows
-    order = np.flatnonzero(rows >= 0)
-    if events.times is not None:
-        order = order[np.argsort(events.times[order], kind="stable")[::-1]]
+    if events.ticks is not None:
+        order = order[np.argsort(events.ticks[order], kind="stable")[::-1]]
     distinct, latest = np.unique(pairs[order], return_index=True)
     owners, members = np.divmod(distinct, len(ids))
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
@@ -57,7 +65,7 @@ def read_sets(
         events.dropped | {"unknown item": unknown, "repeated pair": len(order) - len(members)},
         events.source,
         [events.user_ids[owner] for owner in owners[starts]],
-        None if events.times is None else np.split(events.times[order[latest]], starts[1:]),
+        None if events.ticks is None else np.split(events.ticks[order[latest]], starts[1:]),
     )
 
 

@@ -84,7 +84,7 @@ def regrouped(
 ) -> "Run":
     """Groups and titles from files replace the stored ones. `asked` holds `GroupOptions`."""
     from consistency_jax.common.tabular.layouts import Folder
-    from consistency_jax.common.tabular.options import Reading
+    from consistency_jax.common.tabular.options import ReadOptions
 
     from ..data.interactions import Interactions
     from ..data.readers.descriptions import GroupOptions, describe
@@ -93,7 +93,8 @@ def regrouped(
         split, files = run.split, Folder(None)
         log = Interactions(split.user_ids, split.item_ids, split.known(), has_times=False)
         names = run.sources[0]["columns"] if run.sources else {"user": "user", "item": "item"}
-        reading = Reading(encoding=encoding, skip_bad_rows=skip_bad_rows)
+        shared = {name: asked.pop(name, None) for name in ("group_separator", "nulls")}
+        reading = ReadOptions(encoding=encoding, skip_bad_rows=skip_bad_rows, **shared)
         found = describe(log, GroupOptions(**asked).checked(files), files, reading, names)
         run = dataclasses.replace(
             run,

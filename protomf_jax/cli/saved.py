@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from consistency_jax.common.cli.options import AllRows, Json, Overwrite
-from consistency_jax.common.cli.sources import Encoding, SkipBadRows
+from consistency_jax.common.cli.sources import Encoding, Nulls, SkipBadRows
 from consistency_jax.common.cli.terminal import progress_bar, show, show_json
 from consistency_jax.common.files import check_free
 
@@ -36,6 +36,7 @@ def evaluate(
     user_group_by: flags.UserGroupBy = None,
     user_file_id: flags.UserFileId = None,
     group_separator: flags.GroupSeparator = None,
+    nulls: Nulls = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
     seed: Annotated[
@@ -65,6 +66,7 @@ def evaluate(
         group_separator=group_separator,
         under=under,
         over=over,
+        nulls=nulls,
         encoding=encoding,
         skip_bad_rows=skip_bad_rows,
     )

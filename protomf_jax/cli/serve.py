@@ -12,6 +12,9 @@ from consistency_jax.common.cli.sources import (
     Columns,
     CountRepeats,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     show_sources,
@@ -61,6 +64,9 @@ def recommend(
     min_rating: Annotated[
         float | None, text_option("R", "Of --histories. [default: the run's]")
     ] = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -75,7 +81,8 @@ def recommend(
         raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
     of_both = given(user_column=user_column, item_column=item_column, columns=columns)
     of_both |= given(encoding=encoding, skip_bad_rows=skip_bad_rows or None)
-    reading = of_both | given(time_column=time_column, time_format=time_format)
+    of_both |= given(nulls=nulls, item_separator=item_separator)
+    reading = of_both | given(time_column=time_column, time_format=time_format, events=events)
     reading |= given(min_rating=min_rating, rating_column=rating_column)
     reading |= given(weight_column=weight_column, count_repeats=count_repeats or None)
     if histories is None and (idle := reading.keys() - (of_both if exclude else ())):
@@ -109,7 +116,7 @@ def recommend(
             user or None,
             history=new,
             top=length,
-            exclude=exclude and read_exclusions(exclude, **of_both),
+            exclude=exclude and read_exclusions(exclude, model.run.sources, **of_both),
             skip_unknown=skip_unknown,
             progress=progress,
             **rules,

@@ -103,6 +103,18 @@ class ItemFeatures:
         ]
         return ItemFeatures(sparse.vstack(parts, "csr"), self.columns, tuple(numbers))
 
+    def over(self, earlier: "ItemFeatures") -> "ItemFeatures":
+        """For the same items: where a column says nothing of an item, its earlier terms stay."""
+        both, count = earlier.followed_by(self), self.values.shape[0]
+        if not self.columns:
+            return self
+        old, new = both.values[:count].tocoo(), both.values[count:]
+        column_of = np.array([int(term.partition(":")[0]) for term in both.terms], int)
+        is_given = np.zeros((count, len(both.columns)), bool)
+        is_given[new.tocoo().row, column_of[new.indices]] = True
+        old.data[is_given[old.row, column_of[old.col]]] = 0
+        return dataclasses.replace(both, values=new + old)
+
     def _kind(self) -> str:
         if self.columns:
             return f"the columns {', '.join(self.columns)}"

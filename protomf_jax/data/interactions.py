@@ -108,12 +108,14 @@ class Interactions(Result):
         pairs |= items.astype(np.int32, copy=False)
         pairs = pairs[order]
         by_pair, is_first = stable_sort(pairs), np.append(True, pairs[1:] != pairs[:-1])
-        pairs, places = pairs[is_first], by_pair[is_first]
+        pairs = pairs[is_first]
+        places = by_pair[is_first]
         if weights is not None and count_repeats:
             part = None if parts is None else parts[1][order[by_pair]]
             weights = _added_up(weights[order[by_pair]], is_first, part)
         elif weights is not None:
             weights = weights[order[places]].astype(np.float32)
+        del order, by_pair
         places *= times is not None or cuts is not None
         places += 1
         starts = np.searchsorted(pairs, np.arange(len(user_ids) + 1) << bits)
@@ -175,6 +177,9 @@ class Interactions(Result):
     def weight_matrix(self) -> sparse.csr_array | None:
         """`weights` as users × items."""
         return None if self.weights is None else with_values(self.matrix, self.weights)
+
+
+NO_INTERACTIONS = Interactions((), (), sparse.csr_array((0, 0), dtype=int), False)
 
 
 def _added_up(weights: np.ndarray, is_first: np.ndarray, part: np.ndarray | None) -> np.ndarray:

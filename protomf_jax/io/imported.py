@@ -9,8 +9,8 @@ import pandas as pd
 
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import Result, acts_as
-from consistency_jax.common.tabular.columns import ITEM, USER, Role, wanted
-from consistency_jax.common.tabular.options import Reading
+from consistency_jax.common.tabular.columns import ITEM, USER, Role
+from consistency_jax.common.tabular.options import NAME, ReadOptions
 from consistency_jax.common.tabular.sources import open_table
 from consistency_jax.common.tabular.table import Table
 from consistency_jax.io.embeddings.base import positions
@@ -21,7 +21,7 @@ from ..names import EXPORTED, VALIDATION_USERS
 from ..run import Run
 from ..serving.vectors import FixedVectors, fixed_vectors
 
-_PART = Role("part", "the name part", (("part",), ("split",)))
+_PART = Role("part", "part", (("part",), ("split",)))
 _PART_NUMBERS = {name: number for number, name in enumerate(PARTS)} | {"val": 1, "valid": 1}
 
 
@@ -50,7 +50,7 @@ def _read_export(folder: Path, *, must_test: bool) -> Export:
         )
     users, items = (load_embeddings(folder / f"{side}_vectors.npy") for side in ("user", "item"))
     assert users.ids and items.ids
-    with open_table(folder / "split.parquet", wanted(USER, ITEM), Reading()) as table:
+    with open_table(folder / "split.parquet", ReadOptions(nulls=NAME)) as table:
         user, item, part = (role.require(table) for role in (USER, ITEM, _PART))
         table.load(user, item, part)
         rows, columns = (

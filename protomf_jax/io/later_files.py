@@ -1,27 +1,27 @@
 """Update a run from files."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
-from consistency_jax.common.errors import InputError, warn
+import numpy as np
+from scipy import sparse
+
+from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import RemarkedProgress
-from consistency_jax.common.tabular.columns import simplify, wanted
-from consistency_jax.common.tabular.options import Reading
-from consistency_jax.common.tabular.sources import open_table
+from consistency_jax.common.tabular.layouts import Folder
+from consistency_jax.common.tabular.options import ReadOptions
 
 from ..data.dataset import Dataset
-from ..data.readers.descriptions import item_key
-from ..data.readers.later import (
-    DESCRIBING,
-    Source,
-    check_continues,
-    later_log,
-    latest_log,
-    with_descriptions,
-)
+from ..data.growth import joined, places_in
+from ..data.interactions import with_items
+from ..data.readers.descriptions import DESCRIBING, GroupOptions, describe
+from ..data.readers.features import read_features
+from ..data.readers.later import continuing, later_log
+from ..data.readers.recorded import LOG, completed, recorded
 from ..run import Run
 from ..updates import check_updatable, updated
+
+_OF_ALL_FILES = ("encoding", "skip_bad_rows", "nulls", "group_separator")
 
 
 def update_run(
@@ -56,75 +56,53 @@ def update_run(
             "Give a new log. Without one, an update can only take `item_features`, an `item_file`, "
             "a `user_file` or a `test_file`."
         )
-    first = latest_log(run.sources, run.dropped)
-    later = later_log(log, run.split, first, options)
-    check_continues(later, run.split, distinct_ids=distinct_ids)
-    read_as = (later.sources[0] if later.sources else first).get("options", {})
+
+    sources = completed(run.sources, run.dropped, run.user_groups is not None)
+    earlier = recorded(sources, LOG)
+    shared = {name: options[name] for name in _OF_ALL_FILES if name in options}
+    options.pop("group_separator", None)
+
+    def read(file: Any) -> Dataset:
+        later = later_log(file, run.split, earlier, options)
+        return continuing(later, run.split, distinct_ids=distinct_ids)
+
+    later = _marked(read(log), "data" if isinstance(log, Dataset) else "log")
+    read_as = later.sources[0].get("options", {}) if later.sources else earlier
     count_repeats = options.get("count_repeats", read_as.get("count_repeats", False))
     if describing:
-        names = {"user": "user", "item": "item"} | (
-            run.sources[0]["columns"] if run.sources else {}
-        )
-        reading = Reading(None, options.get("encoding"), None, options.get("skip_bad_rows", False))
-        asked = _describing(run, describing, names["item"], reading)
-        later = with_descriptions(
-            later, run.split, names, asked, reading, distinct_ids=distinct_ids
-        )
-    if "group_by" not in describing:
-        later = _without_other_groups(later, run)
-    test = None
-    if test_file is not None:
-        tested = later_log(test_file, run.split, first, options)
-        check_continues(tested, run.split, distinct_ids=distinct_ids)
-        test = tested.interactions
+        asked = GroupOptions(**describing, earlier=sources).checked(Folder(None))
+        later = _described(later, run, asked, ReadOptions(**shared, distinct_ids=distinct_ids))
+    if later.features is not None and run.features is not None:
+        known = run.features.rows(places_in(run.split.item_ids, later.interactions.item_ids))
+        later = dataclasses.replace(later, features=later.features.over(known))
+    test = None if test_file is None else read(test_file).interactions
     return updated(
         run, later, test, refit=refit, count_repeats=count_repeats, seed=seed, progress=progress
     )
 
 
-def _describing(run: Run, given: dict[str, Any], own_name: str, reading: Reading) -> dict[str, Any]:
-    """An item file or a user file is read by the columns that the run's had."""
-    implied: dict[str, Any] = {}
-    if "item_file" in given:
-        key = item_key(simplify(own_name)).named(given.get("item_file_id"))
-        with open_table(given["item_file"], wanted(key), reading) as table:
-            has = set(map(simplify, table.columns))
-        if run.features is not None and (columns := run.features.columns):
-            if not has.isdisjoint(map(simplify, columns)):
-                implied["item_features"] = columns
-            elif "item_features" not in given:
-                warn(f"`item_file` has none of the run's features: {', '.join(columns)}.")
-        column = run.groups and _group_column(run.sources, "items")
-        if column and ("artist_file" in given or simplify(column) in has):
-            implied["group_by"] = column
-    if "user_file" in given and run.user_groups is not None:
-        implied["user_group_by"] = _group_column(run.sources, "users")
-    if separator := run.sources and run.sources[0].get("options", {}).get("group_separator"):
-        implied["group_separator"] = separator
-    return implied | given
+def _marked(data: Dataset, kind: str) -> Dataset:
+    return dataclasses.replace(data, sources=tuple({"update": kind} | s for s in data.sources))
 
 
-def _group_column(sources: Sequence[Source], kind: str) -> str | None:
-    """The latest for `items` or `users`. A first training reads the items' file first."""
-    grouped = [own for own in sources if "group" in own["columns"]]
-    first = [own for own in grouped if "update" not in own]
-    found = first[:1] if kind == "items" else first[-1:]
-    found += [own for own in grouped if own.get("update") == kind]
-    return found[-1]["columns"]["group"] if found else None
-
-
-def _without_other_groups(later: Dataset, run: Run) -> Dataset:
-    """Genres that a file happens to hold must not replace the run's countries."""
-    own, new = (side.groups and _group_column(side.sources, "items") for side in (run, later))
-    if not own or not new or simplify(own) == simplify(new):
-        return later
-    warn(
-        f"The run's groups are from {own!r}, so those in {new!r} are left out. "
-        "`group_by` takes them."
-    )
-    sources = (
-        source
-        | {"columns": {r: n for r, n in source["columns"].items() if (r, n) != ("group", new)}}
-        for source in later.sources
-    )
-    return dataclasses.replace(later, groups=None, sources=tuple(sources))
+def _described(later: Dataset, run: Run, asked: GroupOptions, options: ReadOptions) -> Dataset:
+    """With the run's users and items after its own, and what the files say of them all."""
+    log = with_items(later.interactions, joined(later.interactions.item_ids, run.split.item_ids))
+    users = joined(log.user_ids, run.split.user_ids)
+    starts = np.pad(log.matrix.indptr, (0, len(users) - len(log.user_ids)), "edge")
+    entries = log.matrix.data, log.matrix.indices, starts
+    matrix = sparse.csr_array(entries, (len(users), len(log.item_ids)))
+    log = dataclasses.replace(log, user_ids=users, matrix=matrix)
+    names = {"user": "user", "item": "item"} | (run.sources[0]["columns"] if run.sources else {})
+    columns = run.features.columns if run.features and asked.item_file is not None else ()
+    features, sources = later.features, later.sources
+    if asked.item_features is not None or columns:
+        read = read_features(asked, options, names, log.item_ids, columns)
+        (log, features), sources = read.added_to(log), sources + read.sources
+    elif features is not None:
+        features = features.rows(places_in(later.interactions.item_ids, log.item_ids))
+    known = describe(log, asked, Folder(None), options, names)
+    fields = "groups", "titles", "user_groups"
+    labels = {name: getattr(known, name) or getattr(later, name) for name in fields}
+    later = dataclasses.replace(later, **labels, interactions=log, features=features)
+    return _marked(dataclasses.replace(later, sources=sources + known.sources), "description")

@@ -7,7 +7,6 @@ import collections
 import itertools
 import math
 import numbers
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,13 +15,11 @@ import numpy as np
 
 from consistency_jax.common.errors import InputError, warn
 
-from ..data.interactions import REPEATED, entry_rows
-from ..serving.catalogue import Catalogue, IdFile, as_list
+from ..data.interactions import entry_rows
+from ..serving.catalogue import IdFile, as_list
 
 if TYPE_CHECKING:
     from ..run import Run
-
-_SETTLED = "A `collections.Counter` is always counts, and a list always items."
 
 
 class Histories(NamedTuple):
@@ -44,36 +41,26 @@ def read_ids(ids: Any) -> Any:
     return IdFile(str(ids), [line.strip() for line in lines_of(ids)])
 
 
-def holds_counts(history: Mapping[Any, Any], catalogue: Catalogue) -> bool:
-    """Whether a mapping is one history with counts. `{"ann": 7}` is a user who has the item 7."""
-    if isinstance(history, collections.Counter):
-        return True
-    if not history or not all(isinstance(value, numbers.Real) for value in history.values()):
-        return False
-    keys, values = (catalogue.find("item", list(own)) >= 0 for own in (history, history.values()))
-    is_counts = bool(keys.any() or not values.any())
-    # Where ids are numbers, a key that is a number could be an item that the run lacks.
-    if values.all() if keys.any() else values.any() and all(str(k).isdecimal() for k in history):
-        key, value = next(iter(history.items()))
-        both = f"the item {key} with the count {value}", f"the user {key} with the item {value}"
-        warn(f"The history is read as {both[not is_counts]}, not as {both[is_counts]}. {_SETTLED}")
-    return is_counts
+def holds_counts(history: Mapping[Any, Any]) -> bool:
+    """A mapping to numbers is one history with counts. Any other maps names to histories."""
+    are_numbers = all(isinstance(value, numbers.Real) for value in history.values())
+    return are_numbers and (bool(history) or isinstance(history, collections.Counter))
 
 
-def one_history(history: Any, catalogue: Catalogue) -> Any:
+def one_history(history: Any) -> Any:
     """A pandas series lists items, unless it comes from `value_counts`."""
-    if not hasattr(history, "value_counts") or not hasattr(history, "index") or history.ndim != 1:
-        return history
-    index = history.index
-    if history.dtype.kind not in "iuf":
+    if not hasattr(history, "value_counts") or history.ndim != 1 or history.dtype.kind not in "iuf":
         return history
     if history.name in ("count", "proportion"):
         return history[history != 0].to_dict()
     # A column of a filtered frame has a name, and its index is unnamed row numbers.
+    index = history.index
     is_column = history.name is not None and index.name is None and index.dtype.kind in "iu"
-    is_labelled = not is_column and index.is_unique and list(index) != list(range(len(index)))
-    if is_labelled and (catalogue.find("item", list(index)) >= 0).any():
-        warn(f"The series' values are read as items, not as counts of its index. {_SETTLED}")
+    if not is_column and index.is_unique and list(index) != list(range(len(index))):
+        raise InputError(
+            "This series could list items, or count those of its index. Pass its tolist() for "
+            "items, or its to_dict() for counts."
+        )
     return history
 
 
@@ -97,42 +84,30 @@ def read_counts(asked: Histories) -> np.ndarray | None:
 
 def read_histories(log: Any, run: "Run", **options: Any) -> Histories:
     """From a `Dataset`, or a log, which is read as the run's. Without times, rows are in order."""
-    from ..data.dataset import Dataset
-    from ..data.readers.later import history_options, latest_log
-    from ..data.readers.loader import load_dataset
+    from consistency_jax.common.tabular.spellings import spelled_as
 
-    if not isinstance(data := log, Dataset):
-        options = history_options(log, run.split, latest_log(run.sources, run.dropped), options)
-        options |= {"min_user": 1, "min_item": 1}
-        data = load_dataset(log, **options)
-    if run.split.train_age is not None and not data.interactions.has_times:
-        if data is log:
-            warn("The run weighs recent items more, and these histories have no times.")
-        else:
-            options["time_column"] = "order"
-            data = load_dataset(log, **options)
+    from ..data.readers.later import later_log
+    from ..data.readers.recorded import LOG, completed, recorded
+
+    earlier = recorded(completed(run.sources, run.dropped), LOG)
+    data = later_log(log, run.split, earlier, options | {"is_lenient": True})
+    if data is log and run.split.train_age is not None and not data.interactions.has_times:
+        warn("The run weighs recent items more, and these histories have no times.")
     pairs = data.interactions
     order = np.lexsort((pairs.matrix.data, entry_rows(pairs.matrix)))
-    names = np.array(pairs.item_ids, object)[pairs.matrix.indices[order]].tolist()
+    ids = np.array(spelled_as(run.split.item_ids, pairs.item_ids), object)
+    names = ids[pairs.matrix.indices[order]].tolist()
     spans = [slice(*ends) for ends in itertools.pairwise(pairs.matrix.indptr)]
     lists: list[Any] = [names[span] for span in spans]
     if pairs.weights is not None:
         counts = pairs.weights[order].tolist()
         lists = [dict(zip(names[span], counts[span], strict=True)) for span in spans]
-    elif run.split.weights is not None:
+    elif run.split.weights is not None and names:
         warn("The run has weights, and these histories have none. `weight_column` names them.")
     items = dict(zip(pairs.user_ids, lists, strict=True))
     dropped = {why: count for why, count in pairs.dropped.items() if count}
-    if data is not log and dropped.keys() - {REPEATED}:
+    if data is not log and data.left_out:
         # A user who lost every row still gets a list.
-        whole: dict[str, Any] = {
-            "min_rating": -math.inf,
-            "time_column": "none",
-            "time_format": None,
-        }
-        whole |= {"weight_column": None, "count_repeats": False}
-        with warnings.catch_warnings(action="ignore"):
-            everyone = load_dataset(log, **options | whole).interactions.user_ids
-        items = {user: items.get(user, []) for user in everyone}
+        items = {user: items.get(user, []) for user in data.left_out.user_ids}
     source = data.sources[0]["file"] if data.sources else "the histories"
     return Histories(source, items, {"sources": list(data.sources), "dropped": dropped})

@@ -37,6 +37,7 @@ READING: dict[str, type] = {
     **dict.fromkeys(("group_by", "user_group_by", "item_file_id", "user_file_id"), str),
     **dict.fromkeys(("user_column", "item_column", "time_column", "rating_column"), str),
     **dict.fromkeys(("artist_column", "group_separator", "weight_column", "item_features"), str),
+    **dict.fromkeys(("events", "nulls", "item_separator"), str),
 }
 # These choose the data or the draw, so they are not settings of the model.
 _FLAGS_ONLY = (*READING, "under", "over", "seed", "split_seed")

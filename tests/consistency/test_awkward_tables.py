@@ -1,6 +1,8 @@
 """Tables that were once misread. Each is read right, or refused for its cause."""
 
 import json
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 from consistency_jax import InputError, load_embeddings
-from consistency_jax.cli.tables import read_table_and_sets
+from consistency_jax.cli.tables import read_table
 
 TABLE = np.float32([[-0.5, 0, -1.25], [-2.5, 0.75, -3], [1.5, 0, 0], [0.25, -1, 2.125]])
 IDS = ("50", "53", "56", "59")
@@ -97,7 +99,7 @@ def test_prices_are_never_audited_in_place_of_vectors(tmp_path, column, cause):
 
 def test_numbered_fields_do_not_displace_fractions(save):
     frame = pd.DataFrame(TABLE, columns=list("abc")).assign(id=IDS, address1=1, address2=range(4))
-    with pytest.raises(InputError, match="`column='a,b,c'`"):
+    with pytest.raises(InputError, match=r"'address\*', 'a,b,c'. Choose with `column`"):
         load_embeddings(path := save(frame.to_csv(index=False)))
     assert_reads(path, column="a,b,c")
     assert load_embeddings(path, column="address*").vectors.shape == (4, 2)
@@ -112,11 +114,14 @@ def test_one_entry_a_row_is_refused(save, header):
         load_embeddings(path)
 
 
-def test_sparks_vectors_dense_and_sparse(tmp_path):
+def test_sparks_vectors_are_read_if_dense(tmp_path):
     vectors = [{"type": 1, "size": None, "indices": None, "values": r} for r in TABLE.tolist()]
-    vectors[0] = {"type": 0, "size": 3, "indices": [0, 2], "values": [-0.5, -1.25]}
     pq.write_table(pa.table(SHOP | {"features": vectors}), tmp_path / "t.parquet")
     assert_reads(tmp_path / "t.parquet")
+    vectors[0] = {"type": 0, "size": 3, "indices": [0, 2], "values": [-0.5, -1.25]}
+    pq.write_table(pa.table(SHOP | {"features": vectors}), tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"several tables: 'features\.indices'"):
+        load_embeddings(tmp_path / "t.parquet")
 
 
 @pytest.mark.parametrize("sizes", ["4 3\n", ""])
@@ -177,8 +182,47 @@ def test_sharded_safetensors(tmp_path):
 
 def test_a_command_says_what_it_took(save, capsys):
     path = save(pd.DataFrame(SHOP | {"v": TABLE.tolist()}).to_csv(index=False), "t.csv")
-    read_table_and_sets(path, None, None, None, False, (None,) * 3, None, None, None, False)
+    read_table(path, None, None, None)
     assert capsys.readouterr().err == (
         "Read t.csv: 4 × 3; comma-separated; vectors from 'v'; ids from 'item_id'; "
         "not used: 'price', 'score'\n"
     )
+
+
+@pytest.mark.parametrize("name", ["map.csv", "map.parquet"])
+def test_a_map_of_ids_is_read_by_its_row_numbers(save, tmp_path, name):
+    def saved(frame):
+        getattr(frame, f"to_{name[4:]}")(tmp_path / name)
+        return tmp_path / name
+
+    path = save(lines(*TABLE.T), "t.csv")
+    shuffled = pd.DataFrame({"item_id": IDS, "item_idx": range(4)}).iloc[[2, 0, 3, 1]]
+    for frame in (shuffled, shuffled.reset_index(drop=True), pd.DataFrame({"item_id": IDS})):
+        assert_reads(path, ids=saved(frame))
+    with pytest.raises(InputError, match="'7', which is not the number of one of the vectors"):
+        load_embeddings(path, ids=saved(frame.assign(item_idx=[0, 1, 7, 2])))
+    with pytest.raises(InputError, match="'rank' may say which vector"):
+        load_embeddings(path, ids=saved(frame.assign(rank=[0, 1, 3, 2])))
+
+
+def test_arrays_and_synthetic_data_need_no_parser(save, tmp_path):
+    np.save(tmp_path / "t.npy", TABLE)
+    program = (
+        "import sys; sys.modules['duckdb'] = None; import consistency_jax, protomf_jax;"
+        "consistency_jax.load_embeddings(sys.argv[1], ids=sys.argv[2]);"
+        "protomf_jax.Recommender, protomf_jax.synthetic_dataset(users=200, items=150).split()"
+    )
+    paths = tmp_path / "t.npy", save("\n".join(IDS))
+    subprocess.run([sys.executable, "-c", program, *paths], check=True)
+
+
+def test_a_total_and_a_missing_id_are_refused_and_a_sparse_dimension_is_kept(save):
+    frame = pd.DataFrame(TABLE, IDS, list("abc")).rename_axis("id")
+    for content, cause in (
+        (frame.to_csv() + lines(["Total"], *TABLE.sum(0)[:, None]), "line 6: .*total"),
+        (frame.to_csv().replace("53", ""), "line 3: .*not an id"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            load_embeddings(save(content))
+    sparse = pd.DataFrame({"a": 0.5, "b": 1.5, "c": [0] * 200 + [0.25]})
+    assert load_embeddings(save(sparse.to_csv(index=False))).vectors.shape == (201, 3)

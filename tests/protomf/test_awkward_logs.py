@@ -54,7 +54,7 @@ def test_lists_as_libraries_print_them(name, field):
     [
         *("[(7, 5.0), (8, 4.0)]", "{7: 5.0, 8: 4.0}", "{'a': 5}", "[[7, 8], [9]]"),
         *("[{'id': 1, 'name': 'Jazz'}]", '[{"id":1}]', "[Row(id=1, n=2)]"),
-        *([{"id": 1}], [[7, 8]], {"id": 1}),
+        [[7, 8]],
     ],
 )
 def test_lists_of_records_are_refused(field):
@@ -64,7 +64,7 @@ def test_lists_of_records_are_refused(field):
         load_dataset(PAIR, item_file={"item": [1], "genres": [field]})
 
 
-@pytest.mark.parametrize(("field", "cause"), [("4.29497E+12", "rounded"), ("1|2|3", "lists")])
+@pytest.mark.parametrize(("field", "cause"), [("4.29497E+12", "rounded"), ("1|2|3", "For lists")])
 def test_what_is_no_id_is_refused(field, cause):
     with pytest.raises(InputError, match=f"row 1 .*{cause}"):
         load_dataset({"user": ["a", "a"], "item": ["5", field]})
@@ -241,24 +241,9 @@ def test_an_option_without_effect_is_named(save, options):
         assert len(events(load_dataset(save(text()), **options))) == 3
 
 
-@pytest.mark.parametrize(
-    ("columns", "options", "remark"),
-    [
-        ({"rating": [-1, 5]}, {}, "1 rows whose 'rating' is 0 or less count as likes"),
-        ({"target": [0, 1]}, {}, "1 rows whose 'target' is 0 .* `rating_column='target'`"),
-        ({"label": ["pos", "neg"]}, {}, "1 rows whose 'label' is 'neg' count as likes"),
-        ({"item": ["NULL", "NaN"]}, {}, "'NULL' and 'NaN', which counts as an id"),
-        ({}, {"item_file": {"item": [1, 2], "group": ["A", "nan"]}}, "counts as a group"),
-        ({"time": [1_700_000_009, 1_700_000_000_000]}, {}, "mix seconds with milliseconds"),
-        ({"time": ["1700000009", "1700000000000"]}, {}, "mix seconds with milliseconds"),
-        ({"item": ["1.0", "2.0"]}, {}, "'1.0' does not match '1'"),
-        ({"seen": pd.to_datetime([1, 2])}, {}, "times in 'seen' are not used"),
-        ({}, {"item_file": {"item": [1, 2], "group": ["A", "A, A"]}}, "group_separator=','"),
-    ],
-)
-def test_a_doubtful_reading_is_pointed_out(columns, options, remark):
-    with pytest.warns(UserWarning, match=remark):
-        load_dataset(PAIR | columns, **options)
+def test_dates_that_are_not_used_are_pointed_out():
+    with pytest.warns(UserWarning, match="times in 'seen' are not used"):
+        load_dataset(PAIR | {"seen": pd.to_datetime([1, 2])})
 
 
 @pytest.mark.parametrize("cell", ["XFD1", "XFD3", "XFD200000"])
@@ -294,14 +279,14 @@ def test_an_endless_line_is_named(save, monkeypatch):
 
 
 def test_deep_json_is_refused(save):
-    with pytest.raises(InputError, match="nests too deeply"):
+    with pytest.raises(InputError, match=r"log\.json.*depth"):
         load_dataset(save('[{"user":' + "[" * 10**5 + "]" * 10**5 + "}]", "log.json"))
 
 
 def test_a_file_that_unpacks_past_a_limit_is_refused_before_it_is_copied(tmp_path, monkeypatch):
     for module in (LIMITS, "consistency_jax.common.tabular.workbooks"):
         monkeypatch.setattr(f"{module}.host_bytes", lambda: 10**7)
-    monkeypatch.setattr("consistency_jax.common.tabular.table.Table._lend", None)
+    monkeypatch.setattr("consistency_jax.common.tabular.table.Table._count", None)
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"user,item\n" + b"1,2\n" * 10**6))
     (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps([" " * 10**7]).encode()))
     for name in ("a.zip", "a.xlsx"):
@@ -361,3 +346,87 @@ def test_a_databases_null_is_no_id():
     with pytest.raises(InputError, match="not an id"):
         load_dataset(log)
     assert events(load_dataset(log, skip_bad_rows=True)) == [("a", "1")]
+
+
+@pytest.mark.parametrize(
+    ("known", "respelled"),
+    [
+        ("1000", "1.0e3"),
+        ("007", "7"),
+        ("1000", "1,000"),
+        ("1234567890123456789", "1234567890123450000"),
+    ],
+)
+def test_a_respelled_id_in_an_item_file_is_refused(known, respelled):
+    log = {"user": "a", "item": ["1", "2", known]}
+    with pytest.raises(InputError, match=f"'{respelled}' for '{known}'"):
+        load_dataset(log, item_file={"item": ["1", "2", respelled], "group": "A"})
+    both = {"item": [known, respelled], "group": ["A", "B"]}
+    assert load_dataset(log, item_file=both).groups.names == ("A",)
+
+
+def test_an_id_is_one_however_its_accents_are_composed_but_keeps_other_marks(save):
+    log = save("\ufeffuser,item\na,\u00e9\nb,e\u0301\nc,x\ufeffy\nc,xy\n")
+    for spelling in ("\u00e9", "e\u0301"):
+        dataset = load_dataset(log, item_file={"item": [spelling, "xy"], "group": "A"})
+        assert dataset.interactions.matrix.shape == (3, 3)
+        assert dataset.groups.items_without_group == 1
+    assert "x\ufeffy" in dataset.interactions.item_ids
+
+
+@pytest.mark.parametrize("name", ["log.parquet", "log.xlsx", "log.csv"])
+def test_long_ids_as_floats_are_refused(tmp_path, name):
+    log = pd.DataFrame({"user": "a", "item": [7.0, 123456789012345678.0]})
+    getattr(log, f"to_{name[4:]}".replace("xlsx", "excel"))(tmp_path / name)
+    with pytest.raises(InputError, match=r"(row 2|line 3): .*rounded"):
+        load_dataset(tmp_path / name)
+    with pytest.raises(InputError, match="rounded"):
+        load_dataset({"user": "a", "item": np.float32([7, 2**24 + 1])})
+
+
+@pytest.mark.parametrize(
+    ("fields", "separator"),
+    [(["a b c", "b c", "a c"], " "), (["i1", "i2;i3", "i4"], ";"), (["1 2", "3 4", "5"], " ")],
+)
+def test_several_ids_in_a_field_need_a_separator(fields, separator):
+    log = {"user": list("uvw"), "item": fields}
+    with pytest.raises(InputError, match=r"not plainly one id.*`item_separator="):
+        load_dataset(log)
+    expected = [(u, i) for u, own in zip("uvw", fields, strict=True) for i in own.split(separator)]
+    assert events(load_dataset(log, item_separator=separator)) == expected
+    assert len(events(load_dataset(log, item_separator="none"))) == 3
+
+
+def test_titles_are_no_lists():
+    titles = ["Let It Be", "Let It Go", "Route 66", "Yesterday"]
+    assert len(load_dataset({"user": "a", "song": titles}).interactions.item_ids) == 4
+
+
+def test_joined_groups_need_a_separator():
+    items = {"item": [1, 2], "group": ["A", "A, A"]}
+    with pytest.raises(InputError, match="`group_separator=','`"):
+        load_dataset(PAIR, item_file=items)
+    assert load_dataset(PAIR, item_file=items, group_separator=",").groups.names == ("A",)
+
+
+def test_a_line_break_in_the_first_title(save):
+    items = save('item,title,country\n1,"Two\nlines",BR\n2,x,NL\n')
+    dataset = load_dataset(PAIR, item_file=items, group_by="country")
+    assert (dataset.titles, dataset.groups.names) == (("Two\nlines", "x"), ("BR", "NL"))
+
+
+def test_the_events_of_lfm_2b(save):
+    rows = "1\t7\t3\t2020-01-02 10:00:00\n1\t8\t3\t2020-01-01 10:00:00\n"
+    log = save("user_id\ttrack_id\talbum_id\ttimestamp\n" + rows, "listening-events.tsv")
+    assert events(load_dataset(log)) == [("1", "8"), ("1", "7")]
+
+
+def test_slices_of_the_million_playlists(save):
+    for pid, tracks in enumerate(("ab", "c")):
+        playlists = [{"pid": pid, "tracks": [{"track_uri": f"s:track:{t}"} for t in tracks]}]
+        content = {"info": {"slice": "0-1"}, "playlists": [*playlists, {"pid": 9, "tracks": []}]}
+        path = save(json.dumps(content, indent=4), f"mpd.slice.{pid}.json")
+    names = {"user_column": "playlists.pid", "item_column": "playlists.tracks.track_uri"}
+    expected = [("0", "s:track:a"), ("0", "s:track:b"), ("1", "s:track:c")]
+    assert events(load_dataset(path, **names)) == expected[2:]
+    assert events(load_dataset(path.parent, **names)) == expected

@@ -165,7 +165,7 @@ def test_features_leave_the_trained_rows_as_they_are(settings, tmp_path):
 
 def test_features_of_a_respelled_id_add_no_item():
     ids = ["0.0", *map(str, range(1, 40))]
-    with pytest.raises(InputError, match=r"1 of its 40 item ids.*'0.0' for '0'"):
+    with pytest.raises(InputError, match=r"1 of its 40 ids.*'0.0' for '0'"):
         load_dataset(FIRST, item_features=(ids, np.eye(40)))
     both = load_dataset(FIRST, item_features=([*ids, "0"], np.eye(41)))
     assert len(both.interactions.item_ids) == 41

@@ -122,6 +122,15 @@ def test_skipping_keeps_the_good_records_of_a_json_array(save):
     assert events(load_dataset(log, skip_bad_rows=True)) == [("1", "2"), ("3", "2")]
 
 
+def test_json_names_its_bad_record_and_takes_keys_that_differ_in_case(save):
+    record = '{"user": 1, "item": 2, "details": {"Size": 1, "size": 2}}\n'
+    log = save(record + '{"user": 1, "it\n' + record, "a.jsonl")
+    with pytest.raises(InputError, match="in record 2:"):
+        load_dataset(log)
+    for found in (load_dataset(log, skip_bad_rows=True), load_dataset(save(record, "b.jsonl"))):
+        assert events(found) == [("1", "2")]
+
+
 def test_unfinished_parts_of_a_parquet_folder_are_left_alone(tmp_path):
     (tmp_path / "_temporary").mkdir()
     FRAME.to_parquet(tmp_path / "part-0.parquet")
@@ -175,7 +184,7 @@ def test_lines_of_items_and_files_without_a_header(save, content, options):
 
 def test_rows_of_ratings_are_not_taken_for_lines_of_items(save):
     rows = "".join(f"{user}\t7\n" for user in [*range(200), 0])
-    with pytest.raises(InputError, match=r"line 201: user '0' has a second line.*`columns="):
+    with pytest.raises(InputError, match=r"line 201: .*'0', which is not a new user.*`columns="):
         load_dataset(save(rows))
 
 

@@ -76,12 +76,13 @@ def test_lfm_2b_joins_countries_by_name_and_reports_the_match(save, tmp_path, lo
     save("track_id\tartist_name\ttrack_name\n" + tracks, "tracks.tsv")
     names = '"""Weird Al"" Yankovic",US\nBjörk,IS\nNirvana,US\nNIRVANA,GB\n4,NO\n'
     countries = save("Artist,Country\n" + names, "countries.csv")
-    for flag in ("item_file", "artist_file"):
-        dataset = load_dataset(tmp_path / log, group_by="country", **{flag: countries})
-        assert item_labels(dataset) == {"1": ["US"], "2": ["IS"], "3": [], "4": []}
-        source = dataset.sources[-1]
-        assert source["matched"] == {"artists": [2, 4], "items": [2, 4], "interactions": [3, 5]}
-        assert source["skipped"] == {"ambiguous name": 1}
+    dataset = load_dataset(tmp_path / log, group_by="country", artist_file=countries)
+    assert item_labels(dataset) == {"1": ["US"], "2": ["IS"], "3": [], "4": []}
+    source = dataset.sources[-1]
+    assert source["matched"] == {"artists": [2, 4], "items": [2, 4], "interactions": [3, 5]}
+    assert source["skipped"] == {"ambiguous name": 1}
+    with pytest.raises(InputError, match="no header with the item id"):
+        load_dataset(tmp_path / log, group_by="country", item_file=countries)
 
 
 def test_a_folder_of_something_else_is_refused(save):

@@ -234,9 +234,9 @@ def assert_counts_one_and_seven(found, model):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_counts_are_read_as_counts_and_doubt_is_named(counted):
+def test_counts_are_read_as_counts_and_doubt_is_refused(counted):
     plays = [4, *[9] * 7]
-    for history in (collections.Counter(plays), pd.Series(plays).value_counts()):
+    for history in (collections.Counter(plays), pd.Series(plays).value_counts(), {4: 1, 9: 7}):
         for own in (history, {"ann": history}):
             assert_counts_one_and_seven(counted.recommend(history=own), counted)
     column = pd.Series([4, 9], [20, 31], name="item")
@@ -245,11 +245,10 @@ def test_counts_are_read_as_counts_and_doubt_is_named(counted):
         with pytest.warns(UserWarning, match="most popular"):
             assert set(counted.recommend(history=history, skip_unknown=True).source) == {"popular"}
     for history, words in (
-        ({"9001": 3, "9002": 12}, "read as the user 9001 with the item 3"),
-        ({4: 1, 9: 7}, "read as the item 4 with the count 1"),
-        (pd.Series({4: 1, 9: 7}), "values are read as items"),
+        ({"9001": 3, "9002": 12}, "Unknown item '9001'"),
+        (pd.Series({4: 1, 9: 7}), "could list items, or count"),
     ):
-        with pytest.warns(UserWarning, match=f"{words}.*Counter"):
+        with pytest.raises(InputError, match=words):
             counted.recommend(history=history)
 
 

@@ -28,7 +28,7 @@ def strengths(split, matrix):
     }
 
 
-@pytest.mark.filterwarnings("ignore:.*(rows repeat a pair|count as likes)")
+@pytest.mark.filterwarnings("ignore:.*rows repeat a pair")
 @pytest.mark.parametrize("rule", [None, "random:0.3", "time:400", "given"])
 @pytest.mark.parametrize(("column", "adds"), [("plays", False), ("plays", True), (None, True)])
 def test_each_pair_keeps_its_weight_through_filters_and_splits(rule, column, adds):
@@ -45,6 +45,7 @@ def test_each_pair_keeps_its_weight_through_filters_and_splits(rule, column, add
     options = {"path": LOG, "split": rule}
     if rule == "given":
         options = {"path": LOG[LOG.time < 400], "test_file": LOG[LOG.time >= 400]}
+    options["events"] = None if column else "all"
     dataset = load_dataset(**options, min_item=6, weight_column=column, count_repeats=adds)
     assert 200 < dataset.interactions.matrix.nnz < len(expected)
     for split in (dataset.split(), whole(dataset.interactions)):
@@ -89,8 +90,8 @@ def test_a_bad_weight_is_refused_with_its_line_and_value(save, value):
     ("plays", "name", "cause"),
     [
         ([1, 2], "play", "Did you mean 'plays'"),
-        ([1, 2], "item", "names the column of the item"),
-        ([0, 0], "plays", "every weight in 'plays' is 0"),
+        ([1, 2], "item", "both the item and the weight"),
+        ([0, 0], "plays", "No row .* 2 .zero weight"),
         ([1, None], "plays", "row 1 .*not a weight"),
         ([[1], [2]], "plays", "row 0 .*not a weight"),
         (pd.to_datetime([1, 2]), "plays", "row 0 .*not a weight"),

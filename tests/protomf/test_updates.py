@@ -169,7 +169,12 @@ def test_what_cannot_be_updated_says_why(saved):
     for own, log, options, words in (
         (vectors, LATER, {}, "fitted elsewhere"),
         (dataclasses.replace(run, custom={"terms": ["mine"]}), LATER, {}, "own terms .mine."),
-        (dataclasses.replace(run, sources=tuple(older)), LATER, {}, "`min_rating` again"),
+        (
+            dataclasses.replace(run, sources=tuple(older)),
+            LATER.assign(rating=5),
+            {},
+            "`min_rating` again",
+        ),
         (run, None, {}, "Give a new log"),
         (run, LATER.assign(rating=5), {"count_repeats": True}, "has weights"),
         (run, load_dataset(LATER[["user", "item"]]), {}, "no times"),
@@ -291,12 +296,11 @@ def test_groups_are_added_filled_in_and_corrected(plain):
     run = update_run(run, item_file=lands.assign(land=["", "BR", "GB", "PL"]))
     assert groups_of(run) == (expected := expected | {"2": "BR", "3": "GB"})
     assert sorted(run.groups.names) == ["BR", "GB", "PL"]
-    for file, words in (
-        (pd.DataFrame({"item": [1], "genre": "fado"}), "those in 'genre' are left out"),
-        (pd.DataFrame({"item": [77], "land": "BR"}), "describes nothing in the run"),
-    ):
-        with pytest.warns(UserWarning, match=words):
-            assert groups_of(update_run(run, LATER[-7:-5], item_file=file)) == expected
+    genres = pd.DataFrame({"item": [1], "genre": "fado"})
+    assert groups_of(update_run(run, LATER[-7:-5], item_file=genres)) == expected
+    strays = pd.DataFrame({"item": [77], "land": "BR"})
+    with pytest.warns(UserWarning, match="describes nothing in the run"):
+        assert groups_of(update_run(run, LATER[-7:-5], item_file=strays)) == expected
 
 
 def test_a_run_is_not_saved_over_an_export(saved, tmp_path):

@@ -168,7 +168,8 @@ def test_a_mapping_of_counts_is_one_history():
         np.testing.assert_allclose(found["score"], expected[found["item"].astype(int)], atol=1e-6)
     why = model.explain(item=2, history={4: 1, 9: 7}).because.set_index("item")["contribution"]
     assert why["9"] == pytest.approx(1.5 * rows[9, 2])
-    assert set(model.recommend(history={"ann": 7})["user"]) == {"ann"}
+    with pytest.raises(InputError, match="Unknown item 'ann'"):
+        model.recommend(history={"ann": 7})
     for count in (-1, 0, np.nan, np.inf):
         with pytest.raises(InputError, match=f"item '9' the count {count}"):
             model.recommend(history={4: 1, 9: count})

@@ -19,6 +19,9 @@ Columns = Annotated[
 Encoding = Annotated[
     str | None, text_option("NAME", "Of text files, or FILE=NAME for one. [default: utf-8]")
 ]
+Events = Annotated[str | None, text_option("A,B", "The kinds of event that count, or all.")]
+Nulls = Annotated[str | None, text_option("missing|name", "What NULL, NaN or None stands for.")]
+ItemSeparator = Annotated[str | None, text_option("TEXT", "Between items in a field, or none.")]
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Count the rows that cannot be read, and go on.")
 ]

@@ -1,291 +1,181 @@
 """Text with one separator between its fields."""
 
 import csv
-import dataclasses
 import itertools
-import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from ..errors import InputError
 from .files import chunks_of
 from .limits import LONGEST_LINE
-from .options import Reading
-from .table import Table
+from .table import BAD_ROWS, Session, Table, literal
 
 SEPARATORS = {",": "comma", "\t": "tab", ";": "semicolon", "::": "::", "|": "bar", " ": "space"}
+WHOLE_LINE = "\x1f"
+"""As the separator, it makes each line one field."""
+# Spreadsheets save an empty row as its separators.
+EMPTY_ROW = re.compile(r"[\s,;|]*")
 # Many such files never quote, and hold titles that start with a quote.
 _OFTEN_UNQUOTED = ("\t", "|")
-_LEAST_EPOCH = 1e8
-# Spreadsheets save an empty row as its separators.
-EMPTY_ROW = re.compile(r'(?!"$)[ \t,;|"\xa0]*')
-_BLANKS = " \t\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-# Arrow's separator is one character, so ASCII's own stands in for `::`.
-_ONE_MARK = "\x1f"
 # At a line's start, after a space, or at its end. A pattern that starts with the space is fastest.
 _SPARE_SPACES = re.compile(r"(?m) (?:(?<=^ ) *|(?<=  ) *| *$)")
-_ESCAPED = re.compile(r'\\(["\\])')
-_BATCH = 2**12
+_STRAY = r'(?<![^{0}\n])"([^"{0}\n]+)"( *[^"\s{0}][^"{0}\n]*)(?![^{0}\n])'
 
 
-@dataclasses.dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     names: Sequence[str]
     separator: str
     title_lines: int = 0
-    is_written: bool = True
-    is_spaced: bool = False
-    """Whether a space follows each separator."""
-
-    @property
-    def skip(self) -> int:
-        return self.title_lines + self.is_written
+    written: Sequence[str] = ()
+    """The names as the file has them, if it does."""
 
 
 def find_header(lines: Sequence[str], accepts: Callable[[list[str]], bool]) -> Header | None:
-    """The line that `accepts` takes under some separator, and that the rows below fit."""
+    """The first row that `accepts` takes under some separator, and that the next row fits."""
     misfit = None
     # A title such as "user item pairs" must not pass for a header, so spaces come last.
-    for separators in (list(SEPARATORS)[:-1], [" "]):
-        for (number, line), separator in itertools.product(enumerate(lines), separators):
-            names = fields_of(uncommented(line), separator)
-            if len(names) < 2 or not accepts(names) or (misfit and any(map(str.isdecimal, names))):
-                continue
-            next_line = next(filter(None, lines[number + 1 :]), line)
-            below = fields_of(next_line, separator)
-            # R leaves out the heading of its row names.
-            if len(below) == len(names) + 1 and below[-1] and line[0] == next_line[0] == '"':
-                names = ["", *names]
-            names = names if any(names[len(below) :]) else names[: len(below)]
-            header = Header(names, separator, number, is_spaced=f"{separator} " in line)
-            # Notes above a table may read like a header, such as "Customer, Acme, Product, Radio".
-            is_note = (
-                _letters(below) != _letters(names)
-                and accepts(below)
-                and not any(map(str.isdecimal, below))
-            )
-            if len(below) == len(names) and not is_note:
-                return header
-            misfit = misfit or header
+    places = itertools.product(range(len(lines)), SEPARATORS)
+    for start, separator in sorted(places, key=lambda place: place[1] == " "):
+        names = next(rows := top_rows(lines[start:], separator))
+        if len(names) < 2 or not accepts(names) or (misfit and any(map(str.isdecimal, names))):
+            continue
+        below = next(filter(any, rows), names)
+        # R leaves out the heading of its row names.
+        if len(below) == len(names) + 1 and below[-1] and lines[start][0] == '"':
+            names = ["", *names]
+        names = names if any(names[len(below) :]) else names[: len(below)]
+        # Notes above a table may read like a header, such as "Customer, Acme, Product, Radio".
+        is_note = below != names and accepts(below) and not any(map(str.isdecimal, below))
+        if len(below) == len(names) and not is_note:
+            return Header(names, separator, start, names)
+        misfit = misfit or (None if separator == " " else Header(names, separator, start, names))
     return misfit
 
 
-def uncommented(line: str) -> str:
-    return re.sub(r'^#+ *(?=[^\W\d]|")', "", line)
-
-
-def _letters(names: Sequence[str]) -> str:
-    return "".join(filter(str.isalnum, "".join(names).casefold()))
-
-
-def fields_of(line: str, separator: str) -> list[str]:
-    line = line.strip(" ")
-    fields = line.split("::") if separator == "::" else _parsed([line], separator, is_strict=False)
-    return [field.strip() for field in fields or ()]
+def top_rows(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
+    """A look at a file's first lines, to find its header."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    texts = (re.sub(r'^#+ *(?=[^\W\d]|")', "", line.strip(" ")) + "\n" for line in lines)
+    rows: Any = (text.split(separator) for text in texts)
+    if len(separator) == 1:
+        rows = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    return ([field.strip() for field in row] for row in rows)
 
 
 class DelimitedTable(Table):
-    """Arrow parses a file of regular rows. Any other is walked record by record."""
+    """DuckDB parses plain text in place, and any other as a copy in UTF-8 with one line end."""
 
-    def __init__(
-        self, path: Path, header: Header, scratch: Path, reading: Reading, name: object
-    ) -> None:
-        layout = f"{SEPARATORS[header.separator]}-separated"
-        super().__init__(name, layout, header.names, scratch, reading)
-        self.title_lines, self._header, self._path = header.title_lines, header, path
-        self._separator, self._is_quoted = header.separator, header.separator != "::"
-        self._is_strict = header.separator in _OFTEN_UNQUOTED
-        """Whether a fault would show that the file's quotes are plain text."""
-        self._ends_mid_line = False
+    def __init__(self, session: Session, path: Path, encoding: str | None, header: Header) -> None:
+        super().__init__(session, f"{SEPARATORS.get(header.separator)}-separated", header.names)
+        self.skipped["line above the data"] = header.title_lines
+        self._path, self._encoding, self._header = path, encoding, header
+        self._copy, self._separator = session.scratch / "copy", header.separator
+        self._width = 1 if header.separator == WHOLE_LINE else len(header.names)
+        self._is_quoted, self._is_mended = header.separator not in ("::", WHOLE_LINE), False
+        self._skip = header.title_lines + bool(header.written) + "".join(header.written).count("\n")
+        self._omitted: set[int] = set()
 
-    def check_whole(self, column: int) -> None:
-        if not (self._ends_mid_line and column == len(self.columns) - 1 and len(self.keep) > 1):
-            return
-        last, is_whole = self.value(len(self.keep) - 1, column), np.ones_like(self.keep)
-        if last.isdecimal():
-            least = self.fetch(f"coalesce(try_cast(c{column} AS DOUBLE), 'inf')")[:-1].min()
-            is_whole[-1] = least < _LEAST_EPOCH or float(last) > least / 5
-        elif re.match(r"\d{4}-\d\d", last):
-            lengths = self.fetch(f"length(c{column})")[:-1]
-            is_whole[-1] = not len(last) < lengths.min() == lengths.max()
-        self.check(is_whole, column, "as long as the others", "The file seems cut short.")
-
-    def _fill(self, columns: Sequence[int]) -> None:
-        try:
-            self._lend(self._regular(columns) or self._walked(columns))
-        except InputError:
-            if not self._is_strict:
-                raise
-            self._is_strict, self._is_quoted = False, self._shows_quoting()
-            self._fill(columns)
-
-    def _shows_quoting(self) -> bool:
-        """Whether the first field is quoted, as in files that always quote, or any is escaped."""
-        first = next(filter(None, self._lines()), "").split(self._separator)[0]
-        return bool(re.fullmatch('".*"', first)) or any('\\"' in text for text in self._chunks())
-
-    def _regular(self, columns: Sequence[int]) -> list[pa.Table]:
-        """Nothing, unless each line is one whole row and no quote is in doubt."""
-        with ThreadPoolExecutor(cores := pa.cpu_count()) as pool:
-            parses = []
-            for text in itertools.filterfalse(str.isspace, self._chunks()):
-                parses.append(pool.submit(self._block, text, columns))
-                # Waiting keeps the file's text from piling up.
-                if len(parses) > cores and parses[-cores - 1].result() is None:
-                    break
-        blocks = [parse.result() for parse in parses]
-        return [] if any(block is None for block in blocks) else blocks
-
-    def _block(self, text: str, columns: Sequence[int]) -> pa.Table | None:
-        mark = self._separator.replace("::", _ONE_MARK)
-        is_sound = rf'^(?:(?:"(?:[^"\n]|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)[{mark}\n])*$'
-        if self._is_quoted and '"' in text and not pc.match_substring_regex(text, is_sound).as_py():
-            return None
-        names, kinds = (
-            [f"c{c}" for c in range(len(self.columns))],
-            {f"c{c}": pa.string() for c in columns},
-        )
-        try:
-            rows = pyarrow.csv.read_csv(
-                content := pa.py_buffer(text.replace(self._separator, mark).encode()),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=content.size, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(delimiter=mark, quote_char=self._is_quoted and '"'),
-                pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
-            )
-        except pa.ArrowInvalid:
-            return None
-        if not text.isascii() or any(blank in text for blank in " \t" if blank != mark):
-            rows = pa.table({name: pc.utf8_trim(rows[name], _BLANKS) for name in kinds})
-        # Such a row may be an empty one, or the header again.
-        is_odd = any(pc.any(pc.equal(rows[0], v)).as_py() for v in ("", self.columns[columns[0]]))
-        return None if is_odd else rows
-
-    def _walked(self, columns: Sequence[int]) -> list[pa.Table]:
-        self.unparsed, records, blocks = 0, self._records(), []
-        while batch := [fields for _, fields in itertools.islice(records, _BATCH)]:
-            blocks.append(
-                pa.table({f"c{c}": [row[c].strip(_BLANKS) for row in batch] for c in columns})
-            )
-        return blocks
+    def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]:
+        rows, faults = self._parse(fields := [f"c{column}" for column in columns])
+        if self._is_quoted and re.search('["\n]', text := "".join(faults)):
+            is_habit = '\\"' in text or f'"{self._separator}"' in text
+            self._is_quoted = self._is_mended = is_habit or self._separator not in _OFTEN_UNQUOTED
+            rows, faults = self._parse(fields)
+        # An open quote hides the rows after it, and their faults, until its line is left out.
+        while faults:
+            numbered = (f.partition(self._separator) for f in self._parse(["line"])[1] or faults)
+            for number, record in sorted((int(number), text) for number, _, text in numbered):
+                if not EMPTY_ROW.fullmatch(record.replace('""', "")):
+                    self._check_skipping(number, record)
+                self._omitted.add(number)
+            rows, faults = self._parse(fields)
+        return rows.columns[: len(fields)]
 
     def _place(self, row: int) -> str:
-        return f"line {next(itertools.islice(self._records(), row, None))[0]}"
+        return f"line {self._parse(['line'])[0][0][row]}"
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row of data, with the line on which it starts."""
-        lines, width = enumerate(self._lines(), 1), len(self.columns)
-        unread: list[tuple[int, str]] = []
+    def _parse(self, fields: list[str]) -> tuple[pa.Table, list[str]]:
+        """The rows, and the text of those that do not fit. The field `line` numbers both."""
+        separator, is_numbered, has_quotes = self._separator, "line" in fields, False
+        # DuckDB may drop a quote that stays open. This bad row closes it, so that it is reported.
+        ending, path, skip = f'end"end{separator * (self._width + 1)}end', self._path, self._skip
+        if (by_line := is_numbered or self._omitted) or not self._is_plain():
+            path, skip = self._copy, 0
+            with path.open("w", encoding="utf-8", newline="") as copy:
+                for text in self._lines(is_numbered) if by_line else self._text():
+                    has_quotes |= self._is_quoted and '"' in text
+                    copy.write(text)
+                copy.write(f"{ending}\n" * has_quotes)
+        data = [f"c{column}" for column in range(self._width)]
+        names, quote = ["line"] * is_numbered + data, literal('"' * has_quotes)
+        longest = min(path.stat().st_size + 99, 4 * LONGEST_LINE)
+        whole, header = f"concat_ws({literal(separator)}, {', '.join(names)})", self._header.written
+        self.database.sql("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+        # Threads can start inside a quoted field. Files joined end to end repeat their header.
+        rows = self.database.sql(
+            rf"""SELECT {", ".join(fields + [f"if(chr(10) IN {whole}, {whole}, NULL)"] * has_quotes)}
+            FROM read_csv({literal(path)}, columns = {dict.fromkeys(names, "VARCHAR")},
+                skip = {skip}, new_line = '\n',
+                auto_detect = false, header = false, hive_partitioning = false,
+                delim = {literal(separator)}, quote = {quote}, escape = {quote}, compression = 'none',
+                force_not_null = {names}, max_line_size = {longest}, buffer_size = {longest},
+                parallel = {not has_quotes}, store_rejects = true, rejects_limit = 100000)
+            WHERE if(c0 > ',' AND NOT c0 ^@ {literal(header[0] if header else ";")}, true,
+                regexp_replace(concat({", ".join(data)}), '[\s\pZ,;|]', '', 'g')
+                NOT IN ('', {literal(EMPTY_ROW.sub("", "".join(header)))}))"""
+        ).to_arrow_table()
+        rejected = self.database.sql("SELECT DISTINCT trim(csv_line, chr(10)) FROM reject_errors")
+        spanning = rows.columns[-1].drop_null().to_pylist() if has_quotes else []
+        faults = [text for (text,) in rejected.fetchall() if text != ending]
+        return rows, faults + [text for text in spanning if self._swallows_rows(text, len(names))]
 
-        def rest() -> Iterator[tuple[int, str]]:
-            return iter(lambda: unread.pop() if unread else next(lines, None), None)
+    def _is_plain(self) -> bool:
+        """Whether the data has no quotes, and needs no change."""
+        with self._path.open("rb") as file:
+            top = b"".join(itertools.islice(file, self._skip))
+            chunks = map(str.encode, itertools.islice(self._text(), self._skip, None))
+            is_same = (b'"' not in chunk and chunk == file.read(len(chunk)) for chunk in chunks)
+            return top.isascii() and b"\r" not in top and all(is_same) and not file.read(1)
 
-        for number, line in rest():
-            if EMPTY_ROW.fullmatch(line):
-                continue
-            taken: list[tuple[int, str]] = []
-            is_plain = not self._is_quoted or '"' not in line
-            fields = line.split(self._separator) if is_plain else self._quoted(line, rest(), taken)
-            if fields is None or len(fields) < width or any(map(str.strip, fields[width:])):
-                unread += reversed(taken)
-                if self._is_strict or not self.reading.skip_bad_rows:
-                    raise self._fault(number, fields, is_last=not any(text for _, text in rest()))
-                self.unparsed += 1
-                continue
-            if taken:
-                self._check_closed(number, fields)
-            # Files joined end to end repeat their header.
-            if any(map(operator.ne, map(str.strip, fields), self.columns)):
-                yield number, fields
+    def _text(self) -> Iterator[str]:
+        for text in chunks_of(self._path, self._encoding, self._skip):
+            self.may_be_cut = not text.endswith("\n")
+            if self._separator == " ":
+                text = _SPARE_SPACES.sub("", text)
+            elif '"' in text and '  "' in text:
+                text = re.sub(f'({re.escape(self._separator)}) +"', r'\1"', text)
+            # Spark's `"a \"b\""`, and `"Weird Al" Yankovic`, become standard CSV.
+            if self._is_mended:
+                text = re.sub(r'\\(["\\])', lambda escaped: escaped[1].replace('"', '""'), text)
+                text = re.sub(_STRAY.format(self._separator), r'"""\1""\2"', text)
+            yield text + "\n" * self.may_be_cut
 
-    def _quoted(
-        self, line: str, rest: Iterator[tuple[int, str]], taken: list[tuple[int, str]]
-    ) -> list[str] | None:
-        """None stands for broken quoting. The further lines of a field go to `taken`."""
+    def _lines(self, is_numbered: bool) -> Iterator[str]:
+        lines = (line for text in self._text() for line in text[:-1].split("\n"))
+        for number, line in enumerate(lines, 1):
+            if number not in self._omitted:
+                yield f"{number}{self._separator}{line}\n" if is_numbered and line else f"{line}\n"
 
-        def further() -> Iterator[str]:
-            for numbered in rest:
-                taken.append(numbered)
-                yield f"{numbered[1]}\n"
+    def _swallows_rows(self, record: str, width: int) -> bool:
+        """Whether one record's lines look like rows. Prose has a space after its commas."""
+        lines, gap = list(filter(None, record.split("\n"))), re.escape(self._separator)
+        gap += "" if f"{self._separator} " in "".join(lines[:1]) else "(?! )"
+        first, *rest = (len(re.split(gap, line)) >= width for line in lines or [""])
+        return first and 2 * sum(rest) > len(rest)
 
-        separator, width = self._separator, len(self.columns)
-        if fields := _unquoted(line, separator, width, is_strict=self._is_strict):
-            return fields
-        # This only finds where the record ends.
-        _parsed(itertools.chain([f"{line}\n"], further()), separator, is_strict=False)
-        whole = "\n".join([line, *(text for _, text in taken)])
-        return _unquoted(whole, separator, width, is_strict=True)
-
-    def _check_closed(self, number: int, fields: Sequence[str]) -> None:
-        """Refuse a quote that swallows the rows up to the next one."""
-        separator, gaps = self._separator, len(self.columns) - 1
-
-        def is_row(line: str) -> bool:
-            # Prose may hold as many commas as a row does, but puts a space after them.
-            is_prose = line.partition(separator)[2].startswith(" ") and not self._header.is_spaced
-            return line.count(separator) >= gaps and not is_prose
-
-        first, *rest = separator.join(fields).split("\n")
-        rest = [line for line in rest if line.strip()]
-        if first.count(separator) >= gaps and 2 * sum(map(is_row, rest)) > len(rest):
+    def _check_skipping(self, number: int, record: str) -> None:
+        if not self.options.skip_bad_rows:
+            line = record.partition("\n")[0]
+            fields = len(next(top_rows([line], self._separator)))
+            fault = f"{fields} fields, not {self._width}"
+            if line != record or fields == self._width:
+                fault = "a quote that is not closed, or text after a closing quote"
             raise InputError(
-                f"{self.name}, line {number}: the quote in {first[:100]!r} is not closed on that "
-                f"line, and takes in rows such as {rest[0][:100]!r}. Close it, or write a quote "
-                'inside a quoted field as "".'
+                f"{self.name}, line {number} has {fault}: {line[:100]!r}. Is the file cut? Quote a "
+                f'field that holds a separator, and write a quote in it as "". {self.options.offer}'
             )
-
-    def _fault(self, number: int, fields: Sequence[str] | None, *, is_last: bool) -> InputError:
-        fault, width = (
-            "a quote that is not closed, or text after a closing quote",
-            len(self.columns),
-        )
-        if fields is not None:
-            fault = f"{len(fields)} fields, not {width}: {self._separator.join(fields)[:100]!r}"
-        advice = 'Quote a field that holds a separator, and write a quote inside it as "".'
-        if is_last and len(fields or ()) < width:
-            advice = "Is the file cut?"
-        return InputError(
-            f"{self.name}, line {number} has {fault}. {advice} {self.reading.offer}".strip()
-        )
-
-    def _lines(self) -> Iterator[str]:
-        return (line for text in self._chunks() for line in text[:-1].split("\n"))
-
-    def _chunks(self) -> Iterator[str]:
-        """Whole lines. Runs of a separating space become one."""
-        for text in chunks_of(self._path, self.reading.encoding, self._header.skip):
-            self._ends_mid_line = not text.endswith("\n")
-            text += "\n" * self._ends_mid_line
-            yield _SPARE_SPACES.sub("", text) if self._separator == " " else text
-
-
-def _parsed(lines: Iterable[str], separator: str, *, is_strict: bool = True) -> list[str] | None:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    try:
-        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=is_strict))
-    except csv.Error:
-        return None
-
-
-def _unquoted(line: str, separator: str, width: int, *, is_strict: bool) -> list[str] | None:
-    """Also reads `"a" , b` and, unless strict, Spark's `"a \\"b\\""` and `"Weird Al" Yankovic`."""
-    if len(usual := _parsed([line], separator) or []) == width:
-        return usual
-    field = (
-        rf'(?:^|[{separator}])(?: *"([^"]*(?:""[^"]*)*)" *(?=[{separator}]|$)|([^{separator}]*))'
-    )
-    doubled = _ESCAPED.sub(lambda found: found[1].replace('"', '""'), line)
-    for text, may_pair in ((line, False), (doubled, False), (line, True))[: 1 if is_strict else 3]:
-        fields = re.findall(field, text)
-        quotes = (plain.count('"') for _, plain in fields)
-        if len(fields) == width and not any(n % 2 if may_pair else n for n in quotes):
-            return [plain or quoted.replace('""', '"') for quoted, plain in fields]
-    return usual or None
+        self.skipped[BAD_ROWS] += 1

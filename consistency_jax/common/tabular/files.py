@@ -100,7 +100,7 @@ def parsing(path: object, kind: str) -> Iterator[None]:
 
 def head(path: Path, encoding: str | None) -> str:
     with _opened(path, encoding) as (_, file):
-        return file.read(2**16)
+        return file.read(2**16).removeprefix("\ufeff")
 
 
 def chunks_of(
@@ -128,7 +128,7 @@ def chunks_of(
                 check_rows(path, rows * packed / raw.tell())
                 check_unpacked(path, size * packed / raw.tell(), packed)
             # Files joined end to end repeat their byte order mark.
-            yield text.replace("\ufeff", "")
+            yield text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -137,9 +137,10 @@ def lines_of(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def unzipped(path: Path) -> Iterator[Path]:
-    """The one file or folder in a zip archive. Any other path is passed on."""
-    if path.suffix.lower() != ".zip" or not path.is_file():
+def unzipped(path: Any) -> Iterator[Any]:
+    """The one file or folder in a zip archive. Any other source is passed on."""
+    path = Path(path) if isinstance(path, str) else path
+    if not isinstance(path, Path) or path.suffix.lower() != ".zip" or not path.is_file():
         yield path
         return
     claim_inputs([path])

@@ -1,107 +1,119 @@
 """The rows of an item, user or artist file: a key, and what is said of it."""
 
+import copy
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 from html.entities import html5
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError, warn
 from .columns import Role
 from .layouts import ML_100K_GENRES
-from .lists import FLATTEN, FRAGMENT, as_list
-from .table import EMPTY, Table
+from .lists import check_elements, split_lists
+from .options import MISSING, NO_SEPARATOR, ReadOptions
+from .sources import open_table
+from .spellings import spelled_as
+from .table import EMPTY, NULLS, NULLS_REMEDY, Table
 
-GROUP = Role("group", "`group_by`", (("group", "groups"), ("genre", "genres", "class")))
-_NO_GROUP = (*EMPTY, "(no genres listed)")
+_TITLES = ("title", "movietitle"), ("name", "track", "trackname"), ("description",)
+GROUP = Role("group", "group_by", (("group", "groups"), ("genre", "genres", "class")))
+TITLE = Role("title", "", _TITLES)
+ARTIST = Role("artist", "artist_column", (("artistname",), ("artist", "band"), ("name",)))
 _ENTITY = re.compile(r"&(#\d+;|#[xX]\w+;|\w+;)")
 
 
-class Labels(NamedTuple):
-    groups: dict[str, list[str]] | None
-    texts: dict[str, dict[str, str]]
-    """Further columns by meaning, each by key."""
-    source: dict[str, Any]
-
-
 def read_labels(
-    table: Table,
-    key: Role,
-    group: Role | None,
-    *others: Role,
-    among: Collection[str] | None = None,
-    separator: str | None = None,
-) -> Labels:
-    """`among` drops the rows of other keys early, since a catalogue may dwarf the log."""
-    keyed = key.require(table)
-    found = {role.meaning: c[0] for role in others if (c := role.matches(table.columns))}
-    flags = _genre_flags(table, group)
-    grouped = group.require(table) if group and not flags else None
-    table.load(keyed, grouped, *flags, *found.values())
-    source = table.describe(id=keyed, group=grouped, **found)
-    if among is not None:
-        example = table.value(0, keyed)
-        if not table.restrict(keyed, among):
-            raise InputError(
-                f"{table.name} describes nothing in the log: its ids look like {example!r}, and "
-                f"the log's like {next(iter(among))!r}. Name its id column with {key.argument}."
-            )
-    keys = table.text(keyed)
-    texts = {name: dict(zip(keys, table.text(c), strict=True)) for name, c in found.items()}
-    if grouped is not None:
-        lists = _lists(table, grouped, separator)
-    elif flags:
-        rows = zip(*map(table.text, flags), strict=True)
-        lists = [
-            [table.columns[c] for c, v in zip(flags, r, strict=True) if v == "1"] for r in rows
-        ]
-    else:
-        return Labels(None, texts, source)
-    groups: dict[str, list[str]] = defaultdict(list)
-    for name, own in zip(keys, lists, strict=True):
-        groups[name] += [label for label in map(str.strip, own) if label not in _NO_GROUP]
-    if grouped is not None:
-        table.warn_of_nulls(grouped, itertools.chain.from_iterable(groups.values()), "a group")
-    return Labels(dict(groups), texts, source)
+    file: Any, options: ReadOptions, key: Role, *roles: Role, among: Sequence[str] = ()
+) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    """By meaning and then by key: a title or an artist, or else a list. Also the source record.
+
+    Only the keys `among` some ids are kept, spelled as there.
+    """
+    with open_table(file, options, key) as table:
+        columns, flags = {"id": (keyed := key.require(table))}, _genre_flags(table, roles)
+        for role in (role for role in roles if not (flags and role.meaning == "group")):
+            matches = role.matches(table.columns)
+            column = matches[0] if matches and role == TITLE else role.find(table)
+            columns |= {} if column is None else {role.meaning: column}
+        table.load(*columns.values(), *flags)
+        table.explode(keyed)
+        table.resolved[key.option] = table.columns[keyed]
+        for role in (role for role in roles if role.meaning == "group" and "group" in columns):
+            table.resolved[role.option] = table.columns[columns["group"]]
+            table.resolved["group_separator"] = options.group_separator
+        source = table.describe(columns)
+        keys, labels = _keys(table, keyed, key, among), dict[str, dict[str, Any]]()
+        for meaning, column in list(columns.items())[1:]:
+            is_text = meaning in (TITLE.meaning, ARTIST.meaning)
+            texts = dict(zip(keys, table.text(column), strict=True)) if is_text else None
+            labels[meaning] = texts or _lists(copy.copy(table), keyed, column, meaning == "group")
+        for flag in flags:
+            for name, value in zip(keys, table.text(flag), strict=True):
+                groups = labels.setdefault("group", {}).setdefault(name, [])
+                groups += [table.columns[flag]] * (value == "1")
+    return labels, source
 
 
-def has_groups(table: Table, group: Role) -> bool:
-    return bool(group.matches(table.columns) or _genre_flags(table, group))
+def _keys(table: Table, column: int, key: Role, among: Sequence[str]) -> list[str]:
+    keys, known = table.as_text(table.values[column]), pa.array(among, pa.string())
+    table.check_unrounded(column, keys)
+    # A catalogue may dwarf the log, so it stays in Arrow unless some id needs a closer look.
+    if pc.is_in(known, keys).false_count:
+        spelled = spelled_as(among, keys.to_pylist(), table.name, table.options.distinct_ids)
+        table.values[column] = keys = pa.chunked_array([spelled])
+    if len(rows := np.flatnonzero(pc.is_in(keys, known))):
+        table.take(rows)
+    elif among:
+        unlike = f"its ids look like {keys[0].as_py()!r}, not {among[-1]!r}. See `{key.option}`."
+        if table.options.distinct_ids is None:
+            raise InputError(f"{table.name} describes nothing in the log: {unlike}")
+        warn(f"{table.name} describes nothing in the run or the new log: {unlike}")
+    return table.text(column)
 
 
-def _genre_flags(table: Table, group: Role | None) -> list[int]:
+def _genre_flags(table: Table, roles: Sequence[Role]) -> list[int]:
     """MovieLens-100K has a column of 0 or 1 for each genre."""
-    is_wanted = group and (group.chosen or "genres").casefold() in ("genre", "genres")
-    if not is_wanted or tuple(table.columns[-len(ML_100K_GENRES) :]) != ML_100K_GENRES:
-        return []
-    return [table.columns.index(genre) for genre in ML_100K_GENRES[1:]]
+    names = [(role.chosen or "genres").casefold() for role in roles if role.meaning == "group"]
+    has_flags = tuple(table.columns[-len(ML_100K_GENRES) :]) == ML_100K_GENRES
+    is_wanted = has_flags and names in (["genre"], ["genres"])
+    return [table.columns.index(genre) for genre in ML_100K_GENRES[1:] if is_wanted]
 
 
-def _lists(table: Table, column: int, separator: str | None) -> list[list[str]]:
-    is_sequence = separator is None and table.columns[column].endswith("_seq")
-    if listed := as_list(table, column, is_promised=is_sequence):
-        query = f"SELECT coalesce({listed}::VARCHAR[], []) FROM fields"
-        lists = [list(filter(None, own)) for (own,) in table.database.sql(query).fetchall()]
-        for row, own in enumerate(lists):
-            if any(re.match(FRAGMENT, name) for name in own):
-                table.refuse(row, column, "a list of groups", FLATTEN)
+def _lists(table: Table, key: int, column: int, are_groups: bool) -> dict[str, list[str]]:
+    table.values, table.skipped = {c: table.values[c] for c in (key, column)}, table.skipped.copy()
+    separator, nulls = table.options.group_separator if are_groups else "|", table.options.nulls
+    lists: dict[str, list[str]] = {name: [] for name in table.text(key)}
+    if not (is_listed := split_lists(table, column)):
+        fields = [_split(field, separator) for field in table.text(column)]
+        table.values[column] = pa.chunked_array([fields])
+    if not len(pc.list_flatten(table.values[column])):
         return lists
-    if separator == "none":
-        return [[field] for field in table.text(column)]
-    if separator:
-        return [field.split(separator) for field in table.text(column)]
-    lists = [_split(field) for field in table.text(column)]
-    names = {name.strip() for own in lists for name in own}
-    for name, mark in itertools.product(sorted(names), ",/"):
-        if mark in name and names.issuperset(map(str.strip, name.split(mark))):
-            warn(f"{table.name}: {name!r} is one group. `group_separator='{mark}'` splits it.")
-            break
+    table.explode(column)
+    labels, codes = table.codes(table.values[column])
+    if is_listed:
+        check_elements(table, column, labels, codes)
+    if are_groups and nulls is None:
+        table.refuse_any(np.isin(labels, NULLS)[codes], column, "plainly a group", NULLS_REMEDY)
+    names = set(labels)
+    for mark in ",/" * (not is_listed and not separator):
+        is_joined = [mark in n and names.issuperset(map(str.strip, n.split(mark))) for n in labels]
+        remedy = f"Give `group_separator='{mark}'` to split it, or else `group_separator='|'`."
+        table.refuse_any(np.array(is_joined)[codes], column, "plainly one group", remedy)
+    names -= {*EMPTY, "(no genres listed)", *(NULLS if nulls == MISSING else ())}
+    for name, code in zip(table.text(key), codes, strict=True):
+        lists[name] += [labels[code]] * (labels[code] in names)
     return lists
 
 
-def _split(field: str) -> list[str]:
-    """At `|` and `;`, but not at the end of HTML's `&amp;`."""
+def _split(field: str, separator: str | None) -> list[str]:
+    """By default at `|` and `;`, but not at the end of HTML's `&amp;`."""
+    if separator:
+        return [field] if separator == NO_SEPARATOR else field.split(separator)
     ends = {m.end() for m in _ENTITY.finditer(field) if m[1][0] == "#" or m[1] in html5}
     cuts = [0, *(m.end() for m in re.finditer("[|;]", field) if m.end() not in ends)]
     return [field[a : b - 1] for a, b in itertools.pairwise([*cuts, len(field) + 1])]

@@ -100,7 +100,7 @@ def known_encoding(path: Path) -> str | None:
 def known_header(path: Path, first_line: str) -> Header | None:
     for pattern, separator, names in _HEADERLESS:
         if _is_named(path, pattern) and re.match(rf"\s*\d+\s*{re.escape(separator)}", first_line):
-            return Header(names, separator, is_written=False)
+            return Header(names, separator)
     return None
 
 

@@ -3,7 +3,7 @@
 from ..devices.memory import host_bytes
 from ..errors import InputError
 
-LONGEST_LINE = 2**23
+LONGEST_LINE, LARGEST_RECORD = 2**23, 2**28
 _MOST_ROWS = 2**31 - 1
 _BYTES_PER_ROW = 100
 # Logs shrink by 3 to 20 times.

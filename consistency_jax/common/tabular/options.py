@@ -1,28 +1,47 @@
 """What a user can say about a file that does not explain itself."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, warn
+from ..errors import InputError, unknown_name
 
-_WITHOUT_ENCODING = ("Parquet", "Excel", "data frame")
+NO_TIMES, ROW_ORDER = "none", "order"
+NO_SEPARATOR, ALL_EVENTS = "none", "all"
+MISSING, NAME = "missing", "name"
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
-    columns: tuple[str, ...] | None = None
-    """The names for a file without a header."""
+class ReadOptions:
+    """As the arguments of `load_dataset`. None leaves a choice to the file."""
+
+    user_column: str | None = None
+    item_column: str | None = None
+    time_column: str | None = None
+    rating_column: str | None = None
+    weight_column: str | None = None
+    min_rating: float | None = None
+    count_repeats: bool | None = None
+    events: str | None = None
+    nulls: str | None = None
+    item_separator: str | None = None
+    group_separator: str | None = None
+    columns: str | None = None
     encoding: str | None = None
-    """A name for all files, `file=name` for one, or several of these between commas."""
     time_format: str | None = None
     skip_bad_rows: bool | None = False
     """None where skipping is not on offer."""
-    expects_lines: bool = False
-    """Whether a file beside this one had one line per user."""
+    distinct_ids: bool | None = None
+    """Whether ids that respell known ones are new. None outside an update."""
+    inherited: frozenset[str] = frozenset()
+    """The options that come from an earlier file."""
+    is_lenient: bool = False
+    """Whether the file may lack the ratings, and the columns that an earlier file had."""
 
     def __post_init__(self) -> None:
+        if self.nulls not in (None, MISSING, NAME):
+            raise unknown_name("value of `nulls`", self.nulls, (MISSING, NAME))
         for name in self._encodings().values():
             try:
                 "".encode(name)
@@ -30,6 +49,27 @@ class Reading:
                 raise InputError(
                     f"Unknown encoding {name!r}. Usual ones: utf-8, utf-16, cp1252, latin-1."
                 ) from None
+
+    def following(self, earlier: Mapping[str, Any]) -> "ReadOptions":
+        """With what is not given here taken from the `options` of an earlier file's source."""
+        taken = {name: v for name, v in earlier.items() if getattr(self, name, "") is None}
+        return dataclasses.replace(self, **taken, inherited=self.inherited.union(taken))
+
+    def asks(self, times: str) -> bool:
+        return (self.time_column or "").casefold() == times
+
+    def may_lack(self, option: str) -> bool:
+        """Whether the column that an option names is only a preference."""
+        return option in self.inherited and (self.is_lenient or self.is_renamed)
+
+    @property
+    def is_renamed(self) -> bool:
+        """Whether the user gave `columns` for this very file."""
+        return bool(self.columns) and "columns" not in self.inherited
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for name in self.columns.split(",")] if self.columns else []
 
     @property
     def offer(self) -> str:
@@ -40,17 +80,6 @@ class Reading:
         chosen = self._encodings()
         return chosen.get(path.name) or known or chosen.get("")
 
-    def warn_if_unused(self, sources: Iterable[dict[str, Any]]) -> None:
-        """`sources` describe all the files that were read."""
-        texts = {s["file"] for s in sources if not s["layout"].startswith(_WITHOUT_ENCODING)}
-        for file in self._encodings():
-            if not texts or (file and file not in texts):
-                warn(f"`encoding` has no effect: no text file {file or 'at all'} was read.")
-
     def _encodings(self) -> dict[str, str]:
         parts = (part.rpartition("=") for part in (self.encoding or "").split(",") if part)
         return {Path(file.strip()).name: name.strip() for file, _, name in parts}
-
-    def for_other_files(self) -> "Reading":
-        """The names of the log's columns do not hold for the files beside it."""
-        return dataclasses.replace(self, columns=None)

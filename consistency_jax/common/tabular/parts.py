@@ -9,8 +9,8 @@ from .files import chunks_of, format_suffix, head
 
 # Their logs say which of the files still count.
 _TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
-# As Spark, Dask, Hive, BigQuery, Snowflake and DuckDB name them.
-_NUMBERED = re.compile(r"part[-_.]?(\w-)?\d|\d+\.part|\d{6}_\d|.*\d{12}|data_\d")
+# As Spark, Dask, Hive, BigQuery, Snowflake, DuckDB and the Million Playlists name them.
+_NUMBERED = re.compile(r"part[-_.]?(\w-)?\d|\d+\.part|\d{6}_\d|.*\d{12}|data_\d|mpd\.slice")
 
 
 def is_parquet(path: Path) -> bool:
@@ -50,23 +50,24 @@ def find_parts(folder: Path) -> list[Path]:
     )
 
 
-def join_text(parts: list[Path], target: Path, encoding: str | None, *, has_header: bool) -> None:
-    first = ""
+def join_text(
+    parts: list[Path], target: Path, encoding: str | None, *, is_json: bool, has_header: bool
+) -> None:
+    """Into one file in UTF-8. A header that repeats is left out when the rows are read."""
+    starts = [head(part, encoding).partition("\n")[0] for part in parts]
     with target.open("w", encoding="utf-8") as out:
-        for part in parts:
+        for part, start in zip(parts, starts, strict=True):
             if part.parent != parts[0].parent:
                 raise InputError(
                     f"{part.parent} is one of several folders of text, whose names would be lost. "
                     "Save the table as Parquet, or as one file."
                 )
-            line, text = head(part, encoding).partition("\n")[0], "\n"
-            is_header = has_header and line[:1] not in ("", "{")
-            if is_header and line != (first or line):
+            if has_header and not is_json and start not in ("", starts[0]):
                 raise InputError(
-                    f"{part} starts with {line[:100]!r}, unlike the first part's {first[:100]!r}. "
-                    "If the parts have no header, give `columns`."
+                    f"{part} starts with {start[:100]!r}, unlike the first part's "
+                    f"{starts[0][:100]!r}. If the parts have no header, give `columns`."
                 )
-            for text in chunks_of(part, encoding, skip=is_header and bool(first)):
+            text = "\n"
+            for text in chunks_of(part, encoding, is_json=is_json):
                 out.write(text)
             out.write("\n" * (not text.endswith("\n")))
-            first = line if is_header else first

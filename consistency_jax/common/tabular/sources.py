@@ -1,154 +1,135 @@
 """Open a path or a data frame as a `Table`."""
 
 import contextlib
-import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, warn
+from ..devices.memory import host_bytes
+from ..errors import InputError
 from ..files import scratch_folder, writing
-from . import user_lines
-from .delimited import EMPTY_ROW, SEPARATORS, DelimitedTable, Header, fields_of, find_header
+from .columns import MissingColumn, Role
+from .delimited import EMPTY_ROW, SEPARATORS, DelimitedTable, Header, find_header, top_rows
 from .files import check_file, format_suffix, head, lines_of, unzipped
 from .layouts import known_encoding, known_header
-from .options import Reading
+from .options import ReadOptions
 from .parts import find_parts, is_parquet, join_text
-from .table import Table
-from .typed import FrameTable, JsonTable, ParquetTable
+from .table import Session, Table
+from .typed import open_frame, open_json, open_parquet
 from .workbooks import copy_sheet
 
+Headerless = Callable[[Sequence[str], str], Header | None]
+"""From a file's first lines and its name to its layout, if it has no header."""
 _SEARCHED_LINES = 100
-_NAMING = "give `columns`, such as user,item,rating,time, or user,item... for lines of items"
 _CONVERSION = 'save it as CSV or Parquet, as with frame.to_parquet("log.parquet")'
 
 
-@dataclasses.dataclass(frozen=True)
-class Wanted:
-    """How to tell the header of a text file."""
-
-    accepts: Callable[[list[str]], bool]
-    description: str
-    is_log: bool = False
-    """Whether one line per user would do."""
-    otherwise: Callable[[Sequence[str]], Header | None] = lambda lines: None
-
-
 @contextlib.contextmanager
-def open_table(source: Any, wanted: Wanted, reading: Reading) -> Iterator[Table]:
-    with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(scratch_folder())
-        stack.enter_context(writing(f"{scratch.parent} (TMPDIR)"))
-        if isinstance(source, str | Path):
-            table = _open_path(
-                stack.enter_context(unzipped(Path(source))), wanted, scratch, reading
-            )
-        else:
-            table = FrameTable(as_frame(source), scratch, reading)
-        stack.enter_context(table.database)
-        if reading.columns and isinstance(table, ParquetTable | JsonTable):
-            warn(f"`columns` has no effect on {table.name}, which names its own.")
-        yield table
+def open_table(
+    source: Any, options: ReadOptions, *roles: Role, otherwise: Headerless | None = None
+) -> Iterator[Table]:
+    """A header is a row that names all the `roles`."""
+    import duckdb
+
+    is_path = isinstance(source, str | Path)
+    name = str(source) if is_path else getattr(source, "attrs", {}).get("name", "The data frame")
+    with scratch_folder() as scratch, duckdb.connect() as database:
+        database.execute("SET temp_directory = ?", [str(scratch / "spill")])
+        database.execute(
+            f"""SET memory_limit = '{host_bytes() // 2}B'; SET enable_progress_bar = false;
+            SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'"""
+        )
+        session = Session(database, scratch, name, options)
+        try:
+            with writing(f"{scratch.parent} (TMPDIR)"), unzipped(source) as path:
+                if is_path:
+                    yield _open_path(session._replace(name=str(path)), path, roles, otherwise)
+                else:
+                    yield open_frame(session, source)
+        except duckdb.OutOfMemoryException as error:
+            raise MemoryError(str(error)) from None
+        except duckdb.Error as error:
+            # The rest suggests options that our users cannot set.
+            cause = re.split(r"\n|\s+Try ", str(error))[0].split(": ", 1)[-1].strip()[:300]
+            cause = cause.replace(str(scratch.resolve() / "joined"), name)
+            # DuckDB numbers a file's first JSON record 2.
+            cause = re.sub(r"(line|record/value) (\d+)", lambda m: f"record {int(m[2]) - 1}", cause)
+            raise InputError(f"{name} cannot be read, and may be cut: {cause}") from None
 
 
-def as_frame(source: Any) -> Any:
-    import pandas as pd
-
-    try:
-        frame = source.to_pandas() if hasattr(source, "to_pandas") else source
-        return frame if isinstance(frame, pd.DataFrame) else pd.DataFrame(frame)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"This {type(source).__name__} is not a table ({error}).") from None
+def first_lines(lines: Iterable[str]) -> list[str]:
+    top = itertools.islice(lines, _SEARCHED_LINES)
+    return ["" if EMPTY_ROW.fullmatch(line) else line for line in top]
 
 
-def first_lines(path: Path, encoding: str | None) -> list[str]:
-    lines = list(itertools.islice(lines_of(path, encoding), _SEARCHED_LINES))
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{path} is empty.")
-    return _blanked(lines)
+def format_of(path: Path, encoding: str | None) -> str:
+    if (suffix := format_suffix(path)) in (".xlsx", ".xlsm") or is_parquet(path):
+        return "Parquet" if is_parquet(path) else "Excel"
+    is_json = suffix in (".json", ".jsonl", ".ndjson")
+    return "JSON" if is_json or re.match(r'\s*(\[\s*)?\{\s*"', head(path, encoding)) else "text"
 
 
-def _blanked(lines: Sequence[str]) -> list[str]:
-    return ["" if EMPTY_ROW.fullmatch(line) else line for line in lines]
-
-
-def is_json(path: Path, encoding: str | None) -> bool:
-    is_named = format_suffix(path) in (".json", ".jsonl", ".ndjson")
-    return is_named or bool(re.match(r'\s*(\[\s*)?\{\s*"', head(path, encoding)))
-
-
-def _open_path(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> Table:
+def _open_path(
+    session: Session, path: Path, roles: Sequence[Role], otherwise: Headerless | None
+) -> Table:
     if not (parts := find_parts(path) if path.is_dir() else [path]):
         raise InputError(f"{path} is a folder without Parquet files or numbered parts.")
     check_file(parts[0], _CONVERSION)
-    if is_parquet(parts[0]):
-        return ParquetTable(path, scratch, reading)
-    name, encoding = str(path), reading.encoding_of(path, known_encoding(path))
-    reading = dataclasses.replace(reading, encoding=encoding)
-    if format_suffix(path) in (".xlsx", ".xlsm"):
-        return _open_workbook(path, wanted, scratch, dataclasses.replace(reading, encoding=None))
-    if path.is_dir():
-        path = scratch / "joined.txt"
-        join_text(parts, path, encoding, has_header=not reading.columns)
-        name, reading = f"{name} (joined)", dataclasses.replace(reading, encoding=None)
-    if is_json(path, reading.encoding):
-        return JsonTable(path, scratch, reading, name)
-    if reading.columns == user_lines.COLUMNS:
-        return user_lines.UserLines(path, 0, scratch, reading, name)
-    lines = first_lines(path, reading.encoding)
-    first = next(filter(None, lines), "")
-    if reading.columns:
-        header: Header | None = _named_header(name, lines, reading.columns, wanted)
-    else:
-        header = known_header(path, first) or find_header(lines, wanted.accepts)
-    if wanted.is_log and not reading.columns and _may_list_items(header, lines):
-        skip = header.skip if header else 0
-        if (start := user_lines.first_user_line(lines[skip:], reading.expects_lines)) is not None:
-            user_lines.check_plain(name, lines[skip + start :])
-            return user_lines.UserLines(path, skip + start, scratch, reading, name)
-    if header := header or wanted.otherwise(lines):
-        return DelimitedTable(path, header, scratch, reading, name)
-    remedy = _NAMING if wanted.is_log else "add a header"
-    hint = f" {user_lines.MATRIX}" if wanted.is_log and user_lines.is_matrix(lines) else ""
-    raise InputError(
-        f"{name} has no header with {wanted.description}. It begins: {first[:200]!r}. "
-        f"If that is data, {remedy}.{hint}"
-    )
+    options, text = session.options, session.scratch / "joined"
+    encoding = options.encoding_of(path, known_encoding(path))
 
+    def accepts(names: list[str]) -> bool:
+        return bool(roles) and all(role.matches(names) for role in roles)
 
-def _may_list_items(header: Header | None, lines: Sequence[str]) -> bool:
-    """Under the header `user items`, lines may still be longer."""
-    if header is None:
-        return True
-    is_pair = header.separator == " " and len(header.names) == 2
-    return is_pair and any(len(fields_of(line, " ")) > 2 for line in lines[header.skip :])
-
-
-def _named_header(
-    path: object, lines: Sequence[str], names: Sequence[str], wanted: Wanted
-) -> Header:
-    number, first = next(((n, line) for n, line in enumerate(lines) if line), (0, ""))
-    for separator in SEPARATORS:
-        if len(fields := fields_of(first, separator)) == len(names):
-            return Header(names, separator, number, is_written=wanted.accepts(fields))
-    raise InputError(
-        f"`columns` names {len(names)} columns, which line {number + 1} of {path} does not have: "
-        f"{first[:200]!r}."
-    )
-
-
-def _open_workbook(path: Path, wanted: Wanted, scratch: Path, reading: Reading) -> Table:
     def header_of(lines: list[str]) -> Header | None:
-        lines = _blanked(lines)
-        if reading.columns:
-            with contextlib.suppress(InputError):
-                return _named_header(path, lines, reading.columns, wanted)
-        return find_header(lines, wanted.accepts) or wanted.otherwise(lines)
+        """A file's own names come after the user's, and before those of an earlier file."""
+        start = next((number for number, line in enumerate(lines) if line), None)
+        if start is None:
+            return None
+        header = None if options.is_renamed else known_header(path, lines[start])
+        header = header or (None if options.is_renamed else find_header(lines, accepts))
+        for separator in SEPARATORS if options.names[-1:] != ["item..."] else ():
+            fields = next(top_rows(lines[start:], separator))
+            if header is None and len(fields) == len(options.names):
+                return Header(options.names, separator, start, fields * accepts(fields))
+        return header or (otherwise(lines, session.name) if otherwise else None)
 
-    copy = scratch / "sheet.csv"
-    name, header = copy_sheet(path, copy, header_of, _SEARCHED_LINES, wanted.description)
-    table = DelimitedTable(copy, header, scratch, reading, path)
-    table.layout = f"Excel sheet {name!r}"
+    if (form := format_of(parts[0], encoding)) == "Parquet":
+        return open_parquet(session, parts, is_folder=path.is_dir())
+    if form == "Excel":
+        sheet = copy_sheet(path, text, lambda lines: header_of(first_lines(lines)))
+    elif form == "JSON" or path.is_dir():
+        join_text(parts, text, encoding, is_json=form == "JSON", has_header=not options.columns)
+    else:
+        text = path
+    if form == "JSON":
+        table = open_json(session, text)
+    else:
+        encoding = encoding if text == path else None
+        if (header := header_of(lines := first_lines(lines_of(text, encoding)))) is None:
+            raise _no_header(session, roles, next(filter(None, lines), ""))
+        table = DelimitedTable(session, text, encoding, header)
+        if header.names != header.written:
+            table.resolved["columns"] = ",".join(header.names)
+    if form == "Excel":
+        table.layout = f"Excel sheet {sheet!r}"
+    else:
+        table.resolved["encoding"] = options.encoding_of(path)
     return table
+
+
+def _no_header(session: Session, roles: Sequence[Role], first: str) -> InputError:
+    name, options = session.name, session.options
+    if not first:
+        return InputError(f"{name} is empty.")
+    if options.is_renamed:
+        count = len(options.names)
+        return InputError(f"`columns` names {count} columns, unlike {name}: {first[:200]!r}.")
+    wanted = " and ".join(f"the {r.chosen or r.meaning} (see `{r.option}`)" for r in roles)
+    naming = "give `columns`, such as user,item,rating,time, or user,item... for lines of items"
+    return MissingColumn(
+        f"{name} has no header with {wanted or 'columns of numbers'}. It begins: {first[:200]!r}. "
+        f"If that is data, {naming if len(roles) > 1 else 'add a header'}."
+    )

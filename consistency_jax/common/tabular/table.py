@@ -1,291 +1,243 @@
-"""Rows of any origin in DuckDB, with errors that name the place and the value.
-
-Columns are c0, c1, … in SQL, and whatever comes from a file or a user is a bound parameter.
-"""
+"""The columns that DuckDB has parsed, with errors that name the place and the value."""
 
 import abc
+import collections
 import glob
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..devices.memory import host_bytes
-from ..errors import InputError, warn
-from ..files import write_fault
+from ..errors import InputError
 from .limits import check_rows
-from .options import Reading
-
-Kind = Literal["text", "number", "time", "list"]
-"""Missing text is held as the empty string."""
+from .options import MISSING, NAME, ReadOptions
 
 BAD_ROWS = "bad row"
 EMPTY = ("", r"\N")
 """The second is how databases export a missing value."""
-# These could be names. NA is left out, since it is Namibia.
-_MAYBE_EMPTY = frozenset(("NULL", "null", "NaN", "nan", "None", "<NA>", "N/A", "#N/A"))
-_SAFE_DIGITS = 18
-_LEAST_OF_LENGTH = np.array([0, 0, *(10**n for n in range(1, _SAFE_DIGITS))])
-_NOT_IDS = {
-    # The last digits are gone, so distinct ids have merged.
-    r"\d(\.\d{1,5})?E\+[1-9]\d$": "A spreadsheet has rounded it. Save the ids as text.",
-    r"""\[\s*(\d+|'.*'|".*")\s*,.*\]$|\d+([|;]\d+){2,}$|\d+( \d+){4,}$""": (
-        "If the column holds lists of items, write each as [1, 2], or name it `items`."
-    ),
-}
+NULLS = ("NULL", "null", "NaN", "nan", "None", "<NA>", "N/A", "#N/A", "undefined", "(null)")
+"""These could also be names. NA is left out, since it is Namibia."""
+NULLS_REMEDY = "Give `nulls='missing'` if it stands for none, or `nulls='name'` if it is a name."
+_ROUNDED = r"-?(\d(\.\d{1,5})?E\+\d\d|\d(\.\d+)?[eE]\+?(1[5-9]|[2-9]\d)|\d{16,}\.0)"
+
+
+class Session(NamedTuple):
+    """A connection to DuckDB and a folder, for reading one source."""
+
+    database: Any
+    scratch: Path
+    name: str
+    options: ReadOptions
 
 
 class Table(abc.ABC):
     """Choose columns from `columns`, `load` them, then read each."""
 
-    def __init__(
-        self, name: object, layout: str, columns: Sequence[str], scratch: Path, reading: Reading
-    ) -> None:
-        import duckdb
-
-        self.name, self.layout, self.columns = str(name), layout, list(columns)
-        self.reading = reading
-        self.kinds: list[Kind] = ["text"] * len(columns)
+    def __init__(self, session: Session, layout: str, columns: Sequence[str] = ()) -> None:
+        self.database, _, self.name, self.options = session
+        self.layout, self.columns = layout, list(columns)
+        self.values: dict[int, pa.ChunkedArray] = {}
         self.keep = np.ones(0, bool)
         """False for the loaded rows that failed a check, if bad rows are to be skipped."""
-        self.unparsed = self.empty_lists = self.title_lines = 0
-        self.lent: Any = None
-        """An Arrow table that serves as `fields` without a copy."""
-        self.is_exploded = False
-        self._loaded: list[int] = []
-        self._origin = "rowid"
-        self.database = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "temp_directory": str(scratch / "spill")}
-        )
-        self.database.execute(f"SET memory_limit = '{host_bytes() // 2}B'")
-        self.database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        self.skipped: collections.Counter[str] = collections.Counter()
+        self.resolved: dict[str, Any] = {"nulls": self.options.nulls}
+        """The options that would read a like file in the same way."""
+        self.dates: list[str] = []
+        """The columns that are dates by their type."""
+        self.may_be_cut = self.is_exploded = False
+        self._origin: np.ndarray | None = None
 
     @abc.abstractmethod
-    def _fill(self, columns: Sequence[int]) -> None:
-        """Create the table `fields` with these columns, in the rows' order."""
+    def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]: ...
 
-    def _place(self, row: int) -> str:
-        return f"row {row + 1}"
+    @abc.abstractmethod
+    def _place(self, row: int) -> str: ...
 
-    def load(self, *columns: int | None) -> None:
-        import duckdb
+    def load(self, *columns: int) -> None:
+        self.values = dict(zip(wanted := sorted(set(columns)), self._read(wanted), strict=True))
+        self._count(len(self.values[wanted[0]]))
 
-        self._loaded = sorted({column for column in columns if column is not None})
-        try:
-            self._fill(self._loaded)
-        except duckdb.Error as error:
-            if write_fault(error):
-                raise
-            raise InputError(f"{self.name} cannot be read: {summary(error)}") from None
-        self._count()
+    def sql(self, expression: str, values: Any) -> pa.ChunkedArray:
+        """An expression of `v`, for each of these values."""
+        rows = self.database.from_arrow(pa.table({"v": values}))
+        return rows.select(expression).to_arrow_table()[0]
 
-    def fetch(self, expression: str, **parameters: Any) -> np.ndarray:
-        """An expression's value in every row."""
-        found = self.database.execute(f"SELECT {expression} AS v FROM fields", parameters)
-        return found.fetchnumpy()["v"]
+    def floats(self, expression: str, values: Any) -> np.ndarray:
+        """As `sql`, with NaN for what is no number."""
+        return self.sql(f"try_cast({expression} AS DOUBLE)", values).to_numpy()
 
-    def holds(self, condition: str) -> bool:
-        """Whether any row meets a condition."""
-        return bool(self.database.sql(f"FROM fields SELECT 1 WHERE {condition} LIMIT 1").fetchall())
-
-    def as_text(self, column: int) -> str:
-        """A whole number loses the `.0` that a column of floats gives it."""
-        if self.kinds[column] == "text":
-            return f"c{column}"
-        return rf"coalesce(regexp_replace(c{column}::VARCHAR, '\.0$', ''), '')"
+    def as_text(self, values: Any) -> pa.ChunkedArray:
+        """A float is a whole number's digits if it is sure of them all, and else like 1.2E+17."""
+        if pa.types.is_floating(values.type):
+            exact = 2 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)
+            digits = r"regexp_replace(v::VARCHAR, '\.0$', '')"
+            values = self.sql(f"if(abs(v) < {exact}, {digits}, printf('%.5E', v))", values)
+        elif not pa.types.is_string(values.type):
+            values = self.sql("v::VARCHAR", values)
+        return pc.utf8_trim_whitespace(values.fill_null(""))
 
     def text(self, column: int) -> list[str]:
-        return self.fetch(self.as_text(column)).tolist()
+        return self.as_text(self.values[column]).to_pylist()
 
-    def value(self, row: int, column: int) -> str:
-        if self.lent is not None:
-            return self.lent[f"c{column}"][int(row)].as_py()
-        query = f"SELECT {self.as_text(column)} FROM fields WHERE rowid = ?"
-        return self.database.execute(query, [int(row)]).fetchall()[0][0]
+    def sample(self, column: int) -> list[str]:
+        """The first values that are not missing."""
+        rows = self.database.from_arrow(pa.table({"v": self.values[column]}))
+        rows = rows.select("trim(v::VARCHAR) AS t").filter(f"NOT {is_missing('t')}")
+        return [text for (text,) in rows.limit(99).fetchall()]
 
-    def whole_numbers(self, column: int) -> np.ndarray | None:
-        """A column of plain digits as int64. With `007` in it, it is no such column."""
-        if self.kinds[column] != "text" or not self.value(0, column).isdecimal():
-            return None
-        numbers = self._mapped(column, _whole_or_negative, np.int64)
-        return numbers if numbers.min() >= 0 else None
+    def is_list(self, column: int) -> bool:
+        return pa.types.is_list(self.values[column].type)
 
-    def matches(self, column: int, pattern: str) -> np.ndarray:
-        """For each row, whether its whole text fits."""
+    def codes(self, values: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+        """The distinct texts, shorter first, and each row's position among them.
 
-        def fits(text: pa.Array) -> pa.Array:
-            found = text.dictionary_encode()
-            return pc.match_substring_regex(found.dictionary, f"^(?:{pattern})$").take(
-                found.indices
-            )
-
-        return self._mapped(column, fits, bool)
-
-    def codes(self, expression: str) -> tuple[list[str], np.ndarray]:
-        """The distinct values of some text, shorter first, and each row's position among them."""
-        found = self._arrow(expression).dictionary_encode().combine_chunks()
-        labels = found.dictionary.to_pylist()
-        order = sorted(range(len(labels)), key=lambda n: (len(labels[n]), labels[n]))
-        return [labels[n] for n in order], np.argsort(order).astype(np.int32)[found.indices]
-
-    def ids(self, column: int, *refused: tuple[str, str]) -> tuple[list[str], np.ndarray]:
-        """`refused` holds further patterns of what is no id, each with its remedy."""
-        if self.kinds[column] == "list":
-            self.refuse(0, column, "an id", "Name another column.")
-        if (numbers := self.whole_numbers(column)) is not None and (top := numbers.max()) < len(
-            numbers
-        ):
-            is_used = np.zeros(top + 1, bool)
+        Texts that differ only in how Unicode composes their accents are one.
+        """
+        # Counting is several times as fast as hashing.
+        if (numbers := whole_numbers(values, np.int32)) is not None and numbers.max() < len(values):
+            is_used = np.zeros(numbers.max() + 1, bool)
             is_used[numbers] = True
             places = np.cumsum(is_used, dtype=np.int32) - 1
-            return list(map(str, np.flatnonzero(is_used).tolist())), places.take(numbers)
-        labels, codes = self.codes(self.as_text(column))
-        is_id = np.array([label not in EMPTY and "\n" not in label for label in labels])
-        self.check(is_id[codes], column, "an id")
-        self.warn_of_nulls(column, labels, "an id")
-        if all(re.fullmatch(r"\d+\.0", label) for label in labels):
-            warn(f"{self.name}: ids are text, so {labels[0]!r} does not match {labels[0][:-2]!r}.")
-        for pattern, remedy in (*refused, *_NOT_IDS.items()):
-            is_bad = np.fromiter(map(bool, map(re.compile(pattern).match, labels)), bool)
-            if is_bad.any():
-                self.refuse(int(is_bad[codes].argmax()), column, "an id", remedy)
+            labels = list(map(str, np.flatnonzero(is_used).tolist()))
+            return labels, numbers if is_used.all() else places[numbers]
+        encoded = values.dictionary_encode(null_encoding="encode")
+        texts = self.as_text(encoded.chunks[-1].dictionary).to_pylist()
+        composed = [unicodedata.normalize("NFC", text) for text in texts]
+        spelling = dict(zip(composed, texts, strict=True))
+        labels = sorted(sorted(spelling.values()), key=len)
+        place = dict(zip(labels, range(len(labels)), strict=True))
+        places = np.array([place[spelling[text]] for text in composed], np.int32)
+        return labels, np.concatenate([places.take(chunk.indices) for chunk in encoded.chunks])
+
+    def ids(self, column: int) -> tuple[list[str], np.ndarray]:
+        """As `codes`, with −1 for the rows that are left out because they have no id."""
+        if self.is_list(column):
+            self.refuse(0, column, "an id", "Name another column.")
+        labels, codes = self.codes(self.values[column])
+        self.check_unrounded(column, labels, codes)
+        nulls = () if self.options.nulls == NAME else NULLS
+        is_none = matching(labels, "|".join(map(re.escape, (*EMPTY, *nulls))) + r"|(?s:.*\n.*)")
+        if is_none.any():
+            if self.options.nulls != MISSING:
+                remedy = NULLS_REMEDY * (labels[codes[is_none[codes].argmax()]] in nulls)
+                self.check(~is_none[codes], column, "an id", remedy)
+            labels = list(itertools.compress(labels, ~is_none))
+            codes = np.where(is_none, -1, np.cumsum(~is_none, dtype=np.int32) - 1)[codes]
+            self.keep &= codes >= 0
         return labels, codes
 
-    def warn_of_nulls(self, column: int, labels: Iterable[str], meaning: str) -> None:
-        if found := sorted(_MAYBE_EMPTY.intersection(labels)):
-            warn(
-                f"{self.name}: column {self.columns[column]!r} holds "
-                f"{' and '.join(map(repr, found))}, which counts as {meaning}. If it means that "
-                "there is none, leave the field empty."
-            )
+    def check_unrounded(self, column: int, labels: Any, codes: Any = slice(None)) -> None:
+        if (is_rounded := matching(labels, _ROUNDED)).any():
+            remedy = "It was rounded as a float, which merges ids. Save them as text or integers."
+            self.refuse_any(is_rounded[codes], column, "an id", remedy)
 
-    def explode(self, lists: Mapping[int, str]) -> None:
-        """Give each element of these lists a row of its own. Lists of one row run in parallel."""
-        lead = next(iter(lists.values()))
-        lengths = self.fetch(f"coalesce(len({lead}), 0)")
-        check_rows(self.name, lengths.sum())
-        self.empty_lists = int((lengths == 0).sum())
-        fields = ", ".join(
-            f"coalesce(trim(unnest({lists[c]})::VARCHAR), '') AS c{c}" if c in lists else f"c{c}"
-            for c in self._loaded
-        )
-        self._replace(f"SELECT rowid AS origin, {fields} FROM fields")
-        self.is_exploded = True
-        for column in lists:
-            self.kinds[column] = "text"
-        self._count()
-        for column in lists:
-            if (is_gap := self.fetch(f"c{column} = '...'")).any():
-                remedy = "NumPy shortens long arrays so when they are printed. Save them as lists."
-                self.refuse(int(is_gap.argmax()), column, "a value", remedy)
+    def explode(self, lead: int) -> None:
+        """Give each element of a column's lists a row. Other lists of a row run in parallel."""
+        while self.is_list(lead):
+            lengths = list_lengths(self.values[lead])
+            self.skipped["empty list"] += int((lengths == 0).sum())
+            for column in (lists := list(filter(self.is_list, self.values))):
+                is_other = list_lengths(self.values[column]) != lengths
+                self.refuse_any(is_other, column, f"as long as the list in {self.columns[lead]!r}")
+            flat = {column: pc.list_flatten(self.values.pop(column)) for column in lists}
+            self.take(np.repeat(np.arange(len(lengths)), lengths))
+            self.values, self.is_exploded = self.values | flat, True
 
-    def restrict(self, column: int, values: Collection[str]) -> int:
-        """Keep the rows whose text in a column is among `values`, and count them."""
-        import pandas as pd
+    def take(self, rows: np.ndarray) -> None:
+        """Go on with these rows, which keep their places in the file."""
+        self._count(len(rows))
+        self.values = {column: values.take(rows) for column, values in self.values.items()}
+        self._origin = rows if self._origin is None else self._origin[rows]
 
-        self.database.register("kept", pd.DataFrame({"v": list(values)}, dtype=object))
-        fields = ", ".join(f"c{c}" for c in self._loaded)
-        is_kept = f"{self.as_text(column)} IN (SELECT v FROM kept)"
-        self._replace(f"SELECT rowid AS origin, {fields} FROM fields WHERE {is_kept} ORDER BY 1")
-        return self.database.sql("SELECT count(*) FROM fields").fetchall()[0][0]
+    def best(self, readings: Sequence[np.ndarray], column: int, expected: str, remedy: str) -> int:
+        """Which way to read a column leaves the fewest NaN. Ways that tie must agree."""
+        gaps = [np.isnan(reading).sum() for reading in readings]
+        first, *others = (number for number, count in enumerate(gaps) if count == min(gaps))
+        for other in others:
+            self.refuse_any(abs(readings[first] - readings[other]) > 0, column, expected, remedy)
+        return first
 
     def check(self, is_good: np.ndarray, column: int, expected: str, remedy: str = "") -> None:
         """Refuse the first row that is not good, unless bad rows are to be skipped."""
-        if is_good.all():
+        if not (is_bad := self.keep & ~is_good).any():
             return
-        if not (self.reading.skip_bad_rows and (self.keep & is_good).any()):
-            self.refuse(
-                int(is_good.argmin()), column, expected, f"{remedy} {self.reading.offer}".strip()
-            )
+        if not (self.options.skip_bad_rows and (self.keep & is_good).any()):
+            self.refuse(is_bad.argmax(), column, expected, f"{remedy} {self.options.offer}".strip())
         self.keep &= is_good
 
-    def refuse(self, row: int, column: int, expected: str, remedy: str = "") -> NoReturn:
+    def refuse_any(self, is_bad: np.ndarray, column: int, expected: str, remedy: str = "") -> None:
+        if is_bad.any():
+            self.refuse(is_bad.argmax(), column, expected, remedy)
+
+    def refuse(self, row: Any, column: int, expected: str, remedy: str = "") -> NoReturn:
+        value = self.as_text(self.values[column][row : row + 1])[0].as_py()
+        place = self._place(int(row if self._origin is None else self._origin[row]))
         raise InputError(
-            f"{self.where(row)}: column {self.columns[column]!r} holds "
-            f"{self.value(row, column)[:100]!r}, which is not {expected}. {remedy}".strip()
+            f"{self.name}, {place}: column {self.columns[column]!r} holds {value[:100]!r}, which "
+            f"is not {expected}. {remedy}".strip()
         )
 
-    def where(self, row: int) -> str:
-        query = f"SELECT {self._origin} FROM fields WHERE rowid = ?"
-        return f"{self.name}, {self._place(self.database.execute(query, [row]).fetchall()[0][0])}"
-
-    def check_whole(self, column: int) -> None:
-        """Refuse a last value that shows the file to be cut. Only text can end unnoticed."""
-        return
-
-    def describe(self, **roles: int | None) -> dict[str, Any]:
-        """What was read, for the summary."""
-        skipped = {
-            BAD_ROWS: self.unparsed + int((~self.keep).sum()),
-            "line above the data": self.title_lines,
-            "empty list": self.empty_lists,
-        }
+    def describe(self, columns: dict[str, int]) -> dict[str, Any]:
+        """The source record: what was read, and with which options."""
+        failed = collections.Counter({BAD_ROWS: int((~self.keep).sum())})
         return {
             "file": Path(self.name).name,
             "layout": self.layout,
-            "rows": len(self.keep) + self.unparsed,
-            "columns": {role: self.columns[c] for role, c in roles.items() if c is not None},
-            "skipped": {why: count for why, count in skipped.items() if count},
+            "rows": len(self.keep) + self.skipped[BAD_ROWS],
+            "columns": {role: self.columns[column] for role, column in columns.items()},
+            "skipped": dict(self.skipped + failed),
+            "options": {name: value for name, value in self.resolved.items() if value is not None},
         }
 
-    def _arrow(self, expression: str) -> Any:
-        if self.lent is not None and expression in self.lent.column_names:
-            return self.lent[expression]
-        return self.database.sql(f"SELECT {expression} FROM fields").to_arrow_table()[0]
-
-    def _mapped(self, column: int, function: Callable[[pa.Array], Any], kind: type) -> np.ndarray:
-        """A function of a column's text, taken piece by piece on all cores."""
-        pieces = self._arrow(self.as_text(column)).chunks
-        values: np.ndarray = np.empty(len(self.keep), kind)
-        places = np.split(values, np.cumsum(list(map(len, pieces))))
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            list(pool.map(lambda text, place: np.copyto(place, function(text)), pieces, places))
-        return values
-
-    def _lend(self, blocks: Sequence[pa.Table]) -> None:
-        if not blocks:
-            raise InputError(f"{self.name} has no rows of data.")
-        rows = pa.concat_tables(blocks)
-        self.lent = rows.append_column("rowid", pa.array(np.arange(len(rows), dtype=np.int32)))
-        self.database.register("fields", self.lent)
-
-    def _replace(self, query: str) -> None:
-        """The query's `origin` keeps each row's place in the file."""
-        self.database.execute(f"CREATE TABLE next AS {query}")
-        self.database.execute(f"DROP {'TABLE' if self.lent is None else 'VIEW'} fields")
-        self.database.execute("ALTER TABLE next RENAME TO fields")
-        self._origin, self.lent = "origin", None
-
-    def _count(self) -> None:
-        query = "SELECT count(*) FROM fields"
-        rows = len(self.lent) if self.lent else self.database.sql(query).fetchall()[0][0]
+    def _count(self, rows: int) -> None:
         if not rows:
             raise InputError(f"{self.name} has no rows of data.")
         check_rows(self.name, rows)
         self.keep = np.ones(rows, bool)
 
 
-def _whole_or_negative(text: pa.Array) -> np.ndarray | int:
-    lengths = pc.binary_length(text).to_numpy()
-    if pc.ascii_is_decimal(text).false_count or lengths.max(initial=0) > _SAFE_DIGITS:
-        return -1
-    numbers = text.cast("int64").to_numpy()
-    return -1 if (numbers < _LEAST_OF_LENGTH.take(lengths)).any() else numbers
+def whole_numbers(values: pa.ChunkedArray, kind: Any) -> np.ndarray | None:
+    """Text that is all plain digits, and fits that kind of integer. `007` is no such text."""
+    least = np.array([0, 0, *(10**n for n in range(1, len(str(np.iinfo(kind).max)) - 1))], kind)
+
+    def convert(text: pa.Array, out: np.ndarray) -> bool:
+        lengths = pc.binary_length(text).to_numpy(zero_copy_only=False)
+        if pc.ascii_is_decimal(text).true_count < len(text) or lengths.max(initial=0) >= len(least):
+            return False
+        out[:] = text.cast(out.dtype.name)
+        return bool((out >= least.take(lengths)).all())
+
+    if not pa.types.is_string(values.type) or not str(values[0]).isdecimal():
+        return None
+    numbers = np.empty(len(values), kind)
+    places = np.split(numbers, np.cumsum(list(map(len, values.chunks))))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return numbers if all(pool.map(convert, values.chunks, places)) else None
 
 
-def literal(path: Path) -> str:
-    """A path that DuckDB takes neither for a pattern nor for an address."""
-    return glob.escape(str(path.resolve()))
+def list_lengths(lists: pa.ChunkedArray) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
-def summary(error: Exception) -> str:
-    """DuckDB's message, without the options that it suggests, which our users cannot set."""
-    if type(error).__name__ == "OutOfMemoryException":
-        raise MemoryError(str(error))
-    text = re.split(r"\n\s*(?:Possible|LINE|file =)|\s+Try ", str(error))[0]
-    return "; ".join(text.split(": ", 1)[-1].strip().splitlines())[:400]
+def matching(texts: Any, pattern: str) -> np.ndarray:
+    """For each text, whether all of it fits."""
+    texts = pa.array(texts, pa.string()) if isinstance(texts, list) else texts
+    return np.array(pc.match_substring_regex(texts, f"^(?:{pattern})$"), bool)
+
+
+def is_missing(value: str) -> str:
+    """The SQL for whether a text stands where a list or a number is missing."""
+    return f"{value} IN ({', '.join(map(literal, (*EMPTY, *NULLS, 'NA')))})"
+
+
+def literal(value: str | Path) -> str:
+    """For SQL. DuckDB takes a path neither for a pattern nor for an address."""
+    text = glob.escape(str(value.resolve())) if isinstance(value, Path) else value
+    return "'" + text.replace("'", "''") + "'"

@@ -1,210 +1,143 @@
 """Sources that name and type their columns themselves: Parquet, JSON and data frames."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from ..errors import InputError
-from .files import chunks_of, head, parsing
-from .limits import check_rows
-from .options import Reading
-from .parts import find_parts
-from .table import Kind, Table, literal, summary
+from .limits import LARGEST_RECORD, check_rows
+from .table import Session, Table, literal, matching
 
-_NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
 _KEYED_RECORDS = _MOST_KEYS = 10_000
-# A vector of Spark's MLlib is dense, or lists the entries that are not zero.
-_SPARK_VECTOR = r'STRUCT\(("?(type|size|indices|values)"? [\w"\[\]]+(, |\))){4}'
-_DENSE = """if({0}.type = 1, {0}.values, list_transform(range({0}.size::BIGINT),
-    lambda n: coalesce({0}.values[list_position({0}.indices::BIGINT[], n)], 0)))"""
-_UUID = r"""regexp_replace(
-    lower(hex({})), '^(.{{8}})(.{{4}})(.{{4}})(.{{4}})(.{{12}})$', '\1-\2-\3-\4-\5')"""
+_DEEPEST = 12
+_UUID = r"regexp_replace(lower(hex(v)), '^(.{8})(.{4})(.{4})(.{4})(.{12})$', '\1-\2-\3-\4-\5')"
 
 
-class _TypedTable(Table):
-    _source: str
-    _parameters: dict[str, Any]
+class TypedTable(Table):
+    """Each nested value is a column, named `a.b`. Inside lists of records, it is a list."""
 
-    def _inspect(self, source: str, **parameters: Any) -> list[str]:
-        """Take the kinds from the source, and return its own names for the columns."""
-        import duckdb
+    def __init__(self, session: Session, layout: str, rows: Any, names: Sequence[object]) -> None:
+        super().__init__(session, layout)
+        self._rows, self._expressions = rows, []
+        for number, (column, kind) in enumerate(zip(names, rows.types, strict=True), 1):
+            for path, expression in _leaves(str(column), f"#{number}", kind):
+                self.columns.append(path.removeprefix(".") or "list")
+                self._expressions.append(expression)
+            self.dates += [str(column)] * kind.id.startswith(("timestamp", "date"))
 
-        self._source, self._parameters = source, parameters
-        try:
-            described = self.database.execute(f"DESCRIBE FROM {source}", parameters).fetchall()
-            count = self.database.execute(f"SELECT count(*) FROM {source}", parameters).fetchall()
-        except duckdb.Error as error:
-            raise InputError(f"{self.name} is cut, or no {self.layout}: {summary(error)}") from None
-        check_rows(self.name, count[0][0])
-        self._types = [row[1] for row in described]
-        self.kinds = list(map(_kind, self._types))
-        return [row[0] for row in described]
+    def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]:
+        check_rows(self.name, self._rows.count("*").fetchall()[0][0])
+        fields = ", ".join(f"{self._expressions[c]} AS c{c}" for c in columns)
+        return list(map(self._decoded, self._rows.select(fields).to_arrow_table().columns))
 
-    def _fill(self, columns: Sequence[int]) -> None:
-        names = ", ".join(f"c{number}" for number in range(len(self.columns)))
-        source = f"{self._source} t({names})"
-        fields = ", ".join(f"{self._plain(c, source)} AS c{c}" for c in columns)
-        self.database.execute(
-            f"CREATE OR REPLACE TABLE fields AS SELECT {fields} FROM {source}", self._parameters
-        )
-
-    def _plain(self, column: int, source: str) -> str:
-        name, kind = f"t.c{column}", self._types[column]
-        if re.fullmatch(_SPARK_VECTOR, kind):
-            return _DENSE.format(name)
-        if kind in ("BLOB", "BLOB[]"):
-            # Old writers store text as bytes. Other bytes become hex, and 16 of them a UUID.
-            each = name if kind == "BLOB" else f"unnest({name})"
-            binary = rf"""FROM (SELECT {each} AS b FROM {source}) SELECT 1 WHERE b IS NOT NULL
-                AND coalesce(regexp_matches(try(decode(b)), '[\x00-\x08]'), true) LIMIT 1"""
-            is_binary = self.database.execute(binary, self._parameters).fetchall()
-            form = (_UUID if is_binary else "decode({})").format
-            name = (
-                form(name) if kind == "BLOB" else f"list_transform({name}, lambda b: {form('b')})"
-            )
-        return f"coalesce(trim({name}::VARCHAR), '')" if self.kinds[column] == "text" else name
-
-
-class ParquetTable(_TypedTable):
-    """One file, or a folder of parts as warehouses write them."""
-
-    def __init__(self, path: Path, scratch: Path, reading: Reading) -> None:
-        super().__init__(path, "Parquet file", (), scratch, reading)
-        self.columns = self._inspect(
-            "read_parquet($paths, hive_partitioning = $is_folder, hive_types_autocast = false, "
-            "union_by_name = true)",
-            paths=[literal(part) for part in (find_parts(path) if path.is_dir() else [path])],
-            is_folder=path.is_dir(),
-        )
-        with parsing(path, self.layout):
-            if path.is_file() and (index := self._range_index(path)):
-                start, step = int(index["start"]), int(index["step"])
-                counter = f"{start} + {step} * (row_number() OVER () - 1)"
-                self._inspect(f"(SELECT *, {counter} FROM {self._source})", **self._parameters)
-                self.columns.append(str(index["name"] or "index"))
-
-    def _range_index(self, path: Path) -> dict[str, Any] | None:
-        """pandas stores an index of consecutive ids as a note, not as a column."""
-        query = "SELECT decode(value) FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
-        for (note,) in self.database.execute(query, [literal(path)]).fetchall():
-            for index in json.loads(note).get("index_columns", ()):
-                is_range = isinstance(index, dict) and index["name"] not in self.columns
-                if is_range and (index["name"] or (index["start"], index["step"]) != (0, 1)):
-                    return index
-        return None
-
-
-class FrameTable(_TypedTable):
-    def __init__(self, frame: Any, scratch: Path, reading: Reading) -> None:
-        frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
-        name = frame.attrs.get("name", "The data frame")
-        super().__init__(
-            name, "data frame", [str(name) for name in frame.columns], scratch, reading
-        )
-        # From a sample, DuckDB would take a column of numbers and text for one of numbers.
-        self.database.execute(f"SET GLOBAL pandas_analyze_sample = {max(len(frame), 1)}")
-        frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        frame = frame.astype(_plain_types(frame))
-        # With a zone, DuckDB would drop the nanoseconds.
-        for column in frame.select_dtypes("datetimetz"):
-            frame[column] = frame[column].dt.tz_convert(None)
-        self.database.register("frame", frame)
-        self._inspect("frame")
+    def _decoded(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Old writers store text as bytes. Other bytes become hex, and 16 of them a UUID."""
+        is_list = pa.types.is_list(values.type)
+        if not pa.types.is_binary(values.type.value_type if is_list else values.type):
+            return values
+        each = self.sql("unnest(v)", values) if is_list else values
+        texts = self.sql("coalesce(try(decode(v)), chr(0))", each.drop_null())
+        form = "decode(v)" if matching(texts, r"[^\x00-\x08]*").all() else _UUID
+        return self.sql(f"list_transform(v, lambda v: {form})" if is_list else form, values)
 
     def _place(self, row: int) -> str:
-        return f"row {row} (counting from 0)"
+        places = {"data frame": f"row {row} (counting from 0)", "JSON": f"record {row + 1}"}
+        return places.get(self.layout, f"row {row + 1}")
 
 
-class JsonTable(Table):
-    """Objects or lists, one to a line or in one array. `a.b` names a nested value."""
-
-    def __init__(self, path: Path, scratch: Path, reading: Reading, name: object) -> None:
-        import duckdb
-
-        super().__init__(name, "JSON", (), scratch, reading)
-        with (copy := scratch / "rows.json").open("w", encoding="utf-8") as out:
-            out.writelines(chunks_of(path, reading.encoding, is_json=True))
-        self._path = literal(copy)
-        first = head(copy, None).strip().partition("\n")[0].strip()
-        is_lenient = reading.skip_bad_rows and first.startswith("{") and first.endswith("}")
-        form = "'newline_delimited', ignore_errors = true" if is_lenient else "'auto'"
-        self._source = f"read_json_objects($path, format = {form}, hive_partitioning = false)"
-        try:
-            query = f"SELECT json(json) FROM {self._source} WHERE json IS NOT NULL"
-            query += f" LIMIT {_KEYED_RECORDS}"
-            records = self.database.execute(query, {"path": self._path}).fetchall()
-        except duckdb.Error as error:
-            raise self._malformed(error) from None
-        self._is_list: dict[tuple[str, ...], bool] = {}
-        try:
-            for (record,) in records:
-                for keys, value in _leaves(json.loads(record)):
-                    self._is_list[keys] = self._is_list.get(keys, False) or isinstance(value, list)
-        except (RecursionError, ValueError):
-            raise InputError(f"{self.name} nests too deeply, or has an endless number.") from None
-        if not 0 < len(self._is_list) <= _MOST_KEYS:
-            raise InputError(
-                f"{self.name} has {len(self._is_list):,} keys, so it is no table. Save one object "
-                'for each row, as with frame.to_json(orient="records").'
-            )
-        self.columns = [".".join(keys) or "list" for keys in self._is_list]
-        self.kinds = ["list" if is_list else "text" for is_list in self._is_list.values()]
-
-    def _fill(self, columns: Sequence[int]) -> None:
-        import duckdb
-
-        forms = {
-            "text": "coalesce(trim(json_extract_string(json, $p{0})), '') AS c{0}",
-            "list": "json_extract_string(json_extract(json, $p{0}), '$[*]') AS c{0}",
-        }
-        pointers = [
-            "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
-            for keys in self._is_list
-        ]
-        fields = ", ".join(forms[self.kinds[c]].format(c) for c in columns)
-        try:
-            self.database.execute(
-                f"CREATE OR REPLACE TABLE fields AS SELECT {fields} FROM {self._source}",
-                {"path": self._path} | {f"p{c}": pointers[c] for c in columns},
-            )
-        except duckdb.InvalidInputException as error:
-            raise self._malformed(error) from None
-
-    def _place(self, row: int) -> str:
-        return f"record {row + 1}"
-
-    def _malformed(self, error: Exception) -> InputError:
-        if "maximum_object_size" in str(error):
-            return InputError(f"{self.name} has a record of over 16 MB. Save one for each row.")
-        problem = summary(error).replace(self._path, self.name)
-        return InputError(f"{problem} Is the file cut? {self.reading.offer}".strip())
-
-
-def _plain_types(frame: Any) -> dict[int, str]:
-    """For the columns of a type that DuckDB refuses, even unused."""
-    kinds = (getattr(kind, "categories", None) for kind in frame.dtypes)
-    names = (
-        str(own if inner is None else inner.dtype)
-        for own, inner in zip(frame.dtypes, kinds, strict=True)
+def open_parquet(session: Session, parts: list[Path], *, is_folder: bool) -> Table:
+    database, files = session.database, ", ".join(map(literal, parts))
+    rows = database.sql(
+        f"""FROM read_parquet([{files}], hive_partitioning = {is_folder},
+        hive_types_autocast = false, union_by_name = true)"""
     )
-    odd = "period", "interval", "Sparse", "complex"
-    return {column: "string" for column, name in enumerate(names) if name.startswith(odd)}
+    names = rows.columns
+    # pandas stores an index of consecutive ids as a note, not as a column.
+    notes = f"SELECT decode(value) FROM parquet_kv_metadata([{files}]) WHERE key = 'pandas'"
+    for (note,) in [] if is_folder else database.sql(notes).fetchall():
+        for index in json.loads(note).get("index_columns", ()):
+            is_range = isinstance(index, dict) and index["name"] not in names
+            if is_range and (index["name"] or (index["start"], index["step"]) != (0, 1)):
+                counter = f"{index['start']:d} + {index['step']:d} * (row_number() OVER () - 1)"
+                rows, names = rows.select(f"*, {counter}"), [*names, index["name"] or "index"]
+    return TypedTable(session, "Parquet file", rows, names)
 
 
-def _kind(sql_type: str) -> Kind:
-    if sql_type.endswith("]") or re.fullmatch(_SPARK_VECTOR, sql_type):
-        return "list"
-    if sql_type.startswith(("TIMESTAMP", "DATE")):
-        return "time"
-    base = sql_type.split("(")[0]
-    return "number" if base != "INTERVAL" and any(n in base for n in _NUMBERS) else "text"
+def open_frame(session: Session, source: Any) -> Table:
+    """A data frame, a mapping of columns, a tuple of arrays, or an array of rows."""
+    import pandas as pd
+
+    options, is_array = session.options, isinstance(source, np.ndarray) and not source.dtype.names
+    is_bare = is_array or (isinstance(source, tuple) and (options.columns or len(source) > 3))
+    try:
+        if isinstance(source, tuple):
+            arrays = [np.asarray(array) if hasattr(array, "ndim") else array for array in source]
+            source = dict(zip(["user", "item", "time", *range(len(source))], arrays, strict=False))
+        frame = source.to_pandas() if hasattr(source, "to_pandas") else pd.DataFrame(source)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"This {type(source).__name__} is not a table ({error}).") from None
+    names = options.names if options.is_renamed or is_bare else None
+    if names is None:
+        frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
+    elif len(names) != frame.shape[1]:
+        raise InputError(
+            f'Name these {frame.shape[1]} columns, as in columns=("user", "item", "time"). For a '
+            "matrix of users × items, pass scipy.sparse.csr_array(matrix)."
+        )
+    # From a sample, DuckDB would take a column of numbers and text for one of numbers.
+    session.database.execute(f"SET GLOBAL pandas_analyze_sample = {max(len(frame), 1)}")
+    plain = frame.set_axis(range(frame.shape[1]), axis=1)
+    for column, values in plain.items():
+        kind = str(getattr(values.dtype, "categories", values).dtype)
+        # DuckDB refuses these types, even unused. With a zone, it would drop the nanoseconds.
+        if kind.startswith(("period", "interval", "Sparse", "complex")):
+            plain[column] = values.astype("string")
+        elif getattr(values.dtype, "tz", None):
+            plain[column] = values.dt.tz_convert(None)
+    rows = session.database.from_df(plain)
+    table = TypedTable(session, "data frame", rows, names or frame.columns)
+    table.resolved["columns"] = options.columns if names else None
+    return table
 
 
-def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _leaves(inner, (*keys, key))
-    elif keys or isinstance(value, list):
-        yield keys, value
+def open_json(session: Session, path: Path) -> Table:
+    """Objects or lists, one to a line or in one array. Ids such as 01-02-03 must stay text."""
+    source = f"""FROM read_json({literal(path)}, records = false, hive_partitioning = false,
+        maximum_object_size = {min(path.stat().st_size + 99, LARGEST_RECORD)}"""
+    (kind,) = session.database.sql(
+        f"""{source}, sample_size = {_KEYED_RECORDS}, maximum_depth = {_DEEPEST},
+        ignore_errors = true,
+        field_appearance_threshold = 0, map_inference_threshold = {_MOST_KEYS})"""
+    ).types
+    source += f", ignore_errors = {bool(session.options.skip_bad_rows)}"
+    rows = session.database.sql(f"{source}, columns = {{json: {literal(_of_text(kind))}}})")
+    return TypedTable(session, "JSON", rows, [""])
+
+
+def _of_text(kind: Any) -> str:
+    """A type of the same shape, with text at its leaves."""
+    if kind.id == "list":
+        return f"{_of_text(kind.child)}[]"
+    if kind.id != "struct":
+        return "VARCHAR"
+    fields = ((key.replace('"', '""'), _of_text(inner)) for key, inner in kind.children)
+    return "STRUCT({})".format(", ".join(f'"{key}" {inner}' for key, inner in fields))
+
+
+def _leaves(name: str, value: str, kind: Any) -> Iterator[tuple[str, str]]:
+    """The names of the plain values and lists inside `value`, and their SQL."""
+    if kind.id == "struct":
+        for number, (key, inner) in enumerate(kind.children, 1):
+            yield from _leaves(f"{name}.{key}", f"struct_extract_at({value}, {number})", inner)
+    elif kind.id in ("list", "array"):
+        inner = kind.children[0][1]
+        # A list of lists may hold pairs, such as an item and its rating, so it is not flattened.
+        each = "e::VARCHAR" if inner.id in ("list", "array") else "e"
+        for path, expression in _leaves(name, "e", inner) if each == "e" else [(name, each)]:
+            yield path, f"list_transform({value}, lambda e: {expression})"
+    else:
+        yield name, f"{value}::VARCHAR" if kind.id in ("map", "enum", "uuid", "null") else value

@@ -1,52 +1,24 @@
 """Excel's sheets, row by row, so that a stray cell far away costs nothing."""
 
-import contextlib
 import csv
 import io
 import itertools
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from ..devices.memory import host_bytes
 from ..errors import InputError
-from .delimited import Header
 from .files import parsing
 from .limits import check_bytes
 
-_MOST_ROWS = 2**20
+_TOP_ROWS, _MOST_ROWS = 100, 2**20
 
 
-def copy_sheet(
-    path: Path, target: Path, header_of: Callable[[list[str]], Header | None], top: int, wanted: str
-) -> tuple[str, Header]:
-    """Write as CSV the one sheet with a header in its `top` rows."""
-    found = {}
-    with _workbook(path) as book:
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()
-            rows = list(itertools.islice(sheet.values, top))
-            used = sorted({c for row in rows for c, cell in enumerate(row) if cell is not None})
-            _write(rows, used, text := io.StringIO())
-            if used and (header := header_of(text.getvalue().split("\n"))):
-                found[sheet.title] = header, used
-        if len(found) != 1:
-            raise InputError(
-                f"{path} needs one sheet with {wanted}, and has "
-                f"{' and '.join(map(repr, found)) or 'none'}. Save the right sheet alone."
-            )
-        ((name, (header, used)),) = found.items()
-        with target.open("w", encoding="utf-8", newline="") as file:
-            _write(itertools.islice(rest := book[name].values, _MOST_ROWS), used, file)
-        if next(rest, None) is not None:
-            raise InputError(f"{path} has more than Excel's {_MOST_ROWS:,} rows. Save it as CSV.")
-    return name, header
-
-
-@contextlib.contextmanager
-def _workbook(path: Path) -> Iterator[Any]:
+def copy_sheet(path: Path, target: Path, has_header: Callable[[list[str]], object]) -> str:
+    """Write as CSV the one sheet that has a header, or else the first, and return its name."""
     import openpyxl
 
     with path.open("rb") as file, warnings.catch_warnings(), parsing(path, "Excel workbook"):
@@ -54,15 +26,31 @@ def _workbook(path: Path) -> Iterator[Any]:
         warnings.filterwarnings("ignore", module="openpyxl")
         size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
         check_bytes(path, size, min(2**30, host_bytes() / 8), "save such a workbook as CSV")
-        yield openpyxl.load_workbook(file, read_only=True, data_only=True)
+        book, used, tables = openpyxl.load_workbook(file, read_only=True, data_only=True), {}, []
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()
+            rows = list(itertools.islice(sheet.values, _TOP_ROWS))
+            used[sheet] = sorted({c for row in rows for c, v in enumerate(row) if v is not None})
+            _write(rows, used[sheet], text := io.StringIO())
+            tables += [sheet] if has_header(text.getvalue().split("\n")) else []
+        if len(tables) > 1:
+            names = " and ".join(repr(sheet.title) for sheet in tables)
+            raise InputError(f"{path} has tables in {names}. Save the right sheet alone.")
+        sheet = (tables or book.worksheets)[0]
+        with target.open("w", encoding="utf-8", newline="") as copy:
+            _write(itertools.islice(rest := sheet.values, _MOST_ROWS), used[sheet], copy)
+        if next(rest, None) is not None:
+            raise InputError(f"{path} has more than Excel's {_MOST_ROWS:,} rows. Save it as CSV.")
+    return sheet.title
 
 
 def _write(rows: Iterable[Sequence[Any]], used: Sequence[int], file: IO[str]) -> None:
     from openpyxl.cell.cell import ERROR_CODES
 
     def plain(cell: Any) -> Any:
-        if isinstance(cell, float) and cell.is_integer():
-            return int(cell)
+        if type(cell) in (int, float) and cell % 1 == 0:
+            # Excel keeps 15 digits. In this form, a longer number is refused as an id.
+            return int(cell) if abs(cell) < 1e15 else f"{cell:.16e}"
         return None if cell in ERROR_CODES else cell
 
     csv.writer(file, lineterminator="\n").writerows(

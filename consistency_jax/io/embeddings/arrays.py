@@ -4,7 +4,7 @@ import contextlib
 import json
 import zipfile
 from pathlib import Path
-from tokenize import TokenError
+from typing import IO
 
 import ml_dtypes
 import numpy as np
@@ -24,15 +24,16 @@ _PICKLED = (
 
 def read_npy(path: Path) -> np.ndarray:
     """Mapped, and read-only."""
-    try:
+    with parsing(path, ".npy file as numpy.save writes one"):
+        if _header(path.open("rb"))[2].hasobject:
+            raise InputError(f"{path} {_PICKLED}")
         return _typed(np.asarray(np.lib.format.open_memmap(path, mode="r")))
-    except (ValueError, OverflowError, SyntaxError, TokenError) as error:
-        raise InputError(f"{path} {_diagnosis(str(error))}") from None
 
 
 def read_npz(path: Path, column: str | None, ids: str | None) -> Found:
     with parsing(path, ".npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        headers = {name: _header(archive.zip, name) for name in archive.files}
+        members = zipfile.ZipFile(file)
+        headers = {name: _header(members.open(f"{name}.npy")) for name in archive.files}
         shapes = {name: header[0] for name, header in headers.items()}
         tables = [name for name, shape in shapes.items() if len(shape) == 2]
         check_size(path, shapes[chosen := choose(path, tables or list(shapes), column)], 4)
@@ -79,9 +80,8 @@ def _shards(path: Path) -> list[Path]:
     return shards
 
 
-def _header(archive: zipfile.ZipFile | None, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-    assert archive is not None
-    with archive.open(f"{name}.npy") as file:
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    with file:
         if np.lib.format.read_magic(file) == (1, 0):
             return np.lib.format.read_array_header_1_0(file)
         return np.lib.format.read_array_header_2_0(file)
@@ -90,11 +90,3 @@ def _header(archive: zipfile.ZipFile | None, name: str) -> tuple[tuple[int, ...]
 def _typed(table: np.ndarray) -> np.ndarray:
     """NumPy saves bfloat16 as two bytes of no type."""
     return table.view(ml_dtypes.bfloat16) if table.dtype == np.dtype("V2") else table
-
-
-def _diagnosis(problem: str) -> str:
-    if "mmap length" in problem or "EOF" in problem:
-        return "is cut short: it ends before the table does."
-    if "Python objects" in problem:
-        return _PICKLED
-    return f"is not a .npy file as numpy.save writes one ({problem[:200]})."

@@ -1,8 +1,6 @@
 """A table of vectors with the ids of its rows, and the usual names of both."""
 
-import itertools
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +11,6 @@ from ...common.devices.memory import host_bytes
 from ...common.errors import InputError, unknown_name
 from ...common.results import Result, acts_as
 from ...common.tabular.columns import ITEM, Role, simplify
-from ...common.tabular.delimited import fields_of
-from ...common.tabular.files import check_file, lines_of
 from ...common.tabular.limits import check_bytes
 
 CONVERSION = 'save the table alone, as with numpy.save("table.npy", array)'
@@ -66,18 +62,8 @@ def _id_like(names: Sequence[str]) -> list[int]:
     return ITEM.guess(names) or [c for c, n in enumerate(names) if simplify(n).endswith(endings)]
 
 
-_ID = Role(
-    "ids",
-    "`ids`",
-    (
-        *ITEM.tiers,
-        ("itemids", "user"),
-        ("id", "ids"),
-        ("word", "words", "token", "key", "keys", "vocab"),
-    ),
-    _id_like,
-)
-_NAME = Role("ids", "a column named id", (("name",), ("title",), ("label",)))
+_WORDS = ("word", "words", "token", "key", "keys", "vocab")
+ID = Role("ids", "ids", (*ITEM.tiers, ("itemids", "user"), ("id", "ids"), _WORDS), _id_like)
 
 
 def pick_ids(names: Sequence[str], table: str, chosen: str | None, path: object) -> list[str]:
@@ -87,7 +73,7 @@ def pick_ids(names: Sequence[str], table: str, chosen: str | None, path: object)
     is_users = "user" in table.casefold()
     users = [name for name in names if "user" in name.casefold()]
     own = names if chosen else [name for name in names if (name in users) == is_users]
-    return _ID.named(chosen).pick(own, path)
+    return ID.named(chosen).pick(own, path)
 
 
 def choose(path: object, candidates: Sequence[str], column: str | None) -> str:
@@ -104,50 +90,6 @@ def choose(path: object, candidates: Sequence[str], column: str | None) -> str:
             return found[0]
     listed = ", ".join(map(repr, candidates[:20])) + ", …" * (len(candidates) > 20)
     raise InputError(f"{path} holds several tables: {listed}. Choose with `column`.")
-
-
-def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[str, ...]:
-    """One id per line, or a header and one row per vector, as TensorFlow's projector takes."""
-    check_file(path, "write one id per line")
-    lines = [line for line in lines_of(path, encoding) if line]
-    if len(lines) != rows:
-        lines = [line for line in lines if line.strip(" \t")]
-    if len(lines) == rows + 1:
-        mark = next((mark for mark in "\t,;" if mark in lines[0]), "\t")
-        table = [line.split(mark) if mark == "\t" else fields_of(line, mark) for line in lines]
-        names = table[0]
-        key = _ID.pick(names, path) or _NAME.pick(names, path) or names[: "\t" in lines[0]]
-        if key and all(len(row) == len(names) for row in table):
-            return tuple(row[names.index(key[0])].strip() for row in table[1:])
-    ids = tuple(line.strip(" \t") for line in lines)
-    if len(ids) != rows:
-        raise InputError(f"{path} has {len(ids):,} ids, one per line, for {rows:,} vectors.")
-    if _has_columns(ids) or _has_header(ids):
-        raise InputError(
-            f"{path} starts with {ids[0][:100]!r}, which is no id. Write one id per line, or a "
-            f"header such as item_id and {rows:,} rows."
-        )
-    return ids
-
-
-def _has_columns(lines: Sequence[str]) -> bool:
-    """An id may hold a comma, but hardly beside a number that alone tells the rows apart."""
-    for pattern in (r"(\d+)[,; ].+", r".+[,;](\d+)"):
-        found = list(itertools.takewhile(bool, map(re.compile(pattern).fullmatch, lines)))
-        if len({own[1] for own in found if own}) == len(lines) > 1:
-            return True
-    return all("\t" in line for line in lines)
-
-
-def _has_header(lines: Sequence[str]) -> bool:
-    """A word such as `name` may be an id among words, but not above ids with digits."""
-    names = re.split("[,;]", lines[0])
-    if re.fullmatch("ids?", first := simplify(names[0])) or (
-        ITEM.matches(names[:1]) and first.endswith(("id", "ids"))
-    ):
-        return True
-    is_name = bool(_ID.matches(names) or _NAME.matches(names)) and not re.search(r"\d", lines[0])
-    return is_name and len(lines) > 1 and all(re.search(r"\d", line) for line in lines[1:])
 
 
 def id_lines(ids: Sequence[str], side: str) -> bytes:

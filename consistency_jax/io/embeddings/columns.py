@@ -4,257 +4,189 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ...common.errors import InputError
 from ...common.tabular.columns import simplify
-from ...common.tabular.delimited import SEPARATORS, Header, fields_of, uncommented
-from ...common.tabular.lists import MISSING, as_list, sample
+from ...common.tabular.delimited import SEPARATORS, Header, top_rows
+from ...common.tabular.lists import split_lists
 from ...common.tabular.numbers import numbers_or_nan, read_numbers
-from ...common.tabular.options import Reading
-from ...common.tabular.sources import Wanted, open_table
-from ...common.tabular.table import Table
+from ...common.tabular.options import ReadOptions
+from ...common.tabular.sources import open_table
+from ...common.tabular.table import NULLS, Table, list_lengths
 from .base import Embeddings, Found, check_size, choose, pick_ids
-from .words import is_number
 
-_NUMBERED = re.compile(r"(.*?)(\d+)\]?")
-_WHOLE = re.compile(r"\d+\.0+|\d\.\d+e\+\d+")
 _WRAPPERS = re.compile(r"dtype=[\w.]+|[a-zA-Z][\w.]*\(|[][(){}'\"]|\.\.\.")
-_VECTOR_NAME = re.compile(r".*(emb(ed|edding)?|vec(tor)?|feature|factor|latent)s?")
-_PACKING = re.compile(r"(bytes|blob|bin(ary)?|buffer|raw|hex|b(ase)?64|f(loat|p)?\d\d|data|str)$")
-_MANY_FRACTIONS = re.compile(r"(?s)(<tf\.|[\w.]*[\[({])(.*?\d\.\d){2}")
-# Hex or Base64, and longer than the usual hashes.
-_PACKED = re.compile(r"(\\x)?[A-Za-z\d+/=]{80,}")
-_MOST_NUMBERED_FIELDS = 7
-_BARE = "*"
+_VECTOR_NAME = r"(.*(emb(ed|edding)?|vec(tor)?|feature|factor|latent)s?|dim|.?)"
+_PACKED_NAME = r"..+(bytes|blob|hex|b(ase)?64)|.*(emb|vec|latent|factor).*"
+# Fractions inside some wrapper, or Hex or Base64 that is longer than the usual hashes.
+_PACKED = re.compile(r"(?s)(<tf\.|[\w.]*[\[({])(.*?\d\.\d){2}.*|(\\x)?[A-Za-z\d+/=]{80,}")
+_TOTAL = "The last row is the total of the others. Delete it."
+_MOST_NUMBERED_FIELDS, _BARE = 7, "*"
 
 
-def read_columns(path: Path, column: str | None, ids: str | None, reading: Reading) -> Found:
-    wanted = Wanted(lambda names: False, "columns of numbers", otherwise=_header)
-    with open_table(path, wanted, reading) as table:
-        names = table.columns
-        table.load(*range(len(names)))
-        samples = {name: sample(table, c) for c, name in enumerate(names)}
-        lists = [name for name in names if _is_mostly_vectors(samples[name])]
-        families = _families(names, skip=lists)
-        if (
-            column
-            and column not in names
-            and set(own := column.split(",")) <= set(names) - {*lists}
-        ):
-            families[column] = list(map(names.index, own))
-        chosen = choose(path, [*lists, *families], column) if lists or families else ""
+def read_columns(path: Path, column: str | None, ids: str | None, options: ReadOptions) -> Found:
+    with open_table(path, options, otherwise=_header) as table:
+        table.load(*range(len(names := table.columns)))
+        samples = {name: table.sample(c) for c, name in enumerate(names)}
+        lists = [n for n in names if 2 * sum(map(_is_vector, samples[n])) > len(samples[n])]
         plain = [name for name in names if name not in lists]
-        dimensions, edges = families.get(chosen, []), list[int]()
+        fractions = [n for n in plain if simplify(n) and _is_fractional(table, n, samples[n])]
+        tables = {name: [name] for name in lists} | _families(plain)
+        if column and column not in tables and set(column.split(",")) <= set(plain):
+            tables[column] = column.split(",")
+        # Whole numbers in address1 and address2 are no better a guess than fractions beside them.
+        if not lists and fractions and not any(_is_plain(*t, fractions) for t in tables.items()):
+            tables[",".join(fractions)] = fractions
+        chosen = choose(path, list(tables), column)
+        used, edges = tables[chosen], list[str]()
         if chosen == _BARE:
-            dimensions, edges = _without_ids(table, dimensions, samples)
+            used, edges = _without_ids(table, used, fractions)
         # Without a header, the ids have always gone by this name.
-        is_edge = ids == "id" and edges and ids not in names
-        key = [] if is_edge else pick_ids(plain, chosen, ids, path)
-        if not chosen:
-            dimensions = [c for c, n in enumerate(names) if _is_dimension(table, c)]
-        dimensions = [c for c in dimensions if names[c] not in key]
-        used = [chosen] if chosen in lists else [names[c] for c in dimensions]
+        ids = None if ids == "id" and edges and ids not in names else ids
+        key = pick_ids(plain, chosen, ids, path)
+        used = [name for name in used if name not in key]
         others = [name for name in plain if name not in used and samples[name]]
+        if not key and ids is None:
+            key = others if len(others) == 1 else edges
+        if len(key) > 1:
+            raise InputError(
+                f"{path}: columns {' and '.join(key)} could each hold the ids. Choose with `ids`."
+            )
+        row_ids = _ids(table, names.index(key[0])) if key else None
         if chosen in lists:
-            vectors = _stack(table, names.index(chosen))
+            split_lists(table, place := names.index(chosen), is_promised=True)
+            vectors = stacked(table, place, table.values[place])
         else:
-            if not (chosen and column):
-                unused = {n: samples[n] for n in plain if n not in used}
-                _refuse_unread_vectors(table, unused, is_guess=not chosen)
-            choose(path, [chosen] if chosen else used[:1], None if chosen else column)
-            vectors = np.empty((len(table.keep), len(dimensions)), np.float32)
-            for place, dimension in enumerate(dimensions):
-                vectors[:, place] = read_numbers(table, dimension, may_group=False)
-            if chosen and not column and not (vectors % 1).any():
-                _refuse_numbered_fields(table, chosen, used, [n for n in others if n not in key])
-        if not key and (ids is None or is_edge):
-            key = others if len(others) == 1 else _id_among(table, edges)
-        found = _as_ids(table.text(names.index(key[0]))) if key else None
-        if found and not any(found):
-            table.refuse(0, names.index(key[0]), "an id", "`ids='none'` takes the rows' numbers.")
-        if chosen not in lists and not column:
-            _refuse_long_form(table, used, key or others[: len(used) == 1])
-        passed_over = [name for name in names if name not in used and name not in key]
-        return Found(Embeddings(vectors, found), table.layout, used, key, passed_over)
+            if not column:
+                _check_guess(table, used, {n: samples[n] for n in others}, row_ids)
+            vectors = np.empty((len(table.keep), len(used)), np.float32)
+            for place, name in enumerate(used):
+                vectors[:, place] = read_numbers(table, names.index(name), may_group=False)
+            if len(vectors) > 3 and np.allclose(vectors[:-1].sum(0), vectors[-1], 1e-3, 0):
+                table.refuse(len(vectors) - 1, names.index(used[0]), "a vector's", _TOTAL)
+    passed_over = [name for name in names if name not in used and name not in key]
+    return Found(Embeddings(vectors, row_ids), table.layout, used, key, passed_over)
 
 
-def _as_ids(values: list[str]) -> tuple[str, ...]:
+def stacked(table: Table, column: int, lists: Any) -> np.ndarray:
+    """The `lists` that a column holds, as rows of numbers."""
+    lengths = list_lengths(lists)
+    width = max(1, int(np.bincount(lengths[lengths > 0], minlength=1).argmax()))
+    table.refuse_any(lengths != width, column, f"a list of {width} numbers")
+    check_size(table.name, (len(lengths), width), 4)
+    entry = "replace(v, '−', '-')" if lists.type.value_type == "string" else "v"
+    numbers = table.sql(f"try_cast({entry} AS FLOAT)", pc.list_flatten(lists)).to_numpy()
+    table.refuse_any(np.isnan(numbers).reshape(-1, width).any(1), column, "a list of numbers")
+    return numbers.reshape(-1, width)
+
+
+def is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|nan|inf)", text))
+
+
+def _ids(table: Table, column: int) -> tuple[str, ...]:
     """Ids that were stacked beside floats are written as floats."""
-    if all(map(_WHOLE.fullmatch, values)):
-        return tuple(f"{float(value):.0f}" for value in values)
-    return tuple(values)
+    table.check_unrounded(column, ids := table.text(column))
+    table.refuse_any(np.equal(ids, ""), column, "an id", "`ids='none'` takes the rows' numbers.")
+    are_floats = all(re.fullmatch(r"\d+\.0+|\d\.\d+e\+\d+", name) for name in ids)
+    return tuple(f"{float(name):.0f}" if are_floats else name for name in ids)
 
 
-def _header(lines: Sequence[str]) -> Header | None:
+def _header(lines: Sequence[str], name: str) -> Header | None:
     """The line above the first row of numbers, or else the columns' places as their names."""
     for separator in dict.fromkeys(("\t", ";", "|", *SEPARATORS)):
-        rows = [
-            (n, fields_of(uncommented(line), separator)) for n, line in enumerate(lines) if line
-        ]
+        rows = [(n, next(top_rows([line], separator))) for n, line in enumerate(lines) if line]
         for place, (number, first) in enumerate(rows):
-            if not _is_data([fields for _, fields in rows[place:]]):
-                continue
-            line, above = rows[place - 1]
-            # A title fills only the first column.
-            if place and any(above[1:]):
-                return Header(above, separator, line)
-            names = [f"column {n + 1}" if _is_vector(v) else str(n) for n, v in enumerate(first)]
-            return Header(names, separator, number, is_written=False)
+            if _is_data(first, rows[-1][1]):
+                line, above = rows[place - 1]
+                # A title fills only the first column.
+                if place and any(above[1:]):
+                    return Header(above, separator, line, above)
+                names = [
+                    f"column {n + 1}" if _is_vector(v) else str(n) for n, v in enumerate(first)
+                ]
+                return Header(names, separator, number)
     return None
 
 
-def _is_data(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row is data. pandas heads its columns 0, 1, 2, and MATLAB 1, 2, 3."""
-    filled = list(filter(None, rows[0]))
-    numbers = list(filter(is_number, filled))
-    if len(filled) < 2 or any(map(_is_vector, filled)):
+def _is_data(row: Sequence[str], last: Sequence[str]) -> bool:
+    """pandas heads its columns 0, 1, 2, and MATLAB 1, 2, 3."""
+    filled, numbers = list(filter(None, row)), list(filter(is_number, row))
+    if len(filled) < 2 or any(map(_is_vector, filled)) or set(filled[1:]) <= {*NULLS, "NA"}:
         return len(filled) > 1
-    if all(re.fullmatch(MISSING, value) for value in filled[1:]):
-        return True
-    starts = (0, 1) if any(_is_fraction(value) for row in rows[1:] for value in row) else (0,)
-    counts = [[str(n) for n in range(start, start + len(numbers))] for start in starts]
+    counts = [[str(n + start) for n in range(len(numbers))] for start in (0, _has_fractions(last))]
     # A row of the table's width with a fraction in it is data, whatever else it holds.
-    fractions = sum(map(_is_fraction, filled)) + (len(rows[0]) == len(rows[-1]) == len(filled))
-    return (2 * len(numbers) > len(filled) or fractions > 1) and numbers not in counts
+    is_full = len(filled) == len(last) and _has_fractions(filled)
+    return (2 * len(numbers) > len(filled) or is_full) and numbers not in counts
 
 
 def _is_vector(text: str) -> bool:
     parts = re.split(r"[\s,;|]+", _WRAPPERS.sub(" ", text[:1000]).strip(" ,"))
     parts = parts[:-1] if len(text) > 1000 else parts
-    is_listed = len(parts) > 1 or text.startswith("[")
-    return is_listed and not is_number(text) and all(map(is_number, parts))
+    return len(parts) > 1 and not is_number(text) and all(map(is_number, parts))
 
 
-def _is_mostly_vectors(values: Sequence[str]) -> bool:
-    filled = [value for value in values if value != "[]"]
-    if not filled or not any(mark in filled[0] for mark in " ,;|"):
-        return False
-    return 2 * sum(map(_is_vector, filled)) > len(filled)
-
-
-def _is_fraction(text: str) -> bool:
+def _has_fractions(texts: Sequence[str]) -> bool:
     """In any script's signs, so that a number which cannot be read is still no name."""
-    if is_number(text):
-        return float(text.replace(",", ".").replace("−", "-")) % 1 > 0
-    return bool(re.fullmatch(r"\W?\d*[.,]\d+([eE]\W?\d+)?\W?", text))
+    numbers = (re.sub(r"^[^\w.,]|\W$", "", text).replace("−", "-") for text in texts)
+    return any(is_number(n) and float(n.replace(",", ".")) % 1 > 0 for n in numbers)
 
 
-def _families(names: Sequence[str], skip: Sequence[str]) -> dict[str, list[int]]:
+def _is_fractional(table: Table, name: str, sample: list[str]) -> bool:
+    """A sparse dimension may start with many zeros."""
+    if _has_fractions(sample) or not all(map(is_number, sample)):
+        return _has_fractions(sample)
+    return bool((numbers_or_nan(table, table.columns.index(name), may_group=False) % 1 > 0).any())
+
+
+def _families(names: Sequence[str]) -> dict[str, list[str]]:
     """Columns such as dim_0, dim_1, … under the name `dim_*`, in the order of their numbers."""
-    found = defaultdict(list)
-    for column, name in enumerate(names):
-        if name not in skip and (match := _NUMBERED.fullmatch(name)):
-            found[f"{match[1].casefold()}*"].append((int(match[2]), column))
-    return {name: [c for _, c in sorted(own)] for name, own in found.items() if len(own) > 1}
+    families = defaultdict(list)
+    for match in filter(None, map(re.compile(r"(.*?)(\d+)\]?").fullmatch, names)):
+        families[f"{match[1].casefold()}*"].append((int(match[2]), match[0]))
+    return {stem: [n for _, n in sorted(ns)] for stem, ns in families.items() if len(ns) > 1}
+
+
+def _is_plain(stem: str, names: list[str], fractions: list[str]) -> bool:
+    is_named = len(names) > _MOST_NUMBERED_FIELDS or re.fullmatch(_VECTOR_NAME, simplify(stem))
+    return bool(is_named or set(names) & set(fractions))
 
 
 def _without_ids(
-    table: Table, columns: list[int], samples: dict[str, list[str]]
-) -> tuple[list[int], list[int]]:
+    table: Table, names: list[str], fractions: list[str]
+) -> tuple[list[str], list[str]]:
     """Unnamed outer columns are no dimensions if they hold text or distinct whole numbers."""
-    fractions = [c for c in columns if any(map(_is_fraction, samples[table.columns[c]]))]
-
-    def is_id(column: int) -> bool:
-        if column in fractions:
-            return False
-        values = numbers_or_nan(table, column, may_group=False)
-        if np.isnan(values).any():
-            return True
-        is_distinct = len(np.unique(values)) == len(values)
-        return bool(fractions and is_distinct and (values >= 0).all() and not (values % 1).any())
-
-    kept, edges = list(columns), []
     # A separator may end each line.
-    if not table.holds(f"{table.as_text(kept[-1])} <> ''"):
-        kept.pop()
+    kept, edges = names[: None if any(table.text(table.columns.index(names[-1]))) else -1], {}
     for edge in (0, -1):
-        while len(kept) > 1 and is_id(kept[edge]):
-            edges.append(kept.pop(edge))
-    return kept, edges
+        while len(kept) > 1 and kept[edge] not in fractions:
+            values = numbers_or_nan(table, table.columns.index(kept[edge]), may_group=False)
+            is_distinct = fractions and values.min() >= 0 and len(np.unique(values)) == len(values)
+            if not (np.isnan(values).any() or (is_distinct and not (values % 1).any())):
+                break
+            edges[kept.pop(edge)] = values[0] < 2 and (np.diff(values) == 1).all()
+    # Beside a count of the rows, the ids are the other column.
+    return kept, [name for name, is_count in edges.items() if not is_count] or list(edges)[:1]
 
 
-def _id_among(table: Table, edges: list[int]) -> list[str]:
-    """Beside a count of the rows, the other column."""
-    counts = [np.arange(start, start + len(table.keep)) for start in (0, 1)]
-    for count in counts if len(edges) > 1 else ():
-        if np.array_equal(numbers_or_nan(table, edges[0], may_group=False), count):
-            edges = edges[1:]
-            break
-    if len(names := [table.columns[column] for column in edges]) > 1:
+def _check_guess(table: Table, used: list[str], others: dict[str, list[str]], ids: Any) -> None:
+    """Prices must not pass for vectors that are packed, nested, or spread over several rows."""
+    naming = f"To take the other columns, give `column={','.join(used)[:200]!r}`."
+    nested = {name.rpartition(".")[0] for name in used if "separated" not in table.layout}
+    suspects = [*filter(None, nested)] * (len(nested) > 1)
+    for name, values in others.items():
+        is_named = re.fullmatch(_PACKED_NAME, simplify(name)) and not any(map(is_number, values))
+        suspects += [name] * bool(is_named or all(map(_PACKED.fullmatch, values)))
+    for name in suspects:
         raise InputError(
-            f"{table.name}: columns {' and '.join(names)} (counting from 0) could each hold the "
-            "ids. Choose with `ids`."
+            f"{table.name}: column {name!r} seems to hold the vectors, but not as lists. {naming}"
         )
-    return names
-
-
-def _refuse_unread_vectors(table: Table, samples: dict[str, list[str]], *, is_guess: bool) -> None:
-    """Where only their fractions speak for the dimensions, fainter signs count."""
-    for name, values in samples.items():
-        stem = _PACKING.sub("", simplify(name)) if is_guess else simplify(name)
-        is_named = _VECTOR_NAME.fullmatch(stem) and not any(map(is_number, values))
-        is_packed = (
-            is_guess and len(set(map(len, values))) == 1 and all(map(_PACKED.fullmatch, values))
-        )
-        if is_named or is_packed or (values and all(map(_MANY_FRACTIONS.match, values))):
-            raise InputError(
-                f"{table.name}: column {name!r} seems to hold the vectors, but "
-                f"{''.join(values[:1])[:60]!r} is no list of numbers. Save them as lists, or "
-                "name the dimensions, as in `column='dim_*'` or `column='a,b,c'`."
-            )
-
-
-def _refuse_numbered_fields(table: Table, family: str, used: list[str], others: list[str]) -> None:
-    """Whole numbers in address1 and address2 are no better a guess than fractions beside them."""
-    stem = simplify(family)
-    if (
-        len(used) > _MOST_NUMBERED_FIELDS
-        or len(stem) < 2
-        or stem == "dim"
-        or _VECTOR_NAME.fullmatch(stem)
-    ):
-        return
-    if len(rivals := [n for n in others if _is_dimension(table, table.columns.index(n))]) > 1:
+    if len(used) < 2 or (ids and len(used) == 2 and 2 * len(set(ids)) <= len(ids)):
         raise InputError(
-            f"{table.name}: the whole numbers in {family!r} and the fractions beside them could "
-            f"each be the vectors. Choose with `column={family!r}` or "
-            f"`column={','.join(rivals)!r}`."
+            f"{table.name}: each row seems to hold one entry of a vector. Save one row for each "
+            f"id, as with frame.pivot. {naming}"
         )
-
-
-def _refuse_long_form(table: Table, used: list[str], key: list[str]) -> None:
-    """Rows of id, dimension and value. Without a header, the dimension passes for a value."""
-    ids = table.text(table.columns.index(key[0])) if key and len(used) <= 2 else []
-    if ids and 2 * len(set(ids)) <= len(ids):
-        raise InputError(
-            f"{table.name}: column {key[0]!r} repeats its values, so each row seems to hold one "
-            "entry of a vector. Save one row for each id, as with frame.pivot, or if these rows "
-            f"are whole vectors, give `column={','.join(used)!r}`."
-        )
-
-
-def _is_dimension(table: Table, column: int) -> bool:
-    """Among columns with unrelated names, those that hold fractions."""
-    if table.kinds[column] in ("list", "time") or not simplify(table.columns[column]):
-        return False
-    values = numbers_or_nan(table, column, may_group=False)
-    known = values[np.isfinite(values)]
-    is_unread = 2 * sum(map(_is_fraction, own := sample(table, column))) > len(own)
-    return is_unread or (2 * len(known) > len(values) and bool((known % 1).any()))
-
-
-def _stack(table: Table, column: int) -> np.ndarray:
-    listed = as_list(table, column, is_promised=True)
-    lengths = table.fetch(f"coalesce(len({listed}), 0)")
-    width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-    if (lengths != width).any() or not width:
-        table.refuse(int((lengths != width).argmax()), column, f"a list of {width} numbers")
-    check_size(table.name, (len(lengths), width), 4)
-    entry = f"unnest({listed})"
-    entry = f"replace({entry}, '−', '-')" if table.kinds[column] == "text" else entry
-    entries = table.fetch(f"coalesce(try_cast({entry} AS FLOAT), 'nan')")
-    if np.isnan(entries).any():
-        table.refuse(int(np.isnan(entries).argmax()) // width, column, "a list of numbers")
-    return entries.reshape(-1, width)

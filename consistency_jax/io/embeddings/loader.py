@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import InputError, warn
-from ...common.tabular.files import check_file, format_suffix, unzipped
-from ...common.tabular.options import Reading
-from ...common.tabular.parts import find_parts, is_parquet
-from ...common.tabular.sources import first_lines, is_json
+from ...common.tabular.files import check_file, format_suffix, lines_of, unzipped
+from ...common.tabular.options import ReadOptions
+from ...common.tabular.parts import find_parts
+from ...common.tabular.sources import first_lines, format_of
 from ...measure.inspection import check_layout
 from .arrays import INDEX, VECS, read_npy, read_npz, read_safetensors, read_vecs
-from .base import CONVERSION, ROW_NUMBERS, Embeddings, Found, choose, read_id_file
+from .base import CONVERSION, ROW_NUMBERS, Embeddings, Found, choose
 from .columns import read_columns
+from .id_files import read_id_file
 from .words import has_words, read_words
 
 _EXPORTED = "_vectors.npy"
@@ -42,7 +43,7 @@ def find_embeddings(
 ) -> Found:
     """As `load_embeddings`, with where in the file the table came from."""
     with unzipped(path) as inner:
-        found = _with_ids(inner, column, ids, Reading(encoding=encoding, skip_bad_rows=None))
+        found = _with_ids(inner, column, ids, ReadOptions(encoding=encoding, skip_bad_rows=None))
         if inner != path:
             # A mapped file would go with the scratch folder.
             found = found._replace(table=Embeddings(np.array(found.table[0]), found.table.ids))
@@ -54,7 +55,9 @@ def find_embeddings(
     return found
 
 
-def _with_ids(path: Path, column: str | None, ids: str | Path | None, reading: Reading) -> Found:
+def _with_ids(
+    path: Path, column: str | None, ids: str | Path | None, options: ReadOptions
+) -> Found:
     if path.is_dir() and (path / f"item{_EXPORTED}").is_file() and not _opener(path):
         path, column = path / f"{choose(path, ['item', 'user'], column)}{_EXPORTED}", None
     id_file = Path(ids) if ids is not None and Path(ids).is_file() else None
@@ -62,10 +65,10 @@ def _with_ids(path: Path, column: str | None, ids: str | Path | None, reading: R
     if ids is None and is_ours and ids_beside(path).is_file():
         id_file = ids_beside(path)
     name = ROW_NUMBERS if id_file else None if ids is None else str(ids)
-    found = _read(path, column, name, reading)
+    found = _read(path, column, name, options)
     vectors = found.table.vectors
     if id_file and vectors.ndim == 2:
-        own = read_id_file(id_file, len(vectors), reading.encoding_of(id_file))
+        own = read_id_file(id_file, len(vectors), options.encoding_of(id_file))
         return found._replace(table=Embeddings(vectors, own), ids=[id_file.name])
     if name not in (None, ROW_NUMBERS) and found.table.ids is None:
         raise InputError(f"`ids` {ids} is not a file, and {path} has no such column.")
@@ -95,14 +98,14 @@ def load_table(path: str | Path, *, column: str | None = None) -> np.ndarray:
     return load_embeddings(path, column=column, ids=ROW_NUMBERS).vectors
 
 
-def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> Found:
+def _read(path: Path, column: str | None, ids: str | None, options: ReadOptions) -> Found:
     if path.is_dir():
         if openers := _opener(path):
             side = choose(path, ["item", "user"], column)
             return Found(openers[0].load()(path, side), "saved run", [side], [side])
         models = list(path.glob(f"*{INDEX}")) or list(path.glob("*.safetensors"))
         if find_parts(path):
-            return read_columns(path, column, ids, reading)
+            return read_columns(path, column, ids, options)
         if len(models) != 1:
             raise InputError(f"{path} is a folder, but no saved run, export or table in parts.")
         path = models[0]
@@ -113,21 +116,18 @@ def _read(path: Path, column: str | None, ids: str | None, reading: Reading) -> 
         return read_npz(path, column, ids)
     if suffix == ".safetensors" or path.name.endswith(INDEX):
         return read_safetensors(path, column)
-    encoding = reading.encoding_of(path)
-    if suffix not in (".npy", *VECS) and (
-        suffix in (".xlsx", ".xlsm")
-        or is_parquet(path)
-        or is_json(path, encoding)
-        or not has_words(first_lines(path, encoding))
-    ):
-        return read_columns(path, column, ids, reading)
+    encoding, lines = options.encoding_of(path), []
+    if suffix not in (".npy", *VECS):
+        lines = first_lines(lines_of(path, encoding)) if format_of(path, encoding) == "text" else []
+        if not has_words(lines):
+            return read_columns(path, column, ids, options)
     if column is not None:
         raise InputError(f"{path} holds one table, so `column` {column} has nothing to choose.")
     if suffix in VECS:
         return Found(Embeddings(read_vecs(path, VECS[suffix])), suffix)
     if suffix == ".npy":
         return Found(Embeddings(read_npy(path)), "NumPy array")
-    return Found(read_words(path, encoding), "word vectors", ids=["the words"])
+    return Found(read_words(path, lines, options), "word vectors", ids=["the words"])
 
 
 def _opener(folder: Path) -> list:

@@ -8,9 +8,9 @@ import numpy as np
 
 
 def join_by_name(
-    artists: Sequence[str], demand: np.ndarray, groups_of: Mapping[str, list[str]]
-) -> tuple[list[list[str]], dict[str, list[int]], int]:
-    """Each item's groups; matched and total counts; and how many names were ambiguous.
+    artists: Sequence[str], demand: np.ndarray, groups_of: Mapping[str, list[str]], source: dict
+) -> list[list[str]]:
+    """Each item's groups. The artist file's `source` gets the counts of what matched.
 
     An exact name wins. Otherwise case and spacing are ignored, unless that joins names with
     different groups.
@@ -26,12 +26,13 @@ def join_by_name(
         found[name] = sorted(next(iter(choices))) if len(choices) == 1 else []
     lists = [found.get(name, []) for name in artists]
     is_matched = np.array(list(map(bool, lists)))
-    matched = {
+    source["skipped"] |= {"ambiguous name": ambiguous} if ambiguous else {}
+    source["matched"] = {
         "artists": [sum(map(bool, found.values())), len(found)],
         "items": [int(is_matched.sum()), len(lists)],
         "interactions": [int(demand[is_matched].sum()), int(demand.sum())],
     }
-    return lists, matched, ambiguous
+    return lists
 
 
 def _folded(name: str) -> str:

@@ -8,18 +8,16 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, warn
-from consistency_jax.common.tabular.columns import Role, simplify, wanted
+from consistency_jax.common.tabular.columns import ITEM, Role
 from consistency_jax.common.tabular.labels import read_labels
-from consistency_jax.common.tabular.options import Reading
-from consistency_jax.common.tabular.sources import open_table
+from consistency_jax.common.tabular.options import ReadOptions
+from consistency_jax.common.tabular.spellings import spelled_as
 
 from ..features import ItemFeatures
 from ..growth import joined, places_in
 from ..interactions import Interactions, with_items
-from .descriptions import item_key
-from .spellings import check_spelling
-
-_FEATURE = Role("feature", "`item_features`", ())
+from .descriptions import GroupOptions
+from .recorded import ITEMS
 
 
 class Described(NamedTuple):
@@ -27,7 +25,6 @@ class Described(NamedTuple):
 
     ids: tuple[str, ...]
     features: ItemFeatures
-    name: str
     sources: tuple[dict[str, Any], ...] = ()
 
     def added_to(self, log: Interactions) -> tuple[Interactions, ItemFeatures]:
@@ -35,88 +32,61 @@ class Described(NamedTuple):
         log = with_items(log, joined(log.item_ids, self.ids))
         return log, self.features.rows(places_in(self.ids, log.item_ids))
 
-    def check_shared(self, ids: Sequence[str]) -> None:
-        if set(self.ids).isdisjoint(ids):
-            raise InputError(
-                f"None of the {len(self.ids):,} items in {self.name} is in the log: its ids look "
-                f"like {self.ids[0]!r}, and the log's like {ids[0]!r}."
-            )
-        self.check_spelling(ids, "log", "Spell them as the log does.")
-
-    def check_spelling(self, ids: Sequence[str], owner: str, remedy: str) -> None:
-        """A respelled id would add an item, and leave the real one without features."""
-        check_spelling(ids, self.ids, self.name, "item", owner, remedy, may_have_both=True)
-
 
 def read_features(
-    asked: Any,
-    item_file: Any,
-    id_column: str | None,
-    own_name: str,
-    reading: Reading,
-    *,
-    is_partial: bool = False,
+    asked: GroupOptions,
+    options: ReadOptions,
+    log_names: Mapping,
+    known_ids: Sequence[str],
+    known_columns: Sequence[str] = (),
 ) -> Described:
-    """`asked` is `item_features` of `load_dataset`, and `own_name` the log's for its items.
-
-    A partial file adds to a catalogue, so its columns may be empty.
-    """
-    names = asked.split(",") if isinstance(asked, str) else asked
+    """A file that adds to a run may lack the run's `known_columns`, or leave them empty."""
+    names = () if asked.item_features is None else asked.item_features
+    names = names.split(",") if isinstance(names, str) else names
     if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
-        names = list(dict.fromkeys(filter(None, map(str.strip, names))))
-        if not names:
-            raise InputError("`item_features` names no column.")
-        if item_file is None:
-            raise InputError(f"`item_features` {names[0]} needs an `item_file` that holds it.")
-        key = item_key(simplify(own_name)).named(id_column)
-        found = _from_columns(names, item_file, key, reading.for_other_files(), is_partial)
+        names = [name.strip() for name in names if name.strip()]
+        if not (names or known_columns) or asked.item_file is None:
+            raise InputError("`item_features` needs an `item_file`, and names of its columns.")
+        chosen = {name.casefold(): name for name in (*names, *known_columns)}.values()
+        roles = [Role(f"feature {n}", "", chosen=n, is_preference=n not in names) for n in chosen]
+        key, reading = asked.key(ITEM, log_names), asked.reading(options, ITEMS)
+        labels, source = read_labels(asked.item_file, reading, key, *roles)
+        ids, name = tuple(filter(None, next(iter(labels.values()), ()))), source["file"]
+        fields = {str(r.chosen): [labels.get(r.meaning, {}).get(i, []) for i in ids] for r in roles}
+        for column in (c for c in fields if asked.earlier is None and not any(fields[c])):
+            raise InputError(f"{name}: column {column!r} is empty in all {source['rows']:,} rows.")
+        source["columns"] = {"id": source["columns"]["id"], "features": ",".join(fields)}
+        read = Described(ids, ItemFeatures.from_fields(fields), (source,))
     else:
-        found = _from_numbers(asked)
-    kept = np.flatnonzero(found.features.is_described)
-    if not len(kept) and found.features.columns:
-        warn(f"{found.name} gives none of its {len(found.ids):,} items a feature.")
-    elif not len(kept):
-        raise InputError(f"All {len(found.ids):,} rows of {found.name} are zero.")
-    return found._replace(ids=tuple(found.ids[n] for n in kept), features=found.features.rows(kept))
-
-
-def _from_columns(
-    names: list[str], file: Any, key: Role, reading: Reading, is_partial: bool
-) -> Described:
-    fields = {}
-    for name in names:
-        with open_table(file, wanted(key), reading) as table:
-            labels = read_labels(table, key, _FEATURE.named(name), separator="|")
-        lists, source = labels.groups or {}, labels.source
-        ids = tuple(filter(None, lists))
-        fields[name] = [lists[item] for item in ids]
-        if not is_partial and not any(fields[name]):
-            raise InputError(
-                f"{source['file']}: column {name!r} is empty in all {source['rows']:,} rows. Leave "
-                "it out of `item_features`."
-            )
-    source["columns"] = {"id": source["columns"]["id"], "features": ",".join(names)}
-    return Described(ids, ItemFeatures.from_fields(fields), source["file"], (source,))
+        read, name = _from_numbers(names), "`item_features`"
+    if not len(kept := np.flatnonzero(read.features.is_described)) and not read.sources:
+        raise InputError(f"All {len(read.ids):,} rows of {name} are zero.")
+    if read.ids and not len(kept):
+        warn(f"{name} gives none of its {len(read.ids):,} items a feature.")
+    if asked.earlier is None and set(read.ids).isdisjoint(known_ids):
+        raise InputError(
+            f"None of the {len(read.ids):,} items in {name} is in the log: its ids look like "
+            f"{read.ids[0]!r}, and the log's like {known_ids[0]!r}."
+        )
+    # A respelled id would add an item, and leave the real one without features.
+    spelled = spelled_as(known_ids, read.ids, name, options.distinct_ids)
+    return read._replace(ids=tuple(spelled[n] for n in kept), features=read.features.rows(kept))
 
 
 def _from_numbers(asked: Any) -> Described:
     if hasattr(asked, "index") and hasattr(asked, "columns"):
-        names, table = asked.index, asked
+        asked = asked.index, asked
     elif isinstance(asked, Mapping):
-        names, table = list(asked), list(asked.values())
-    elif isinstance(asked, tuple) and len(asked) == 2:
-        names, table = asked
-    else:
+        asked = list(asked), list(asked.values())
+    if not (isinstance(asked, tuple) and len(asked) == 2):
         raise InputError(
             "`item_features` takes names of columns, or numbers with their ids: (ids, matrix), a "
-            "mapping from id to vector, or a data frame whose index is the id. It got "
-            f"{type(asked).__name__}."
+            "mapping from id to vector, or a data frame whose index is the id."
         )
-    ids = tuple(map(str, names))
-    for name, count in collections.Counter(ids).most_common(1):
+    for name, count in collections.Counter(ids := tuple(map(str, asked[0]))).most_common(1):
         if count > 1:
             raise InputError(f"`item_features` has {count} rows for the item {name!r}.")
-    return Described(ids, ItemFeatures.from_numbers(ids, table), "`item_features`")
+    return Described(ids, ItemFeatures.from_numbers(ids, asked[1]))
 
 
 def by_column_number(log: Any, features: Any) -> Any:

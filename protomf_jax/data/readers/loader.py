@@ -1,31 +1,32 @@
 """Read a log with its held-out files and descriptions, and filter it."""
 
 import contextlib
-import dataclasses
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scipy import sparse
-
-from consistency_jax.common.errors import InputError
-from consistency_jax.common.tabular.columns import ITEM, USER, wanted
-from consistency_jax.common.tabular.events import Events, Log, read_events
+from consistency_jax.common.errors import InputError, warn
+from consistency_jax.common.tabular.events import read_events
 from consistency_jax.common.tabular.files import unzipped
 from consistency_jax.common.tabular.layouts import Folder, find_files
-from consistency_jax.common.tabular.options import Reading
-from consistency_jax.common.tabular.sources import open_table
-from consistency_jax.common.tabular.user_lines import LAYOUT
+from consistency_jax.common.tabular.options import ReadOptions
 
 from ...names import TFDS
 from ..dataset import Dataset
-from .descriptions import GroupOptions, describe
+from .descriptions import DESCRIBING, GroupOptions, describe
 from .features import by_column_number, read_features
-from .parts import SplitRule, merged
+from .parts import SplitRule, left_out, merged
 
 # The papers' protocol, which is the default for MovieLens alone.
 _MOVIELENS_MIN_RATING, _MOVIELENS_MIN_COUNT = 4.0, 5
+# A held-out file may be too short to show these.
+_SHOWN = ("columns", "events", "item_separator", "time_format")
+# Options that some file must have used, or they get a warning.
+_OF_FILES = (
+    *("rating_column", "events", "columns", "encoding", "time_format", "item_file_id"),
+    *("user_file_id", "artist_column", "group_separator"),
+)
 
 
 def load_dataset(
@@ -57,6 +58,9 @@ def load_dataset(
     weight_column: str | None = None,
     count_repeats: bool = False,
     item_features: Any = None,
+    events: str | Sequence[str] | None = None,
+    nulls: str | None = None,
+    item_separator: str | None = None,
 ) -> Dataset:
     """Read and filter interactions. The options are the flags in docs/guide/reading.md.
 
@@ -73,117 +77,84 @@ def load_dataset(
     >>> load_dataset({"User ID": ["ann", "bob"], "track": ["007", "7"]}).interactions.item_ids
     ('7', '007')
     """
-    for name, least in (("min_user", min_user), ("min_item", min_item)):
-        if least is not None and least < 0:
-            raise InputError(f"`{name}` must be 0 or more, not {least}.")
-    rule = SplitRule.parse(split)
-    names = columns.split(",") if isinstance(columns, str) else columns or ()
-    reading = Reading(tuple(n.strip() for n in names) or None, encoding, time_format, skip_bad_rows)
-    asked = GroupOptions(
-        *(item_file, group_by, item_file_id, artist_file, artist_column),
-        *(user_file, user_group_by, user_file_id, group_separator),
-        needs_groups=item_features is None,
-    )
+    given = {name: value for name, value in locals().items() if value is not None}
+    return read_dataset(given.pop("path"), given)
+
+
+def read_dataset(path: Any, given: Mapping[str, Any], earlier: Mapping | None = None) -> Dataset:
+    """`given` holds options of `load_dataset`, and `earlier` those of a run that the log follows.
+
+    Such a log gets no filter by default, and may hold no like at all.
+    """
+    rest = dict(given)
+    for name in (name for name in ("columns", "events") if not isinstance(rest.get(name, ""), str)):
+        rest[name] = ",".join(rest[name])
+    least: dict[str, int] = {
+        name: rest.pop(name) for name in ("min_user", "min_item") if name in rest
+    }
+    for name in (name for name in least if least[name] < 0):
+        raise InputError(f"`{name}` must be 0 or more, not {least[name]}.")
+    held_out = {part: rest.pop(f"{part}_file", None) for part in ("validation", "test")}
+    rule = SplitRule.parse(rest.pop("split", None))
+    if rule.is_asked and any(file is not None for file in held_out.values()):
+        raise InputError("`split` and `test_file` each make the split. Give one of them.")
+    asked = GroupOptions(**{name: rest.pop(name) for name in DESCRIBING if name in rest})
     with _files(path) as files:
-        min_count = 1
-        if files.family == "MovieLens":
-            min_rating = _MOVIELENS_MIN_RATING if min_rating is None else min_rating
-            min_count = _MOVIELENS_MIN_COUNT
+        if files.family == "MovieLens" and earlier is None:
+            rest.setdefault("min_rating", _MOVIELENS_MIN_RATING)
+            least = dict.fromkeys(("min_user", "min_item"), _MOVIELENS_MIN_COUNT) | least
         asked = asked.checked(files)
-        roles = user_column, item_column, time_column, rating_column
-        log = Log(*roles, min_rating, reading, weight_column, count_repeats)
-        parts = {
-            "train": files.log,
-            "validation": files.validation if validation_file is None else validation_file,
-            "test": files.test if test_file is None else test_file,
-        }
-        if split is not None and (test_file is not None or validation_file is not None):
-            raise InputError("`split` and `test_file` each make the split. Give one of them.")
-        events = _read_parts(parts, log)
-        first, *others = (part.source for part in events.values())
+        options = ReadOptions(**rest).following(earlier or {})
+        logs = {"train": read_events(files.log, options)}
+        sources: list[dict[str, Any]] = [first := logs["train"].source]
+        shown = {name: value for name, value in first["options"].items() if name in _SHOWN}
+        for part, file in held_out.items():
+            if (file := getattr(files, part) if file is None else file) is not None:
+                logs[part] = read_events(file, replace(options, events=None).following(shown))
+                sources.append(logs[part].source)
         described = features = None
-        if item_features is not None:
-            catalogue = files.items if item_file is None else item_file
-            given = by_column_number(path, item_features)
-            described = read_features(
-                given, catalogue, item_file_id, first["columns"]["item"], reading
-            )
+        if asked.item_features is not None:
+            catalogue = files.items if asked.item_file is None else asked.item_file
+            wanted = by_column_number(path, asked.item_features)
+            ids = [name for log in logs.values() for name in log.item_ids]
+            of_items = replace(asked, item_file=catalogue, item_features=wanted)
+            described = read_features(of_items, options, first["columns"], ids)
         kept = frozenset(described.ids if described else ())
-        interactions = merged(events, rule, count_repeats=count_repeats, described=kept).filtered(
-            min_user=min_count if min_user is None else min_user,
-            min_item=min_count if min_item is None else min_item,
-            described=kept,
-        )
-        # A later log is read with these again.
-        lasting = {
-            "min_rating": None if min_rating in (None, -math.inf) else float(min_rating or 0),
-            "count_repeats": count_repeats,
-            "time_format": time_format,
-            "group_separator": group_separator,
-            "columns": ",".join(reading.columns) if reading.columns else None,
-        }
-        lasting = {n: v for n, v in lasting.items() if v is not None and v is not False}
-        sources = first | ({"options": lasting} if lasting else {}), *others
+        events, log = merged(logs, rule, count_repeats=bool(options.count_repeats), described=kept)
+        if log.matrix.nnz:
+            log = log.filtered(**least, described=kept)
+        elif earlier is None:
+            reasons = ", ".join(f"{n:,} ({why})" for why, n in log.dropped.items() if n)
+            raise InputError(
+                f"No row of {first['file']} counts: left out are {reasons}. See `min_rating`, "
+                "`events` and `weight_column`."
+            )
+        others = left_out(events, log)
         if described:
-            described.check_shared(interactions.item_ids)
-            interactions, features = described.added_to(interactions)
+            log, features = described.added_to(log)
             sources += described.sources
-        known = describe(interactions, asked, files, reading, sources[0]["columns"])
-    reading.warn_if_unused(sources + known.sources)
-    return Dataset(
-        interactions,
-        known.groups,
-        known.titles,
-        known.user_groups,
-        sources + known.sources,
-        rule.share,
-        features,
-    )
-
-
-def header_of(source: Any, options: Mapping[str, Any]) -> Sequence[str]:
-    """The names that a log gives its own columns, if the user's and the item's are among them."""
-    roles = USER.named(options.get("user_column")), ITEM.named(options.get("item_column"))
-    if sparse.issparse(source):
-        return "user", "item", "rating", "values"
-    with (
-        contextlib.suppress(InputError),
-        _files(source) as files,
-        open_table(
-            files.log, wanted(*roles, is_log=True), Reading(encoding=options.get("encoding"))
-        ) as table,
-    ):
-        if table.layout != LAYOUT and all(role.matches(table.columns) for role in roles):
-            return table.columns
-    return ()
-
-
-def _read_parts(parts: dict[str, Any], log: Log) -> dict[str, Events]:
-    train = read_events(parts["train"], log)
-    reading = dataclasses.replace(log.reading, expects_lines=train.source["layout"] == LAYOUT)
-    held_out = dataclasses.replace(log, reading=reading)
-    events = {"train": (last := train)}
-    for name in ("validation", "test"):
-        if parts[name] is not None:
-            events[name] = last = read_events(parts[name], held_out).after(last)
-    return events
+        known = describe(log, asked, files, options, first["columns"])
+    sources += known.sources
+    for name in _OF_FILES:
+        if name in given and not any(name in source["options"] for source in sources):
+            warn(f"`{name}` has no effect on the files that were read.")
+    known = replace(known, sources=tuple(sources), test_share=rule.share)
+    return replace(known, features=features, left_out=others)
 
 
 @contextlib.contextmanager
 def _files(source: Any) -> Iterator[Folder]:
-    if not isinstance(source, str | Path):
-        yield Folder(source)
-    elif str(source).startswith(TFDS):
+    if isinstance(source, str | Path) and str(source).startswith(TFDS):
         try:
             from ..tfds.loader import load_tfds
 
-            files = load_tfds(str(source).removeprefix(TFDS))
+            source = load_tfds(str(source).removeprefix(TFDS))
         except ImportError as error:
             raise InputError(
                 f"{source} needs a part of TensorFlow Datasets that is missing ({error}); "
                 "array_record exists only for Linux. Download the data, and give its path."
             ) from None
-        yield files
-    else:
-        with unzipped(Path(source)) as path:
-            yield find_files(path)
+    with unzipped(source) as path:
+        if isinstance(path, Path):
+            path = find_files(path)
+        yield path if isinstance(path, Folder) else Folder(path)

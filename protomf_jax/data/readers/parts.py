@@ -2,18 +2,22 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.tabular.events import Events
+from consistency_jax.common.tabular.spellings import spelled_as
 from consistency_jax.common.tabular.times import moment
 
-from ..interactions import REPEATED, Interactions, factorize
-from ..splits import GIVEN, LEAVE_ONE_OUT, PARTS, POINT_IN_TIME
+from ..dataset import LeftOut
+from ..growth import places_in
+from ..interactions import NO_INTERACTIONS, REPEATED, Interactions, factorize
+from ..splits import GIVEN, LEAVE_ONE_OUT, PARTS, POINT_IN_TIME, pair_matrix
 
 
 class SplitRule(NamedTuple):
@@ -41,66 +45,87 @@ class SplitRule(NamedTuple):
 
 
 def merged(
-    files: dict[str, Events],
-    rule: SplitRule,
-    *,
-    count_repeats: bool,
-    described: Collection[str] = (),
-) -> Interactions:
-    """Held-out files make the split, unless another was asked for: then all are pooled."""
-    logs = list(files.values())
-    users = _joined([(log.user_ids, log.users) for log in logs])
-    items = _joined([(log.item_ids, log.items) for log in logs])
-    times, weights = _of_all([log.times for log in logs]), _of_all([log.weights for log in logs])
-    parts = None
+    files: dict[str, Events], rule: SplitRule, *, count_repeats: bool, described: Collection[str]
+) -> tuple[Events, Interactions]:
+    """All rows, and their likes. Held-out files make the split, unless another was asked for."""
+    events, kind, parts = _joined(list(files.values())), GIVEN, None
     if rule.time is not None:
-        parts = POINT_IN_TIME, _by_time(times, rule.time)
+        kind, parts = POINT_IN_TIME, _by_time(events, rule.time)
     elif len(files) > 1 and not rule.is_asked:
         if "test" not in files:
             raise InputError("A validation file needs a `test_file` beside it.")
         numbers = [PARTS.index(name) for name in files]
-        parts = GIVEN, np.repeat(numbers, [len(log.users) for log in logs])
+        parts = np.repeat(numbers, [len(log.users) for log in files.values()])
+    # A rating that comes in a later part must not change what trains.
+    events = events.settled(parts)
+    if not events.is_like.any():
+        return events, dataclasses.replace(NO_INTERACTIONS, dropped=events.dropped)
+    rows = slice(None) if events.is_like.all() else events.is_like
     whole = Interactions.from_codes(
-        *users,
-        *items,
-        times,
-        parts=parts,
-        weights=weights,
+        *(events.user_ids, events.users[rows], events.item_ids, events.items[rows]),
+        None if events.ticks is None else events.ticks[rows],
+        parts=None if parts is None else (kind, parts[rows]),
+        weights=None if events.weights is None else events.weights[rows],
         count_repeats=count_repeats,
         described=described,
     )
-    if weights is not None and not count_repeats and (repeats := whole.dropped[REPEATED]):
+    if events.weights is not None and not count_repeats and (repeats := whole.dropped[REPEATED]):
         warn(
             f"{repeats:,} rows repeat a pair, which keeps the weight of its first row. "
             "`count_repeats=True` adds their weights up."
         )
+    return events, dataclasses.replace(whole, dropped={**events.dropped, **whole.dropped})
+
+
+def left_out(events: Events, kept: Interactions) -> LeftOut:
+    """The filters of `Interactions` drop whole users and items, so few rows need a look-up."""
+    rows = np.flatnonzero(~events.is_like)
+    if len(rows) or kept.matrix.shape != (len(events.user_ids), len(events.item_ids)):
+        users = places_in(kept.user_ids, events.user_ids)
+        items = places_in(kept.item_ids, events.item_ids)
+        is_known = (users >= 0)[events.users] & (items >= 0)[events.items]
+        if len(rows := rows[is_known[rows]]):
+            is_known[rows] = kept.matrix[users[events.users[rows]], items[events.items[rows]]] > 0
+        rows = np.flatnonzero(~is_known)
+    shape = len(events.user_ids), len(events.item_ids)
+    every, low, liked = (
+        pair_matrix(events.users[some], events.items[some], shape)
+        for some in (rows, rows[events.is_low[rows]], rows[events.is_like[rows]])
+    )
+    return LeftOut(tuple(events.user_ids), tuple(events.item_ids), every, low > liked)
+
+
+def _joined(logs: list[Events]) -> Events:
+    """One after the other. Times that are places go on counting from the file before."""
+    if len(logs) == 1:
+        return logs[0]
+    fields: dict[str, Any] = {}
+    for side in ("user", "item"):
+        ids = [getattr(log, f"{side}_ids") for log in logs]
+        ids = [spelled_as(ids[0], names) for names in ids]
+        fields[f"{side}_ids"] = every = factorize(list(itertools.chain(*ids)))[0]
+        codes = [places_in(every, ids[n])[getattr(log, f"{side}s")] for n, log in enumerate(logs)]
+        fields[f"{side}s"] = np.concatenate(codes)
+    for name in ("ticks", "weights", "is_like", "is_low"):
+        columns = [getattr(log, name) for log in logs]
+        fields[name] = None if any(c is None for c in columns) else np.concatenate(columns)
+    units = {log.per_second for log in logs}
+    if logs[0].source["times"] == "places":
+        fields["ticks"] = np.arange(len(fields["is_like"]))
+    elif len(units) > 1 and None not in units:
+        fields |= {"ticks": np.concatenate([log.times for log in logs]), "per_second": 1}
     dropped: collections.Counter[str] = collections.Counter()
-    for counts in (*(log.dropped for log in logs), whole.dropped):
-        dropped.update(counts)
-    return dataclasses.replace(whole, dropped=dict(dropped))
+    for log in logs:
+        dropped.update(log.dropped)
+    return dataclasses.replace(logs[0], **fields, dropped=dict(dropped))
 
 
-def _of_all(columns: list[np.ndarray | None]) -> np.ndarray | None:
-    known = [column for column in columns if column is not None]
-    if len(known) < len(columns):
-        return None
-    return known[0] if len(known) == 1 else np.concatenate(known)
-
-
-def _joined(columns: list[tuple[list[str], np.ndarray]]) -> tuple[list[str], np.ndarray]:
-    if len(columns) == 1:
-        return columns[0]
-    labels, codes = factorize([name for names, _ in columns for name in names])
-    starts = np.cumsum([0, *(len(names) for names, _ in columns)])
-    return labels, np.concatenate([codes[starts[n] + own] for n, (_, own) in enumerate(columns)])
-
-
-def _by_time(times: np.ndarray | None, text: str) -> np.ndarray:
-    if times is None:
+def _by_time(events: Events, text: str) -> np.ndarray:
+    if (times := events.ticks) is None:
         raise InputError(
             f"`split='time:{text}'` needs times. Name their column with `time_column`."
         )
-    is_test = times >= (at := moment(text, times))
+    is_test = times >= (at := moment(text, events.per_second))
     if is_test.all() or not is_test.any():
         side = "before" if is_test.all() else "after"
         raise InputError(
