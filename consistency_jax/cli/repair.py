@@ -10,6 +10,9 @@ from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_name
 from ..common.cli.sources import (
     Columns,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     show_sources,
@@ -58,7 +61,12 @@ def repair(
     user_column: tables.SetColumn = None,
     item_column: tables.ItemColumn = None,
     rating_column: OtherColumn = None,
+    time_column: tables.TimeColumn = None,
+    time_format: tables.TimeFormat = None,
     min_rating: tables.MinRating = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -81,20 +89,7 @@ def repair(
     from ..repair.choice import find_repair
     from ..report.views import view
 
-    roles = user_column, item_column, rating_column
-    loaded, given = tables.read_table_and_sets(
-        table,
-        column,
-        ids,
-        sets,
-        skip_unknown,
-        roles,
-        min_rating,
-        columns,
-        encoding,
-        skip_bad_rows,
-        1,
-    )
+    loaded, given = tables.read_table_and_sets(locals(), least_rows=1)
     check_free(out.parent, repair_files(out.stem)[: 3 if loaded.ids else 2], overwrite=overwrite)
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:

@@ -139,6 +139,7 @@ class Interactions(Result):
         elif weights is not None:
             weights = weights[order[places]].astype(np.float32)
         ticks = None if times is None else times[order[places]]
+        del order, by_pair
         places *= has_order
         places += 1
         starts = np.searchsorted(pairs, np.arange(len(user_ids) + 1) << bits)
@@ -216,6 +217,9 @@ class Interactions(Result):
     def weight_matrix(self) -> sparse.csr_array | None:
         """`weights` as users × items."""
         return None if self.weights is None else with_values(self.matrix, self.weights)
+
+
+NO_INTERACTIONS = Interactions((), (), sparse.csr_array((0, 0), dtype=int), False)
 
 
 def _added_up(weights: np.ndarray, is_first: np.ndarray) -> np.ndarray:
