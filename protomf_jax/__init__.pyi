@@ -57,6 +57,7 @@ from .models.protomf import IProtoMF as IProtoMF
 from .models.protomf import ProtoMF as ProtoMF
 from .models.protomf import UProtoMF as UProtoMF
 from .models.protomf import k_filter as k_filter
+from .models.sparse import SparseProtoMF as SparseProtoMF
 from .models.towers import Encoding as Encoding
 from .models.towers import Parameters as Parameters
 from .models.towers import TwoTowers as TwoTowers

@@ -19,7 +19,7 @@ from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.interactions import BY_DATE
 from .data.splits import Split, given_split, training_subset, whole, without_times
-from .evaluation.newcomers import new_user_figures
+from .evaluation.newcomers import beyond_the_test
 from .evaluation.protocol import Evaluation
 from .losses import Term
 from .models.baselines.ease import check_ease_fits
@@ -75,7 +75,9 @@ class Stage(NamedTuple):
             dataset = dataset.described_for(split)
         return cls.on(dataset, split, config)
 
-    def following(self, dataset: Dataset, asked: TrainConfig, seed: int, refit: bool) -> list["Stage"]:
+    def following(
+        self, dataset: Dataset, asked: TrainConfig, seed: int, refit: bool
+    ) -> list["Stage"]:
         """The stage that also learns from the validation window, or from all the data, if any."""
         if refit:
             dataset = dataset.whole or dataset
@@ -170,14 +172,18 @@ class Training:
         if first.config.is_baseline:
             # Each setting that is tried counts as an epoch. There is no state for a checkpoint.
             callbacks = self.progress, self.on_epoch
-            config, arrays, history = fit_baseline(first.trained, first.config, self.seed, *callbacks)
+            config, arrays, history = fit_baseline(
+                first.trained, first.config, self.seed, *callbacks
+            )
             first, last = first._replace(config=config), last and last._replace(config=config)
             outcome = Outcome(arrays, chosen_try(config, history), history)
         else:
             outcome = self._selected(first, last)
         if last is None:
             return self.run_of(first, outcome)
-        validated = self.run_of(first, outcome).evaluate("validation") if last.split.test.nnz else None
+        validated = (
+            self.run_of(first, outcome).evaluate("validation") if last.split.test.nnz else None
+        )
         outcome = outcome._replace(params=None)
         return self.finished(last, outcome, validated)
 
@@ -197,14 +203,21 @@ class Training:
         run = self.run_of(stage, outcome._replace(params=params))
         if validated is None:
             return run
-        recorded = {"validation": validated.to_dict(), "new_users": new_user_figures(run.finished(run.plain_model(), run.offsets_for("visitors")), run.split, stage.dataset)}
-        return dataclasses.replace(run, recorded=recorded)
+        model = run.finished(run.plain_model(), run.offsets_for("visitors"))
+        later = beyond_the_test(model, run.split, stage.dataset)
+        return dataclasses.replace(run, recorded={"validation": validated.to_dict(), **later})
 
     def _selected(self, first: Stage, last: Stage | None) -> Outcome:
         if self.store:
             seeds = {"seed": int(self.seed), "split_seed": int(self.split_seed)}
-            code = {**self.extensions.names(), **self.extensions.hyperparameters(first.config).extra}
-            data = {"data": first.split.fingerprint(), "refit": bool(last and not last.split.test.nnz)}
+            code = {
+                **self.extensions.names(),
+                **self.extensions.hyperparameters(first.config).extra,
+            }
+            data = {
+                "data": first.split.fingerprint(),
+                "refit": bool(last and not last.split.test.nnz),
+            }
             self.store.begin(data | seeds | vars(first.config) | {"extensions": code or None})
         state, history = self._fit("selection", first, first.config.filled("epochs"))
         if last and self.store:

@@ -74,7 +74,10 @@ class Recommender(PlottedResult):
         self.run, split = run, run.split
         self._catalogue, self._explainer = Catalogue(split.user_ids, split.item_ids), Explainer(run)
         self._seen, self._histories = run.not_to_list(), split.whole_history()
-        self._ids = {"user": pd.Index(split.user_ids, object), "item": pd.Index(split.item_ids, object)}
+        self._ids = {
+            "user": pd.Index(split.user_ids, object),
+            "item": pd.Index(split.item_ids, object),
+        }
 
     @classmethod
     def fit(
@@ -132,7 +135,9 @@ class Recommender(PlottedResult):
                 # Several users together can have more items than the catalogue.
                 users = max(count, -(-length // len(items)))
                 if self.run.given is None and users <= 32:
-                    self.recommend(history=dict.fromkeys(range(users), items[: -(-length // users)]))
+                    self.recommend(
+                        history=dict.fromkeys(range(users), items[: -(-length // users)])
+                    )
                 self.recommend(np.resize(self._ids["user"], count))
         return self
 
@@ -173,9 +178,19 @@ class Recommender(PlottedResult):
         if exclude is not None:
             ids = self._ids["user"], self._ids["item"]
             seen = seen + excluded_pairs(exclude, names, *ids, self.run.sources)
-        request = request._replace(seen=seen, top=self._catalogue.length(top), allowed=self._allowed(only, block))
-        rules = {"top": top != CUTOFF, "allow_seen": allow_seen, "only": only is not None, "at": at is not None}
-        rules |= {"block": block is not None and request.allowed is not None, "exclude": exclude is not None}
+        request = request._replace(
+            seen=seen, top=self._catalogue.length(top), allowed=self._allowed(only, block)
+        )
+        rules = {
+            "top": top != CUTOFF,
+            "allow_seen": allow_seen,
+            "only": only is not None,
+            "at": at is not None,
+        }
+        rules |= {
+            "block": block is not None and request.allowed is not None,
+            "exclude": exclude is not None,
+        }
         rules |= {"more_of": more_of is not None, "less_of": less_of is not None}
         is_usual = users is None and asked is None and not any(rules.values())
         offsets = self.run.offsets_for("visitors" if asked else "known")
@@ -184,10 +199,12 @@ class Recommender(PlottedResult):
             rules = {name: rules[name] for name in ("more_of", "less_of")}
         if offsets is not None and any(rules.values()):
             others = ", ".join(f"`{name}`" for name in rules if rules[name])
-            warn(f"Inclusion was solved for lists without this {others}, so its shares may not hold.")
+            warn(
+                f"Inclusion was solved for lists without this {others}, so its shares may not hold."
+            )
         scores, items = self._steered(request, more_of, less_of).lists(offsets, progress)
 
-        empty = np.flatnonzero(np.diff(request.histories.indptr) == 0) if asked else []
+        empty = np.flatnonzero((np.diff(request.histories.indptr) == 0) & (asked is not None))
         if len(empty):
             warn(f"{len(empty):,} of the histories had no known item, and got the most popular.")
             popular = request.rows(empty)._replace(model=self._popular, users=0 * empty)  # type: ignore[arg-type]
@@ -209,7 +226,9 @@ class Recommender(PlottedResult):
         and new users only by inclusion, and between moments only in a run with dates.
         """
         _, request, asked, _ = self._audience(users, history, skip_unknown, at)
-        model = self.run.finished(request.model, self.run.offsets_for("visitors" if asked else "known"))
+        model = self.run.finished(
+            request.model, self.run.offsets_for("visitors" if asked else "known")
+        )
         if not isinstance(model, VectorModel):
             raise InputError(f"The model {self.run.name} only scores, so it has no vectors.")
         return model.user_vectors(request.users, request.histories), model.item_vectors()
@@ -224,7 +243,9 @@ class Recommender(PlottedResult):
         rows, top = self._catalogue.rows("item", items), self._catalogue.length(top)
         alone = pair_matrix(np.arange(len(rows)), rows, (len(rows), len(self._ids["item"])))
         queries = rows if isinstance(self._similar, Tables) else None
-        request = Request(self._similar, queries, alone.astype(np.int32), alone, top, self._allowed(only, block))
+        request = Request(
+            self._similar, queries, alone.astype(np.int32), alone, top, self._allowed(only, block)
+        )
         return self._frame("query", self._ids["item"][rows], *request.lists())
 
     def explain(
@@ -244,7 +265,10 @@ class Recommender(PlottedResult):
         """
         if (user is None) == (history is None) or item is None or is_many(user) or is_many(item):
             raise InputError("An explanation needs one item, and one user or a history.")
-        (row,), history = self._catalogue.rows("item", item), None if history is None else Histories(None, {None: history})
+        (row,), history = (
+            self._catalogue.rows("item", item),
+            None if history is None else Histories(None, {None: history}),
+        )
         request = self._audience(user, history, skip_unknown, at).request
         if user is None and not request.histories.nnz:
             raise InputError("The history has no known item, so there is nothing to explain.")
@@ -256,7 +280,8 @@ class Recommender(PlottedResult):
 
     def prototypes(self) -> pd.DataFrame:
         """Each prototype's `name`, its typical `items`, their `titles` and commonest `groups`,
-        its `size` in items, and the commonest groups among those items' `listeners`."""
+        its `size` in items, the typical items' `demand` in pairs, and the commonest groups among
+        their `listeners`."""
         return self._explainer.prototypes()
 
     def diagnose_prototypes(self) -> pd.DataFrame:
@@ -272,24 +297,37 @@ class Recommender(PlottedResult):
         moment, top = read_moment(at, self.run), self._catalogue.length(CUTOFF)
         if history is None:
             if skip_unknown:
-                warn("`skip_unknown` has no effect without a history: it drops unknown items, not users.")
-            rows = np.arange(len(self._ids["user"])) if users is None else self._catalogue.rows("user", users)
+                warn("`skip_unknown` has no effect without a history: it drops items, not users.")
+            rows = (
+                np.arange(len(self._ids["user"]))
+                if users is None
+                else self._catalogue.rows("user", users)
+            )
             histories = self._histories if moment is None else self.run.split.whole_history(moment)
-            request = Request(self.run.served_model(moment), rows, histories[rows], self._seen[rows], top)
+            request = Request(
+                self.run.served_model(moment), rows, histories[rows], self._seen[rows], top
+            )
             return _Audience(self._ids["user"][rows], request)
         asked = self._asked(history)
-        (histories, skipped), names = self._new(asked, skip_unknown), pd.Index(list(asked.items), object)
+        (histories, skipped), names = (
+            self._new(asked, skip_unknown),
+            pd.Index(list(asked.items), object),
+        )
         seen = histories.astype(bool)
         if asked.left_out is not None:
             seen = seen + asked.left_out.among(names, self.run.split.item_ids)
-        request = Request(self.run.timed_model(), None, histories, seen, top)
-        if asked.last_seen is not None and isinstance(model := self.run.served_model(moment), AtMoment):
+        request = Request(model := self.run.served_model(moment), None, histories, seen, top)
+        if asked.last_seen is not None and isinstance(model, AtMoment):
             vectors = model.user_vectors(None, histories, asked.last_seen)
-            request = request._replace(model=Tables(vectors, model.item_vectors()), users=np.arange(len(names)))
+            request = request._replace(
+                model=Tables(vectors, model.item_vectors()), users=np.arange(len(names))
+            )
         return _Audience(names, request, asked, skipped)
 
     def _steered(self, request: Request, more_of: Any, less_of: Any) -> Request:
-        wishes = self._explainer.wishes(less_of, LESS, -1) + self._explainer.wishes(more_of, MORE, 1)
+        wishes = self._explainer.wishes(less_of, LESS, -1) + self._explainer.wishes(
+            more_of, MORE, 1
+        )
         adjust = functools.partial(steer, wishes=wishes, top=request.top)
         return request._replace(adjust=adjust) if wishes else request
 
@@ -353,5 +391,7 @@ class Recommender(PlottedResult):
         self, key: str, names: pd.Index, scores: np.ndarray, items: np.ndarray
     ) -> pd.DataFrame:
         owners, places = np.nonzero(items >= 0)
-        columns = {key: names[owners], "rank": places + 1} | self._explainer.named(items[owners, places])
+        columns = {key: names[owners], "rank": places + 1} | self._explainer.named(
+            items[owners, places]
+        )
         return pd.DataFrame(columns | {"score": scores[owners, places]})

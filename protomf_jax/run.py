@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from jaxtyping import ArrayLike, Float
+from scipy import sparse
 
 from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError, unknown_name
@@ -20,9 +20,10 @@ from consistency_jax.common.results import PlottedResult
 from .config.extensions import NO_EXTENSIONS, Extensions
 from .config.fields import InclusionSettings
 from .config.settings import TrainConfig
-from .data.dataset import Dataset, LeftOut
+from .data.dataset import Dataset
 from .data.features import ItemFeatures
 from .data.groups import Groups
+from .data.left_out import LeftOut, all_left_out
 from .data.splits import PARTS, WHOLE, Split, first_items
 from .evaluation.lists import Request
 from .evaluation.metric_names import Metrics
@@ -48,7 +49,7 @@ _OUT_OF_SIGHT = -1e9
 # Visitors are imitated by the first few items of known users.
 _VISITORS_ITEMS = 5
 _KEPT_MOMENTS = 4
-DESCRIBED = ("groups", "titles", "artists", "user_groups", "sources", "left_out")
+DESCRIBED = ("groups", "titles", "artists", "user_groups", "sources")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,7 +86,7 @@ class Run(PlottedResult):
     """Of the software that trained it, and its device."""
     recorded: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Under a split by date, figures that only training could measure: `validation`, of the model
-    that had not learnt from it, and `new_users`."""
+    that had not learnt from it, `new_users`, and the count of all `later_pairs`."""
 
     @classmethod
     def from_training(
@@ -210,6 +211,8 @@ class Run(PlottedResult):
         """Before inclusion. If `part` lies in the future, at the end of the parts before it."""
         if part not in PARTS[1:]:
             raise unknown_name("part", part, PARTS[1:])
+        if part == "validation" and has_read_validation(self.given):
+            raise InputError(PastValidation.REFUSAL)
         return self._at(part)
 
     def served_model(self, moment: float | None = None) -> FittedModel:
@@ -224,6 +227,12 @@ class Run(PlottedResult):
         def at(when: str | float | None) -> FittedModel:
             if not knows_moments(plain):
                 return plain
+            if (
+                isinstance(when, float)
+                and isinstance(last := at(None), AtMoment)
+                and when > last.forecast.moment
+            ):
+                return last.later(when)
             timed = forecast_for_part if isinstance(when, str) else forecast_for_lists
             forecast = timed(split, when)  # type: ignore[arg-type]
             return plain if forecast is None else AtMoment(plain, forecast)  # type: ignore[arg-type]
@@ -233,7 +242,11 @@ class Run(PlottedResult):
     def not_to_list(self) -> sparse.csr_array:
         """Every pair that the run has read, whatever kept it from training."""
         known = self.split.known()
-        return known if self.left_out is None else known + self.left_out.among(self.split.user_ids, self.split.item_ids)
+        return (
+            known
+            if self.left_out is None
+            else known + self.left_out.among(self.split.user_ids, self.split.item_ids)
+        )
 
     def plain_model(self) -> FittedModel:
         """The model in its own basis, within a visit and before inclusion."""
@@ -246,7 +259,9 @@ class Run(PlottedResult):
         if not isinstance(params, Parameters):
             return baseline_model(config, params)
         towers, hyper = self.own.trainer(config).model, self.own.hyperparameters(config)
-        return TowerModel(towers, params, hyper, self.split.as_trained(), ENCODERS[config.filled("users")])
+        return TowerModel(
+            towers, params, hyper, self.split.as_trained(), ENCODERS[config.filled("users")]
+        )
 
     @property
     def offsets(self) -> np.ndarray | None:
@@ -321,7 +336,9 @@ class Run(PlottedResult):
         histories = self.split.whole_history()
         if whom == "known":
             return Request(self.served_model(), users, histories, self.not_to_list(), top)
-        histories = first_items(histories, 1 + users % _VISITORS_ITEMS, self.split.train_age is not None)
+        histories = first_items(
+            histories, 1 + users % _VISITORS_ITEMS, self.split.train_age is not None
+        )
         return Request(self.plain_model(), None, histories, histories, top)
 
     def inclusion_effects(
@@ -335,7 +352,9 @@ class Run(PlottedResult):
             raise InputError("This run has no inclusion. Give it some by `with_inclusion(1)`.")
         groups = aimed_groups(item_counts(self.split.train), self.groups, self.aims.inclusion_by)
         offsets: Any = self.offsets_for(part)
-        return inclusion_effects(self.timed_model(part), offsets, self.split, groups, part, progress)
+        return inclusion_effects(
+            self.timed_model(part), offsets, self.split, groups, part, progress
+        )
 
     def vectors(self, part: str = "test") -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served.
@@ -344,7 +363,9 @@ class Run(PlottedResult):
         Users who are histories have read the parts before `part`.
         """
         users, items = all_vectors(self.model(part), self.split, part)
-        differs = self.inclusion or self.params is not None and getattr(self.params, "users", None) is None
+        differs = self.inclusion or (
+            self.params is not None and getattr(self.params, "users", None) is None
+        )
         differs = differs or getattr(self.given, "validation_users", None) is not None
         return users.view(PastValidation) if differs and part == "test" else users, items
 
@@ -418,6 +439,7 @@ def _known_of(data: Dataset | Split) -> dict[str, Any]:
     if isinstance(data, Split):
         return {}
     shared = {name: getattr(data, name) for name in DESCRIBED}
+    shared["left_out"] = all_left_out(data.left_out)
     return shared | {"dropped": data.interactions.dropped, "versions": versions()}
 
 

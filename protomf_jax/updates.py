@@ -14,10 +14,11 @@ from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import REMARKS, RemarkedProgress
 
 from .config.settings import TrainConfig
-from .data.dataset import Dataset, LeftOut
+from .data.dataset import Dataset
 from .data.features import ItemFeatures
 from .data.growth import grown, grown_groups, joined, places_in
 from .data.interactions import REPEATED, Interactions, item_counts
+from .data.left_out import all_left_out
 from .data.splits import Split, pair_matrix, training_subset
 from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
@@ -50,12 +51,13 @@ def updated(
     config = check_updatable(run)
     limit_programs()
     run, log = without_users(run, forgotten), later.interactions.without_users(forgotten)
+    known, test = (run.split.user_ids, run.split.item_ids), test and test.without_users(forgotten)
+    revoked = later.left_out and later.left_out.among(*known, low_rated=True)
     split, active, added, dropped = grown(
-        run.split, log, test, refit=refit, count_repeats=count_repeats
+        run.split, log, test, refit=refit, count_repeats=count_repeats, revoked=revoked
     )
     ids = later.interactions.user_ids, later.interactions.item_ids
     users, items = places_in(split.user_ids, ids[0]), places_in(split.item_ids, ids[1])
-    left_out = LeftOut.joined(run.left_out, later.left_out)
     counts = {
         why: sum(own.get(why, 0) for own in (run.dropped, log.dropped, dropped))
         for why in {**run.dropped, **log.dropped, **dropped}
@@ -66,7 +68,7 @@ def updated(
         groups=grown_groups(run.groups, later.groups, items, len(split.item_ids)),
         user_groups=grown_groups(run.user_groups, later.user_groups, users, len(split.user_ids)),
         artists=grown_groups(run.artists, later.artists, items, len(split.item_ids)),
-        left_out=left_out and left_out.without_users(forgotten),
+        left_out=all_left_out(run.left_out, later.left_out, without=forgotten),
         recorded={},
         titles=_titles(run, later, split),
         features=_features(run, later, split),

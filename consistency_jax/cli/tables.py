@@ -1,7 +1,6 @@
 """The flags that name a table and its sets, for `audit` and `repair`."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -26,7 +26,10 @@ _MODELS = (
     _Kind(
         "an export",
         {"user_vectors.npy", "item_vectors.npy"},
-        ("user_ids.txt", "item_ids.txt", "split.parquet", "validation_user_vectors.npy"),
+        (
+            *("user_ids.txt", "item_ids.txt", "split.parquet", "validation_user_vectors.npy"),
+            *("item_prototypes.npz", "new_users.npz"),
+        ),
     ),
 )
 _QUERIES = _Kind(
@@ -37,6 +40,7 @@ _QUERIES = _Kind(
 # These only describe a model, so they go when it is replaced. Vectors may be in use, and never do.
 _PAGES = (
     _Kind("a report", {"report.html"}),
+    _Kind("a page of prototypes", {"prototypes.html"}),
     _Kind("an audit", {"audit.html"}, ("audit.csv", "audit.png")),
     _Kind("a frontier", {"frontier.csv"}, ("frontier-groups.csv", "frontier.png")),
     _Kind("a comparison", {"compare.html"}, ("compare.csv", "compare.tex")),

@@ -1,12 +1,13 @@
 """The data set that a command names, and the flags for its groups."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from consistency_jax.common.cli.options import parse_optional_count
 from consistency_jax.common.cli.sources import text_option
 from consistency_jax.common.errors import InputError
 
@@ -48,11 +49,18 @@ Cutoffs = Annotated[
     str | None, text_option("LIST", "Also report full Recall, NDCG and HR at these list lengths.")
 ]
 
+_COUNTS = ("epochs", "dim", "min_user", "min_item")
 Grouped = TypeVar("Grouped", bound=Any)
 
 
-def given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+def chosen(flags: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Those of a command's `locals()` that have these names, and were given."""
+    values = {name: flags.get(name) for name in names}
+    for name in (name for name in _COUNTS if name in values):
+        values[name] = parse_optional_count(values[name], "--" + name.replace("_", "-"))
+    return {
+        name: value for name, value in values.items() if value is not None and value is not False
+    }
 
 
 def read_dataset(

@@ -38,7 +38,7 @@ def report(
     **further: Any,
 ) -> None:
     """Evaluate a model and print the result. `start` is when the command's work began."""
-    from ..report.runs import measure
+    from ..report.runs import measure, scored_share
     from ..report.views import view
 
     with progress_bar("users evaluated") as progress:
@@ -47,13 +47,14 @@ def report(
         show_view(view(figures), all_rows=all_rows)
         show_sources(list(run.sources), dict(run.dropped))
         return
-    parts = {part: evaluation.to_dict() for part, evaluation in figures.parts.items()}
+    parts = figures.as_dicts()
     show_json(
         {"data": _data(run), **_training(run), "split_seed": run.split_seed}
         | {"validation": None, "test": None}
         | {part: {name: parts[part][name] for name in _OF_EACH_PART} for part in parts}
         | {name: parts.get("test", _OF_THE_TEST_PART)[name] for name in _OF_THE_TEST_PART}
         | {"inclusion_effects": figures.effects, "new_items": figures.new_items}
+        | {"scored_share": scored_share(run), "new_users": run.recorded.get("new_users")}
         | {**further, "seconds": time.perf_counter() - start}
     )
 

@@ -100,6 +100,7 @@ def regrouped(
             run,
             groups=found.groups or run.groups,
             user_groups=found.user_groups or run.user_groups,
+            artists=found.artists or run.artists,
             titles=found.titles or run.titles,
             sources=run.sources + found.sources,
         )

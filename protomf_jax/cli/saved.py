@@ -9,10 +9,18 @@ import typer
 
 from consistency_jax.common.cli.options import AllRows, Json, Overwrite
 from consistency_jax.common.cli.sources import Encoding, Nulls, SkipBadRows
-from consistency_jax.common.cli.terminal import progress_bar, show, show_json
+from consistency_jax.common.cli.terminal import (
+    progress_bar,
+    records,
+    show,
+    show_json,
+    show_view,
+    write_results,
+)
+from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free
 
-from ..names import EXPORTED, REPORT, VALIDATION_USERS
+from ..names import EXPORTED, NEW_USERS, PROTOTYPES, READING, REPORT, VALIDATION_USERS
 from . import datasets as flags
 from .report import parse_cutoffs, report
 from .runs import regrouped
@@ -47,29 +55,13 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Print the accuracy and group figures of a model."""
-    start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
+    asked, start, lengths = dict(locals()), time.perf_counter(), parse_cutoffs(cutoffs)
 
     from ..io.storage import load_run
 
     loaded = load_run(run)
     loaded.check_testable()
-    loaded = regrouped(
-        loaded,
-        item_file=item_file,
-        group_by=group_by,
-        item_file_id=item_file_id,
-        artist_file=artist_file,
-        artist_column=artist_column,
-        user_file=user_file,
-        user_group_by=user_group_by,
-        user_file_id=user_file_id,
-        group_separator=group_separator,
-        under=under,
-        over=over,
-        nulls=nulls,
-        encoding=encoding,
-        skip_bad_rows=skip_bad_rows,
-    )
+    loaded = regrouped(loaded, **flags.chosen(asked, (*READING, "under", "over")))
     if seed is not None:
         loaded = dataclasses.replace(loaded, split_seed=seed)
     report(loaded, start, lengths, as_json=as_json, all_rows=all_rows)
@@ -88,7 +80,7 @@ def export(
     from ..io.storage import load_run
 
     export_run(load_run(run), out, overwrite=overwrite)
-    names = [name for name in (*EXPORTED, VALIDATION_USERS) if (out / name).exists()]
+    names = [n for n in (*EXPORTED, VALIDATION_USERS, PROTOTYPES, NEW_USERS) if (out / n).exists()]
     if as_json:
         show_json({"files": [str(out / name) for name in names]})
     else:
@@ -112,9 +104,7 @@ def write_report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page on a run, for readers who read no code."""
-    path = out or run
-    path = path if path.suffix.lower() in (".html", ".htm") else path / REPORT
-    check_free(path.parent, [path.name], overwrite=overwrite)
+    path = _page(out or run, REPORT, overwrite)
 
     from ..io.storage import load_run
     from ..report.page import save_report
@@ -128,3 +118,40 @@ def write_report(
         show_json({"file": str(path)})
     else:
         show(f"Wrote {path}")
+
+
+def prototypes(
+    run: SavedRun,
+    out: Annotated[
+        Path | None, typer.Option(help="An .html file or a folder, for a page with a map.")
+    ] = None,
+    all_rows: AllRows = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """List a run's prototypes by name, with their typical items, groups and listeners."""
+    path = out and _page(out, "prototypes.html", overwrite)
+
+    from consistency_jax.common.views import Section, View
+
+    from ..io.storage import load_run
+    from ..report.atlas import atlas
+    from ..report.examples import prototype_table
+    from ..serving.explanations import Explainer
+
+    rows = (explainer := Explainer(load_run(run))).prototypes()
+    if rows.empty:
+        raise InputError(f"The model in {run} has no prototypes.")
+    if path:
+        write_results(path.parent, {path.name: atlas(explainer)}, overwrite)
+    if as_json:
+        return show_json({"rows": records(rows)})
+    table = prototype_table(rows.sort_values("demand", ascending=False, kind="stable"))
+    finding = f"{len(rows):,} prototypes. Those whose typical items are most popular come first."
+    show_view(View([finding], [Section(table=table)]), all_rows=all_rows)
+
+
+def _page(out: Path, name: str, overwrite: bool) -> Path:
+    path = out if out.suffix.lower() in (".html", ".htm") else out / name
+    check_free(path.parent, [path.name], overwrite=overwrite)
+    return path

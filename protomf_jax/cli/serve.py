@@ -20,11 +20,19 @@ from consistency_jax.common.cli.sources import (
     show_sources,
     text_option,
 )
-from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_table
+from consistency_jax.common.cli.terminal import (
+    progress_bar,
+    records,
+    show,
+    show_json,
+    show_table,
+    show_view,
+)
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free
 
-from .datasets import given
+from ..names import READING
+from .datasets import chosen
 from .saved import SavedRun
 
 History = Annotated[str | None, text_option("ID,ID", "A new user's items, oldest first.")]
@@ -32,8 +40,18 @@ SkipUnknown = Annotated[
     bool,
     typer.Option("--skip-unknown", help="Drop and count a history's items that the run lacks."),
 ]
+Top = Annotated[str, text_option("N", "The length of each list.")]
+Only = Annotated[Path | None, typer.Option(help="The items to list, one id a line.")]
+Block = Annotated[Path | None, typer.Option(help="Items never to list, likewise.")]
+At = Annotated[str | None, text_option("DATE", "The lists' moment. [default: the log's end]")]
+MoreOf = Annotated[list[str] | None, text_option("P", "A prototype to raise, by number or name.")]
+LessOf = Annotated[list[str] | None, text_option("P", "One to lower. Both may be repeated.")]
 _SUFFIXES = (".csv", ".tsv", ".parquet")
-_SHOWN_ITEMS = 3
+_OF_BOTH_LOGS = (
+    *("user_column", "item_column", "columns", "encoding"),
+    *("skip_bad_rows", "nulls", "item_separator"),
+)
+_WISHES = ("at", "more_of", "less_of")
 
 
 def recommend(
@@ -45,9 +63,12 @@ def recommend(
     everyone: Annotated[
         bool, typer.Option("--all", help="Every user. --out alone means it too.")
     ] = False,
-    top: Annotated[str, text_option("N", "The length of each list.")] = "10",
-    only: Annotated[Path | None, typer.Option(help="The items to list, one id a line.")] = None,
-    block: Annotated[Path | None, typer.Option(help="Items never to list, likewise.")] = None,
+    top: Top = "10",
+    at: At = None,
+    more_of: MoreOf = None,
+    less_of: LessOf = None,
+    only: Only = None,
+    block: Block = None,
     exclude: Annotated[
         Path | None, typer.Option(help="A log of further pairs to leave out.")
     ] = None,
@@ -75,16 +96,11 @@ def recommend(
     as_json: Json = False,
 ) -> None:
     """List the best items that a user does not have yet."""
-    length = parse_count(top, "--top")
+    flags, length = dict(locals()), parse_count(top, "--top")
     asked = bool(user) + (history is not None) + (histories is not None) + everyone
     if asked > 1 or not (asked or out):
         raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
-    of_both = given(user_column=user_column, item_column=item_column, columns=columns)
-    of_both |= given(encoding=encoding, skip_bad_rows=skip_bad_rows or None)
-    of_both |= given(nulls=nulls, item_separator=item_separator)
-    reading = of_both | given(time_column=time_column, time_format=time_format, events=events)
-    reading |= given(min_rating=min_rating, rating_column=rating_column)
-    reading |= given(weight_column=weight_column, count_repeats=count_repeats or None)
+    reading, of_both = chosen(flags, READING), chosen(flags, _OF_BOTH_LOGS)
     if histories is None and (idle := reading.keys() - (of_both if exclude else ())):
         raise InputError(f"`{min(idle)}` says how to read --histories, so it needs that.")
     if out is not None:
@@ -99,7 +115,8 @@ def recommend(
     from ..io.requests import read_histories, read_ids
 
     rules = {"only": read_ids(only), "block": read_ids(block), "allow_seen": allow_seen}
-    is_plain = exclude is None and out is None and not skip_unknown
+    wishes = chosen(flags, _WISHES)
+    is_plain = exclude is None and out is None and not (skip_unknown or wishes)
     if user and is_plain and (rows := stored_lists(run, user, top=length, **rules)) is not None:
         return show_json({"rows": rows}) if as_json else _show_lists(rows)
 
@@ -119,7 +136,7 @@ def recommend(
             exclude=exclude and read_exclusions(exclude, model.run.sources, **of_both),
             skip_unknown=skip_unknown,
             progress=progress,
-            **rules,
+            **rules | wishes,
         )
     if out is not None:
         save_lists(frame, out, overwrite=overwrite)
@@ -146,61 +163,51 @@ def _show_lists(rows: list[dict[str, Any]]) -> None:
     show_table([name.capitalize() for name in (*names, "score")], lines, labels=len(names))
 
 
+def similar(
+    run: SavedRun,
+    item: Annotated[list[str], text_option("ID", "May be given several times.")],
+    top: Top = "10",
+    only: Only = None,
+    block: Block = None,
+    as_json: Json = False,
+) -> None:
+    """List the items that are most like an item."""
+    length = parse_count(top, "--top")
+
+    from ..recommender import Recommender
+
+    rows = records(Recommender.load(run).similar_items(item, top=length, only=only, block=block))
+    return show_json({"rows": rows}) if as_json else _show_lists(rows)
+
+
 def explain(
     run: SavedRun,
     item: Annotated[str, text_option("ID", "The item whose score is explained.")],
     user: Annotated[str | None, text_option("ID", "For this user.")] = None,
     history: History = None,
     skip_unknown: SkipUnknown = False,
+    at: At = None,
+    more_of: MoreOf = None,
+    less_of: LessOf = None,
     top: Annotated[int, typer.Option(min=1, help="Terms shown. --json has all.")] = 8,
     as_json: Json = False,
 ) -> None:
     """Split a served score into contributions: by prototype, and by the items of a history."""
+    wishes = chosen(locals(), _WISHES)
+
     from ..recommender import Recommender
+    from ..report.views import view
 
     model = Recommender.load(run)
-    found = model.explain(user, item, history=_items(history), skip_unknown=skip_unknown)
-    (score, rows), because = found, found.because
-    titles = dict(zip(model.run.split.item_ids, model.run.titles or (), strict=False))
+    found = model.explain(user, item, history=_items(history), skip_unknown=skip_unknown, **wishes)
+    title = dict(zip(model.run.split.item_ids, model.run.titles or (), strict=False)).get(item)
     if as_json:
-        named = {"user": user, "item": item, "title": titles.get(item)}
+        because = found.because
         reasons = {} if because is None else {"because": records(because), "bias": found.bias}
-        show_json(named | {"score": score, "rows": records(rows)} | reasons)
-        return
-    show(f"The score of {titles.get(item) or item} for {user or 'the new user'} is {score:.4f}.")
-    if because is not None:
-        _show_because(records(because), found.bias or 0.0, top)
-    if (rows["kind"] == "history").any() and because is not None:
-        return
-    lines = [_line(row) for row in records(rows[:top])]
-    if len(rest := rows[top:]):
-        sums = (f"{rest[name].sum():+.4f}" for name in ("contribution", "specific"))
-        lines.append([f"{len(rest)} others", "", "", *sums])
-    show_table(
-        ("Term", "Nearest items", "Their groups", "Contribution", "Specific"), lines, labels=3
-    )
-    show("Contributions sum to the score. Specific is what an average user or item would not have.")
-
-
-def _show_because(rows: list[dict[str, Any]], bias: float, top: int) -> None:
-    parts = [(row.get("title") or row["item"], row["contribution"]) for row in rows[:top]]
-    if rest := rows[top:]:
-        parts.append((f"{len(rest):,} other items", sum(row["contribution"] for row in rest)))
-    lines = [[name, f"{value:+.4f}"] for name, value in (*parts, ("For any user", bias))]
-    show_table(("Because of", "Contribution"), lines, labels=1)
-
-
-def _line(row: dict[str, Any]) -> list[str]:
-    from ..recommender import item_names, term_name
-
-    items = item_names(row)[:_SHOWN_ITEMS]
-    figures = (f"{row[name]:+.4f}" for name in ("contribution", "specific"))
-    return [
-        term_name(row) + ("" if row["shared"] else " (not shared)"),
-        "; ".join(items),
-        ", ".join(row["groups"]),
-        *figures,
-    ]
+        named = {"user": user, "item": item, "title": title, "score": found.score}
+        return show_json(named | {"rows": records(found.rows)} | reasons)
+    show(f"{title or item}, for {user or 'the new user'}:")
+    show_view(view(found, top=top), all_rows=True)
 
 
 def _items(history: str | None) -> list[str] | None:

@@ -12,7 +12,6 @@ from consistency_jax.common.cli.options import (
     Overwrite,
     Seed,
     parse_names,
-    parse_optional_count,
 )
 from consistency_jax.common.cli.sources import (
     Columns,
@@ -30,8 +29,9 @@ from consistency_jax.common.cli.sources import (
 from consistency_jax.common.cli.terminal import say
 from consistency_jax.common.errors import InputError
 
+from ..names import READING
 from . import datasets as flags
-from .datasets import given, read_dataset
+from .datasets import chosen, read_dataset
 from .report import parse_cutoffs, report
 from .run_folder import check_folder, train_into
 
@@ -46,12 +46,15 @@ def train(
         text_option(
             "NAME",
             "protomf (the default), u-protomf, i-protomf, mf or acf; "
-            "or a baseline: popularity, knn, ease or als.",
+            "or a baseline: popularity, trending, knn, ease or als.",
         ),
     ] = None,
     users: Annotated[
         str | None,
         text_option("NAME", "A user is their history, or a row of a table. [default: auto]"),
+    ] = None,
+    prototypes: Annotated[
+        str | None, text_option("NAME", "sparse, or the papers' dense ones. [default: auto]")
     ] = None,
     preset: Annotated[
         str | None,
@@ -102,7 +105,10 @@ def train(
     min_item: Annotated[str | None, text_option("N", "[default: 1; MovieLens: 5]")] = None,
     min_rating: Annotated[float | None, text_option("R", "[default: none; MovieLens: 4]")] = None,
     split: Annotated[
-        str | None, text_option("RULE", "leave-one-out (the default), random:0.2 or time:DATE.")
+        str | None,
+        text_option(
+            "RULE", "leave-one-out (the default), random:0.2, time:DATE or time:DATE,DATE."
+        ),
     ] = None,
     test_file: Annotated[Path | None, typer.Option(help="Your own test part.")] = None,
     validation_file: Annotated[Path | None, typer.Option(help="And validation part.")] = None,
@@ -124,7 +130,7 @@ def train(
     skip_bad_rows: SkipBadRows = False,
     seed: Seed = 0,
     split_seed: Annotated[
-        int, typer.Option(min=0, help="Seed of the 99 negatives, and of a split without times.")
+        int, typer.Option(min=0, help="Seed of the 99 negatives, and of equal or missing times.")
     ] = 0,
     refit: Annotated[
         bool, typer.Option("--refit", help="Then train anew on all the data, for serving.")
@@ -138,61 +144,13 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train on DATA, save the run, and print its accuracy and group figures."""
-    start = time.perf_counter()
+    asked, start = dict(locals()), time.perf_counter()
     check_folder(out, resume=resume, overwrite=overwrite)
-    overrides = given(
-        model=model,
-        users=users,
-        preset=preset,
-        zero_sum=zero_sum,
-        epochs=parse_optional_count(epochs, "--epochs"),
-        k_user=k_user,
-        k_item=k_item,
-        spread_user=spread_user,
-        spread_item=spread_item,
-        inclusion=inclusion,
-        inclusion_target=inclusion_target,
-        inclusion_by=inclusion_by,
-        inclusion_floors=inclusion_floors,
-        inclusion_ungrouped=inclusion_ungrouped,
-        consistency=consistency,
-        dim=parse_optional_count(dim, "--dim"),
-        catalogue=catalogue,
-    )
-    reading = given(
-        min_user=parse_optional_count(min_user, "--min-user"),
-        min_item=parse_optional_count(min_item, "--min-item"),
-        min_rating=min_rating,
-        item_file=item_file,
-        item_features=item_features,
-        group_by=group_by,
-        user_column=user_column,
-        item_column=item_column,
-        time_column=time_column,
-        rating_column=rating_column,
-        item_file_id=item_file_id,
-        artist_file=artist_file,
-        artist_column=artist_column,
-        user_file=user_file,
-        user_group_by=user_group_by,
-        user_file_id=user_file_id,
-        group_separator=group_separator,
-        split=split,
-        test_file=test_file,
-        validation_file=validation_file,
-        time_format=time_format,
-        events=events,
-        nulls=nulls,
-        item_separator=item_separator,
-        columns=columns,
-        encoding=encoding,
-        skip_bad_rows=skip_bad_rows or None,
-        weight_column=weight_column,
-        count_repeats=count_repeats or None,
-    )
+    reading = chosen(asked, READING)
 
-    from ..io.settings import load_config
+    from ..io.settings import SETTINGS, load_config
 
+    overrides = chosen(asked, SETTINGS)
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     aims = [name for name in overrides if name.startswith("inclusion_")]
     if aims and not settings.inclusion and inclusion is None:

@@ -23,8 +23,9 @@ from consistency_jax.common.cli.sources import (
 from consistency_jax.common.cli.terminal import progress_bar, say
 from consistency_jax.common.files import check_free
 
-from ..names import MANIFEST
+from ..names import MANIFEST, READING
 from . import datasets as flags
+from .datasets import chosen
 from .report import parse_cutoffs, report
 from .run_folder import check_no_export
 
@@ -49,6 +50,9 @@ def update(
     distinct_ids: Annotated[
         bool, typer.Option("--distinct-ids", help="Take ids such as 7.0 and 7 as different.")
     ] = False,
+    forget_users: Annotated[
+        Path | None, typer.Option(help="Users to remove, one id a line.")
+    ] = None,
     min_rating: Annotated[float | None, text_option("R", "[default: the run's]")] = None,
     user_column: UserColumn = None,
     item_column: OtherColumn = None,
@@ -70,7 +74,7 @@ def update(
     as_json: Json = False,
 ) -> None:
     """Bring a later log's pairs, users and items into a run, without training anew."""
-    start, lengths = time.perf_counter(), parse_cutoffs(cutoffs)
+    asked, start, lengths = dict(locals()), time.perf_counter(), parse_cutoffs(cutoffs)
     check_free(out, [MANIFEST], overwrite=overwrite)
     check_no_export(out, overwrite=overwrite)
 
@@ -79,38 +83,8 @@ def update(
 
     earlier = load_run(run)
     with progress_bar("epochs") as progress:
-        new = update_run(
-            earlier,
-            new_log,
-            test_file=test_file,
-            refit=refit,
-            distinct_ids=distinct_ids,
-            seed=seed,
-            progress=progress,
-            item_file=item_file,
-            item_features=item_features,
-            group_by=group_by,
-            item_file_id=item_file_id,
-            artist_file=artist_file,
-            artist_column=artist_column,
-            user_file=user_file,
-            user_group_by=user_group_by,
-            user_file_id=user_file_id,
-            min_rating=min_rating,
-            user_column=user_column,
-            item_column=item_column,
-            rating_column=rating_column,
-            weight_column=weight_column,
-            count_repeats=count_repeats or None,
-            time_column=time_column,
-            time_format=time_format,
-            events=events,
-            nulls=nulls,
-            item_separator=item_separator,
-            columns=columns,
-            encoding=encoding,
-            skip_bad_rows=skip_bad_rows or None,
-        )
+        options = chosen(asked, (*READING, "refit", "distinct_ids", "forget_users", "seed"))
+        new = update_run(earlier, new_log, progress=progress, **options)
     added = {
         "users": len(new.split.user_ids) - len(earlier.split.user_ids),
         "items": len(new.split.item_ids) - len(earlier.split.item_ids),

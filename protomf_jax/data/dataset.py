@@ -3,26 +3,14 @@
 import dataclasses
 from typing import Any
 
-from scipy import sparse
-
 from consistency_jax.common.results import Result
 
 from .features import ItemFeatures
 from .groups import Groups
+from .growth import places_in
 from .interactions import Interactions
+from .left_out import LeftOut
 from .splits import Split, given_split, leave_one_out, random_split
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class LeftOut:
-    """The pairs that were read, but that some filter kept from the interactions."""
-
-    user_ids: tuple[str, ...]
-    item_ids: tuple[str, ...]
-    matrix: sparse.csr_array
-    """Boolean, over these ids, which are all that the log named."""
-    low_rated: sparse.csr_array
-    """Those of the pairs whose latest rating is below the limit."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +29,10 @@ class Dataset(Result):
     """Of each item. With them, some items may have no interaction."""
     left_out: LeftOut | None = None
     """None where no file or frame was read."""
+    artists: Groups | None = None
+    """Of each item, if the item file names them. They help to name prototypes."""
+    whole: "Dataset | None" = None
+    """Under a split by date or by files: with the users and items that only come after it."""
 
     def split(self, seed: int = 0) -> Split:
         """The split that `load_dataset` was asked for, and leave-one-out by default."""
@@ -49,3 +41,12 @@ class Dataset(Result):
         if self.interactions.cuts is not None:
             return given_split(self.interactions, seed=seed)
         return leave_one_out(self.interactions, seed=seed)
+
+    def described_for(self, split: Split) -> "Dataset":
+        """With descriptions of only the users and items of a split that has fewer."""
+        users = places_in(self.interactions.user_ids, split.user_ids)
+        items = places_in(self.interactions.item_ids, split.item_ids)
+        sides = {"groups": items, "artists": items, "features": items, "user_groups": users}
+        kept = {n: own.rows(at) for n, at in sides.items() if (own := getattr(self, n))}
+        titles = self.titles and tuple(self.titles[item] for item in items)
+        return dataclasses.replace(self, titles=titles, **kept)

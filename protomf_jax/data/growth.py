@@ -35,11 +35,12 @@ def grown(
     *,
     refit: bool,
     count_repeats: bool = False,
+    revoked: sparse.csr_array | None = None,
 ) -> Growth:
     """All new pairs train. They take their places by time, or else are their users' latest.
 
     As in one joined log, a repeated pair becomes recent. It keeps its weight, unless
-    `count_repeats` adds the new one.
+    `count_repeats` adds the new one. The `revoked` pairs have since got a low rating, and go.
 
     A user with new pairs brings the held-out ones into training, for they now lie in the past.
     Only a test part that came from a file stays, until `test` replaces it: then it is past too.
@@ -47,30 +48,42 @@ def grown(
     """
     ids = joined(split.user_ids, new.user_ids), joined(split.item_ids, new.item_ids)
     split, width, is_declared = split.as_trained(), len(ids[1]), split.kind == GIVEN
-    log, logs = split.pair_log(), [pair_log_of(own) for own in (new, test) if own and own.matrix.nnz]
+    log, logs = (
+        split.pair_log(),
+        [pair_log_of(own) for own in (new, test) if own and own.matrix.nnz],
+    )
     has_times = all(x.first is not None and x.is_dated == log.is_dated for x in (log, *logs))
     pairs, later = _known_pairs(split, log), _later_pairs(new, ids, 1)
 
     def is_among(some: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.isin(_keys(some, width), _keys(others, width))
 
+    is_revoked = np.zeros(len(pairs), bool)
+    if revoked is not None and revoked.nnz:
+        is_revoked = revoked[pairs["user"], pairs["item"]]
+    pairs, losers = pairs[~is_revoked], pairs["user"][is_revoked]
     # A test file foretells the log, so a pair that is in both is one event.
     pairs = pairs[~(is_declared & (pairs["part"] == _TEST) & is_among(pairs, later))]
     again, later = later[is_repeat := is_among(later, pairs)], later[~is_repeat]
     at = np.searchsorted(_keys(pairs, width), _keys(again, width))
-    is_newer = again["last"] > pairs["last"][at] if has_times else np.full(len(at), log.ages is not None)
+    is_newer = (
+        again["last"] > pairs["last"][at] if has_times else np.full(len(at), log.ages is not None)
+    )
     for name in ("order", "last"):
         pairs[name][at[is_newer]] = again[name][is_newer]
     pairs["first"][at] = np.fmin(pairs["first"][at], again["first"])
     pairs["weight"][at] += again["weight"] * count_repeats
-    changed = np.concatenate([later["user"], again["user"][is_newer | count_repeats]])
+    changed = np.concatenate([later["user"], again["user"][is_newer | count_repeats], losers])
     pairs, active, dropped = np.concatenate([pairs, later]), np.unique(changed), {REPEATED: len(at)}
 
     is_held, is_tested = pairs["part"] != _TRAIN, pairs["part"] == _TEST
     if test is not None:
         tested = _later_pairs(test, ids, 2)
         tested["part"], is_trained = _TEST, is_among(tested, pairs[~is_held])
-        dropped = {REPEATED: len(at) + int(is_trained.sum()), UNTRAINED: test.matrix.nnz - len(tested)}
+        dropped = {
+            REPEATED: len(at) + int(is_trained.sum()),
+            UNTRAINED: test.matrix.nnz - len(tested),
+        }
         pairs = pairs[~(is_held & is_among(pairs, tested))]
         active = np.union1d(active, pairs["user"][pairs["part"] == _TEST])
         stays = is_declared & (pairs["part"] == _VALIDATION) & ~np.isin(pairs["user"], active)
@@ -81,7 +94,9 @@ def grown(
     pairs["part"] *= (pairs["part"] == _TEST).any()
     pairs = pairs[np.argsort(_keys(pairs, width))]
 
-    order = np.lexsort((pairs["order"], pairs["last"] if has_times else 0 * pairs["order"], pairs["user"]))
+    order = np.lexsort(
+        (pairs["order"], pairs["last"] if has_times else 0 * pairs["order"], pairs["user"])
+    )
     pairs["order"][order] = np.arange(len(pairs))
     is_held = np.isin(pairs["user"], pairs["user"][pairs["part"] != _TRAIN])
     is_current = np.isin(pairs["user"], active) | ~is_held
@@ -89,7 +104,9 @@ def grown(
         pairs[f"part_{name}"][is_current] = pairs[name][is_current]
     kind = WHOLE if not is_held.any() else split.kind if test is None else GIVEN
     has_weights = split.weights is not None or count_repeats
-    result = _split_of(pairs, ids, kind, log._replace(first=log.first if has_times else None), has_weights)
+    result = _split_of(
+        pairs, ids, kind, log._replace(first=log.first if has_times else None), has_weights
+    )
     return Growth(result, active, len(changed), dropped)
 
 
@@ -164,10 +181,14 @@ def _split_of(pairs: np.ndarray, ids: tuple, kind: str, like: PairLog, has_weigh
         split = dataclasses.replace(split, train_age=train_age, validation_age=validation_age)
         log = PairLog(_ages(pairs, "order"), None)
     if like.first is not None:
-        log = log._replace(first=pairs["first"].copy(), last=pairs["last"].copy(), is_dated=like.is_dated)
+        log = log._replace(
+            first=pairs["first"].copy(), last=pairs["last"].copy(), is_dated=like.is_dated
+        )
     if has_weights:
         most = np.finfo(np.float32).max
-        before, totals = (np.float32(pairs[name].clip(max=most)) for name in ("part_weight", "weight"))
+        before, totals = (
+            np.float32(pairs[name].clip(max=most)) for name in ("part_weight", "weight")
+        )
         weights = sparse.csr_array((before, (pairs["user"], pairs["item"])), shape)
         split, log = dataclasses.replace(split, weights=weights), log._replace(weights=totals)  # type: ignore[arg-type]
     return dataclasses.replace(split, log=log)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.results import Result
 
 from .fingerprints import fingerprint
-from .interactions import BY_DATE, Interactions, entry_rows, with_values
+from .interactions import Interactions, entry_rows, with_values
 from .order import BLOCK, stable_order
 from .strengths import weighted
 
@@ -205,11 +205,17 @@ def training_subset(split: Split, users: np.ndarray, is_kept: np.ndarray) -> Spl
 
     ages = None if split.train_age is None else cut(_places(split.train, split.train_age)).data - 1
     kept, log = cut(with_values(known, np.arange(known.nnz))).data, split.pair_log()
-    later = None if split.validation_age is None else cut(_places(split.validation, split.validation_age))
+    later = (
+        None
+        if split.validation_age is None
+        else cut(_places(split.validation, split.validation_age))
+    )
     return Split(
         tuple(split.user_ids[user] for user in users),
         tuple(split.item_ids[item] for item in items),
-        *map(cut, (split.train, split.validation, split.test)),  # type: ignore[arg-type]
+        cut(split.train),
+        cut(split.validation),
+        cut(split.test),
         train_age=ages,
         kind=split.kind,
         validation_age=None if later is None else later.data - 1,
@@ -223,7 +229,9 @@ def first_items(histories: sparse.csr_array, counts: Any, has_times: bool) -> sp
     draws = np.random.default_rng(0).random(histories.nnz)
     ages = _later(histories, -histories.data if has_times else draws)
     later = np.maximum(np.diff(histories.indptr) - counts, 0)[entry_rows(histories)]
-    return _places(_entries(histories, ages >= later), (ages - later)[ages >= later] if has_times else None)
+    return _places(
+        _entries(histories, ages >= later), (ages - later)[ages >= later] if has_times else None
+    )
 
 
 def pair_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -238,7 +246,11 @@ class _Events:
     def __init__(self, interactions: Interactions, seed: int) -> None:
         if not interactions.matrix.has_sorted_indices:
             interactions = interactions.filtered(min_user=0, min_item=0)
-        self.log, self.matrix, self.rng = interactions, interactions.matrix, np.random.default_rng(seed)
+        self.log, self.matrix, self.rng = (
+            interactions,
+            interactions.matrix,
+            np.random.default_rng(seed),
+        )
         self.first = self.matrix.data if interactions.ticks is None else interactions.ticks
         # Where no user has two different times, the times say nothing.
         starts = np.repeat(self.matrix.indptr[:-1], np.diff(self.matrix.indptr))
@@ -254,13 +266,22 @@ class _Events:
         """For each pair, how many of its user's began later."""
         return self.ages(self.matrix, self.first, slice(None))
 
-    def ages(self, pairs: sparse.csr_array, times: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
+    def ages(
+        self, pairs: sparse.csr_array, times: np.ndarray, at: np.ndarray | slice
+    ) -> np.ndarray:
         draws = self.draws[at]
-        return _later(pairs, (draws * 2**30).astype(int), times[at]) if self.has_times else _later(pairs, draws)
+        return (
+            _later(pairs, (draws * 2**30).astype(int), times[at])
+            if self.has_times
+            else _later(pairs, draws)
+        )
 
     def split(self, parts: np.ndarray, kind: str, *, final: bool = False) -> Split:
         """`parts` gives each pair 0, 1 or 2, for training, validation or test."""
-        log, (train, validation, test) = self.log, (_entries(self.matrix, parts == n) for n in range(3))
+        log, (train, validation, test) = (
+            self.log,
+            (_entries(self.matrix, parts == n) for n in range(3)),
+        )
         for name, part in zip(PARTS, (train, validation, test), strict=True):
             if not part.nnz and kind != WHOLE:
                 raise InputError(

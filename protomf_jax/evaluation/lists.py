@@ -87,15 +87,23 @@ class Request(NamedTuple):
     def _searched(self, offsets: np.ndarray | None, progress: Progress) -> Lists:
         """The table is padded, so that few sizes are ever compiled."""
         assert isinstance(self.model, VectorModel)
-        vectors, items = self.model.user_vectors(self.users, self.histories), self.model.item_vectors()
+        vectors, items = (
+            self.model.user_vectors(self.users, self.histories),
+            self.model.item_vectors(),
+        )
         at: Any = slice(None) if self.allowed is None else np.flatnonzero(self.allowed)
         rows, seen = np.arange(len(items))[at], self.seen[:, at]
         table = np.zeros((room_for(max(len(rows), _FEW_USERS)), items.shape[1] + 1), np.float32)
-        table[: len(rows), :-1], table[: len(rows), -1] = items[at], 0 if offsets is None else offsets[at]
+        table[: len(rows), :-1], table[: len(rows), -1] = (
+            items[at],
+            0 if offsets is None else offsets[at],
+        )
         queries = np.column_stack([vectors, np.ones(len(vectors), np.float32)])
         longest = np.prod([np.sqrt(np.einsum("nd,nd->n", x, x).max()) for x in (queries, table)])
         if not np.isfinite(longest):
-            raise InputError(f"The model {type(self.model).__name__} has a vector that is not finite.")
+            raise InputError(
+                f"The model {type(self.model).__name__} has a vector that is not finite."
+            )
         table[len(rows) :, -1] = -2 * longest - 1
         depth = min(len(table), self.top if self.top <= 10 else power_of_two(self.top))
         scores, places = best_unseen(queries, jax.device_put(table), seen, max(depth, 10), progress)

@@ -18,16 +18,23 @@ from .metrics import CUTOFF
 FIRST_EVENTS = 5
 
 
-def new_user_figures(model: FittedModel, split: Split, dataset: Dataset) -> dict[str, Any] | None:
+def beyond_the_test(model: FittedModel, split: Split, dataset: Dataset) -> dict[str, Any]:
+    """The count of all `later_pairs`, and the figures of `new_users`."""
+    if dataset.whole is None:
+        return {}
+    log, everything = dataset.interactions, dataset.whole.interactions
+    assert log.ticks is not None and log.cuts is not None and everything.ticks is not None
+    is_later = everything.ticks > log.ticks[log.matrix.data < log.cuts.test].max()
+    is_new = ~np.isin(np.arange(len(everything.user_ids)), entry_rows(everything.matrix)[~is_later])
+    figures = _new_user_figures(model, split, whole(everything), is_new)
+    return {"later_pairs": int(is_later.sum()), "new_users": figures}
+
+
+def _new_user_figures(
+    model: FittedModel, split: Split, everyone: Split, is_new: np.ndarray
+) -> dict[str, Any]:
     """NDCG and hit rate at 10 on their further items. Only items that the model knows count."""
-    if dataset.whole is None or not (everyone := whole(dataset.whole.interactions)).log:
-        return None
     items = places_in(everyone.item_ids, split.item_ids)
-    starts = np.full(len(everyone.user_ids), np.inf)
-    np.minimum.at(starts, entry_rows(everyone.train), dataset.whole.interactions.ticks)
-    log = dataset.interactions
-    assert log.ticks is not None and log.cuts is not None
-    is_new = starts > log.ticks[log.matrix.data < log.cuts.test].max()
     places = sparse.csr_array(everyone.history()[is_new][:, np.maximum(items, 0)] * (items >= 0))
     places.eliminate_zeros()
     places = places[np.diff(places.indptr) > FIRST_EVENTS].sorted_indices()

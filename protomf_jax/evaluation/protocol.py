@@ -18,7 +18,7 @@ from consistency_jax.measure.estimate import mean_and_stderr
 from ..data.candidates import draw_candidates
 from ..data.groups import Groups, popularity_bands
 from ..data.splits import PARTS, Split
-from ..models.fitted import FittedModel, Tables
+from ..models.fitted import FittedModel, PastValidation, Tables
 from .accuracy import Accuracy, Outcomes, SampledAccuracy
 from .fairness import GroupFigures, group_figures
 from .metric_names import (
@@ -120,6 +120,8 @@ def evaluate(
     progress: Progress | None = None,
 ) -> Evaluation:
     """`evaluate_model` for vectors whose inner product is the score."""
+    if part == "validation" and isinstance(user_vectors, PastValidation):
+        raise InputError(PastValidation.REFUSAL)
     users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
     _check_vectors(users, items, split)
     return evaluate_model(

@@ -17,10 +17,12 @@ from consistency_jax.io.embeddings.base import positions
 from consistency_jax.io.embeddings.loader import load_embeddings, load_table
 
 from ..data.splits import GIVEN, PARTS, WHOLE, Split, pair_matrix
+from ..models.fitted import PastValidation
 from ..names import EXPORTED, VALIDATION_USERS
 from ..run import Run
 from ..serving.vectors import FixedVectors, fixed_vectors
 
+_NO_ROWS = 128  # Bytes of a .npy file that has only its header.
 _PART = Role("part", "part", (("part",), ("split",)))
 _PART_NUMBERS = {name: number for number, name in enumerate(PARTS)} | {"val": 1, "valid": 1}
 
@@ -37,10 +39,12 @@ class Export(NamedTuple):
 def load_export(folder: str | Path) -> Export:
     """Read `{user,item}_vectors.npy`, `{user,item}_ids.txt` and `split.parquet`.
 
-    The users' vectors are those for the test part. They may have read the validation items, so
-    score validation with `load_run(folder).evaluate("validation")`.
+    The users' vectors are those for the test part. If they have read the validation items,
+    `evaluate` refuses that part, which `load_run(folder).evaluate("validation")` scores.
     """
-    return _read_export(Path(folder), must_test=True)
+    users, items, split = _read_export(Path(folder), must_test=True)
+    has_read = (Path(folder) / VALIDATION_USERS).exists()
+    return Export(users.view(PastValidation) if has_read else users, items, split)
 
 
 def _read_export(folder: Path, *, must_test: bool) -> Export:
@@ -74,7 +78,9 @@ def _read_export(folder: Path, *, must_test: bool) -> Export:
 
 def exported_run(folder: Path) -> Run:
     users, items, split = _read_export(folder, must_test=False)
-    earlier = load_table(path) if (path := folder / VALIDATION_USERS).exists() else None
+    earlier = None
+    if (path := folder / VALIDATION_USERS).exists():
+        earlier = users[:0] if path.stat().st_size == _NO_ROWS else load_table(path)
     try:
         return Run.from_model(fixed_vectors(users, items, split, earlier), split, name="export")
     except InputError as error:
@@ -102,9 +108,20 @@ def aligned(run: Run, like: Run) -> Run:
                 f"{odd.nnz:,} pairs are in the {part} part of only one of them, such as user "
                 f"{split.user_ids[odd.row[0]]!r} with item {split.item_ids[odd.col[0]]!r}"
             )
-    earlier = None if given.validation_users is None else given.validation_users[users]
+    earlier = given.validation_users
+    earlier = earlier if earlier is None or not len(earlier) else earlier[users]
     tables = np.asarray(given.users.vectors)[users], given.item_vectors()[items]
-    known = ("split", "split_seed", "groups", "user_groups", "titles", "dropped", "sources")
+    known = (
+        "split",
+        "split_seed",
+        "groups",
+        "user_groups",
+        "titles",
+        "artists",
+        "left_out",
+        "dropped",
+        "sources",
+    )
     return dataclasses.replace(
         run,
         given=fixed_vectors(*tables, split, earlier),

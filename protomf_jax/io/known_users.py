@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..data.dataset import LeftOut
+from ..data.left_out import LeftOut
 from ..data.splits import PARTS
 from ..evaluation.lists import MANY_LISTS, Request
 from ..models.fitted import Tables
@@ -49,7 +49,7 @@ def stored_lists(
     seen = sum(held_out, train)
     if ids := labels.get("left_out"):
         pairs = stored_matrix(arrays, "left_out", len(ids["items"]))
-        seen += LeftOut(ids["users"], ids["items"], pairs, pairs).among(users, labels["items"])
+        seen += LeftOut(ids["users"], ids["items"], pairs).among(users, labels["items"])
     seen = sparse.csr_array(train.shape, dtype=bool) if allow_seen else seen
     request = Request(tables, rows, train, seen, top, catalogue.allowed(only, block))
     scores, items = request.lists(offsets)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import RemarkedProgress
 from consistency_jax.common.tabular.layouts import Folder
 from consistency_jax.common.tabular.options import ReadOptions
+from consistency_jax.common.tabular.spellings import spelled_as
 
 from ..data.dataset import Dataset
 from ..data.growth import joined, places_in
@@ -19,7 +20,9 @@ from ..data.readers.features import read_features
 from ..data.readers.later import continuing, later_log
 from ..data.readers.recorded import LOG, completed, recorded
 from ..run import Run
+from ..serving.catalogue import IdFile, as_list
 from ..updates import check_updatable, updated
+from .requests import read_ids
 
 _OF_ALL_FILES = ("encoding", "skip_bad_rows", "nulls", "group_separator")
 
@@ -31,6 +34,7 @@ def update_run(
     test_file: Any = None,
     refit: bool = False,
     distinct_ids: bool = False,
+    forget_users: Any = None,
     seed: int = 0,
     progress: RemarkedProgress | None = None,
     **options: Any,
@@ -42,7 +46,8 @@ def update_run(
     items from their features or corrects groups, and nothing trains.
 
     `test_file` becomes the test part, and `refit` holds nothing out. `distinct_ids` accepts new
-    ids that look like another spelling of known ones.
+    ids that look like another spelling of known ones. `forget_users` are ids, or the `Path` of a
+    file with one a line: nothing of those users stays, also if `log` has them.
     """
     check_updatable(run)
     options = {name: value for name, value in options.items() if value is not None}
@@ -51,10 +56,11 @@ def update_run(
     if refit and test_file is not None:
         raise InputError("`refit=True` holds nothing out, so it does not go with `test_file`.")
     describing = {name: options.pop(name) for name in DESCRIBING if name in options}
-    if log is None and (refit or not (describing or test_file is not None)):
+    forgotten = _forgotten(run, forget_users)
+    if log is None and (refit or not (describing or test_file is not None or forgotten)):
         raise InputError(
             "Give a new log. Without one, an update can only take `item_features`, an `item_file`, "
-            "a `user_file` or a `test_file`."
+            "a `user_file`, a `test_file` or `forget_users`."
         )
 
     sources = completed(run.sources, run.dropped, run.user_groups is not None)
@@ -76,9 +82,24 @@ def update_run(
         known = run.features.rows(places_in(run.split.item_ids, later.interactions.item_ids))
         later = dataclasses.replace(later, features=later.features.over(known))
     test = None if test_file is None else read(test_file).interactions
-    return updated(
-        run, later, test, refit=refit, count_repeats=count_repeats, seed=seed, progress=progress
-    )
+    how: dict[str, Any] = {"refit": refit, "forgotten": forgotten, "count_repeats": count_repeats}
+    return updated(run, later, test, **how, seed=seed, progress=progress)
+
+
+def _forgotten(run: Run, asked: Any) -> list[str]:
+    if (ids := read_ids(asked)) is None:
+        return []
+    names = [*filter(None, ids.lines if isinstance(ids, IdFile) else map(str, as_list(ids)))]
+    known = [*run.split.user_ids, *(run.left_out.user_ids if run.left_out else ())]
+    unknown = sorted(set(names := [*spelled_as(known, names)]) - set(known))
+    if len(unknown) == len(set(names)):
+        raise InputError(
+            f"None of the {len(names):,} ids in `forget_users` is a user of the run, whose ids "
+            f"look like {known[0]!r}."
+        )
+    if unknown:
+        warn(f"The run lacks {len(unknown):,} of the users to forget, such as {unknown[0]!r}.")
+    return names
 
 
 def _marked(data: Dataset, kind: str) -> Dataset:
@@ -102,7 +123,7 @@ def _described(later: Dataset, run: Run, asked: GroupOptions, options: ReadOptio
     elif features is not None:
         features = features.rows(places_in(later.interactions.item_ids, log.item_ids))
     known = describe(log, asked, Folder(None), options, names)
-    fields = "groups", "titles", "user_groups"
+    fields = "groups", "titles", "artists", "user_groups"
     labels = {name: getattr(known, name) or getattr(later, name) for name in fields}
     later = dataclasses.replace(later, **labels, interactions=log, features=features)
     return _marked(dataclasses.replace(later, sources=sources + known.sources), "description")

@@ -29,7 +29,9 @@ ADDED_SETTINGS: dict[str, Any] = {
     "history_keep": 1.0,
     "prototypes": "dense",
     "item_slots": None,
-    **dict.fromkeys(("inclusion_floors", "half_life", "neighbors", "shrinkage", "ridge", "confidence")),
+    **dict.fromkeys(
+        ("inclusion_floors", "half_life", "neighbors", "shrinkage", "ridge", "confidence")
+    ),
 }
 """The settings that run format 2 and the first sweeps and checkpoints lack, at the values that
 stand for what was done then. Stored work never takes a new default."""

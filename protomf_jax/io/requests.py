@@ -15,7 +15,10 @@ import numpy as np
 
 from consistency_jax.common.errors import InputError, warn
 
+from ..data.growth import places_in
 from ..data.interactions import entry_rows
+from ..data.left_out import LeftOut
+from ..data.splits import pair_log_of
 from ..serving.catalogue import IdFile, as_list
 
 if TYPE_CHECKING:
@@ -29,6 +32,9 @@ class Histories(NamedTuple):
     """Of each user, oldest first: a list, or a mapping from item to count."""
     read: Mapping[str, Any] | None = None
     """Of a log: its `sources`, and the rows that were `dropped`."""
+    last_seen: np.ndarray | None = None
+    """When each user's last event was, if a log has dates."""
+    left_out: LeftOut | None = None
 
 
 def read_ids(ids: Any) -> Any:
@@ -39,6 +45,20 @@ def read_ids(ids: Any) -> Any:
 
     check_file(ids, "save its ids as text, one a line")
     return IdFile(str(ids), [line.strip() for line in lines_of(ids)])
+
+
+def read_moment(at: Any, run: "Run") -> float | None:
+    """A date, or a number of seconds since 1970, as seconds."""
+    if at is None:
+        return None
+    from consistency_jax.common.tabular.times import moment
+
+    if (log := run.split.log) is None or not log.is_dated or log.first is None:
+        raise InputError("`at` needs a run that has kept its log's dates, and this one has none.")
+    if not log.first.min() <= (seconds := float(moment(str(at), 1))) < math.inf:
+        start = np.datetime64(int(log.first.min()), "s")
+        raise InputError(f"`at` is {at}, and the run's log only starts at {start}.")
+    return seconds
 
 
 def holds_counts(history: Mapping[Any, Any]) -> bool:
@@ -94,7 +114,12 @@ def read_histories(log: Any, run: "Run", **options: Any) -> Histories:
     if data is log and run.split.train_age is not None and not data.interactions.has_times:
         warn("The run weighs recent items more, and these histories have no times.")
     pairs = data.interactions
-    order = np.lexsort((pairs.matrix.data, entry_rows(pairs.matrix)))
+    owners, log_of_pairs = (
+        entry_rows(pairs.matrix),
+        pair_log_of(pairs) if pairs.matrix.nnz else None,
+    )
+    ages = log_of_pairs and log_of_pairs.ages
+    order = np.lexsort((pairs.matrix.data if ages is None else -ages, owners))
     ids = np.array(spelled_as(run.split.item_ids, pairs.item_ids), object)
     names = ids[pairs.matrix.indices[order]].tolist()
     spans = [slice(*ends) for ends in itertools.pairwise(pairs.matrix.indptr)]
@@ -110,4 +135,9 @@ def read_histories(log: Any, run: "Run", **options: Any) -> Histories:
         # A user who lost every row still gets a list.
         items = {user: items.get(user, []) for user in data.left_out.user_ids}
     source = data.sources[0]["file"] if data.sources else "the histories"
-    return Histories(source, items, {"sources": list(data.sources), "dropped": dropped})
+    last_seen = None
+    if log_of_pairs and log_of_pairs.is_dated:
+        np.maximum.at(latest := np.zeros(len(pairs.user_ids) + 1), owners, log_of_pairs.last)  # type: ignore[arg-type]
+        last_seen = latest[places_in(pairs.user_ids, list(items))]
+    read = {"sources": list(data.sources), "dropped": dropped}
+    return Histories(source, items, read, last_seen, data.left_out)

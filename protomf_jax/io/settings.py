@@ -9,20 +9,10 @@ from typing import Any
 from consistency_jax.common.errors import InputError, unknown_name
 
 from ..config.settings import TrainConfig
+from ..names import READING
 from .migrations import ADDED_SETTINGS
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(TrainConfig))
-FILES = ("item_file", "user_file", "artist_file", "test_file", "validation_file")
-READING: dict[str, type] = {
-    **dict.fromkeys(("min_user", "min_item"), int),
-    "min_rating": float,
-    **dict.fromkeys(("skip_bad_rows", "count_repeats"), bool),
-    **dict.fromkeys((*FILES, "split", "columns", "encoding", "time_format"), str),
-    **dict.fromkeys(("group_by", "user_group_by", "item_file_id", "user_file_id"), str),
-    **dict.fromkeys(("user_column", "item_column", "time_column", "rating_column"), str),
-    **dict.fromkeys(("artist_column", "group_separator", "weight_column", "item_features"), str),
-    **dict.fromkeys(("events", "nulls", "item_separator"), str),
-}
 # These choose the data or the draw, so they are not settings of the model.
 _FLAGS_ONLY = (*READING, "under", "over", "seed", "split_seed")
 

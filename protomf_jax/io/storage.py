@@ -20,10 +20,10 @@ from consistency_jax.masks import Mask
 
 from ..config.extensions import Extensions
 from ..config.fields import InclusionSettings
-from ..data.dataset import LeftOut
 from ..data.features import ItemFeatures
 from ..data.groups import Groups
 from ..data.interactions import with_values
+from ..data.left_out import LeftOut
 from ..data.splits import LEAVE_ONE_OUT, PARTS, PairLog, Split
 from ..inclusion.offsets import Inclusion
 from ..models.fitted import VectorModel
@@ -178,7 +178,7 @@ def _arrays_of(run: Run) -> dict[str, Any]:
             matrices[side] = groups.membership
     if (left_out := run.left_out) is not None:
         labels["left_out"] = {"users": left_out.user_ids, "items": left_out.item_ids}
-        matrices |= {"left_out": left_out.matrix, "low_rated": left_out.low_rated}
+        matrices["left_out"] = left_out.matrix
     if (features := run.features) is not None:
         labels["features"] = {"columns": features.columns, "terms": features.terms}
         if features.columns:
@@ -197,7 +197,9 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     if split.weights is not None:
         tree["weights"] = split.weights_of(split.known().sorted_indices()).data
     if split.log is not None:
-        columns = split.log._asdict() | {"last": None if split.log.last is split.log.first else split.log.last}
+        columns = split.log._asdict() | {
+            "last": None if split.log.last is split.log.first else split.log.last
+        }
         tree["log"] = {n: values for n, values in columns.items() if isinstance(values, np.ndarray)}
     model = run.plain_model()
     if run.given is not None or run.own.towers is not None or run.own.mask:
@@ -260,11 +262,13 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         log = dict.fromkeys(("ages", "weights", "first")) | tree.get("log", {})
         log = PairLog(**{"last": log["first"], **log}, is_dated=manifest["is_dated"])
         is_trained = manifest["is_validation_trained"]
-        split = dataclasses.replace(split, log=log if "log" in tree else None, is_validation_trained=is_trained)
+        split = dataclasses.replace(
+            split, log=log if "log" in tree else None, is_validation_trained=is_trained
+        )
     left_out = None
     if ids := labels.get("left_out"):
-        pairs = (matrix(name, len(ids["items"])) for name in ("left_out", "low_rated"))
-        left_out = LeftOut(tuple(ids["users"]), tuple(ids["items"]), *pairs)
+        pairs = matrix("left_out", len(ids["items"]))
+        left_out = LeftOut(tuple(ids["users"]), tuple(ids["items"]), pairs)
     if "weights" in tree:
         weights = with_values(split.known().sorted_indices(), tree["weights"])
         split = dataclasses.replace(split, weights=weights)
@@ -287,7 +291,9 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         artists=groups("artists"),
         left_out=left_out,
         recorded=manifest.get("recorded", {}),
-        inclusion=Inclusion(tree["offsets"], tuple(manifest["inclusion"]), aims, tree.get("other_offsets", {}))
+        inclusion=Inclusion(
+            tree["offsets"], tuple(manifest["inclusion"]), aims, tree.get("other_offsets", {})
+        )
         if "offsets" in tree
         else None,
         versions=manifest.get("versions", {}),

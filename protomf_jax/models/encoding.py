@@ -1,6 +1,7 @@
 """From parameters to the vectors that are served, as pure functions and as one Flax module."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,7 +12,7 @@ from consistency_jax.common.errors import InputError
 from ..data.batches import Histories
 from ..hyperparameters import Hyperparameters
 from .history import UserHistory
-from .protomf import ProtoMF
+from .sparse import SparseProtoMF, cluster_items
 from .table import UserTable
 from .towers import Encoding, Parameters, TwoTowers
 from .users import UserEncoder
@@ -84,13 +85,15 @@ def fold_in(
 class HistoryModel(nn.Module):
     """The whole default model, for a training loop of your own.
 
-    `Parameters(None, **variables["params"])` is what `Run.from_training` takes.
+    Train it, let `clustered` find the prototypes among the items' rows, and train on.
     """
 
     items: int
-    towers: TwoTowers = ProtoMF(128, orthogonal=True)
+    towers: TwoTowers = SparseProtoMF(128)
     has_times: bool = False
     embedding_std: float = 0.1
+    members: Any = None
+    """Each item's prototypes. They are no variable, so that no optimiser can move them."""
 
     @nn.compact
     def __call__(
@@ -98,12 +101,32 @@ class HistoryModel(nn.Module):
     ) -> tuple[Encoding, Encoding]:
         """These users and all items. A history lists items, oldest first, and ends in −1s."""
         towers = self.towers.clone(parent=None, name=None)
-        names = "items", "towers", "history"
         if self.is_initializing():
             sizes = (0, self.items), self.has_times, self.embedding_std
             first = UserHistory().init(self.make_rng("params"), towers, hyper, *sizes)
             # `self.param` refuses the name "towers", which the field holds.
-            for name in names:
-                self.put_variable("params", name, getattr(first, name))
-        trees = (self.get_variable("params", name) for name in names)
-        return encode(towers, Parameters(None, *trees), hyper, Histories.from_lists(histories))
+            for name, tree in _trained(first).items():
+                self.put_variable("params", name, tree)
+        if isinstance(towers, SparseProtoMF):
+            towers = towers.clone(is_dense=self.members is None)
+        return encode(
+            towers, self.parameters(self.variables), hyper, Histories.from_lists(histories)
+        )
+
+    @nn.nowrap
+    def parameters(self, variables: Any) -> Parameters:
+        """As `Run.from_training` takes them."""
+        return Parameters(None, members=self.members, **variables["params"])
+
+    @nn.nowrap
+    def clustered(
+        self, key: Array, variables: Any, counts: Float[ArrayLike, " items"]
+    ) -> tuple["HistoryModel", Any]:
+        """The model with prototypes, and its variables. `counts` are each item's users."""
+        found = jax.jit(cluster_items)(key, self.parameters(variables), counts)
+        return self.clone(members=found.members), {"params": _trained(found)}
+
+
+def _trained(params: Parameters) -> dict[str, Any]:
+    trees = {name: getattr(params, name) for name in ("items", "towers", "history", "weights")}
+    return {name: tree for name, tree in trees.items() if tree is not None}

@@ -39,8 +39,8 @@ class PastValidation(np.ndarray):
     """Users' vectors that have read their validation items, and so must not be scored on them."""
 
     REFUSAL = (
-        "These users' vectors have read their validation items. For that part, take "
-        "run.evaluate('validation'), or run.vectors('validation')."
+        "These vectors have read the validation items, so that part cannot judge them. Take "
+        "evaluate('validation') or vectors('validation') of the run that they came from."
     )
 
 

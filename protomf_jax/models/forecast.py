@@ -56,7 +56,9 @@ class Forecast(NamedTuple):
         gap, counts = _visit_gap(gaps), np.bincount(items, minlength=pairs.shape[1])
         within = float(np.mean(gaps < gap)) if len(gaps) else 1.0
         trend = _trend(users, items, times, pairs.shape)
-        return cls(moment, last_seen, gap, within, np.float32(counts), np.float32(trend))
+        return cls(
+            moment, last_seen, gap, within, counts.astype(np.float32), trend.astype(np.float32)
+        )
 
     def pauses(self, last_seen: np.ndarray) -> np.ndarray:
         """For users who were last seen then: 0 within a visit, rising to 1 once it is over."""
@@ -131,14 +133,18 @@ def _trend(users: np.ndarray, items: np.ndarray, times: np.ndarray, shape: tuple
 
     for start, end in itertools.pairwise(edges):
         is_past = times <= start
-        is_user, is_item = (np.isin(np.arange(n), x[is_past]) for n, x in zip(shape, (users, items), strict=True))
+        is_user, is_item = (
+            np.isin(np.arange(n), x[is_past]) for n, x in zip(shape, (users, items), strict=True)
+        )
         is_new = ~is_past & (times <= end) & is_user[users] & is_item[items]
         activity = np.bincount(users[is_new], minlength=shape[0])
         shares = activity**_ACTIVITY_POWER
         chosen = np.bincount(items[is_new], (shares / activity.clip(1))[users[is_new]], shape[1])
         # A user who has an item cannot choose it again.
         open_to = shares.sum() - np.bincount(items[is_past], shares[users[is_past]], shape[1])
-        windows.append((log_counts(is_past)[is_item], np.log(open_to[is_item].clip(1e-6)), chosen[is_item]))
+        windows.append(
+            (log_counts(is_past)[is_item], np.log(open_to[is_item].clip(1e-6)), chosen[is_item])
+        )
     even = np.full(len(_HALF_LIVES), 1 / len(_HALF_LIVES))
     total = max(sum(chosen.sum() for *_, chosen in windows), 1)
 

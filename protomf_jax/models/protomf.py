@@ -4,6 +4,7 @@ import dataclasses
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, ArrayLike, Float
 

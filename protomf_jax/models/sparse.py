@@ -147,7 +147,7 @@ def cluster_items(key: PRNGKeyArray, params: Parameters, counts: Array) -> Param
     Spherical k-means places the centres, and each item joins its nearest ones. Least squares then
     fits the prototypes' vectors to the rows. An item counts by √count: rare rows are mostly noise.
     """
-    assert params.members is not None
+    assert params.weights is not None
     prototypes = len(params.towers["centres"])
     popular = jnp.argsort(-counts)[:_CLUSTERED_ITEMS]
     rows, importance = unit_rows(params.items[popular]), jnp.sqrt(counts[popular])[:, None]
@@ -161,7 +161,7 @@ def cluster_items(key: PRNGKeyArray, params: Parameters, counts: Array) -> Param
     chances = jax.random.gumbel(key, popular.shape) + jnp.log(importance[:, 0] + 1e-6)
     first = rows[jnp.argsort(-chances)[jnp.arange(prototypes) % len(rows)]]
     centres = lax.fori_loop(0, _KMEANS_STEPS, move, first)
-    members, weights = _memberships(params.items, centres, params.members.shape[1])
+    members, weights = _memberships(params.items, centres, params.weights.shape[1])
 
     chosen, shares = members[popular].astype(jnp.int32), unit_rows(weights[popular])
     products = (importance * shares)[:, :, None] * shares[:, None]

@@ -14,6 +14,7 @@ from consistency_jax.common.progress import Progress
 from consistency_jax.common.views import Section, View, view
 from consistency_jax.measure.estimate import mean_and_stderr
 
+from ..data.interactions import BY_DATE
 from ..data.splits import GIVEN, LEAVE_ONE_OUT, PARTS, Split
 from ..evaluation.comparison import Interval, interval
 from ..evaluation.metrics import recall
@@ -29,7 +30,7 @@ _SPLITS = {
     "by time": "each user's last two items are held out",
     "random": "no times were read, so two of each user's items are held out at random",
     "random share": "of each user's items",
-    "point in time": "later events are the test part",
+    "point in time": "events from a date on are the test part, and a window before it validates",
     "given": "by the files",
     "none": "everything trains",
 }
@@ -50,15 +51,26 @@ class RunFigures(NamedTuple):
     cost: Interval | None
     """The change that inclusion makes in the test part's NDCG@10."""
 
+    def as_dicts(self) -> dict[str, Any]:
+        """The parts. Training recorded a validation window before the model learnt from it."""
+        recorded = {n: v for n, v in self.run.recorded.items() if n in PARTS}
+        return recorded | {part: evaluation.to_dict() for part, evaluation in self.parts.items()}
+
+
+def scored_share(run: Run) -> float | None:
+    """Under a split by date, how much of the later pairs has a known user and a known item."""
+    later = run.recorded.get("later_pairs")
+    return run.split.test.nnz / later if later else None
+
 
 def measure(run: Run, cutoffs: list[int] | None, progress: Progress | None) -> RunFigures:
     groups = {"groups": run.groups, "user_groups": run.user_groups}
-    shared: dict[str, Any] = {"cutoffs": cutoffs, "progress": progress, "searches": {}, **groups}
-    model, effects, cost = run.model(), None, None
+    shared: dict[str, Any] = {"cutoffs": cutoffs, "progress": progress, **groups}
+    effects, cost = None, None
+    shared["searches"] = None if run.inclusion or run.model() is not run.plain_model() else {}
     parts = {
-        part: evaluate_model(model, run.split, part=part, seed=run.split_seed, **shared)
-        for part in ("validation", "test")
-        if getattr(run.split, part).nnz
+        part: evaluate_model(run.model(part), run.split, part=part, seed=run.split_seed, **shared)
+        for part in run.parts
     }
     if run.inclusion:
         effects = records(run.inclusion_effects(progress=progress))
@@ -73,6 +85,9 @@ def measure(run: Run, cutoffs: list[int] | None, progress: Progress | None) -> R
 def _(figures: RunFigures) -> View:
     run, test = figures.run, figures.parts.get("test")
     shown = view(test) if test else View([_untested(run)])
+    if test and run.split.kind == BY_DATE:
+        first, *others = shown.findings
+        shown = shown._replace(findings=[_scored_share(run), first, *_newcomers(run), *others])
     facts = Section("Data and training", " ".join(_facts(figures)))
     if not (run.inclusion and figures.effects):
         return shown._replace(sections=[*shown.sections, facts])
@@ -126,14 +141,33 @@ def _facts(figures: RunFigures) -> list[str]:
     if run.is_updated and split.kind != GIVEN:
         facts.append("An update trains its users' held-out pairs; `--test-file` tests them again.")
     facts += _kept(run)
-    if validation := figures.parts.get("validation"):
-        ndcg = f"{validation.full.ndcg:.4f}"
+    if validation := figures.as_dicts().get("validation"):
+        ndcg = f"{validation['full']['ndcg@10']:.4f}"
         facts.append(f"Validation NDCG@10 is {ndcg}; it serves only to choose between models.")
     if new := figures.new_items:
         figure = rate(new["recall@20"], new["recall@20_stderr"], new["users"])
         among = f"Items with no history, ranked among their {new['items']:,}"
         facts.append(f"{among}: Recall@20 {figure} for {new['users']:,} users.")
     return facts
+
+
+def _scored_share(run: Run) -> str:
+    if (share := scored_share(run)) is None:
+        return "Only the pairs of known users and known items are scored."
+    return (
+        f"The test scores {share:.1%} of the {run.recorded['later_pairs']:,} new pairs after the "
+        "date. The others have a user or an item that the model does not know."
+    )
+
+
+def _newcomers(run: Run) -> list[str]:
+    if not (new := run.recorded.get("new_users")) or not new["users"]:
+        return []
+    ndcg = rate(new["ndcg@10"], new["ndcg@10_stderr"] or np.nan, new["users"], ".4f")
+    return [
+        f"For new users, given their first {new['first_events']} items, NDCG@10 is {ndcg}; "
+        f"{new['users']:,} of the {new['all_users']:,} had more than that."
+    ]
 
 
 def _kept(run: Run) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import PlottedResult
 
@@ -61,19 +62,32 @@ class Explainer:
     @functools.cached_property
     def names(self) -> list[str]:
         assert self.terms is not None
-        titles = self._ids if self._titles is None else np.where(self._titles, self._titles, self._ids)
+        titles = (
+            self._ids if self._titles is None else np.where(self._titles, self._titles, self._ids)
+        )
         return prototype_names(self.terms.typical, [*titles], self._run.groups, self._run.artists)
 
     def prototypes(self) -> pd.DataFrame:
         if (terms := self.terms) is None:
-            return self._described([]).assign(size=[], listeners=[])
+            return self._described([]).assign(size=[], demand=[], listeners=[])
         frame, run = self._described(np.arange(len(terms.kinds)), None), self._run
         is_sparse = sparse.issparse(terms.weights)
         listeners: list[list[str]] = [[] for _ in terms.kinds]
         if run.user_groups is not None:
             shares = (self.listeners(run.user_groups.membership)).toarray().T
             listeners = [commonest(row, run.user_groups.names) for row in shares]
-        return frame.assign(size=(terms.weights > 0).sum(0) if is_sparse else None, listeners=listeners)
+        counts, sizes = (
+            item_counts(run.split.train),
+            (terms.weights > 0).sum(0) if is_sparse else None,
+        )
+        demand = [counts[items].sum() for items in terms.typical]
+        return frame.assign(size=sizes, demand=demand, listeners=listeners)
+
+    def positions(self) -> np.ndarray:
+        """The mean vector of each prototype's typical items."""
+        assert self.terms is not None
+        items = self._model.item_vectors()[:, : len(self.terms.mean_user)]
+        return np.stack([items[own].sum(0) / max(len(own), 1) for own in self.terms.typical])
 
     def listeners(self, groups: sparse.csr_array) -> sparse.csr_array:
         """Groups of users × prototypes: their pairs with each one's typical items."""
@@ -93,7 +107,9 @@ class Explainer:
         users, items = encodings_of(self._model, run.split)
         sides = [("user prototype", users, run.user_groups), ("item prototype", items, run.groups)]
         sides = [("anchor", items, run.groups)] if terms.kinds[0] == "anchor" else sides
-        return diagnose_prototypes([(n, side.prototypes, side.similarities, g) for n, side, g in sides])
+        return diagnose_prototypes(
+            [(n, side.prototypes, side.similarities, g) for n, side, g in sides]
+        )
 
     def wishes(self, asked: Any, usual: float, sign: int) -> list[Wish]:
         """`asked` is one prototype, several that count as one, or a mapping to strengths."""
@@ -129,11 +145,21 @@ class Explainer:
             beyond = (user * vector.astype(float))[len(terms.mean_user) :]
             added = dict(zip(("bias", "trend"), beyond.tolist(), strict=False)) | added
         because = self._contributions(request, item)
-        through = [self._through(request, row) for row in rows.index[:_THROUGH].map(numbers.item)] if because is not None and len(rows) else []
+        through = (
+            [self._through(request, row) for row in rows.index[:_THROUGH].map(numbers.item)]
+            if because is not None and len(rows)
+            else []
+        )
         rows["through"] = through + [[] for _ in range(len(rows) - len(through))]
         for kind, value in added.items():
-            row = {n: [] for n in ("items", "titles", "groups", "through") if n in rows}
-            values = {"contribution": value, "specific": value, "shared": value > 0 and kind != "bias"}
+            row: dict[str, Any] = {
+                n: [] for n in ("items", "titles", "groups", "through") if n in rows
+            }
+            values = {
+                "contribution": value,
+                "specific": value,
+                "shared": value > 0 and kind != "bias",
+            }
             single = pd.DataFrame([{"kind": kind, "prototype": None, "name": kind} | row | values])
             rows = pd.concat([rows, single], ignore_index=True) if len(rows) else single
         rows = rows.reset_index(drop=True)
@@ -169,13 +195,15 @@ class Explainer:
 
     def _described(self, numbers: Any, shown: int | None = _SHOWN_ITEMS) -> pd.DataFrame:
         terms: Any = self.terms
-        groups, labels = self._run.groups, {"items": self._ids, "titles": self._titles}
-        labels = {name: values for name, values in labels.items() if values is not None}
+        groups, labels = self._run.groups, {"items": self._ids}
+        labels |= {} if self._titles is None else {"titles": self._titles}
         rows = [
             (
                 *(terms.kinds[n], terms.numbers[n], self.names[n]),
                 *(list(values[terms.typical[n][:shown]]) for values in labels.values()),
-                commonest(groups.membership[terms.typical[n]].sum(0), groups.names) if groups else [],
+                commonest(groups.membership[terms.typical[n]].sum(0), groups.names)
+                if groups
+                else [],
             )
             for n in numbers
         ]

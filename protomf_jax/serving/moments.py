@@ -36,6 +36,12 @@ class AtMoment(InnerProduct):
     def item_vectors(self) -> np.ndarray:
         return self._items
 
+    def later(self, moment: float) -> "AtMoment":
+        """After the log's end only the pauses grow, so the items' vectors are shared."""
+        moved = AtMoment(self.model, self.forecast._replace(moment=moment))
+        vars(moved).update(_tastes=self._tastes, _items=self._items)
+        return moved
+
     def encodings(self) -> tuple[Encoding, Encoding]:
         return self.model.encodings()
 
@@ -44,7 +50,9 @@ class AtMoment(InnerProduct):
     ) -> np.ndarray:
         """As `TowerModel.contributions`, with what each entry adds as lasting taste."""
         query, weights = self.model.user_vectors(users, history)[:, :-1], _weights(history)
-        (recent,), (lasting,) = self.forecast.blend(query, weights @ self._tastes, self._pauses(users))
+        (recent,), (lasting,) = self.forecast.blend(
+            query, weights @ self._tastes, self._pauses(users)
+        )
         shares = self.model.contributions(users, history, vector)
         return recent * shares + lasting * weights.data * (self._tastes[history.indices] @ vector)
 

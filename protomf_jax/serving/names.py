@@ -20,7 +20,10 @@ _MOST_TITLES, _LONGEST_TITLE = 3, 40
 
 
 def prototype_names(
-    typical: Sequence[np.ndarray], titles: Sequence[str], groups: Groups | None, artists: Groups | None
+    typical: Sequence[np.ndarray],
+    titles: Sequence[str],
+    groups: Groups | None,
+    artists: Groups | None,
 ) -> list[str]:
     """Distinct names, such as `BR: Legião Urbana` or `Horror: like Halloween`. None has a comma.
 
@@ -71,7 +74,9 @@ def _telling(items: sparse.csr_array, labels: Groups | None, kind: str) -> list[
         at = slice(*counts.indptr[number : number + 2])
         shares, columns = counts.data[at] / size, counts.indices[at]
         lifts = shares / usual[columns]
-        is_telling = (shares >= _LEAST_SHARE[kind]) & (lifts >= _LEAST_LIFT[kind]) & (counts.data[at] > 1)
+        is_telling = (
+            (shares >= _LEAST_SHARE[kind]) & (lifts >= _LEAST_LIFT[kind]) & (counts.data[at] > 1)
+        )
         order = np.argsort(-shares * np.log(lifts), kind="stable")
         rows.append([labels.names[columns[n]] for n in order if is_telling[n]])
     return rows
@@ -82,5 +87,7 @@ def _words(titles: Sequence[str], items: sparse.csr_array) -> Groups:
     words = {item: _WORD.findall(titles[item]) for item in np.unique(items.indices).tolist()}
     written = collections.Counter(word for found in words.values() for word in found)
     usual = {word.casefold(): word for word, _ in reversed(written.most_common())}
-    labels = {str(item): [usual[word.casefold()] for word in found] for item, found in words.items()}
+    labels = {
+        str(item): [usual[word.casefold()] for word in found] for item, found in words.items()
+    }
     return Groups.from_labels([*map(str, range(len(titles)))], labels)

@@ -18,7 +18,10 @@ def similarity_model(model: FittedModel, params: Any, histories: sparse.csr_arra
     """A model whose users are the items. One that only scores stays as it is."""
     if not isinstance(model, VectorModel):
         return model
-    items, counts = model.item_vectors()[:, : -1 if has_bias(params) else None], item_counts(histories)
+    items, counts = (
+        model.item_vectors()[:, : -1 if has_bias(params) else None],
+        item_counts(histories),
+    )
     items = _unit(items - items.mean(0))
     # Among many rare items, some lie near any query by chance.
     trust = np.float32(np.maximum(counts, 1) / (np.maximum(counts, 1) + _ENOUGH_USERS))[:, None]  # type: ignore[index]

@@ -75,7 +75,10 @@ def has_bias(params: Any) -> bool:
 def _dense(model: VectorModel, name: str, params: Any, split: Split, width: int) -> tuple:
     """The count of each kind of term, the basis, the items' weights and their nearness."""
     (users, items), weights = encodings_of(model, split), model.item_vectors()[:, :width]
-    prototypes, counts = np.asarray(items.prototypes), (len(users.prototypes), len(items.prototypes))
+    prototypes, counts = (
+        np.asarray(items.prototypes),
+        (len(users.prototypes), len(items.prototypes)),
+    )
     if name == "acf" and counts[1]:
         mixtures = nearness = np.asarray(items.similarities)
         if has_bias(params):

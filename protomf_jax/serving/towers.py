@@ -17,10 +17,20 @@ from consistency_jax.common.errors import InputError
 from ..data.batches import Histories
 from ..data.splits import Split
 from ..hyperparameters import Hyperparameters
+from ..models.acf import ACF
 from ..models.encoding import encode_items, encode_users, encoder_of
 from ..models.history import history_contributions
+from ..models.pooling import log_decays, with_gains
 from ..models.sparse import mixed_vectors
-from ..models.towers import Encoding, Parameters, TwoTowers, inverse_lengths, map_items, widened
+from ..models.towers import (
+    Encoding,
+    Parameters,
+    TwoTowers,
+    inverse_lengths,
+    map_items,
+    unit_rows,
+    widened,
+)
 from ..models.users import UserEncoder
 from .vectors import InnerProduct
 
@@ -82,7 +92,27 @@ class TowerModel(InnerProduct):
         matrix.eliminate_zeros()
         return matrix
 
-    def contributions(self, users: Any, history: sparse.csr_array, vector: np.ndarray) -> np.ndarray:
+    def linear_pooling(self) -> dict[str, np.ndarray]:
+        """For NumPy: a history's query is the sum over `decays` of its decayed `rows` at unit
+        length times their `maps`, brought to the length `scale`. Empty if the model is not so."""
+        towers, pooling = self.towers.for_unit_length(), self.params.history
+        if pooling is None or self.hyper.k_user is not None or isinstance(towers, ACF):
+            return {}
+        decays, (count, width) = np.exp(log_decays(pooling)), self.params.items.shape
+        maps = np.reshape(pooling.get("mixing", np.eye(width)), (len(decays) * width, -1))
+        plain = dataclasses.replace(self.hyper, score_scale=1.0)
+        maps = UserEncoder().served(towers, self.params, "user", maps, plain).vectors
+        arrays = {
+            "rows": with_gains(pooling, unit_rows(self.params.items), jax.numpy.arange(count)),
+            "decays": decays,
+            "maps": maps.reshape(len(decays), width, -1),
+            "scale": self.hyper.score_scale,
+        }
+        return {name: np.asarray(array, np.float32) for name, array in arrays.items()}
+
+    def contributions(
+        self, users: Any, history: sparse.csr_array, vector: np.ndarray
+    ) -> np.ndarray:
         """What each entry of one history adds to its query's product with `vector`."""
         entries = _padded(history, 1)
         shares = _jit(history_contributions)(

@@ -39,8 +39,8 @@ class FixedVectors(InnerProduct):
     users: Encoding
     items: Encoding
     validation_users: np.ndarray | None = None
-    """Where users' vectors read their histories: as they were before the validation items. It has no
-    rows if that is unknown."""
+    """Where users' vectors read their histories: as they were before the validation items. It has
+    no rows if that is unknown."""
     training_sizes: np.ndarray | None = None
     """With those, each user's count of training items, which tells the two histories apart."""
 
@@ -51,13 +51,9 @@ class FixedVectors(InnerProduct):
                 "If it was trained with your own `towers` or `mask`, pass them to load_run."
             )
         vectors = np.asarray(self.users.vectors)[users]
-        if self.validation_users is None or self.training_sizes is None:
+        if self.validation_users is None or has_read_validation(self):
             return vectors
-        is_earlier = np.diff(histories.indptr) == self.training_sizes[users]
-        if not len(self.validation_users):
-            if is_earlier.all():
-                raise InputError(PastValidation.REFUSAL)
-            return vectors
+        is_earlier = np.diff(histories.indptr) == np.asarray(self.training_sizes)[users]
         return np.where(is_earlier[:, None], self.validation_users[users], vectors)
 
     def item_vectors(self) -> np.ndarray:
@@ -99,7 +95,7 @@ def fixed_vectors(
     users = _checked(users, "user", split.user_ids, items.shape[1])
     if validation_users is not None and len(validation_users):
         validation_users = _checked(validation_users, "user", split.user_ids, items.shape[1])
-    elif is_past and split.validation.nnz:
+    elif (is_past or validation_users is not None) and split.validation.nnz:
         validation_users = users[:0]
     sides = Encoding.plain(users), Encoding.plain(items)  # type: ignore[arg-type]
     return FixedVectors(*sides, validation_users, np.diff(split.train.indptr))
@@ -151,10 +147,14 @@ def snapshot(model: FittedModel, split: Split) -> FixedVectors:
 
 
 def validation_vectors(model: FittedModel, split: Split, served: np.ndarray) -> np.ndarray | None:
-    """The users as validation must see them, or None if that is as they are `served`."""
-    if not split.validation.nnz or split.is_validation_trained:
+    """The users as validation must see them, or None if that is as they are `served`.
+
+    No rows mean that these items' vectors cannot be scored on that part.
+    """
+    if not split.validation.nnz:
         return None
-    if has_read_validation(model):
+    # A forecast has counted that part's events.
+    if split.is_validation_trained or has_read_validation(model) or hasattr(model, "forecast"):
         return served[:0]
     earlier = all_vectors(model, split, "validation")[0]
     return None if np.array_equal(earlier, served) else earlier

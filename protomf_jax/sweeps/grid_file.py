@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from consistency_jax.common.errors import InputError
 
-from ..io.settings import FILES, READING, SETTINGS, read_toml, with_known_names
-from ..names import SYNTHETIC, TFDS
+from ..io.settings import SETTINGS, read_toml, with_known_names
+from ..names import FILES, READING, SYNTHETIC, TFDS
 from .grid import SELECTABLE, Grid
 
 _OWN = ("data", "seeds", "seed", "draws", "select", "case", "keep_runs", "split_seed")

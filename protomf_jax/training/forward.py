@@ -83,7 +83,7 @@ def forward(
         parts = zip(
             *(jnp.split(leaf, [end - len(draw.targets), end]) for leaf in leaves), strict=True
         )
-        sampled, of_pairs, earlier = (tree.unflatten(part) for part in parts)
+        sampled, of_pairs, earlier = (jax.tree.unflatten(tree, part) for part in parts)
         items, targets = item_tower(sampled[0]), item_tower(of_pairs[0]).vectors
         read = of_pairs[1], earlier[1]
 

@@ -48,14 +48,18 @@ class Validation(NamedTuple):
         most = np.clip(_SCORES // len(split.item_ids), _LEAST_USERS, _MOST_USERS)
         users = np.sort(rng.permutation(np.flatnonzero(np.diff(split.validation.indptr)))[:most])
         histories, held_out = split.history("validation")[users], split.validation[users]
-        candidates = draw_candidates(rng, held_out, split.train[users] + held_out).items
+        drawn = draw_candidates(rng, held_out, split.train[users] + held_out).items
         pairs = (np.column_stack([entry_rows(m), m.indices]) for m in (histories, held_out))
-        places, *others = (jnp.asarray(a, jnp.int32) for a in (users, *pairs, candidates))
+        places, seen, wanted, candidates = (
+            jnp.asarray(a, jnp.int32) for a in (users, *pairs, drawn)
+        )
         forecast, pauses = forecast_for_part(split, "validation"), None
         if forecast is not None:
             pauses = forecast.pauses(forecast.last_seen[users])
             forecast = forecast._replace(moment=0.0, last_seen=pauses[:0])  # Not float32's to hold.
-        return cls(places, Histories.from_matrix(histories), *others, forecast, pauses)  # type: ignore[call-arg]
+        return cls(
+            places, Histories.from_matrix(histories), seen, wanted, candidates, forecast, pauses
+        )
 
     def vectors(
         self, towers: TwoTowers, params: Parameters, hyper: Hyperparameters, items: int
@@ -70,10 +74,15 @@ class Validation(NamedTuple):
         table = map_chunks(encoded, jnp.arange(items), 8 * sizes().gathered_rows)
         if (forecast := self.forecast) is None or params.history is None:
             return users, table
-        tastes, strengths = take_rows(forecast.tastes(table), self.seen[:, 1]), self.histories.strengths
+        tastes, strengths = (
+            take_rows(forecast.tastes(table), self.seen[:, 1]),
+            self.histories.strengths,
+        )
         tastes = tastes if strengths is None else tastes * strengths[:, None]
         sums = jax.ops.segment_sum(tastes, self.seen[:, 0], len(users), indices_are_sorted=True)
-        return forecast.user_vectors(users, sums, self.pauses, jnp), forecast.item_vectors(table, jnp)
+        return forecast.user_vectors(users, sums, self.pauses, jnp), forecast.item_vectors(
+            table, jnp
+        )
 
     def sampled_scores(self, users: Array, items: Array) -> Float[Array, "n candidates"]:
         return candidate_scores(users, items, jnp.arange(len(users)), self.candidates)

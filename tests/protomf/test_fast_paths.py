@@ -47,7 +47,10 @@ def test_scoring_only_the_drawn_items_gives_the_loss_and_gradients_of_scoring_al
 
     fast = dataclasses.replace(config.trainer(), model=Watched(6))
     plain = dataclasses.replace(fast, terms=(from_the_whole_product, *fast.terms[1:]))
-    params, batch = jax.jit(fast.init)(key, data).params, data.batch(min(data.shuffle(key), key=np.min))
+    params, batch = (
+        jax.jit(fast.init)(key, data).params,
+        data.batch(min(data.shuffle(key), key=np.min)),
+    )
     assert not batch.pair_mask.all()
     encoded.clear()
     losses = [

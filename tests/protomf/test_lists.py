@@ -10,11 +10,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from protomf_jax.serving.search import Search
 
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.cli import app
-from protomf_jax.serving.search import Search
 from tests.commands import refusal, run, run_json
 from tests.towers import with_times
 

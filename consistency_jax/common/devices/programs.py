@@ -14,7 +14,10 @@ _MOST_MAPPINGS = 20_000
 
 def limit_programs() -> None:
     """Drop them all once they are too many. Call it where shapes keep changing."""
-    if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPPINGS:
+    if (
+        sys.platform == "linux"
+        and Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPPINGS
+    ):
         jax.clear_caches()
         gc.collect()
         give_back_freed()

@@ -24,6 +24,7 @@ _TITLES = ("title", "movietitle"), ("name", "track", "trackname"), ("description
 GROUP = Role("group", "group_by", (("group", "groups"), ("genre", "genres", "class")))
 TITLE = Role("title", "", _TITLES)
 ARTIST = Role("artist", "artist_column", (("artistname",), ("artist", "band"), ("name",)))
+_TEXTS = TITLE.meaning, ARTIST.meaning
 _ENTITY = re.compile(r"&(#\d+;|#[xX]\w+;|\w+;)")
 
 
@@ -38,7 +39,7 @@ def read_labels(
         columns, flags = {"id": (keyed := key.require(table))}, _genre_flags(table, roles)
         for role in (role for role in roles if not (flags and role.meaning == "group")):
             matches = role.matches(table.columns)
-            column = matches[0] if matches and role == TITLE else role.find(table)
+            column = matches[0] if matches and role.meaning in _TEXTS else role.find(table)
             columns |= {} if column is None else {role.meaning: column}
         table.load(*columns.values(), *flags)
         table.explode(keyed)
@@ -49,7 +50,7 @@ def read_labels(
         source = table.describe(columns)
         keys, labels = _keys(table, keyed, key, among), dict[str, dict[str, Any]]()
         for meaning, column in list(columns.items())[1:]:
-            is_text = meaning in (TITLE.meaning, ARTIST.meaning)
+            is_text = meaning in _TEXTS
             texts = dict(zip(keys, table.text(column), strict=True)) if is_text else None
             labels[meaning] = texts or _lists(copy.copy(table), keyed, column, meaning == "group")
         for flag in flags:

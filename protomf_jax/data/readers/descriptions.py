@@ -98,15 +98,20 @@ def describe(
     key, group = asked.key(ITEM, names), asked.role(GROUP, ITEMS, ARTISTS)
     # Genres that a later file happens to hold must not replace the run's countries.
     group = group._replace(tiers=()) if group.chosen else group
-    titles, groups, user_groups = {}, None, None
+    titles, groups, user_groups, made_by = {}, None, None, {}
     if asked.item_file is not None and files.items is not None:
         # The folder's own titles serve where the item file gives none.
         titles = read(files.items, ITEMS, key.named(None), TITLE).get("title", {})
     if (catalogue := files.items if asked.item_file is None else asked.item_file) is not None:
         artist = asked.role(ARTIST, ARTISTS)._replace(is_preference=True)
-        items = read(catalogue, ITEMS, key, group if asked.artist_file is None else artist, TITLE)
+        # Without a file of artists, a bare `name` is the item's own.
+        roles = group, ARTIST._replace(tiers=ARTIST.tiers[:-1])
+        items = read(
+            catalogue, ITEMS, key, *roles if asked.artist_file is None else [artist], TITLE
+        )
+        made_by = {item: name for item, name in items.get("artist", {}).items() if name}
         if asked.artist_file is not None:
-            artists = [items.get("artist", {}).get(item, "") for item in log.item_ids]
+            artists = [made_by.get(item, "") for item in log.item_ids]
             groups_of = read(asked.artist_file, ARTISTS, artist, group).get("group", {})
             lists = join_by_name(artists, item_counts(log.matrix), groups_of, sources[-1])
             items["group"] = dict(zip(log.item_ids, lists, strict=True))
@@ -120,4 +125,5 @@ def describe(
         users = read(file, USERS, asked.key(USER, names), group._replace(is_preference=False))
         user_groups = grouped(log.user_ids, users, group, must=True)
     listed = tuple(titles.get(item, "") for item in log.item_ids) if titles else None
-    return Dataset(log, groups, listed, user_groups, tuple(sources))
+    by_artist = Groups.from_labels(log.item_ids, made_by) if made_by else None
+    return Dataset(log, groups, listed, user_groups, tuple(sources), artists=by_artist)

@@ -6,6 +6,7 @@ from typing import Any
 
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.tabular.columns import MissingColumn
+from consistency_jax.common.tabular.events import REPEATS
 from consistency_jax.common.tabular.options import NO_TIMES
 from consistency_jax.common.tabular.spellings import NEW_INDEED, spelled_as
 
@@ -36,7 +37,9 @@ def continuing(later: Dataset, split: Split, *, distinct_ids: bool) -> Dataset:
     log, name = later.interactions, later.sources[0]["file"] if later.sources else "The new log"
     if log.matrix.nnz and split.train_age is not None and not log.has_times:
         raise InputError(f"{name} has no times, unlike the run's log. Give `time_column`.")
-    if log.matrix.nnz and (split.weights is None) != (log.weights is None):
+    # Counts of repeats can start at any time, since each pair so far has counted once.
+    is_counted = bool(later.sources) and later.sources[0]["columns"].get("weight") == REPEATS
+    if log.matrix.nnz and (split.weights is None) != (log.weights is None) and not is_counted:
         have = ("has weights", "had none") if split.weights is None else ("has no weights", "had")
         raise InputError(f"{name} {have[0]}, and the run's log {have[1]}.")
     sides = ("user", split.user_ids, log.user_ids), ("item", split.item_ids, log.item_ids)

@@ -1,6 +1,7 @@
 """Read a log with its held-out files and descriptions, and filter it."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -112,7 +113,7 @@ def read_dataset(path: Any, given: Mapping[str, Any], earlier: Mapping | None = 
             if (file := getattr(files, part) if file is None else file) is not None:
                 logs[part] = read_events(file, replace(options, events=None).following(shown))
                 sources.append(logs[part].source)
-        described = features = None
+        described = None
         if asked.item_features is not None:
             catalogue = files.items if asked.item_file is None else asked.item_file
             wanted = by_column_number(path, asked.item_features)
@@ -120,26 +121,33 @@ def read_dataset(path: Any, given: Mapping[str, Any], earlier: Mapping | None = 
             of_items = replace(asked, item_file=catalogue, item_features=wanted)
             described = read_features(of_items, options, first["columns"], ids)
         kept = frozenset(described.ids if described else ())
-        events, log = merged(logs, rule, count_repeats=bool(options.count_repeats), described=kept)
-        if log.matrix.nnz:
-            log = log.filtered(**least, described=kept)
-        elif earlier is None:
-            reasons = ", ".join(f"{n:,} ({why})" for why, n in log.dropped.items() if n)
-            raise InputError(
-                f"No row of {first['file']} counts: left out are {reasons}. See `min_rating`, "
-                "`events` and `weight_column`."
-            )
-        others = left_out(events, log)
-        if described:
-            log, features = described.added_to(log)
-            sources += described.sources
-        known = describe(log, asked, files, options, first["columns"])
-    sources += known.sources
+
+        def split_by(rule: SplitRule) -> Dataset:
+            counts = bool(options.count_repeats)
+            events, log = merged(logs, rule, count_repeats=counts, described=kept)
+            if log.matrix.nnz:
+                log = log.filtered(**least, described=kept)
+            elif earlier is None:
+                reasons = ", ".join(f"{n:,} ({why})" for why, n in log.dropped.items() if n)
+                raise InputError(
+                    f"No row of {first['file']} counts: left out are {reasons}. See `min_rating`, "
+                    "`events` and `weight_column`."
+                )
+            others, features = left_out(events, log), None
+            if described:
+                log, features = described.added_to(log)
+            known = describe(log, asked, files, options, first["columns"])
+            read = *sources, *(described.sources if described else ()), *known.sources
+            return replace(known, sources=read, features=features, left_out=others)
+
+        dataset = replace(split_by(rule), test_share=rule.share)
+        if dataset.interactions.cuts is not None:
+            with warnings.catch_warnings(action="ignore"):  # They have been given.
+                dataset = replace(dataset, whole=split_by(SplitRule(is_asked=True)))
     for name in _OF_FILES:
-        if name in given and not any(name in source["options"] for source in sources):
+        if name in given and not any(name in source["options"] for source in dataset.sources):
             warn(f"`{name}` has no effect on the files that were read.")
-    known = replace(known, sources=tuple(sources), test_share=rule.share)
-    return replace(known, features=features, left_out=others)
+    return dataset
 
 
 @contextlib.contextmanager

@@ -14,10 +14,13 @@ from consistency_jax.common.tabular.events import Events
 from consistency_jax.common.tabular.spellings import spelled_as
 from consistency_jax.common.tabular.times import moment
 
-from ..dataset import LeftOut
 from ..growth import places_in
-from ..interactions import NO_INTERACTIONS, REPEATED, Interactions, factorize
-from ..splits import GIVEN, LEAVE_ONE_OUT, PARTS, POINT_IN_TIME, pair_matrix
+from ..interactions import BY_DATE, NO_INTERACTIONS, REPEATED, Interactions, factorize
+from ..left_out import LeftOut
+from ..splits import GIVEN, LEAVE_ONE_OUT, PARTS, pair_matrix
+
+# With one date, at least this share of the events before it come before validation too.
+_TRAINED_FIRST = 0.85
 
 
 class SplitRule(NamedTuple):
@@ -38,8 +41,8 @@ class SplitRule(NamedTuple):
             share = math.nan
         if kind.lower() != "random" or not 0 < share < 1:
             raise InputError(
-                f"`split` takes {LEAVE_ONE_OUT}, random:0.2 (a share between 0 and 1) or "
-                f"time:2024-06-01, not {text!r}."
+                f"`split` takes {LEAVE_ONE_OUT}, random:0.2 (a share between 0 and 1), "
+                f"time:2024-06-01 or time:2024-05-01,2024-06-01, not {text!r}."
             )
         return cls(True, share=share)
 
@@ -50,7 +53,7 @@ def merged(
     """All rows, and their likes. Held-out files make the split, unless another was asked for."""
     events, kind, parts = _joined(list(files.values())), GIVEN, None
     if rule.time is not None:
-        kind, parts = POINT_IN_TIME, _by_time(events, rule.time)
+        kind, parts = BY_DATE, _by_time(events, rule.time)
     elif len(files) > 1 and not rule.is_asked:
         if "test" not in files:
             raise InputError("A validation file needs a `test_file` beside it.")
@@ -74,7 +77,9 @@ def merged(
             f"{repeats:,} rows repeat a pair, which keeps the weight of its first row. "
             "`count_repeats=True` adds their weights up."
         )
-    return events, dataclasses.replace(whole, dropped={**events.dropped, **whole.dropped})
+    per_second = 0 if events.source["times"] == "places" else events.per_second
+    dropped = {**events.dropped, **whole.dropped}
+    return events, dataclasses.replace(whole, dropped=dropped, per_second=per_second)
 
 
 def left_out(events: Events, kept: Interactions) -> LeftOut:
@@ -125,11 +130,16 @@ def _by_time(events: Events, text: str) -> np.ndarray:
         raise InputError(
             f"`split='time:{text}'` needs times. Name their column with `time_column`."
         )
-    is_test = times >= (at := moment(text, events.per_second))
-    if is_test.all() or not is_test.any():
-        side = "before" if is_test.all() else "after"
+    starts = [moment(date.strip(), events.per_second) for date in text.split(",", 1)]
+    if len(starts) == 1 and len(earlier := times[times < starts[0]]):
+        # Validation is as long as the test, unless that leaves too little before it.
+        latest = np.quantile(earlier, _TRAINED_FIRST, method="higher")
+        starts.insert(0, min(max(starts[0] - (times.max() - starts[0]), latest), earlier.max()))
+    parts = (times >= starts[0]).astype(np.int8) + (times >= starts[-1])
+    sizes = np.bincount(parts, minlength=3) if starts == sorted(starts) else [1, 0, 1]
+    for part in (part for part, size in zip(PARTS, sizes, strict=True) if not size):
         raise InputError(
-            f"`split='time:{text}'` ({at:.0f}) has no events {side} it: the times run from "
-            f"{times.min():.0f} to {times.max():.0f}."
+            f"`split='time:{text}'` ({starts[-1]:.0f}) leaves no events for the {part} part: the "
+            f"times run from {times.min():.0f} to {times.max():.0f}."
         )
-    return PARTS.index("test") * is_test.astype(np.int8)
+    return parts

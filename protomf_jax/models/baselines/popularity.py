@@ -33,7 +33,11 @@ class Popularity(Result):
 def fading_counts(split: Split, half_life: float) -> Float[np.ndarray, "items 1"]:
     """Each training pair counts half as much for every `half_life` days before the latest one."""
     if split.log is None or split.log.first is None or not split.log.is_dated:
-        raise InputError("The model trending needs real times. Name their column with `time_column`.")
+        raise InputError(
+            "The model trending needs real times. Name their column with `time_column`."
+        )
     times = split.log.first[split.parts() == 0]
     weights = np.exp2((times - times.max()) / (half_life * _DAY))
-    return np.bincount(split.train.indices, weights, len(split.item_ids)).astype(np.float32)[:, None]
+    return np.bincount(split.train.indices, weights, len(split.item_ids)).astype(np.float32)[
+        :, None
+    ]
