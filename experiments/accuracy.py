@@ -14,9 +14,11 @@ from .records import RESULTS, write_table
 from .tune_models import STARTS
 
 PARTS = ("validation", "test")
-DEFAULT, BASELINES = "protomf, history", ("popularity", "knn", "ease", "als")
+DEFAULT, DENSE = "protomf, history", "protomf, dense"
+BASELINES = ("popularity", "knn", "ease", "als")
 MODELS: dict[str, dict[str, Any]] = {
     **{f"{name}, history": {"model": name, "users": "history"} for name in STARTS},
+    DENSE: {"users": "history", "prototypes": "dense"},
     **{f"{name}, table": {"model": name, "users": "table"} for name in STARTS},
     **{
         f"{name}, table, recency 0": {"model": name, "users": "table", "recency": 0}

@@ -33,8 +33,8 @@ class _ScoreAndRows(NamedTuple):
     score: float
     rows: pd.DataFrame
     """One for each of the item's prototypes, and one each for its bias, the trend, inclusion and
-    steering. `contribution` sums to the score; `shared` ones lead, by `specific`. `through` has the
-    items of the history that do most for a leading prototype."""
+    steering. `contribution` sums to the score; `shared` ones are reasons, and lead. `through` has
+    the items of the history that do most for a leading prototype."""
 
 
 class Explanation(_ScoreAndRows, PlottedResult):
@@ -141,7 +141,11 @@ class Explainer:
             (user,), vector = model.user_vectors(users, history), model.item_vectors()[item]
             numbers, columns = terms.of_pair(user, item)
             rows = self._described(numbers).assign(**columns)
-            rows = rows.sort_values(["shared", "specific"], ascending=False)
+            if sparse.issparse(terms.weights):
+                # Few weights, none negative: a term is a reason as far as it adds to the score.
+                rows = rows.assign(shared=rows["contribution"] > 0)
+            order = "contribution" if sparse.issparse(terms.weights) else "specific"
+            rows = rows.sort_values(["shared", order], ascending=False)
             beyond = (user * vector.astype(float))[len(terms.mean_user) :]
             added = dict(zip(("bias", "trend"), beyond.tolist(), strict=False)) | added
         because = self._contributions(request, item)

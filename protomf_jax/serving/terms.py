@@ -32,6 +32,8 @@ class Terms:
     """Each term's most typical items, the most typical first."""
     mean_user: np.ndarray
     mean_item: np.ndarray
+    length: float | None
+    """Of every user's vector within a visit, if that is fixed. A pause shortens it."""
 
     @classmethod
     def of_model(cls, model: VectorModel, name: str, params: Any, split: Split) -> "Terms":
@@ -46,10 +48,12 @@ class Terms:
             counts, basis, weights, nearness = _dense(model, name.lower(), params, split, width)
             typical = [_largest(column) for column in nearness.T]
         users = np.arange(0, len(split.user_ids), -(-len(split.user_ids) // _AVERAGED_USERS))
-        mean_user = model.user_vectors(users, split.history()[users])[:, :width].mean(0)
+        vectors = model.user_vectors(users, split.history()[users])[:, :width]
+        means = vectors.mean(0), weights.mean(0)
+        length = float(_lengths(vectors).max()) if has_bias(params) else None
         kinds = [kind for kind, count in counts.items() for _ in range(count)]
         numbers = [number for count in counts.values() for number in range(count)]
-        return cls(kinds, numbers, np.asarray(basis), weights, typical, mean_user, weights.mean(0))
+        return cls(kinds, numbers, np.asarray(basis), weights, typical, *means, length)
 
     def of_pair(self, user: np.ndarray, item: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The item's terms. For each: its value, its part beyond an average user and item, and
@@ -59,7 +63,8 @@ class Terms:
         else:
             terms, weights = np.arange(row.shape[1]), row[0]
         basis, user = self.basis[terms].astype(float), user[: len(self.mean_user)]
-        user_lean, item_lean = basis @ (user - self.mean_user), weights - self.mean_item[terms]
+        usual = self.mean_user * (np.linalg.norm(user) / self.length if self.length else 1)
+        user_lean, item_lean = basis @ (user - usual), weights - self.mean_item[terms]
         return terms, {
             "contribution": basis @ user * weights,
             "specific": user_lean * item_lean,
