@@ -89,7 +89,8 @@ class Stage(NamedTuple):
         else:
             return []
         # The recipe that was validated stays, except that an open L2 follows the number of pairs.
-        return [Stage.on(dataset, split, dataclasses.replace(self.config, l2=asked.l2))]
+        config = dataclasses.replace(self.config, l2=asked.for_split(split.as_trained()).l2)
+        return [Stage.on(dataset, split, config)]
 
     def check(self, extensions: Extensions) -> None:
         """Refuse what cannot work, before any long work."""

@@ -29,7 +29,15 @@ from consistency_jax.common.margins import figure
 
 PACKAGES = {"consistency_jax": cj, "protomf_jax": pm}
 # What a user writes to ask for work. Every other class is a result.
-REQUESTS = {"TrainConfig", "Hyperparameters", "Grid", "Trainer", "Family", "Checkpoints"}
+REQUESTS = {
+    "TrainConfig",
+    "InclusionSettings",
+    "Hyperparameters",
+    "Grid",
+    "Trainer",
+    "Family",
+    "Checkpoints",
+}
 ODD = ("<script>a & b</script>", r"$\frac$ 50%_", "日本の伝統音楽" * 9, "W" * 200, "two\nlines")
 KEY = jax.random.key(0)
 

@@ -8,7 +8,7 @@ from .fields import BaselineSettings, InclusionSettings
 from .resolution import DENSE_ONLY, TABLE_ONLY
 from .settings import PROTOTYPE_SIDES, TrainConfig
 
-_OF_BASELINES = {
+OF_BASELINES = {
     "popularity": {"recency"},
     "trending": {"half_life"},
     "knn": {"recency", "neighbors", "shrinkage"},
@@ -32,7 +32,7 @@ def _unread(config: TrainConfig) -> dict[str, set[str]]:
     by_model = f"on the model {config.model}"
     if config.is_baseline:
         read = {"model", "users", "catalogue", "prototypes", *_names(InclusionSettings)}
-        return {by_model: _names(TrainConfig) - read - _OF_BASELINES[config.model]}
+        return {by_model: _names(TrainConfig) - read - OF_BASELINES[config.model]}
     of_others = _names(BaselineSettings)
     if config.model != "acf":
         of_others |= {"anchors", "exclusiveness", "inclusiveness"}

@@ -12,12 +12,13 @@ from scipy import sparse
 
 from consistency_jax.common.arrays import ceil_div, entry_rows, power_of_two, take_rows
 from consistency_jax.common.devices import sizes
-from consistency_jax.common.results import Result
+from consistency_jax.common.results import Result, acts_as
 
 from ..hyperparameters import Hyperparameters
 from .strengths import strengths_in
 
 
+@acts_as(Result)
 class Histories(NamedTuple):
     """User u has the entries from `starts[u]` up to `starts[u + 1]`. Later entries are padding."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, unknown_name
-from consistency_jax.common.results import Result
+from consistency_jax.common.results import Result, acts_as
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, entry_rows, with_values
@@ -21,6 +21,7 @@ LEAVE_ONE_OUT, RANDOM_SHARE, GIVEN, WHOLE = "leave-one-out", "random share", "gi
 _MIN_TO_HOLD_OUT = 3
 
 
+@acts_as(Result)
 class PairLog(NamedTuple):
     """What the whole log says of each entry of `Split.known`, whatever part it is in."""
 

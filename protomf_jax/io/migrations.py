@@ -9,6 +9,7 @@ import numpy as np
 
 from consistency_jax.common.errors import InputError
 
+from ..config.effects import OF_BASELINES
 from ..config.settings import TrainConfig
 from ..data.dataset import Dataset
 from ..data.interactions import BY_DATE
@@ -94,6 +95,9 @@ def current_run(manifest: dict[str, Any], tree: dict[str, Any]) -> None:
         manifest["aims"] = {n: v for n, v in config.items() if n.startswith("inclusion")}
     elif name := _BASELINE_ARRAYS.get(config["model"]):
         tree["params"] = {name: params["items"], **params.get("towers", {})}
+        read = {"model", "preset", "users", "catalogue", *OF_BASELINES[config["model"]]}
+        kept = {n: v for n, v in config.items() if n in read or n.startswith("inclusion")}
+        manifest["config"] = vars(TrainConfig(**kept))
     else:
         manifest["history"] = current_history(manifest["history"])
         if "history" in params:

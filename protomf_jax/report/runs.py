@@ -139,7 +139,7 @@ def _facts(figures: RunFigures) -> list[str]:
     if (test := figures.parts.get("test")) and (untested := len(split.user_ids) - test.full.users):
         facts.append(f"Users without a test item: {untested:,}.")
     if run.is_updated and split.kind != GIVEN:
-        facts.append("An update trains its users' held-out pairs; `--test-file` tests them again.")
+        facts.append("An update trains its users' held-out pairs; a test file tests them again.")
     facts += _kept(run)
     if validation := figures.as_dicts().get("validation"):
         ndcg = f"{validation['full']['ndcg@10']:.4f}"

@@ -198,4 +198,6 @@ def _padded(histories: sparse.csr_array, users: int) -> Histories:
 
 def _shapes(params: Parameters) -> dict[str, tuple[int, ...]]:
     leaves = flatten_dict(vars(params), sep="/")
-    return {name: np.shape(leaf) for name, leaf in leaves.items() if leaf is not None}
+    # Pooling takes any number of averages.
+    names = (name for name in leaves if name not in ("history/decay", "history/mixing"))
+    return {name: np.shape(leaves[name]) for name in names if leaves[name] is not None}

@@ -180,7 +180,9 @@ def _products(axes: Mapping[Any, Any] | None) -> list[dict[Any, Any]]:
 def _filled(config: TrainConfig, stage: Stage, earlier: Manifest | None) -> TrainConfig:
     """In a sweep that an earlier release began, a setting keeps that release's defaults."""
     begun = {setting.config for setting in earlier.names} if earlier and earlier.version < 2 else ()
-    recipes = dict.fromkeys(as_begun(config, vars(stored)) for stored in begun)
+    # Users were a table unless the grid said otherwise.
+    tables_first = sorted(begun, key=lambda stored: stored.users != "table")
+    recipes = dict.fromkeys(as_begun(config, vars(stored)) for stored in tables_first)
     same = (filled for recipe in recipes if (filled := recipe.for_split(stage.trained)) in begun)
     return next(same, None) or config.for_split(stage.trained)
 

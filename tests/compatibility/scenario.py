@@ -75,9 +75,9 @@ def write_inputs(folder):
     np.save(folder / "table.npy", np.float32(np.sin(cells**2) * np.arange(1, 9) + 2))
 
 
-def served(run):
+def served(run, serving=None):
     """What a stored run gives a program."""
-    model, (users, items) = pm.Recommender(run), run.vectors()
+    model, (users, items) = pm.Recommender(serving or run), run.vectors()
     earlier = run.model().scores(np.arange(3), run.split.history("validation")[:3])
     results = {
         "scores": users[:3] @ items[:5].T,

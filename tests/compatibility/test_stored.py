@@ -1,5 +1,6 @@
 """What users stored with a release opens whole."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ import pytest
 import consistency_jax as cj
 import protomf_jax as pm
 from protomf_jax.config.effects import warn_of_idle_settings
+from protomf_jax.data.left_out import LeftOut
 from tests.commands import run_json
 from tests.towers import Gated
 
@@ -41,6 +43,20 @@ def scores(run, part="test"):
     return run.model().scores(np.arange(len(run.split.user_ids)), run.split.history(part))
 
 
+def without_test_part(run):
+    """Those releases made lists without reading a user's test items, and with the test's offsets."""
+    split, inclusion = run.split, run.inclusion
+    if inclusion:
+        others = dict.fromkeys(("known", "visitors"), inclusion.offsets)
+        inclusion = dataclasses.replace(inclusion, others=others)
+    return dataclasses.replace(
+        run,
+        split=dataclasses.replace(split, test=split.test > split.test),
+        left_out=LeftOut(split.user_ids, split.item_ids, split.test),
+        inclusion=inclusion,
+    )
+
+
 @pytest.mark.long_after_first
 @pytest.mark.parametrize("folder", RUNS, ids=named)
 def test_a_run_serves_the_same_also_once_it_is_saved_again(folder, tmp_path):
@@ -55,7 +71,7 @@ def test_a_run_serves_the_same_also_once_it_is_saved_again(folder, tmp_path):
     if again.config and not again.config.is_baseline:
         assert stored["config"].items() <= vars(again.config).items()
 
-    served = scenario.served(again)
+    served = scenario.served(again, without_test_part(again))
     for key, expected in EXPECTED[folder.parents[1].name][folder.name].items():
         if key == "figures":
             figures = {name: served[key][name] for name in expected}

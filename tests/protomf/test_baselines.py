@@ -7,6 +7,7 @@ from scipy import sparse
 from consistency_jax import InputError
 from protomf_jax import (
     Recommender,
+    Split,
     TrainConfig,
     evaluate,
     evaluate_model,
@@ -37,7 +38,9 @@ def weights(places, recency):
 
 def fitted(places, **settings):
     config = TrainConfig(**settings)
-    return baseline_model(config, baseline_arrays(config, sparse.csr_array(places), 0))
+    pairs, nothing = sparse.csr_array(places), sparse.csr_array(places.shape, dtype=bool)
+    split = Split((), (), pairs.astype(bool), nothing, nothing, pairs.data - 1)
+    return baseline_model(config, baseline_arrays(config, split, 0))
 
 
 def scores_of(model, places):
@@ -125,7 +128,7 @@ def test_als_is_as_accurate_as_implicits():
 @pytest.mark.parametrize("model", ["ease", "knn"])
 def test_tuning_ends_where_no_neighbour_is_better_on_validation(model):
     def validation(config):
-        own = baseline_model(config, baseline_arrays(config, SPLIT.history("validation"), 0))
+        own = baseline_model(config, baseline_arrays(config, SPLIT, 0))
         return evaluate_model(own, SPLIT, part="validation").full.ndcg
 
     config, params, history = fit_baseline(SPLIT, TrainConfig(model=model))

@@ -67,9 +67,10 @@ def test_vectors_encodings_and_lists_follow_the_scores(run):
     assert_close(users.astype(float) @ items.T, scores)
     for side, own in zip(run.encodings(), (users, items), strict=True):
         np.testing.assert_array_equal(side.vectors, own)
+    served = run.model().scores(np.arange(len(USERS)), SPLIT.whole_history())
     lists, unseen = (
         pm.Recommender(run).recommend(),
-        np.where(SPLIT.known().toarray(), -np.inf, scores),
+        np.where(SPLIT.known().toarray(), -np.inf, served),
     )
     assert_close(lists.score, -np.sort(-unseen)[:, :10].ravel())
     assert_close(unseen[lists.user.map(USERS.index), lists.item.map(ITEMS.index)], lists.score)
@@ -120,7 +121,7 @@ def test_explanations_sum_to_the_served_score(name, run):
     assert [score, rows.contribution.sum()] == pytest.approx([best.score] * 2, rel=1e-4, abs=1e-4)
     assert (found.because is not None) == (name in ADDITIVE)
     if name in ADDITIVE:
-        assert set(found.because.item) == {ITEMS[i] for i in SPLIT.history()[[7]].indices}
+        assert set(found.because.item) == {ITEMS[i] for i in SPLIT.known()[[7]].indices}
         assert found.because.contribution.sum() + found.bias == pytest.approx(score, abs=1e-4)
         assert found.because.contribution.is_monotonic_decreasing
 
@@ -147,7 +148,7 @@ def test_odd_histories_give_finite_lists(run):
         lists = model.recommend(history=odd, skip_unknown=True)
     assert len(lists) == 30 and np.isfinite(lists.score).all()
     assert_close(lists.score[10:20], lists.score[:10].to_numpy())
-    shares = (SPLIT.train + SPLIT.validation).mean(0)
+    shares = SPLIT.known().mean(0)
     assert_close(lists.score[20:], np.sort(shares)[::-1][:10])
     assert_close(shares[lists.item[20:].map(ITEMS.index)], lists.score[20:].to_numpy())
 

@@ -45,7 +45,9 @@ def scrambled(split, **settings):
     config = pm.TrainConfig(users="history", dim=6, history_keep=1, **settings).for_split(split)
     trainer, data, rng = config.trainer(), config.training_data(split), np.random.default_rng(0)
     params = jax.jit(trainer.init)(KEY, data).params
+    members = params.members
     params = jax.tree.map(lambda x: x + 0.4 * rng.normal(size=x.shape).astype("f4"), params)
+    params = dataclasses.replace(params, members=members)
     return trainer, data, config.hyperparameters(), params
 
 
@@ -141,8 +143,9 @@ def test_histories_of_one_item_and_of_100_000_train(has_times):
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        ("timed", {"k_user": 2, "mask": "soft"}),
-        ("untimed", {"k_user": 2, "k_item": 2, "mask": "straight-through"}),
+        ("timed", {"k_user": 2, "mask": "soft", "prototypes": "dense"}),
+        ("untimed", {"k_user": 2, "k_item": 2, "mask": "straight-through", "prototypes": "dense"}),
+        ("timed", {"model": "protomf", "k_user": 2}),
         ("timed", {"model": "u-protomf", "user_prototypes": 4}),
         ("untimed", {"model": "i-protomf", "item_prototypes": 4}),
     ],
@@ -195,9 +198,11 @@ def test_the_flax_module_scores_as_a_run_with_its_parameters(kind, settings):
     padded = np.array([own + [-1] * (60 - len(own)) for own in lists])
     variables, rng = jax.jit(model.init)(KEY, padded, hyper), np.random.default_rng(0)
     variables = jax.tree.map(lambda x: x + 0.4 * rng.normal(size=x.shape).astype("f4"), variables)
-    users, items = jax.jit(model.apply)(variables, padded, hyper)
+    if config.prototypes == "sparse":
+        model, variables = model.clustered(KEY, variables, split.train.sum(0))
+    users, items = jax.jit(lambda variables: model.apply(variables, padded, hyper))(variables)
 
-    params = pm.Parameters(None, **variables["params"])
+    params = model.parameters(variables)
     dataset = pm.Dataset(pm.Interactions.from_events(*EVENTS))
     run = pm.Run.from_training(dataset, split, config, 0, 0, params, 0, [])
     served = run.model().scores(np.arange(4), split.history("validation")[:4])

@@ -187,8 +187,12 @@ def test_saved_exported_served_and_explained_scores_agree(tmp_path):
         score, rows = model.explain(item=best["item"], **who)
         item = SPLIT.item_ids.index(best["item"])
         assert (score, rows["contribution"].sum()) == pytest.approx([best["score"]] * 2, abs=1e-4)
-        assert rows.query("kind == 'inclusion'")["contribution"].item() == items[item, -1] != 0
-        assert "history" in who or users[3] @ items[item] == pytest.approx(score, abs=1e-4)
+        offset = model.run.offsets_for("visitors" if "history" in who else "known")[item]
+        assert rows.query("kind == 'inclusion'")["contribution"].item() == offset != 0
+        assert "history" in who or users[3, :-1] @ items[item, :-1] + offset == pytest.approx(
+            score, abs=1e-4
+        )
+    np.testing.assert_array_equal(items[:, -1], model.run.offsets)
 
 
 def test_the_listeners_side_and_the_items_shown_equal_brute_force():

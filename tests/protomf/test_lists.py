@@ -10,11 +10,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from protomf_jax.serving.search import Search
 
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.cli import app
+from protomf_jax.evaluation.lists import Request
 from tests.commands import refusal, run, run_json
 from tests.towers import with_times
 
@@ -37,8 +37,9 @@ def served(kind):
 
 
 def scores_of(model):
-    users, items = model.run.vectors()
-    return users.astype(float) @ items.T
+    """From all that is known of each user."""
+    everyone = np.arange(len(USERS)), model.run.split.whole_history()
+    return np.asarray(model.run.served_model().scores(*everyone), float)
 
 
 def expected(scores, is_hidden, top=10):
@@ -80,7 +81,7 @@ def test_an_allowed_item_that_scores_minus_infinity_still_leads_a_blocked_one():
 
     seen = DATA.split().train[[0]] * False
     seen.eliminate_zeros()
-    items = Search(Hopeless()).best(None, seen, seen, 10, np.array([70, 90]))[1]
+    items = Request(Hopeless(), None, seen, seen, 10, np.isin(np.arange(150), [70, 90])).lists()[1]
     assert items.tolist() == [[70, 90, *[-1] * 8]]
 
 
@@ -95,7 +96,7 @@ def test_a_list_that_changes_in_place_is_looked_up_again():
 
 def test_an_empty_history_gets_a_labelled_popular_list_under_the_same_rules():
     model = served("ease")
-    shares = (model.run.split.history().toarray() > 0).mean(0)
+    shares = KNOWN.mean(0)
     first, *rest = np.argsort(-shares, kind="stable")[:11]
     histories = {"none": [], "gone": ["x", "y"], "some": [ITEMS[1], "x"]}
     with pytest.warns(UserWarning, match="2 of the histories"):
@@ -260,7 +261,7 @@ def test_histories_are_read_as_the_runs_log_was(counted, tmp_path):
         found = counted.recommend(history=log)
     assert_counts_one_and_seven(found[:10], counted)
     assert (found.attrs["dropped"], set(found.source[10:])) == ({"low rating": 2}, {"popular"})
-    for column, words in (("plays", "histories have none"), ("stars", "every row .* counts")):
+    for column, words in (("plays", "histories have none"), ("stars", "every row counts")):
         with pytest.warns(UserWarning, match=words):
             counted.recommend(history=log[:2].drop(columns=column))
 

@@ -11,7 +11,7 @@ from scipy import sparse
 import protomf_jax as pm
 from consistency_jax import InputError
 from protomf_jax.evaluation import scoring
-from protomf_jax.evaluation.rankings import best_items
+from protomf_jax.evaluation.lists import Request
 
 USERS, ITEMS = 70, 37
 RNG = np.random.default_rng(0)
@@ -103,7 +103,7 @@ def test_rankings_and_served_lists_are_the_sorted_unseen_items(kind):
     expected = [[*listed(user, 6), -1, -1][:6] for user in TESTED]
     assert (rankings.users.tolist(), rankings.top_items.tolist()) == (TESTED.tolist(), expected)
     seen = SPLIT.history()[TESTED]
-    scores, items = best_items(MODELS[kind], TESTED, seen, seen, 6)
+    scores, items = Request(MODELS[kind], TESTED, seen, seen, 6).lists()
     assert items.tolist() == expected
     expected_scores = np.where(items >= 0, SCORES[TESTED[:, None], items], -np.inf)
     np.testing.assert_array_equal(scores, expected_scores)

@@ -148,7 +148,9 @@ def test_similar_items():
     cosines = pd.DataFrame(vectors - vectors.mean(0), ITEMS).apply(
         lambda v: v / np.linalg.norm(v), axis=1
     )
-    expected = (cosines @ cosines.loc[ITEMS[5]]).nlargest(4)[1:]
+    counts = fitted("mf").run.split.known().sum(0)
+    trusted = cosines @ cosines.loc[ITEMS[5]] * np.sqrt(counts / (counts + 5))
+    expected = trusted.drop(ITEMS[5]).nlargest(3)
     assert fitted("mf").similar_items(ITEMS[5], top=3).item.tolist() == list(expected.index)
 
 

@@ -51,21 +51,22 @@ def test_a_refit_keeps_the_recipe_that_validation_saw(recipe, monkeypatch):
 @pytest.mark.parametrize("has_times", [False, True])
 def test_histories_take_any_k_that_a_table_takes(has_times):
     large = DataShape(np.full(6000, 100), 6000, 6000, has_times)
-    given = pm.TrainConfig(k_item=100).given()
+    given = pm.TrainConfig(k_item=100, prototypes="dense").given()
     for users in ("table", "auto"):
         assert resolve(given | {"users": users}, large)["item_prototypes"] == 128
 
 
 @pytest.mark.parametrize("users", ["table", "history"])
 def test_each_number_changes_no_other_setting(users):
-    usual = pm.TrainConfig(users=users).for_split(SPLIT)
+    recipe = {"users": users, "prototypes": "dense"}
+    usual = pm.TrainConfig(**recipe).for_split(SPLIT)
     # These are the inputs of other defaults, as the manual says.
     inputs = {"dim", "l2_total", "l2_growth"}
     for field in dataclasses.fields(usual):
         value = getattr(usual, field.name)
         if "range" in field.metadata and value and value > 0 and field.name not in inputs:
             own = {field.name: value + 1 if field.metadata["whole"] else value * 0.975}
-            assert pm.TrainConfig(users=users, **own).for_split(SPLIT) == dataclasses.replace(
+            assert pm.TrainConfig(**recipe, **own).for_split(SPLIT) == dataclasses.replace(
                 usual, **own
             )
 
@@ -104,6 +105,7 @@ def test_a_published_preset_refuses_a_history_by_name():
             "on a whole catalogue: the setting row_l",
         ),
         ({"users": "table", "history_keep": 0.5}, "on a table of users: the setting history_keep"),
+        ({"prototypes": "sparse", "centering": 0.5}, "on sparse prototypes: the setting centering"),
         ({"users": "history", "l2": 0.1}, "on histories: the setting l2"),
         ({"model": "ease", "learning_rate": 0.1}, "on the model ease: the setting learning_rate"),
         ({"model": "ease", "dim": 8}, "on the model ease: the setting dim"),

@@ -20,18 +20,43 @@ def pairs(split, part):
 
 
 @given(EVENTS)
-def test_the_last_two_new_items_are_held_out_with_ties_in_input_order(events):
-    events = [*events, (9, 0, 0), (9, 1, 0), (9, 2, 0)]
-    split = leave_one_out(Interactions.from_events(*zip(*events, strict=True)))
-    expected = {"train": set(), "validation": set(), "test": set()}
-    by_time = sorted(events, key=lambda event: event[2])
+def test_the_last_two_new_items_are_held_out_whatever_the_order_of_the_rows(events):
+    events = [*events, (9, 0, 0), (9, 1, 0), (9, 2, 1)]
+    split, turned = (
+        leave_one_out(Interactions.from_events(*zip(*own, strict=True)))
+        for own in (events, events[::-1])
+    )
+    assert split.fingerprint() == turned.fingerprint()
+    firsts = {event[:2]: event[2] for event in sorted(events, key=lambda event: -event[2])}
+    parts = [pairs(split, part) for part in ("train", "validation", "test")]
+    assert set.union(*parts) == set(firsts)
     for user in {event[0] for event in events}:
-        history = list(dict.fromkeys(event[:2] for event in by_time if event[0] == user))
-        if len(history) >= 3:
-            expected["test"].add(history.pop())
-            expected["validation"].add(history.pop())
-        expected["train"].update(history)
-    assert {part: pairs(split, part) for part in expected} == expected
+        times = [sorted(firsts[pair] for pair in part if pair[0] == user) for part in parts]
+        assert sum(times, []) == sorted(sum(times, []))  # noqa: RUF017
+        assert len(times[1]) == len(times[2]) == (sum(map(len, times)) >= 3)
+
+
+def test_equal_times_teach_nothing_of_how_ids_sort():
+    users, items = np.divmod(np.arange(6000), 6)
+    split = leave_one_out(Interactions.from_events(users, items, items > 0))
+    assert stats.chisquare(split.test.sum(0)[1:]).pvalue > 0.01
+    ages = split.history("validation").toarray()
+    assert abs(np.mean(np.sign(ages[:, 1] - ages[:, 2])[ages[:, 1:3].all(1)])) < 0.2
+
+
+def test_a_single_time_is_no_time():
+    events = np.divmod(np.arange(300), 10)
+    timed, untimed = Interactions.from_events(*events, [5] * 300), Interactions.from_events(*events)
+    assert leave_one_out(timed).fingerprint() == leave_one_out(untimed).fingerprint()
+
+
+def test_a_repeat_is_recent_and_counts_only_before_the_held_out_item():
+    log = Interactions.from_events([1] * 8, "abacdaba", range(8), count_repeats=True)
+    split = leave_one_out(log)
+    assert split.history("validation").toarray().tolist() == [[1, 2, 0, 0]]
+    assert split.weights.toarray().tolist() == [[2, 1, 1, 1]]
+    assert split.whole_history().toarray().tolist() == [[1, 2, 4, 3]]
+    assert split.log.weights.tolist() == [4, 2, 1, 1]
 
 
 def test_without_times_the_seed_draws_the_split():
@@ -78,13 +103,15 @@ def test_the_fast_order_is_the_stable_one(keys):
     np.testing.assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
 
 
-@pytest.mark.parametrize("unit", [1, 0.5, 2**55])
+@pytest.mark.parametrize("unit", [1, 0.5, 2**54])
 def test_a_split_in_blocks_equals_one_made_user_by_user(monkeypatch, unit):
     for module in ("order", "splits"):
         monkeypatch.setattr(f"protomf_jax.data.{module}.BLOCK", 16)
     rng = np.random.default_rng(0)
-    users, (items, times) = (60 * rng.random(500) ** 4).astype(int), rng.integers(40, size=(2, 500))
-    split = leave_one_out(Interactions.from_events(users, items, (times - 20) * unit))
+    drawn = (60 * rng.random(500) ** 4).astype(int), rng.integers(40, size=500)
+    users, items = rng.permutation(np.unique(drawn, axis=1), axis=1)
+    times = rng.permutation(len(users)) - 100
+    split = leave_one_out(Interactions.from_events(users, items, times * unit))
     history = split.history().toarray()
     for row, user in enumerate(split.user_ids):
         own = sorted(np.flatnonzero(users == int(user)), key=times.__getitem__)

@@ -62,8 +62,8 @@ def lists_of(split, part):
 def test_a_split_grows_as_a_list_of_each_users_items_would(events):
     old = [(user, item, 2) for user in range(4) for item in range(user, 2 * user + 2)]
     logs = [
-        Interactions.from_events(u, i, range(len(u)), weights=w, count_repeats=True)
-        for u, i, w in (zip(*own, strict=True) for own in (old, events))
+        Interactions.from_events(u, i, start + np.arange(len(u)), weights=w, count_repeats=True)
+        for start, (u, i, w) in ((0, zip(*old, strict=True)), (99, zip(*events, strict=True)))
     ]
     before = leave_one_out(logs[0])
     after = grown(before, logs[1], None, refit=False, count_repeats=True).split
@@ -72,7 +72,7 @@ def test_a_split_grows_as_a_list_of_each_users_items_would(events):
     weights = {}
     for user, item, weight in [*old, *events]:
         own = weights.setdefault(str(user), {})
-        own[str(item)] = own.get(str(item), 0) + weight
+        own[str(item)] = own.pop(str(item), 0) + weight
     parts = [lists_of(after, part) for part in ("train", "validation", "test")]
     active = {str(user) for user, _, _ in events}
     for user, own in weights.items():
@@ -178,7 +178,7 @@ def test_what_cannot_be_updated_says_why(saved):
             "`min_rating` again",
         ),
         (run, None, {}, "Give a new log"),
-        (run, LATER.assign(rating=5), {"count_repeats": True}, "has weights"),
+        (run, LATER.assign(rating=5), {"weight_column": "rating"}, "has weights"),
         (run, load_dataset(LATER[["user", "item"]]), {}, "no times"),
     ):
         with pytest.raises(InputError, match=words):
