@@ -25,9 +25,19 @@ def main(data: Path, out: Path = RESULTS, work: Path = WORK) -> None:
     earlier = kept_runs(folder / "earlier", load_dataset(first, test_file=rest), users="history")
     retrained = kept_runs(folder / "retrained", both, users="history")
     updated = [update_run(run, later, test_file=rest, seed=run.seed) for run in earlier]
-    row = paired("retraining to update", *(_ndcgs(runs) for runs in (retrained, updated)))
-    write_table(out / "updates.csv", pd.DataFrame([row]))
-    print(row)
+    mixed = [_with_old_items(old, new) for old, new in zip(earlier, updated, strict=True)]
+    rows = [
+        paired("retraining to update", *map(_ndcgs, (retrained, updated))),
+        paired("update to an index with the old vectors", *map(_ndcgs, (updated, mixed))),
+    ]
+    write_table(out / "updates.csv", table := pd.DataFrame(rows))
+    print(table.round(4).to_string(index=False))
+
+
+def _with_old_items(old: Run, new: Run) -> Run:
+    """New queries, against an index to which only the new items were added."""
+    (users, items), known = new.vectors(), old.vectors()[1]
+    return Run.from_vectors(users, np.concatenate([known, items[len(known) :]]), new.split)
 
 
 def seconds(data: Path, work: Path = WORK) -> None:
@@ -46,8 +56,8 @@ def events_of(dataset: Dataset) -> pd.DataFrame:
     """Its pairs in their order in time."""
     pairs, entries = dataset.interactions, dataset.interactions.matrix.tocoo()
     users, items = np.array(pairs.user_ids)[entries.row], np.array(pairs.item_ids)[entries.col]
-    log = pd.DataFrame({"user": users, "item": items, "time": entries.data})
-    return log.sort_values("time", ignore_index=True)
+    log = pd.DataFrame({"user": users, "item": items, "time": pairs.ticks})
+    return log.sort_values("time", kind="stable", ignore_index=True)
 
 
 def _periods(data: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

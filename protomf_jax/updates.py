@@ -23,7 +23,7 @@ from .data.splits import Split, pair_matrix, training_subset
 from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
 from .models.sparse import SparseProtoMF, with_memberships
-from .models.towers import Parameters, map_items, unit_rows, widened
+from .models.towers import Parameters, host_unit_rows, map_items, widened
 from .provenance import versions
 from .run import Run, inclusion_targets
 from .serving.new_items import check_takes_features, with_modest_biases
@@ -255,7 +255,7 @@ def _among_neighbors(
         return params
     is_trained = before > 0
     is_rare = is_trained & (before <= np.median(before[is_trained]))
-    rows: Any = np.asarray(unit_rows(params.items) if params.history else params.items)
+    rows: Any = host_unit_rows(params.items) if params.history else np.asarray(params.items)
     owners = pairs[:, np.flatnonzero(is_fresh)].T.tocsr()
     users = np.unique(owners.indices)
     theirs = _means(
@@ -264,7 +264,7 @@ def _among_neighbors(
     guesses = rows[is_rare].mean(0) + _means(owners[:, users], theirs)
     if params.history:
         # Only a row's direction counts, and a short row turns as quickly as in a first training.
-        guesses = unit_rows(guesses) * std * math.sqrt(rows.shape[1])
+        guesses = host_unit_rows(guesses) * std * math.sqrt(rows.shape[1])
 
     def started(table: Any) -> np.ndarray:
         filled = np.array(table)

@@ -44,45 +44,46 @@ SPOILT_LABELS = """() => {
 
 
 @pytest.fixture(scope="module")
-def opened():
-    """Open a page at a desktop's width and a phone's, check it, and return its text."""
+def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium)
+        yield driver.chromium.launch(executable_path=chromium)
 
-        def opened(path, charts):
-            page, problems = browser.new_page(viewport={"width": 360, "height": 700}), []
-            page.set_default_timeout(0)
-            for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda problem: problems.append(problem))
-            page.on(
-                "request",
-                lambda r: r.url.startswith(("data:", path.as_uri())) or problems.append(r),
-            )
-            page.goto(path.as_uri())
-            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-            assert (
-                page.evaluate("[...document.images].map(i => i.naturalWidth > 0)")
-                == [True] * charts
-            )
-            for width in (1200, 360):
-                page.set_viewport_size({"width": width, "height": 700})
-                assert page.evaluate("document.documentElement.scrollWidth") <= width
-                assert not page.evaluate(CUT_TABLES)
-            assert not problems
-            texts = page.inner_text(".findings"), page.inner_text("body")
-            sources = page.evaluate("[...document.images].map(image => image.src)")
-            page.goto("about:blank")
-            for chart in (base64.b64decode(source.split(",")[1]).decode() for source in sources):
-                page.set_content(chart[chart.index("<svg") :])
-                assert not page.evaluate(SPOILT_LABELS)
-            page.close()
-            return texts
 
-        yield opened
+@pytest.fixture(scope="module")
+def opened(browser):
+    """Open a page at a desktop's width and a phone's, check it, and return its text."""
+
+    def opened(path, charts):
+        page, problems = browser.new_page(viewport={"width": 360, "height": 700}), []
+        page.set_default_timeout(0)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda problem: problems.append(problem))
+        page.on(
+            "request",
+            lambda r: r.url.startswith(("data:", path.as_uri())) or problems.append(r),
+        )
+        page.goto(path.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * charts
+        for width in (1200, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert not page.evaluate(CUT_TABLES)
+        assert not problems
+        texts = page.inner_text(".findings"), page.inner_text("body")
+        sources = page.evaluate("[...document.images].map(image => image.src)")
+        page.goto("about:blank")
+        for chart in (base64.b64decode(source.split(",")[1]).decode() for source in sources):
+            page.set_content(chart[chart.index("<svg") :])
+            assert not page.evaluate(SPOILT_LABELS)
+        page.close()
+        return texts
+
+    return opened
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +176,25 @@ def test_a_sweeps_page_names_the_winner_and_lists_every_setting(opened, tmp_path
     assert "setting-0 (dim 0)" in finding and "0.4000 ± 0.0043" in finding
     assert "8 of the other 198" in finding
     assert "setting-199\tdiverged" in text.replace("\n", "\t")
+
+
+@pytest.mark.long
+def test_the_page_of_prototypes_searches_and_marks_them_on_its_map(browser, tmp_path):
+    data = dataclasses.replace(
+        synthetic_dataset(users=200, items=150), titles=(*ODD * 29, "Fado é", *ODD[:4])
+    )
+    save_run(train(data, TrainConfig(dim=8, epochs=2)), tmp_path)
+    rows = run_json(protomf, "prototypes", tmp_path, "--out", tmp_path)["rows"]
+    page, problems = browser.new_page(viewport={"width": 360, "height": 700}), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda problem: problems.append(problem))
+    page.goto((tmp_path / "prototypes.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.fill("input", "FADO E")
+    expected = sum("Fado é" in row["titles"][:10] for row in rows)
+    assert 0 < expected < len(rows) == page.locator("circle").count()
+    shown, bright = page.locator("article:visible"), page.locator("circle:not(.faint)")
+    assert shown.count() == bright.count() == expected
+    shown.last.click()
+    assert page.text_content("circle.chosen") == page.text_content("article.chosen h2")
+    assert not problems

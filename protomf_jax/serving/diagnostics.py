@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.groups import Groups
+from ..models.towers import host_unit_rows
 
 COLLIDING_COSINE = 0.9
 _COLUMNS = ("kind", "prototype", "share", "unused", "closest", "cosine", "collides", "serves")
@@ -19,8 +20,7 @@ def diagnose_prototypes(sides: list[tuple[str, Any, Any, Groups | None]]) -> pd.
 
 
 def _of_side(kind: str, prototypes: Any, nearness: Any, groups: Groups | None) -> list[tuple]:
-    prototypes = np.asarray(prototypes, float)
-    directions = prototypes / np.maximum(np.linalg.norm(prototypes, axis=1, keepdims=True), 1e-30)
+    directions = host_unit_rows(np.asarray(prototypes, float))
     cosines = directions @ directions.T
     np.fill_diagonal(cosines, -1)
     nearest, rows = np.asarray(nearness.argmax(1)), []

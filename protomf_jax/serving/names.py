@@ -37,6 +37,7 @@ def prototype_names(
     for number, members in enumerate(typical):
         group, artist, word = (telling[kind][number][:2] for kind in labels)
         leading = [titles[item][:_LONGEST_TITLE] for item in members[:_MOST_TITLES]]
+        word.sort(key=" ".join(titles[item] for item in members).find)
         theme = " and ".join(artist) or " ".join(word)
         likes = (f"{theme} like {' and '.join(leading[:n])}" for n in range(1, len(leading) + 1))
         for detail in (*filter(None, [theme]), *likes, f"{theme} no. {number}"):

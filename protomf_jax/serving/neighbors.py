@@ -8,6 +8,7 @@ from scipy import sparse
 from consistency_jax.common.arrays import item_counts
 
 from ..models.fitted import FittedModel, Tables, VectorModel
+from ..models.towers import host_unit_rows
 from .terms import has_bias
 
 # An item with this many users is as much signal as noise.
@@ -22,11 +23,7 @@ def similarity_model(model: FittedModel, params: Any, histories: sparse.csr_arra
         model.item_vectors()[:, : -1 if has_bias(params) else None],
         item_counts(histories),
     )
-    items = _unit(items - items.mean(0))
+    items = host_unit_rows(items - items.mean(0))
     # Among many rare items, some lie near any query by chance.
     trust = np.float32(np.maximum(counts, 1) / (np.maximum(counts, 1) + _ENOUGH_USERS))[:, None]  # type: ignore[index]
     return Tables(items, items * np.sqrt(trust))
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)

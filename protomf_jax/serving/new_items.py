@@ -7,20 +7,20 @@ own. The map is fitted to the trained rows, and an item with no history has that
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError
-from consistency_jax.search.unseen import best_unseen
 
 from ..data.features import ItemFeatures
 from ..data.interactions import item_counts
 from ..data.splits import Split
+from ..evaluation.lists import Request
 from ..evaluation.metrics import CUTOFF
+from ..models.fitted import Tables
 from ..models.ridge import predicted
 from ..models.sparse import with_memberships
-from ..models.towers import Parameters, map_items
+from ..models.towers import Parameters, host_unit_rows, map_items
 from .towers import TowerModel
 
 _WITHOUT_ROWS = ("popularity", "trending", "knn", "ease")
@@ -82,7 +82,7 @@ def _with_pooled_rows(
     users, pairs = model.user_vectors(drawn, histories)[:, :-1], split.train[drawn]
     mean_user = np.average(users, 0, np.diff(pairs.indptr)).astype(np.float32)
 
-    rows = _unit(np.asarray(params.items)[taught])
+    rows = host_unit_rows(np.asarray(params.items)[taught])
     log_counts = np.log(item_counts(split.train)[taught])
     targets = [rows, np.column_stack([np.asarray(pooling["gain"])[taught], log_counts])]
     if split.train_age is not None:
@@ -91,10 +91,12 @@ def _with_pooled_rows(
     guesses, gains, popularity, audiences = np.split(found, rows.shape[1] + np.arange(3), 1)
     if audiences.size:
         as_rows = np.linalg.lstsq(vectors[:, :-1], rows, rcond=1e-3)[0]
-        guesses = (1 - _AUDIENCE_SHARE) * _unit(guesses) + _AUDIENCE_SHARE * _unit(
-            audiences @ as_rows
-        )
-    params = dataclasses.replace(params, items=_with_rows(params.items, new, _unit(guesses)))
+        guesses = (1 - _AUDIENCE_SHARE) * host_unit_rows(
+            guesses
+        ) + _AUDIENCE_SHARE * host_unit_rows(audiences @ as_rows)
+    params = dataclasses.replace(
+        params, items=_with_rows(params.items, new, host_unit_rows(guesses))
+    )
     params = with_memberships(params, new)
 
     table = np.array(dataclasses.replace(model, params=params).item_vectors())
@@ -125,10 +127,11 @@ def _audiences(users: np.ndarray, pairs: sparse.csr_array) -> np.ndarray:
 
 def _excess(users: np.ndarray, items: Any, seen: sparse.csr_array, new: np.ndarray) -> float:
     """By how much the new items' scores must fall to keep within their share of the lists."""
-    others = np.setdiff1d(np.arange(len(items)), new)
+    is_new = np.isin(np.arange(len(items)), new)
+    request = Request(Tables(users, items), np.arange(len(users)), seen, seen, CUTOFF)
     known, guessed = (
-        best_unseen(users, items[own], seen[:, own], min(CUTOFF, len(own)))[0]
-        for own in (others, new)
+        request._replace(top=min(CUTOFF, own.sum()), allowed=own).lists()[0]
+        for own in (~is_new, is_new)
     )
     # The best new item takes the last place, the second the one before, and so on.
     margins = guessed[:, : known.shape[1]] - known[:, ::-1][:, : guessed.shape[1]]
@@ -150,10 +153,11 @@ def with_modest_biases(model: TowerModel, before: np.ndarray) -> Parameters:
     drawn = np.random.default_rng(0).permutation(len(split.user_ids))[:_LISTED_USERS]
     histories, seen = split.history()[drawn], split.known()[drawn]
     users, items = model.user_vectors(drawn, histories), model.item_vectors()
-    scores, listed = best_unseen(
-        users, jax.device_put(items[old]), seen[:, old], min(CUTOFF, len(old))
+    request = Request(
+        Tables(users, items), np.arange(len(users)), histories, seen, min(CUTOFF, len(old))
     )
-    places = np.bincount(listed[listed >= 0], minlength=len(old))
+    scores, listed = request._replace(allowed=(counts > 0) & ~is_young).lists()
+    places = np.bincount(listed[listed >= 0], minlength=len(counts))[old]
     last = np.where(listed[:, -1] >= 0, scores[:, -1], np.inf)
     allowed = np.array([_usual_places(places, counts[old], n * n) for n in range(_ENOUGH_PAIRS)])
     allowed = np.minimum(allowed, len(drawn) - 1)
@@ -162,7 +166,7 @@ def with_modest_biases(model: TowerModel, before: np.ndarray) -> Parameters:
         margins = np.where(seen[:, own].toarray(), -np.inf, users @ items[own].T - last[:, None])
         first_too_many = np.sort(margins, 0)[-1 - allowed[counts[own]], np.arange(len(own))]
         bias[own] -= np.maximum(first_too_many + 1e-3, 0)
-    return dataclasses.replace(params, history=params.history | {"bias": jax.device_put(bias)})
+    return dataclasses.replace(params, history=params.history | {"bias": bias})
 
 
 def _usual_places(places: np.ndarray, counts: np.ndarray, count: int) -> int:
@@ -181,7 +185,3 @@ def _with_rows(table: Any, places: np.ndarray, rows: np.ndarray) -> Any:
     table = np.array(table)
     table[places] = rows
     return table
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)

@@ -40,7 +40,7 @@ def broken_arguments(before, now):
 
 
 def unannounced(before, now, changelog):
-    """The changes that no one entry names in code type: by class or function, member and argument."""
+    """The changes that no one entry names in code type, with their class or function."""
     entries = [
         set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", entry, re.DOTALL))))
         for entry in re.split(r"\n(?=[-|#\n])", changelog)

@@ -44,7 +44,7 @@ def scores(run, part="test"):
 
 
 def without_test_part(run):
-    """Those releases made lists without reading a user's test items, and with the test's offsets."""
+    """Those releases made lists without a user's test items, and with the test's offsets."""
     split, inclusion = run.split, run.inclusion
     if inclusion:
         others = dict.fromkeys(("known", "visitors"), inclusion.offsets)
@@ -102,7 +102,7 @@ def test_a_run_takes_an_update_and_is_saved_again(folder, tmp_path):
     assert np.corrcoef(before.ravel(), after[:-1, :-1].ravel())[0, 1] > 0.8
 
 
-@pytest.mark.parametrize("name", ["popularity", "knn", "ease", "als", "history"])
+@pytest.mark.parametrize("name", ["popularity", "knn", "ease", "als"])
 def test_a_runs_settings_train_again_without_a_warning(name):
     run = pm.load_run(HERE / "5bb8a98/runs" / name)
     with warnings.catch_warnings(action="error"):

@@ -56,8 +56,8 @@ def model():
 @pytest.mark.long
 def test_after_a_pause_a_list_follows_taste_and_trend_and_in_a_visit_the_last_item(model):
     lists = model.recommend(at=date(86), top=5)
-    lacking = set(lists["user"]) - set(before(85).query("item == 'season8'")["user"])
-    assert len(lacking & set(lists.query("item == 'season8'")["user"])) > 0.9 * len(lacking)
+    first, second = lists["item"].value_counts()[:2].items()
+    assert first[0] == "season8" and first[1] > 2 * second[1]
     aisles = lists[~lists["item"].str.startswith("season")]
     assert (aisles["item"].str[0] == ["ab"[int(u[1:]) % 2] for u in aisles["user"]]).mean() > 0.9
     walks = {n: [f"a{n}", f"a{n + 1}"] for n in range(28)}
@@ -128,7 +128,9 @@ def test_the_window_chooses_then_trains_and_the_report_leads_with_the_share_scor
     assert saved.config.half_life <= 7
     firsts = known.groupby(["user", "item"])["time"].min()
     fading = np.exp2((firsts - firsts.max()) / DAY / saved.config.half_life).groupby("item").sum()
-    np.testing.assert_allclose(saved.params["counts"][:, 0], fading[[*saved.split.item_ids]], 1e-4)
+    np.testing.assert_allclose(
+        saved.params["counts"][:, 0], fading[[*saved.split.item_ids]], 1e-4, 1e-30
+    )
 
     later = pairs_in(LOG) - pairs_in(known)
     assert found["scored_share"] == pytest.approx(saved.split.test.nnz / len(later))
@@ -187,7 +189,7 @@ def test_an_update_puts_older_events_and_repeats_in_their_true_places():
         row, items = updated.user_ids.index(user), list(dict.fromkeys(own["item"]))
         columns = list(map(updated.item_ids.index, items))
         assert history[row, columns].toarray().tolist() == list(range(1, len(items) + 1))
-        earlier, added = (log.query("user == @user")["item"].tolist() for log in (first, later))
+        earlier, added = (log["item"][log["user"] == user].tolist() for log in (first, later))
         assert plays[row, columns].tolist() == [(i in earlier) + added.count(i) for i in items]
 
 
