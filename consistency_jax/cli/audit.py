@@ -1,5 +1,6 @@
 """`consistency audit`"""
 
+import dataclasses
 import enum
 import time
 from collections.abc import Sequence
@@ -9,17 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..common.cli.options import AllRows, Json, Overwrite, Seed, parse_counts, parse_optional_count
-from ..common.cli.sources import (
-    Columns,
-    Encoding,
-    Events,
-    ItemSeparator,
-    Nulls,
-    OtherColumn,
-    SkipBadRows,
-    show_sources,
-    text_option,
-)
+from ..common.cli.sources import show_sources, text_option, with_log_flags
 from ..common.cli.terminal import progress_bar, records, show, show_json, show_view, write_results
 from ..common.errors import InputError
 from ..common.files import check_free
@@ -48,8 +39,10 @@ class SimilarityName(enum.StrEnum):
     euclidean = "euclidean"
 
 
+@with_log_flags
 def audit(
     table: tables.Table,
+    *,
     column: tables.Column = None,
     k: Annotated[
         str | None,
@@ -72,18 +65,8 @@ def audit(
     sets: tables.SetFile = None,
     ids: tables.Ids = None,
     skip_unknown: tables.SkipUnknown = False,
-    user_column: tables.SetColumn = None,
-    item_column: tables.ItemColumn = None,
-    rating_column: OtherColumn = None,
-    time_column: tables.TimeColumn = None,
-    time_format: tables.TimeFormat = None,
     min_rating: tables.MinRating = None,
-    events: Events = None,
-    nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    skip_bad_rows: SkipBadRows = False,
+    reading: dict[str, Any],
     out: Annotated[Path | None, typer.Option(help="Folder for a page, a CSV and a plot.")] = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
@@ -104,42 +87,37 @@ def audit(
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
     from ..common.page import render
-    from ..common.tabular.options import ReadOptions
+    from ..common.tabular.options import NO_TIMES
     from ..io.embeddings.base import ROW_NUMBERS
     from ..io.groups import read_row_groups
+    from ..io.sets import read_sets
     from ..report.views import view
 
     diagnose |= item_file is not None
+    log = tables.log_options(sets, skip_unknown, min_rating, reading)
+    # Only the latest of several ratings needs the times.
+    log = dataclasses.replace(log, time_column=NO_TIMES) if min_rating is None else log
     ids = ids if ids or sets or diagnose else ROW_NUMBERS
-    loaded, given = tables.read_table_and_sets(locals())
-    rows, groups = loaded.vectors, None
-    if item_file is not None:
-        reading = ReadOptions(encoding=encoding, nulls=nulls)
-        groups = read_row_groups(item_file, loaded, group_by, item_file_id, reading)
-    try:
-        audited = (
+    loaded = tables.read_table(table, column, ids, log.encoding)
+    given = read_sets(sets, loaded, log, skip_unknown=skip_unknown) if sets else None
+    groups = item_file and read_row_groups(item_file, loaded, group_by, item_file_id, log)
+    rows = loaded.vectors
+    with tables.attempt(f"audit {table}"):
+        shown, frame, figures = (
             _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)
         )
-        shown, frame, figures = audited
         if diagnose:
             diagnosis = _diagnosed(rows, frame, groups, seed, options)
-            why, figures["diagnosis"] = (
-                view(diagnosis, ids=loaded.ids),
-                _plain(diagnosis, loaded.ids),
-            )
+            why = view(diagnosis, ids=loaded.ids)
+            figures["diagnosis"] = _plain(diagnosis, loaded.ids)
             # Its own estimate of consistency would confuse beside the audit's.
             findings = [*shown.findings, why.findings[0]]
             shown = shown._replace(findings=findings, sections=[*shown.sections, *why.sections])
-    except InputError as error:
-        raise InputError(f"Cannot audit {table}. {error}") from None
 
     title = f"{table.name}: {len(rows):,} × {rows.shape[1]}, {similarity}" + ", centred" * center
     if out is not None:
-        contents = (
-            frame,
-            shown.sections[0].charts[0](title=title),
-            render(f"Audit of {title}", shown),
-        )
+        chart = shown.sections[0].charts[0](title=title)
+        contents = frame, chart, render(f"Audit of {title}", shown)
         write_results(out, dict(zip(FILES, contents, strict=True)), overwrite)
     if as_json:
         shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
@@ -190,9 +168,7 @@ def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, 
         "dropped": sets.dropped,
         "sources": [sets.source],
     }
-    notes = [f"Sets left out, having one item or a size outside --k: {left_out:,}."] * bool(
-        left_out
-    )
+    notes = [f"Sets of one item or outside --k, left out: {left_out:,}."] if left_out else []
     notes += [*shown.notes, "Next, `consistency queries` says whether another query does better."]
     return shown._replace(findings=[*shown.findings, finding], notes=notes), frame, figures
 

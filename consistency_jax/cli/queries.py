@@ -8,20 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..common.cli.options import Json, Overwrite, Seed
-from ..common.cli.sources import (
-    Columns,
-    Encoding,
-    Events,
-    ItemSeparator,
-    Nulls,
-    OtherColumn,
-    SkipBadRows,
-    show_sources,
-    text_option,
-)
-from ..common.cli.terminal import progress_bar, records, say, show_json, show_view
+from ..common.cli.sources import show_sources, with_log_flags
+from ..common.cli.terminal import progress_bar, records, show_json, show_view, write_results
 from ..common.errors import InputError
-from ..common.files import check_free, staged
+from ..common.files import check_free
 from . import tables
 
 if TYPE_CHECKING:
@@ -41,8 +31,10 @@ class MayChange(enum.StrEnum):
     table = "table"
 
 
+@with_log_flags
 def queries(
     table: tables.Table,
+    *,
     sets: Annotated[Path, typer.Option("--sets", help="A log with one set per user.")],
     test_sets: Annotated[
         Path | None, typer.Option(help="Their further items, which the table never saw.")
@@ -56,20 +48,8 @@ def queries(
     column: tables.Column = None,
     ids: tables.Ids = None,
     skip_unknown: tables.SkipUnknown = False,
-    user_column: tables.SetColumn = None,
-    item_column: tables.ItemColumn = None,
-    time_column: Annotated[
-        str | None, text_option("COLUMN", "Likewise; or order, or none to ignore times.")
-    ] = None,
-    time_format: Annotated[str | None, text_option("FORMAT", "Of dates that are unclear.")] = None,
-    rating_column: OtherColumn = None,
     min_rating: tables.MinRating = None,
-    events: Events = None,
-    nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    skip_bad_rows: SkipBadRows = False,
+    reading: dict[str, Any],
     out: Annotated[
         Path | None, typer.Option(help="Folder for a page, the winner and its vectors.")
     ] = None,
@@ -95,13 +75,11 @@ def queries(
     from ..queries.comparison import compare_queries
     from ..report.views import view
 
-    loaded, log = tables.read_table(table, column, ids, encoding), tables.log_options(locals())
+    log = tables.log_options(sets, skip_unknown, min_rating, reading)
+    loaded = tables.read_table(table, column, ids, log.encoding)
     # Test items need no times, but `order` also tells how to read bare pairs.
-    test_log = dataclasses.replace(
-        log,
-        time_column=ROW_ORDER if (time_column or "").casefold() == ROW_ORDER else NO_TIMES,
-        is_lenient=True,
-    )
+    test_times = ROW_ORDER if log.asks(ROW_ORDER) else NO_TIMES
+    test_log = dataclasses.replace(log, time_column=test_times, is_lenient=True)
     given, *tests = logs = [
         read_sets(path, loaded, own, skip_unknown=skip_unknown, most_unknown=_MOST_UNKNOWN)
         for path, own in ((sets, log), (test_sets, test_log))
@@ -115,23 +93,21 @@ def queries(
         id_lines(loaded.names(), "item"), id_lines(given.ids, "set")
     if saved is not None and out is not None:
         method = load_query_method(saved, ids=loaded.names())
-        result |= {"best": method.name, "files": _write(method, loaded, given, {}, out, overwrite)}
+        result["files"] = write_results(out, _vectors(method, loaded, given), overwrite)
+        result["best"] = method.name
         show_json(result) if as_json else show_sources([given.source], given.dropped)
         return
     further, strays = aligned(tests[0], given) if tests else (None, 0)
-    try:
-        with progress_bar("steps") as progress:
-            found = compare_queries(
-                jax.random.key(seed),
-                loaded.vectors,
-                given.rows,
-                times=given.times,
-                test_sets=further,
-                may_change=may_change.value,
-                progress=progress,
-            )
-    except InputError as error:
-        raise InputError(f"Cannot compare queries for {table}. {error}") from None
+    with tables.attempt(f"compare queries for {table}"), progress_bar("steps") as progress:
+        found = compare_queries(
+            jax.random.key(seed),
+            loaded.vectors,
+            given.rows,
+            times=given.times,
+            test_sets=further,
+            may_change=may_change.value,
+            progress=progress,
+        )
     shown = view(found)
     verdict, *remarks = map(tables.as_flags, (*shown.findings, *shown.notes))
     if single := sum(len(members) < 2 for members in given.rows):
@@ -142,15 +118,16 @@ def queries(
     if found.rows["gain"].notna().sum() < 2:
         shown = shown._replace(sections=[part._replace(charts=()) for part in shown.sections])
     result |= {"test_sets_left_out": strays, "verdict": verdict, "files": []}
-    result["repeated_test_pairs"] = found.repeated_test_pairs
     if out is not None:
         texts = {_METHOD: method_bytes(found.advised, loaded.names())}
         texts[_PAGE] = render(f"Queries for {table.name}", shown)
-        result["files"] = _write(found.advised, loaded, given, texts, out, overwrite)
+        files = _vectors(found.advised, loaded, given) | texts
+        result["files"] = write_results(out, files, overwrite)
     if as_json:
         rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
         result |= {"rows": rows, "by_size": records(found.by_size), "winner": found.method.name}
         result |= {"best": found.advised.name, "changes": found.advised.changes}
+        result["repeated_test_pairs"] = found.repeated_test_pairs
         show_json(result | {name: getattr(found, name) for name in _IN_JSON})
         return
     show_view(shown, all_rows=True)
@@ -158,16 +135,7 @@ def queries(
         show_sources([source.source], source.dropped)
 
 
-def _write(
-    method: "QueryMethod",
-    table: "Embeddings",
-    sets: "Sets",
-    texts: dict[str, bytes],
-    out: Path,
-    overwrite: bool,
-) -> list[str]:
-    import numpy as np
-
+def _vectors(method: "QueryMethod", table: "Embeddings", sets: "Sets") -> dict[str, Any]:
     from ..io.embeddings.base import id_lines
     from ..measure.inspection import inspect_rows
 
@@ -175,15 +143,5 @@ def _write(
     vectors = method.query_vectors(table.vectors, sets.rows, sets.times)
     vectors = vectors.reshape(-1, vectors.shape[-1])
     owners = [name for name in sets.ids for _ in range(len(vectors) // len(sets.ids))]
-    texts = texts | {
-        _VECTORS[1]: id_lines(table.names(), "item"),
-        _VECTORS[3]: id_lines(owners, "set"),
-    }
-    arrays = {_VECTORS[0]: np.asarray(method.item_vectors(table.vectors)), _VECTORS[2]: vectors}
-    with staged(out, names := [*arrays, *texts], overwrite=overwrite) as scratch:
-        for name, array in arrays.items():
-            np.save(scratch / name, array)
-        for name, content in texts.items():
-            (scratch / name).write_bytes(content)
-    say(f"Wrote {', '.join(names)} to {out}")
-    return [str(out / name) for name in names]
+    items = method.item_vectors(table.vectors), id_lines(table.names(), "item")
+    return dict(zip(_VECTORS, (*items, vectors, id_lines(owners, "set")), strict=True))

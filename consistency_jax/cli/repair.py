@@ -2,25 +2,15 @@
 
 import enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_names
-from ..common.cli.sources import (
-    Columns,
-    Encoding,
-    Events,
-    ItemSeparator,
-    Nulls,
-    OtherColumn,
-    SkipBadRows,
-    show_sources,
-    text_option,
-)
+from ..common.cli.sources import show_sources, text_option, with_log_flags
 from ..common.cli.terminal import progress_bar, records, show, show_json, show_view
 from ..common.errors import InputError
-from ..common.files import check_free, staged
+from ..common.files import check_free, write_files
 from ..common.folders import repair_files
 from . import tables
 
@@ -37,8 +27,10 @@ class IndexSimilarity(enum.StrEnum):
     cosine = "cosine"
 
 
+@with_log_flags
 def repair(
     table: tables.Table,
+    *,
     out: Annotated[Path, typer.Option(help="A .npy file. The repair and the ids go beside it.")],
     k: Annotated[str, typer.Option("--k", metavar="LIST", help="Set sizes.")] = _SIZES,
     sets: tables.SetFile = None,
@@ -58,18 +50,8 @@ def repair(
     column: tables.Column = None,
     ids: tables.Ids = None,
     skip_unknown: tables.SkipUnknown = False,
-    user_column: tables.SetColumn = None,
-    item_column: tables.ItemColumn = None,
-    rating_column: OtherColumn = None,
-    time_column: tables.TimeColumn = None,
-    time_format: tables.TimeFormat = None,
     min_rating: tables.MinRating = None,
-    events: Events = None,
-    nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    skip_bad_rows: SkipBadRows = False,
+    reading: dict[str, Any],
     overwrite: Overwrite = False,
     seed: Seed = 0,
     as_json: Json = False,
@@ -86,10 +68,13 @@ def repair(
     import jax
 
     from ..io.repairs import load_repair
+    from ..io.sets import read_sets
     from ..repair.choice import find_repair
     from ..report.views import view
 
-    loaded, given = tables.read_table_and_sets(locals(), least_rows=1)
+    log = tables.log_options(sets, skip_unknown, min_rating, reading)
+    loaded = tables.read_table(table, column, ids, log.encoding, least_rows=1)
+    given = read_sets(sets, loaded, log, skip_unknown=skip_unknown) if sets else None
     check_free(out.parent, repair_files(out.stem)[: 3 if loaded.ids else 2], overwrite=overwrite)
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:
@@ -97,20 +82,18 @@ def repair(
         show_json(result | {"files": files}) if as_json else show(f"Wrote {', '.join(files)}")
         return
     kinds = [name.lower().replace("centre", "center") for name in parse_names(using)]
-    try:
-        with progress_bar("repairs tried") as progress:
-            found = find_repair(
-                jax.random.key(seed),
-                loaded.vectors,
-                sizes,
-                sets=given.rows if given else None,
-                keep=keep,
-                using=kinds,
-                similarity=similarity.value,
-                progress=progress,
-            )
-    except InputError as error:
-        raise InputError(f"Cannot repair {table}. {error}") from None
+    with tables.attempt(f"repair {table}"), progress_bar("repairs tried") as progress:
+        found = find_repair(
+            jax.random.key(seed),
+            loaded.vectors,
+            sizes,
+            sets=given.rows if given else None,
+            times=given.times if given else None,
+            keep=keep,
+            using=kinds,
+            similarity=similarity.value,
+            progress=progress,
+        )
     files = _write(loaded, found.repair, out, similarity, overwrite)
     if as_json:
         *rows, usefulness = records(found.figures)
@@ -138,22 +121,19 @@ def _write(
     from ..io.repairs import repair_bytes
     from ..measure.inspection import inspect_rows
 
-    # A cosine divides by each repaired row's length, which no query can imitate.
-    rows, query_side = table.vectors, found.query_side() if similarity == "dot" else None
-    inspect_rows(rows)
-    _, saved, ids, *query_files = repair_files(out.stem)
-    texts = {saved: repair_bytes(found)} | ({ids: id_lines(table.ids, "item")} if table.ids else {})
-    arrays = dict(zip(query_files, query_side or (), strict=False))
-    with staged(out.parent, names := [*texts, *arrays, out.name], overwrite=overwrite) as scratch:
+    def write_rows(path: Path) -> None:
         size = max(1, _ENTRIES_AT_ONCE // rows.shape[1])
         # On a full disk, a write into a mapped file would kill the process without a word.
-        with (scratch / out.name).open("wb") as file:
+        with path.open("wb") as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": rows.shape}
             np.lib.format.write_array_header_1_0(file, header)
             for start in range(0, len(rows), size):
                 file.write(np.asarray(found(rows[start : start + size]), "<f4").tobytes())
-        for name, content in texts.items():
-            (scratch / name).write_bytes(content)
-        for name, array in arrays.items():
-            np.save(scratch / name, array)
-    return [str(out.parent / name) for name in reversed(names)]
+
+    # A cosine divides by each repaired row's length, which no query can imitate.
+    rows, query_side = table.vectors, found.query_side() if similarity == "dot" else None
+    inspect_rows(rows)
+    _, saved, ids, *query_files = repair_files(out.stem)
+    files = {saved: repair_bytes(found)} | ({ids: id_lines(table.ids, "item")} if table.ids else {})
+    arrays = dict(zip(query_files, query_side or (), strict=False)) | {out.name: write_rows}
+    return write_files(out.parent, files | arrays, overwrite=overwrite)[::-1]

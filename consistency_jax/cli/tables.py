@@ -1,9 +1,8 @@
-"""The flags that name a table and its sets, for `audit` and `repair`."""
+"""The flags that name a table and its sets."""
 
-import dataclasses
-import os
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +15,6 @@ from ..common.errors import InputError, warn
 if TYPE_CHECKING:
     from ..common.tabular.options import ReadOptions
     from ..io.embeddings.base import Embeddings
-    from ..io.sets import Sets
 
 Table = Annotated[
     Path, typer.Argument(help=".npy, .npz, safetensors, Parquet, CSV, word vectors or a saved run.")
@@ -29,10 +27,6 @@ Ids = Annotated[
 SkipUnknown = Annotated[
     bool, typer.Option("--skip-unknown", help="Leave out items that the table lacks.")
 ]
-SetColumn = Annotated[str | None, text_option("COLUMN", "That names each set.")]
-ItemColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
-TimeColumn = Annotated[str | None, text_option("COLUMN", "To find the latest rating; or none.")]
-TimeFormat = Annotated[str | None, text_option("FORM", "Of dates that are unclear.")]
 MinRating = Annotated[float | None, text_option("R", "For an item to be in a set.")]
 
 
@@ -47,13 +41,6 @@ def warn_if_idle(differs: dict[str, bool]) -> None:
         warn(f"{flag} has no effect with --apply, which makes no search.")
 
 
-def log_options(flags: Mapping[str, Any]) -> "ReadOptions":
-    """From a command's arguments by name."""
-    from ..common.tabular.options import ReadOptions
-
-    return ReadOptions(**{name: flags[name] for name in flags if hasattr(ReadOptions, name)})
-
-
 def read_table(
     table: Path, column: str | None, ids: str | None, encoding: str | None, least_rows: int = 2
 ) -> "Embeddings":
@@ -64,18 +51,21 @@ def read_table(
     return read.table
 
 
-def read_table_and_sets(
-    flags: Mapping[str, Any], least_rows: int = 2
-) -> tuple["Embeddings", "Sets | None"]:
-    from ..common.tabular.options import NO_TIMES, ReadOptions
-    from ..io.sets import read_sets
+def log_options(
+    sets: Path | None, skip_unknown: bool, min_rating: float | None, reading: dict[str, Any]
+) -> "ReadOptions":
+    from ..common.tabular.options import ReadOptions
 
-    options, sets, skip_unknown = log_options(flags), flags["sets"], flags["skip_unknown"]
-    plain = ReadOptions(encoding=options.encoding, nulls=options.nulls)
-    if sets is None and (skip_unknown or options != plain):
+    is_for_log = skip_unknown or min_rating is not None or reading.keys() - {"encoding", "nulls"}
+    if sets is None and is_for_log:
         raise InputError("The flags that describe a log need --sets.")
-    table = read_table(flags["table"], flags["column"], flags["ids"], options.encoding, least_rows)
-    # Only the latest of several ratings needs the times.
-    if options.min_rating is None:
-        options = dataclasses.replace(options, time_column=NO_TIMES)
-    return table, sets and read_sets(sets, table, options, skip_unknown=skip_unknown)
+    return ReadOptions(**reading, min_rating=min_rating)
+
+
+@contextlib.contextmanager
+def attempt(job: str) -> Iterator[None]:
+    """The core knows no file's name, so its refusals get the `job` before them."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot {job}. {error}") from None

@@ -6,8 +6,9 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from .claims import claim_outputs, lock, note_replaced
 from .devices.cluster import is_leader
@@ -67,6 +68,26 @@ def staged(folder: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[P
                 for name in names:
                     (scratch / name).replace(folder / name)
     note_replaced(folder, names)
+
+
+def write_files(folder: Path, contents: Mapping[str, Any], *, overwrite: bool) -> list[str]:
+    """Stage text, bytes, arrays, data frames, charts, or functions that write to a path."""
+    import numpy as np
+
+    with staged(folder, list(contents), overwrite=overwrite) as scratch:
+        for name, content in contents.items():
+            if isinstance(content, str | bytes):
+                encoded = content.encode(errors="replace") if isinstance(content, str) else content
+                (scratch / name).write_bytes(encoded)
+            elif callable(content):
+                content(scratch / name)
+            elif name.endswith(".npy"):
+                np.save(scratch / name, content)
+            elif name.endswith(".csv"):
+                content.to_csv(scratch / name, index=False, float_format="%.7g")
+            else:
+                content.savefig(scratch / name, dpi=200)
+    return [str(folder / name) for name in contents]
 
 
 def _settle(path: Path) -> None:

@@ -27,7 +27,8 @@ class Scores(NamedTuple):
 def recall_of_means(
     table: ArrayLike, kept: sparse.csr_array, held: sparse.csr_array, similarity: Similarity
 ) -> np.ndarray:
-    rows, means = jnp.asarray(table), kept @ np.asarray(table) / sizes_of(kept)[:, None]
+    rows = jnp.asarray(table)
+    means = with_entries(kept) @ np.asarray(table) / sizes_of(kept)[:, None]
     if similarity == "cosine":
         rows = unit_rows(rows)
     if similarity == "euclidean":

@@ -11,11 +11,12 @@ from .embeddings.base import Embeddings, positions
 
 
 def read_row_groups(
-    path: Path, table: Embeddings, column: str | None, id_column: str | None, options: ReadOptions
+    path: Path, table: Embeddings, column: str | None, id_column: str | None, log: ReadOptions
 ) -> dict[str, list[int]]:
     """Where the table has no ids, its row numbers serve."""
     row_of = positions(table.names(), "The table")
     key = ITEM._replace(option="item_file_id", tiers=(*ITEM.tiers, ("id",)), chosen=id_column)
+    options = ReadOptions(encoding=log.encoding, nulls=log.nulls)
     labels, _ = read_labels(path, options, key, GROUP.named(column), among=list(row_of))
     groups = collections.defaultdict(list)
     for item, names in labels.get("group", {}).items():

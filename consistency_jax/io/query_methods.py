@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..common.errors import InputError, warn
-from ..common.files import staged
+from ..common.errors import InputError
+from ..common.files import write_files
 from ..queries.methods import KINDS, QueryMethod
 from ..repair.network import Network
 from .embeddings.base import positions
@@ -49,9 +49,9 @@ def save_query_method(
     overwrite: bool = False,
 ) -> None:
     """With the table's `ids`, it can later serve a table of other rows, in any order."""
-    path = Path(path)
-    with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
-        (scratch / path.name).write_bytes(method_bytes(method, ids))
+    write_files(
+        Path(path).parent, {Path(path).name: method_bytes(method, ids)}, overwrite=overwrite
+    )
 
 
 def load_query_method(path: str | Path, *, ids: Sequence[str] | None = None) -> QueryMethod:
@@ -71,7 +71,10 @@ def load_query_method(path: str | Path, *, ids: Sequence[str] | None = None) -> 
         else:
             known = json.loads(arrays["ids"].tobytes())
         row_of, ids = positions(known, path), list(map(str, ids))
-        if 2 * (new := sum(name not in row_of for name in ids)) > len(ids):
-            warn(f"{new:,} of the table's {len(ids):,} ids are new to {path}. Are they right?")
+        if 2 * (shared := len(row_of.keys() & ids)) < min(len(ids), len(known)):
+            raise InputError(
+                f"The table has only {shared:,} of the {len(known):,} ids in {path}, such as "
+                f"{known[0]!r}. Give the whole table, with the same `ids` as then."
+            )
         with_new = np.pad(method.by_item, ((0, 1), (0, 0)))
         return dataclasses.replace(method, by_item=with_new[[row_of.get(n, -1) for n in ids]])

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from ..common.errors import InputError
-from ..common.files import staged
+from ..common.files import write_files
 from ..repair.transforms import STEPS, Repair
 
 FORMAT, VERSION = "consistency-repair", 1
@@ -45,9 +45,7 @@ def repair_bytes(repair: Repair) -> bytes:
 
 def save_repair(repair: Repair, path: str | Path, *, overwrite: bool = False) -> None:
     """Save a repair, to apply it to new items later."""
-    path = Path(path)
-    with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
-        (scratch / path.name).write_bytes(repair_bytes(repair))
+    write_files(Path(path).parent, {Path(path).name: repair_bytes(repair)}, overwrite=overwrite)
 
 
 def load_repair(path: str | Path) -> Repair:

@@ -95,6 +95,7 @@ def find_repair(
     k: int | Sequence[int] = (5, 20),
     *,
     sets: Ragged | None = None,
+    times: Sequence | None = None,
     keep: float | None = None,
     using: Collection[str] = KINDS,
     similarity: Literal["dot", "cosine"] = "dot",
@@ -102,9 +103,10 @@ def find_repair(
 ) -> RepairResult:
     """Search for the best mean consistency over `k`, with none lower.
 
-    With `sets` of rows, recall on items held out of them must rise; a table whose recall cannot be
-    measured stays as it is. With `keep`, just that share of recall must stay. Without sets, the
-    share `keep` (0.8) of each row's ten nearest neighbours by cosine must stay.
+    With `sets` of rows, recall on items held out of them must rise; with `times`, those are the
+    last items. A table whose recall cannot be measured stays as it is. With `keep`, just that share
+    of recall must stay. Without sets, the share `keep` (0.8) of each row's ten nearest neighbours
+    by cosine must stay.
 
     >>> rows = np.random.default_rng(0).normal(size=(300, 16)) + 0.4
     >>> find_repair(jax.random.key(0), rows, 5, keep=0.5, using=["center"]).recipe
@@ -119,7 +121,7 @@ def find_repair(
         holdout, histories, keep = None, None, _KEPT_NEIGHBOURS if keep is None else keep
         choosing, reporting = (kept_neighbours(seed + part, rows) for part in (0, 1))
     else:
-        holdout = Holdout(seed, np.asarray(rows), incidence(sets, len(table)))
+        holdout = Holdout(seed, np.asarray(rows), incidence(sets, len(table), times))
         choosing, reporting = recall_on(holdout, similarity)
         histories = _histories(holdout)
         if holdout.origin.name == "unknown" and keep is None:

@@ -86,7 +86,7 @@ def test_a_bad_table_is_named(path, table, cause):
     assert "table.npy" in message
 
 
-@pytest.mark.parametrize(("size", "cause"), [(0, "empty"), (50, "cut short"), (500, "cut short")])
+@pytest.mark.parametrize(("size", "cause"), [(0, "empty"), (50, "is cut"), (500, "is cut")])
 def test_a_cut_file_is_named(path, size, cause):
     path.write_bytes(path.read_bytes()[:size])
     assert cause in refusal(app, "audit", path)

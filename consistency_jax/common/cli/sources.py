@@ -1,5 +1,8 @@
 """The flags that say how to read a log, and the summary of what was read."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +14,7 @@ def text_option(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description)
 
 
-UserColumn = Annotated[str | None, text_option("COLUMN", "If its name is unusual.")]
+UserColumn = Annotated[str | None, text_option("COLUMN", "Of users or sets, if it is unusual.")]
 OtherColumn = Annotated[str | None, text_option("COLUMN", "Likewise.")]
 Columns = Annotated[
     str | None, text_option("A,B", "Column names for a log without a header, such as user,item.")
@@ -31,6 +34,38 @@ WeightColumn = Annotated[
 CountRepeats = Annotated[
     bool, typer.Option("--count-repeats", help="Rows of the same user and item add up.")
 ]
+
+
+def _log_flags(
+    user_column: UserColumn = None,
+    item_column: OtherColumn = None,
+    rating_column: OtherColumn = None,
+    time_column: Annotated[str | None, text_option("COLUMN", "Likewise, none or order.")] = None,
+    time_format: Annotated[
+        str | None, text_option("FORM", "day-first, month-first, or a pattern such as %d/%m/%Y.")
+    ] = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    skip_bad_rows: SkipBadRows = False,
+) -> None: ...
+
+
+def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the flags of a log in place of the parameter `reading`, which gets those given."""
+    flags, own = (inspect.signature(function).parameters for function in (_log_flags, command))
+
+    @functools.wraps(command)
+    def extended(**options: Any) -> None:
+        values = {name: options.pop(name) for name in flags}
+        command(**options, reading={n: v for n, v in values.items() if v != flags[n].default})
+
+    spread = (p for name in own for p in (flags.values() if name == "reading" else [own[name]]))
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in spread])
+    extended.__signature__ = signature  # type: ignore[attr-defined]
+    return extended
 
 
 def show_sources(sources: list[dict[str, Any]], dropped: dict[str, int]) -> None:

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from ..files import staged
+from ..files import write_files
 from ..grids import Grid, one_line
 
 if TYPE_CHECKING:
@@ -39,18 +39,10 @@ def show_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
-def write_results(out: Path, files: dict[str, Any], overwrite: bool) -> None:
-    """By name: bytes, text, a data frame for a CSV file, or a chart."""
-    with staged(out, list(files), overwrite=overwrite) as scratch:
-        for name, content in files.items():
-            if isinstance(content, str | bytes):
-                encoded = content.encode(errors="replace") if isinstance(content, str) else content
-                (scratch / name).write_bytes(encoded)
-            elif name.endswith(".csv"):
-                content.to_csv(scratch / name, index=False, float_format="%.7g")
-            else:
-                content.savefig(scratch / name, dpi=200)
+def write_results(out: Path, files: dict[str, Any], overwrite: bool) -> list[str]:
+    paths = write_files(out, files, overwrite=overwrite)
     say(f"Wrote {', '.join(files)} to {out}")
+    return paths
 
 
 def records(frame: Any) -> list[dict[str, Any]]:
