@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import InputError
 from .files import chunks_of
@@ -24,9 +23,6 @@ EMPTY_ROW = re.compile(r"[\s,;|]*")
 _OFTEN_UNQUOTED = ("\t", "|")
 # At a line's start, after a space, or at its end. A pattern that starts with the space is fastest.
 _SPARE_SPACES = re.compile(r"(?m) (?:(?<=^ ) *|(?<=  ) *| *$)")
-# Plain digits leave the parser as numbers, which is much faster. `007` and `+7` stay text.
-_IS_PLAIN = "{0} < ':' AND try_cast({0} AS BIGINT)::VARCHAR = {0}"
-_NUMBER_OR_TEXT = f"if({_IS_PLAIN}, {{0}}::BIGINT, NULL)", f"if({_IS_PLAIN}, NULL, {{0}})"
 _STRAY = r'(?<![^{0}\n])"([^"{0}\n]+)"( *[^"\s{0}][^"{0}\n]*)(?![^{0}\n])'
 
 
@@ -84,8 +80,7 @@ class DelimitedTable(Table):
         self._omitted: set[int] = set()
 
     def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]:
-        fields = [form.format(f"c{column}") for column in columns for form in _NUMBER_OR_TEXT]
-        rows, faults = self._parse(fields)
+        rows, faults = self._parse(fields := [f"c{column}" for column in columns])
         if self._is_quoted and re.search('["\n]', text := "".join(faults)):
             is_habit = '\\"' in text or f'"{self._separator}"' in text
             self._is_quoted = self._is_mended = is_habit or self._separator not in _OFTEN_UNQUOTED
@@ -98,10 +93,7 @@ class DelimitedTable(Table):
                     self._check_skipping(number, record)
                 self._omitted.add(number)
             rows, faults = self._parse(fields)
-        return [
-            pc.coalesce(text, numbers.cast(text.type)) if numbers.null_count else numbers
-            for numbers, text in zip(rows.columns[::2], rows.columns[1::2], strict=False)
-        ]
+        return rows.columns[: len(fields)]
 
     def _place(self, row: int) -> str:
         return f"line {self._parse(['line'])[0][0][row]}"
@@ -123,14 +115,13 @@ class DelimitedTable(Table):
         longest = min(path.stat().st_size + 99, 4 * LONGEST_LINE)
         whole, header = f"concat_ws({literal(separator)}, {', '.join(names)})", self._header.written
         self.database.sql("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
-        fields = fields + [f"if(chr(10) IN {whole}, {whole}, NULL)"] * has_quotes
         # Threads can start inside a quoted field. Files joined end to end repeat their header.
         rows = self.database.sql(
-            rf"""SELECT {", ".join(fields)}
+            rf"""SELECT {", ".join(fields + [f"if(chr(10) IN {whole}, {whole}, NULL)"] * has_quotes)}
             FROM read_csv({literal(path)}, columns = {dict.fromkeys(names, "VARCHAR")},
-                skip = {skip}, new_line = '\n', compression = 'none',
+                skip = {skip}, new_line = '\n',
                 auto_detect = false, header = false, hive_partitioning = false,
-                delim = {literal(separator)}, quote = {quote}, escape = {quote},
+                delim = {literal(separator)}, quote = {quote}, escape = {quote}, compression = 'none',
                 force_not_null = {names}, max_line_size = {longest}, buffer_size = {longest},
                 parallel = {not has_quotes}, store_rejects = true, rejects_limit = 100000)
             WHERE if(c0 > ',' AND NOT c0 ^@ {literal(header[0] if header else ";")}, true,

@@ -7,6 +7,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -100,13 +101,12 @@ class Table(abc.ABC):
         Texts that differ only in how Unicode composes their accents are one.
         """
         # Counting is several times as fast as hashing.
-        numbers = whole_numbers(values)
-        if numbers is not None and numbers.min() >= 0 and numbers.max() < len(values):
-            is_used = np.zeros(int(numbers.max()) + 1, bool)
+        if (numbers := whole_numbers(values, np.int32)) is not None and numbers.max() < len(values):
+            is_used = np.zeros(numbers.max() + 1, bool)
             is_used[numbers] = True
             places = np.cumsum(is_used, dtype=np.int32) - 1
             labels = list(map(str, np.flatnonzero(is_used).tolist()))
-            return labels, places[numbers]
+            return labels, numbers if is_used.all() else places[numbers]
         encoded = values.dictionary_encode(null_encoding="encode")
         texts = self.as_text(encoded.chunks[-1].dictionary).to_pylist()
         composed = [unicodedata.normalize("NFC", text) for text in texts]
@@ -203,9 +203,23 @@ class Table(abc.ABC):
         self.keep = np.ones(rows, bool)
 
 
-def whole_numbers(values: pa.ChunkedArray) -> np.ndarray | None:
-    is_whole = pa.types.is_signed_integer(values.type) and not values.null_count
-    return values.to_numpy() if is_whole else None
+def whole_numbers(values: pa.ChunkedArray, kind: Any) -> np.ndarray | None:
+    """Text that is all plain digits, and fits that kind of integer. `007` is no such text."""
+    least = np.array([0, 0, *(10**n for n in range(1, len(str(np.iinfo(kind).max)) - 1))], kind)
+
+    def convert(text: pa.Array, out: np.ndarray) -> bool:
+        lengths = pc.binary_length(text).to_numpy(zero_copy_only=False)
+        if pc.ascii_is_decimal(text).true_count < len(text) or lengths.max(initial=0) >= len(least):
+            return False
+        out[:] = text.cast(out.dtype.name)
+        return bool((out >= least.take(lengths)).all())
+
+    if not pa.types.is_string(values.type) or not str(values[0]).isdecimal():
+        return None
+    numbers = np.empty(len(values), kind)
+    places = np.split(numbers, np.cumsum(list(map(len, values.chunks))))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return numbers if all(pool.map(convert, values.chunks, places)) else None
 
 
 def list_lengths(lists: pa.ChunkedArray) -> np.ndarray:

@@ -35,23 +35,17 @@ _EPOCH_EDGES = np.outer(1000.0 ** np.arange(4), (_RECENT, _LATEST)).ravel()
 def read_times(table: Table, column: int) -> tuple[np.ndarray, int | None]:
     """The ticks, and the ticks in a second. That is None for numbers that are no real times."""
     values, form, sample = table.values[column], table.options.time_format, table.sample(column)
-    inherited = table.options.inherited
     _check_whole(table, column)
     are_numbers = 2 * sum(bool(re.fullmatch(_NUMBER, v)) for v in sample) >= len(sample)
     is_compact = any(all(re.fullmatch(p, v) for v in sample) for p in (_COMPACT, _YEAR_LAST))
-    are_numbers &= not is_compact
-    # The pattern of an earlier file's dates does not hold for a later file's numbers.
-    is_pattern = form not in (None, *_ORDERS) and not (are_numbers and "time_format" in inherited)
     per_second: int | None = 1
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         ticks = table.floats("epoch(v)", values)
-    elif is_pattern:
+    elif form not in (None, *_ORDERS) and (pa.types.is_string(values.type) or is_compact):
         ticks, table.resolved["time_format"] = _by_pattern(table, column, str(form)), form
-    elif are_numbers:
-        whole = whole_numbers(values)
-        ticks = (
-            numbers_or_nan(table, column) if whole is None else whole.astype(np.int64, copy=False)
-        )
+    elif are_numbers and not is_compact:
+        whole = whole_numbers(values, np.int64)
+        ticks = numbers_or_nan(table, column) if whole is None else whole
         per_second = _epoch_unit(ticks)
     else:
         ticks = _dates(table, column)
@@ -112,7 +106,7 @@ def _epoch_unit(numbers: np.ndarray) -> int | None:
 def _check_whole(table: Table, column: int) -> None:
     """Without a last line end, a last time that is shorter than all others shows a cut."""
     if table.may_be_cut and column == len(table.columns) - 1:
-        lengths = table.floats("length(trim(v::VARCHAR))", values := table.values[column])
+        lengths = table.floats("length(trim(v))", values := table.values[column])
         is_whole = lengths >= lengths[:-1].min(initial=np.inf if len(lengths) > 1 else 0)
         if lengths[0] >= 9 and re.fullmatch(r"\d+|\d{4}-.{0,13}", str(values[-1])):
             table.check(is_whole, column, "as long as the others", "The file seems cut short.")

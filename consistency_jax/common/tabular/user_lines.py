@@ -65,7 +65,7 @@ def load_lines(table: Table) -> None:
     """As a column of users, and one of lists."""
     table.load(0)
     table.layout, table.columns = "one line per user", ["user", "item"]
-    words = table.sql(f"regexp_extract_all(v, '{_WORD}')", table.as_text(table.values[0]))
+    words = table.sql(f"regexp_extract_all(v, '{_WORD}')", table.values[0])
     table.values = {0: table.sql("v[1]", words), 1: table.sql("v[2:]", words)}
     is_first = np.zeros(len(words), bool)
     is_first[np.unique(table.codes(table.values[0])[1], return_index=True)[1]] = True

@@ -36,7 +36,7 @@ def read_words(path: Path, lines: Sequence[str], options: ReadOptions) -> Embedd
     header = Header(["word and numbers"], WHOLE_LINE, bool(sizes))
     with open_table(path, options, otherwise=lambda lines, name: header) as table:
         table.load(0)
-        fields = table.sql("string_split(rtrim(v::VARCHAR), ' ')", table.values[0])
+        fields = table.sql("string_split(rtrim(v), ' ')", table.values[0])
         words = table.sql(f"array_to_string(v[:{-width - 1}], ' ')", fields).to_pylist()
         is_odd = np.array([not word or bool(re.fullmatch(_ENTRY, word)) for word in words])
         table.refuse_any(is_odd, 0, f"a word and {width} numbers", "Is the file cut?")
