@@ -35,20 +35,19 @@ def main(
     model: Annotated[list[str] | None, typer.Option(help=f"Of: {'; '.join(MODELS)}.")] = None,
     out: Path = RESULTS,
     work: Path = WORK,
+    seeds: int = len(SEEDS),
     quick: bool = False,
 ) -> None:
-    """Renew these models' means over three seeds, and the default model's lead on each of them."""
+    """Renew these models' means over seeds, and the default model's lead on each of them."""
     name = datasets.QUICK if quick else name
     dataset, found = datasets.load(name, data), dict[tuple[str, str], dict[int, Evaluation]]()
-    for label in model or [DEFAULT, "protomf, table", *BASELINES]:
-        smaller = {"dim": 8} if quick and label not in BASELINES[:-1] else {}
-        runs = kept_runs(work / name / label, dataset, **MODELS[label], **smaller)
+    for label in model or [DEFAULT, DENSE, *BASELINES]:
+        smaller: dict[str, Any] = {"dim": 8} if quick and label not in BASELINES[:-1] else {}
+        runs = kept_runs(work / name / label, dataset, range(seeds), **MODELS[label], **smaller)
         for part in PARTS:
             done = {run.seed: run for run in runs}
             figures = {seed: run.evaluate(part, cutoffs=[20]) for seed, run in done.items()}
-            found[label, part] = {
-                seed: figures[r.seed] for seed, r in zip(SEEDS, runs, strict=True)
-            }
+            found[label, part] = {seed: figures[r.seed] for seed, r in enumerate(runs)}
     table = pd.concat(
         summarize({label: arm}, figures=_SHOWN).assign(part=part)
         for (label, part), arm in found.items()

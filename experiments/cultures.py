@@ -125,13 +125,13 @@ def _owning(run: pm.Run, cultures: pm.Groups) -> dict[tuple[str, str], np.ndarra
         np.quantile(counts, np.arange(1, _POPULARITY_BINS) / _POPULARITY_BINS), counts
     )
 
-    def by_bin(items: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def by_bin(items: np.ndarray, values: Any) -> np.ndarray:
         return (np.bincount(bins[items], values) / np.bincount(bins[items]).clip(1))[bins]
 
     usual_places = by_bin(np.arange(len(bins)), np.bincount(lists.ravel(), minlength=len(bins)))
     usual_hits = by_bin(targets, is_hit)
     is_small = counts @ cultures.membership / counts.sum() < _SMALL_DEMAND
-    owns, found = (group_shares(run, cultures) >= OWNING_SHARE).any(0), {}
+    owns, found = (group_shares(run, cultures) >= OWNING_SHARE).any(0), dict[Any, Any]()
     for case, chosen in (("owns one", is_small & owns), ("owns none", is_small & ~owns)):
         is_in = cultures.membership @ chosen
         exposure = is_in[lists].sum(1) / (usual_places @ is_in) * len(users)

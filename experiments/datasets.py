@@ -69,6 +69,8 @@ _SOURCES = {
 }
 NAMES = ("ml-1m", "lfm-countries")
 QUICK = "synthetic"
+# As in the ProtoMF paper, equal times keep the order of the rows.
+_FILE_ORDER = "ml-1m-file-order"
 _BUILT_IN = {QUICK: {"users": 200, "items": 200}, "demo": {}}
 
 
@@ -79,6 +81,11 @@ def load(name: str, root: Path, **reading: Any) -> Dataset:
     """
     if name in _BUILT_IN:
         return synthetic_dataset(**_BUILT_IN[name])
+    if name == _FILE_ORDER:
+        data = load("ml-1m", root, **reading)
+        return dataclasses.replace(
+            data, interactions=dataclasses.replace(data.interactions, ticks=None)
+        )
     require([name], root)
     source, (folder, files) = _SOURCES[name], _found(name, root)
     options: dict[str, Any] = {"path": folder, "min_user": 5, "min_item": 5}

@@ -26,7 +26,7 @@ def main(data: Path, out: Path = RESULTS, work: Path = WORK) -> None:
     log, films = events_of(dataset), dataset.interactions.item_ids
     held = np.random.default_rng(0).permutation(films)[: len(films) // 10]
     is_held = log["item"].isin(held)
-    plain = kept_runs(work / _NAME / "new-items", load_dataset(log[~is_held]), users="history")
+    plain = kept_runs(work / _NAME / "new-items", load_dataset(log[~is_held]), prototypes="dense")
     assert dataset.groups is not None
     genres = [
         "|".join(np.array(dataset.groups.names)[row]) for row in dataset.groups.membership.toarray()

@@ -10,7 +10,7 @@ import typer
 from protomf_jax import Run, interval, ndcg, train
 
 from . import datasets
-from .accuracy import DEFAULT, MODELS
+from .accuracy import DENSE, MODELS
 from .implicit_export import implicit_als
 from .kept_runs import WORK, kept_runs
 from .records import RESULTS, write_table
@@ -22,7 +22,7 @@ def main(data: Path, part: str = "test", out: Path = RESULTS, work: Path = WORK)
     """Full NDCG@10 without and with weights, and of our ALS beside implicit's."""
     plain, weighted = datasets.load(_NAME, data), datasets.load(_NAME, data, weight_column="weight")
     rows, runs = [], {}
-    for label in ("als", DEFAULT):
+    for label in ("als", DENSE):
         before = kept_runs(work / _NAME / label, plain, **MODELS[label])
         runs[label] = after = kept_runs(
             work / _NAME / f"{label}, weights", weighted, **MODELS[label]

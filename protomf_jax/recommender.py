@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from consistency_jax.common.arrays import item_counts
+from consistency_jax.common.arrays import ceil_div, item_counts
 from consistency_jax.common.errors import InputError, warn
-from consistency_jax.common.progress import REMARKS, Progress
+from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import PlottedResult
 from consistency_jax.masks import Mask
 
@@ -22,19 +21,10 @@ from .data.dataset import Dataset
 from .data.readers.exclusions import excluded_pairs
 from .data.readers.loader import load_dataset
 from .data.splits import pair_matrix
-from .data.strengths import weighted
 from .evaluation.lists import MANY_LISTS, Request
 from .evaluation.metrics import CUTOFF
 from .io.later_files import update_run
-from .io.requests import (
-    Histories,
-    holds_counts,
-    one_history,
-    read_counts,
-    read_histories,
-    read_ids,
-    read_moment,
-)
+from .io.requests import Histories, asked_histories, read_ids, read_moment
 from .io.settings import SETTINGS, with_known_names
 from .io.storage import load_run, save_run
 from .losses import Term
@@ -42,7 +32,7 @@ from .models.fitted import Tables, VectorModel
 from .models.towers import TwoTowers
 from .pipeline import train
 from .run import Run
-from .serving.catalogue import Catalogue, as_list, is_many
+from .serving.catalogue import Catalogue, is_many
 from .serving.explanations import Explainer, Explanation
 from .serving.moments import AtMoment
 from .serving.neighbors import similarity_model
@@ -74,10 +64,10 @@ class Recommender(PlottedResult):
         self.run, split = run, run.split
         self._catalogue, self._explainer = Catalogue(split.user_ids, split.item_ids), Explainer(run)
         self._seen, self._histories = run.not_to_list(), split.whole_history()
-        self._ids = {
-            "user": pd.Index(split.user_ids, object),
-            "item": pd.Index(split.item_ids, object),
-        }
+        self._users, self._items = (
+            pd.Index(split.user_ids, object),
+            pd.Index(split.item_ids, object),
+        )
 
     @classmethod
     def fit(
@@ -99,18 +89,8 @@ class Recommender(PlottedResult):
         mask = settings.pop("mask") if callable(settings.get("mask")) else None
         config = TrainConfig(**with_known_names(settings, SETTINGS, "the settings"))
         dataset = data if isinstance(data, Dataset) else load_dataset(data)
-        run = train(
-            dataset,
-            config,
-            seed=seed,
-            refit=refit,
-            towers=towers,
-            terms=terms,
-            mask=mask,
-            extra=extra,
-            on_epoch=on_epoch,
-        )
-        return cls(run)
+        own: dict[str, Any] = {"towers": towers, "terms": terms, "mask": mask, "extra": extra}
+        return cls(train(dataset, config, seed=seed, refit=refit, on_epoch=on_epoch, **own))
 
     @classmethod
     def load(
@@ -129,16 +109,13 @@ class Recommender(PlottedResult):
     def warm_up(self) -> "Recommender":
         """Do now what first requests would wait for. No request of up to 32 users then compiles,
         if their histories hold 16,384 items at most."""
-        items = self._ids["item"]
-        with warnings.catch_warnings(action="ignore"):
-            for count, length in itertools.product((1, 2), _WARM_LENGTHS):
-                # Several users together can have more items than the catalogue.
-                users = max(count, -(-length // len(items)))
-                if self.run.given is None and users <= 32:
-                    self.recommend(
-                        history=dict.fromkeys(range(users), items[: -(-length // users)])
-                    )
-                self.recommend(np.resize(self._ids["user"], count))
+        for count, length in itertools.product((1, 2), _WARM_LENGTHS):
+            # Several users together can have more items than the catalogue.
+            users = max(count, ceil_div(length, len(self._items)))
+            if self.run.given is None and users <= 32:
+                history = self._items[: ceil_div(length, users)]
+                self.recommend(history=dict.fromkeys(range(users), history))
+            self.recommend(np.resize(self._users, count))
         return self
 
     def recommend(
@@ -176,39 +153,29 @@ class Recommender(PlottedResult):
         names, request, asked, skipped = self._audience(users, history, skip_unknown, at)
         seen = sparse.csr_array(request.seen.shape, dtype=bool) if allow_seen else request.seen
         if exclude is not None:
-            ids = self._ids["user"], self._ids["item"]
-            seen = seen + excluded_pairs(exclude, names, *ids, self.run.sources)
-        request = request._replace(
-            seen=seen, top=self._catalogue.length(top), allowed=self._allowed(only, block)
-        )
-        rules = {
-            "top": top != CUTOFF,
-            "allow_seen": allow_seen,
-            "only": only is not None,
-            "at": at is not None,
-        }
-        rules |= {
-            "block": block is not None and request.allowed is not None,
-            "exclude": exclude is not None,
-        }
-        rules |= {"more_of": more_of is not None, "less_of": less_of is not None}
-        is_usual = users is None and asked is None and not any(rules.values())
+            seen = seen + excluded_pairs(exclude, names, self._users, self._items, self.run.sources)
+        length, allowed = self._catalogue.length(top), self._allowed(only, block)
+        request = request._replace(seen=seen, top=length, allowed=allowed)
+
+        given = {"only": only, "block": block, "exclude": exclude, "at": at}
+        rules = [name for name, value in given.items() if value is not None]
+        rules += ["top"] * (top != CUTOFF) + ["allow_seen"] * allow_seen
+        is_usual = users is None and asked is None and not rules
         offsets = self.run.offsets_for("visitors" if asked else "known")
         if offsets is not None and len(names) >= MANY_LISTS and not is_usual:
-            offsets = self.run.offsets_for(request)
-            rules = {name: rules[name] for name in ("more_of", "less_of")}
-        if offsets is not None and any(rules.values()):
-            others = ", ".join(f"`{name}`" for name in rules if rules[name])
-            warn(
-                f"Inclusion was solved for lists without this {others}, so its shares may not hold."
-            )
+            offsets, rules = self.run.offsets_for(request), []
+        rules += ["more_of"] * (more_of is not None) + ["less_of"] * (less_of is not None)
+        if offsets is not None and rules:
+            warn(f"Inclusion was solved for lists without this `{rules[0]}`, and may not hold.")
         scores, items = self._steered(request, more_of, less_of).lists(offsets, progress)
 
         empty = np.flatnonzero((np.diff(request.histories.indptr) == 0) & (asked is not None))
         if len(empty):
             warn(f"{len(empty):,} of the histories had no known item, and got the most popular.")
-            popular = request.rows(empty)._replace(model=self._popular, users=0 * empty)  # type: ignore[arg-type]
-            scores[empty], items[empty] = popular.lists()
+            popular = request.rows(empty)._replace(model=self._popular, users=0 * empty)
+            # One list for all can pass a floor, though it cannot meet an exact share.
+            offsets = self.run.offsets_for(popular) if self.run.aims.inclusion_floors else None
+            scores[empty], items[empty] = popular.lists(offsets)
         frame = self._frame("user", names, scores, items)
         if asked and (len(empty) or asked.source):
             is_popular = np.isin(np.nonzero(items >= 0)[0], empty)
@@ -226,9 +193,8 @@ class Recommender(PlottedResult):
         and new users only by inclusion, and between moments only in a run with dates.
         """
         _, request, asked, _ = self._audience(users, history, skip_unknown, at)
-        model = self.run.finished(
-            request.model, self.run.offsets_for("visitors" if asked else "known")
-        )
+        offsets = self.run.offsets_for("visitors" if asked else "known")
+        model = self.run.finished(request.model, offsets)
         if not isinstance(model, VectorModel):
             raise InputError(f"The model {self.run.name} only scores, so it has no vectors.")
         return model.user_vectors(request.users, request.histories), model.item_vectors()
@@ -241,12 +207,11 @@ class Recommender(PlottedResult):
         A model that only scores gives its list for a history of that one item.
         """
         rows, top = self._catalogue.rows("item", items), self._catalogue.length(top)
-        alone = pair_matrix(np.arange(len(rows)), rows, (len(rows), len(self._ids["item"])))
+        alone = pair_matrix(np.arange(len(rows)), rows, (len(rows), len(self._items)))
         queries = rows if isinstance(self._similar, Tables) else None
-        request = Request(
-            self._similar, queries, alone.astype(np.int32), alone, top, self._allowed(only, block)
-        )
-        return self._frame("query", self._ids["item"][rows], *request.lists())
+        allowed = self._allowed(only, block)
+        request = Request(self._similar, queries, alone.astype(np.int32), alone, top, allowed)
+        return self._frame("query", self._items[rows], *request.lists())
 
     def explain(
         self,
@@ -265,10 +230,8 @@ class Recommender(PlottedResult):
         """
         if (user is None) == (history is None) or item is None or is_many(user) or is_many(item):
             raise InputError("An explanation needs one item, and one user or a history.")
-        (row,), history = (
-            self._catalogue.rows("item", item),
-            None if history is None else Histories(None, {None: history}),
-        )
+        (row,) = self._catalogue.rows("item", item)
+        history = None if history is None else Histories(None, {None: history})
         request = self._audience(user, history, skip_unknown, at).request
         if user is None and not request.histories.nnz:
             raise InputError("The history has no known item, so there is nothing to explain.")
@@ -295,39 +258,28 @@ class Recommender(PlottedResult):
         if users is not None and history is not None:
             raise InputError("Give a user or a history, not both.")
         moment, top = read_moment(at, self.run), self._catalogue.length(CUTOFF)
+        model, split = self.run.served_model(moment), self.run.split
         if history is None:
             if skip_unknown:
                 warn("`skip_unknown` has no effect without a history: it drops items, not users.")
-            rows = (
-                np.arange(len(self._ids["user"]))
-                if users is None
-                else self._catalogue.rows("user", users)
-            )
-            histories = self._histories if moment is None else self.run.split.whole_history(moment)
-            request = Request(
-                self.run.served_model(moment), rows, histories[rows], self._seen[rows], top
-            )
-            return _Audience(self._ids["user"][rows], request)
-        asked = self._asked(history)
-        (histories, skipped), names = (
-            self._new(asked, skip_unknown),
-            pd.Index(list(asked.items), object),
-        )
-        seen = histories.astype(bool)
+            rows = np.arange(len(self._users))
+            rows = rows if users is None else self._catalogue.rows("user", users)
+            histories = self._histories if moment is None else split.whole_history(moment)
+            request = Request(model, rows, histories[rows], self._seen[rows], top)
+            return _Audience(self._users[rows], request)
+        asked = asked_histories(history, self.run)
+        histories, skipped = asked.rows(self._catalogue, split.train_age is not None, skip_unknown)
+        names, seen, new_rows = pd.Index(list(asked.items), object), histories.astype(bool), None
         if asked.left_out is not None:
-            seen = seen + asked.left_out.among(names, self.run.split.item_ids)
-        request = Request(model := self.run.served_model(moment), None, histories, seen, top)
+            seen = seen + asked.left_out.among(names, split.item_ids)
         if asked.last_seen is not None and isinstance(model, AtMoment):
             vectors = model.user_vectors(None, histories, asked.last_seen)
-            request = request._replace(
-                model=Tables(vectors, model.item_vectors()), users=np.arange(len(names))
-            )
-        return _Audience(names, request, asked, skipped)
+            model, new_rows = Tables(vectors, model.item_vectors()), np.arange(len(names))
+        return _Audience(names, Request(model, new_rows, histories, seen, top), asked, skipped)
 
     def _steered(self, request: Request, more_of: Any, less_of: Any) -> Request:
-        wishes = self._explainer.wishes(less_of, LESS, -1) + self._explainer.wishes(
-            more_of, MORE, 1
-        )
+        wished = self._explainer.wishes
+        wishes = wished(less_of, LESS, -1) + wished(more_of, MORE, 1)
         adjust = functools.partial(steer, wishes=wishes, top=request.top)
         return request._replace(adjust=adjust) if wishes else request
 
@@ -344,54 +296,10 @@ class Recommender(PlottedResult):
     def _allowed(self, only: Any, block: Any) -> np.ndarray | None:
         return self._catalogue.allowed(read_ids(only), read_ids(block))
 
-    def _asked(self, history: Any) -> Histories:
-        if isinstance(history, Histories):
-            return history
-        if isinstance(history, Path | Dataset | pd.DataFrame):
-            return read_histories(history, self.run)
-        is_one = not isinstance(history, Mapping) or holds_counts(history)
-        return Histories(None, {None: history} if is_one else history)
-
-    def _new(self, asked: Histories, skip_unknown: bool) -> tuple[sparse.csr_array, int]:
-        """Rows as of `Split.history`, and how many items were skipped.
-
-        A repeated item takes its last place, as in training.
-        """
-        own_items = {user: one_history(own) for user, own in asked.items.items()}
-        asked = asked._replace(items=own_items)
-        if not (lists := [as_list(own) for own in asked.items.values()]):
-            raise InputError("There is no history.")
-        names, shape = list(itertools.chain(*lists)), (len(lists), len(self._ids["item"]))
-        owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-        items = self._catalogue.find("item", names)
-        if skipped := int((items < 0).sum()):
-            name, user = names[items.argmin()], list(asked.items)[owners[items.argmin()]]
-            count = f"{skipped:,} of the {len(names):,} items in {asked.source or 'the history'}"
-            first = f"the first is {str(name)!r}" + (f", of {user!r}" if user is not None else "")
-            if not skip_unknown:
-                raise InputError(
-                    f"{self._catalogue.unknown('item', name)} The run lacks {count}; {first}. "
-                    "`skip_unknown=True` drops such items."
-                )
-            REMARKS.info(f"Skipped {count}, which the run lacks; {first}.")
-        kept = np.flatnonzero(items >= 0)[::-1]
-        kept = np.sort(kept[np.unique((owners * shape[1] + items)[kept], return_index=True)[1]])
-        owners, items = owners[kept], items[kept]
-        places = np.searchsorted(owners, owners, "right") - np.arange(len(owners))
-        if self.run.split.train_age is None:
-            places = np.ones_like(places)
-        histories = sparse.csr_array((places.astype(np.int32), (owners, items)), shape=shape)
-        if (counts := read_counts(asked)) is not None:
-            histories = weighted(
-                histories, sparse.csr_array((counts[kept], (owners, items)), shape)
-            )
-        return histories, skipped
-
     def _frame(
         self, key: str, names: pd.Index, scores: np.ndarray, items: np.ndarray
     ) -> pd.DataFrame:
         owners, places = np.nonzero(items >= 0)
-        columns = {key: names[owners], "rank": places + 1} | self._explainer.named(
-            items[owners, places]
-        )
+        columns = {key: names[owners], "rank": places + 1}
+        columns |= self._explainer.named(items[owners, places])
         return pd.DataFrame(columns | {"score": scores[owners, places]})

@@ -320,13 +320,15 @@ class Run(PlottedResult):
         if self.inclusion is None or (isinstance(lists, str) and lists == "test"):
             return self.offsets
         if isinstance(lists, Request):
-            with warnings.catch_warnings(action="ignore"):  # Training has given them.
-                targets = inclusion_targets(self.split, self.groups, self.aims)
-            assert targets is not None
-            return solve_inclusion(lists, targets, self.aims).offsets
+            return solve_inclusion(lists, self._targets, self.aims).offsets
         if lists not in self.inclusion.others:
             self.inclusion.others[lists] = self.offsets_for(self._lists_of(lists))  # type: ignore[assignment]
         return self.inclusion.others[lists]
+
+    @functools.cached_property
+    def _targets(self) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # Training has given them.
+            return inclusion_targets(self.split, self.groups, self.aims)
 
     def _lists_of(self, whom: str) -> Request:
         users, top = np.arange(len(self.split.user_ids)), min(CUTOFF, len(self.split.item_ids))

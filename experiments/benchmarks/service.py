@@ -16,9 +16,12 @@ from .clocks import describe_machine, matmul_rate, seconds
 
 app, _DAY = typer.Typer(), 86_400
 _COMPILED: list[str] = []
-jax.monitoring.register_event_duration_secs_listener(
-    lambda name, *_, **__: _COMPILED.extend([name] * name.endswith("backend_compile_duration"))
-)
+
+
+@jax.monitoring.register_event_duration_secs_listener
+def _count(event: str, duration_secs: float, **_: str | int) -> None:
+    if event.endswith("backend_compile_duration"):
+        _COMPILED.append(event)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from consistency_jax.common.devices.cluster import is_leader
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.files import check_free
 
-from ..names import CHECKPOINTS, EXPORTED, IDENTITY, MANIFEST, REPORT, is_export
+from ..names import CHECKPOINTS, IDENTITY, MANIFEST
 
 if TYPE_CHECKING:
     from ..config.settings import TrainConfig
@@ -17,18 +17,8 @@ if TYPE_CHECKING:
     from ..run import Run
 
 
-def check_no_export(out: Path, *, overwrite: bool) -> None:
-    """A folder with both opens as the run, which would hide the export."""
-    if not overwrite and is_export(out) and all((out / name).exists() for name in EXPORTED):
-        raise InputError(
-            f"{out} holds an export, and would open as the new run instead. Choose another "
-            "place, or pass --overwrite."
-        )
-
-
 def check_folder(out: Path, *, resume: bool, overwrite: bool) -> None:
     check_free(out, [MANIFEST], overwrite=overwrite or resume)
-    check_no_export(out, overwrite=overwrite or _is_unfinished(out))
     if _is_unfinished(out) and not (resume or overwrite):
         raise InputError(
             f"{out} holds an unfinished training. --resume goes on, and --overwrite starts again."
@@ -88,8 +78,6 @@ def train_into(
     save_run(run, out, overwrite=overwrite)
     checkpoints.discard()
     say(f"Saved the run to {out}")
-    if (out / REPORT).exists():
-        say(f"{out / REPORT} describes an earlier model. `protomf report --overwrite` renews it.")
     return run
 
 

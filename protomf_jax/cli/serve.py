@@ -9,16 +9,10 @@ import typer
 
 from consistency_jax.common.cli.options import Json, Overwrite, parse_count
 from consistency_jax.common.cli.sources import (
-    Columns,
     CountRepeats,
-    Encoding,
-    Events,
-    ItemSeparator,
-    Nulls,
-    OtherColumn,
-    SkipBadRows,
     show_sources,
     text_option,
+    with_log_flags,
 )
 from consistency_jax.common.cli.terminal import (
     progress_bar,
@@ -54,8 +48,10 @@ _OF_BOTH_LOGS = (
 _WISHES = ("at", "more_of", "less_of")
 
 
+@with_log_flags
 def recommend(
     run: SavedRun,
+    *,
     user: Annotated[list[str] | None, text_option("ID", "May be given several times.")] = None,
     history: History = None,
     histories: Annotated[Path | None, typer.Option(help="A log of many new users.")] = None,
@@ -75,22 +71,12 @@ def recommend(
     allow_seen: Annotated[
         bool, typer.Option("--allow-seen", help="Also list the items that a user has.")
     ] = False,
-    user_column: Annotated[str | None, text_option("COLUMN", "Of those logs, if unusual.")] = None,
-    item_column: OtherColumn = None,
-    time_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
-    time_format: Annotated[str | None, text_option("FORM", "Of --histories.")] = None,
-    rating_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
+    reading: dict[str, Any],
     weight_column: Annotated[str | None, text_option("COLUMN", "Of --histories.")] = None,
     count_repeats: CountRepeats = False,
     min_rating: Annotated[
         float | None, text_option("R", "Of --histories. [default: the run's]")
     ] = None,
-    events: Events = None,
-    nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    skip_bad_rows: SkipBadRows = False,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .parquet file.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -100,7 +86,7 @@ def recommend(
     asked = bool(user) + (history is not None) + (histories is not None) + everyone
     if asked > 1 or not (asked or out):
         raise InputError("Give one of --user ID, --history ID,ID, --histories FILE and --all.")
-    reading, of_both = chosen(flags, READING), chosen(flags, _OF_BOTH_LOGS)
+    reading, of_both = reading | chosen(flags, READING), chosen(reading, _OF_BOTH_LOGS)
     if histories is None and (idle := reading.keys() - (of_both if exclude else ())):
         raise InputError(f"`{min(idle)}` says how to read --histories, so it needs that.")
     if out is not None:

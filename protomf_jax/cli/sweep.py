@@ -8,9 +8,16 @@ from typing import Annotated
 import typer
 
 from consistency_jax.common.cli.options import AllRows, Json, Overwrite, Seed
-from consistency_jax.common.cli.terminal import progress_bar, records, show, show_json, show_view
+from consistency_jax.common.cli.terminal import (
+    progress_bar,
+    records,
+    show,
+    show_json,
+    show_view,
+    write_results,
+)
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.files import check_free
 
 from .datasets import read_dataset
 
@@ -57,10 +64,8 @@ def sweep(
             overwrite=overwrite,
             progress=progress,
         )
-    with staged(out, [PAGE], overwrite=True) as scratch:
-        (scratch / PAGE).write_bytes(
-            render(f"Sweep of {len(result.ranking):,} settings", view(result))
-        )
+    page = render(f"Sweep of {len(result.ranking):,} settings", view(result))
+    write_results(out, {PAGE: page}, overwrite=True)
     diverged = int(result.ranking["diverged"].sum())
     if result.best is None:
         cause = f"{diverged} of {len(result.table)} runs diverged"

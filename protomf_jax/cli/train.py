@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,17 +14,10 @@ from consistency_jax.common.cli.options import (
     parse_names,
 )
 from consistency_jax.common.cli.sources import (
-    Columns,
     CountRepeats,
-    Encoding,
-    Events,
-    ItemSeparator,
-    Nulls,
-    OtherColumn,
-    SkipBadRows,
-    UserColumn,
     WeightColumn,
     text_option,
+    with_log_flags,
 )
 from consistency_jax.common.cli.terminal import say
 from consistency_jax.common.errors import InputError
@@ -36,11 +29,13 @@ from .report import parse_cutoffs, report
 from .run_folder import check_folder, train_into
 
 
+@with_log_flags
 def train(
     data: Annotated[
         Path, typer.Argument(help="A log, a data set's folder, tfds:NAME, or the word synthetic.")
     ],
     out: Annotated[Path, typer.Option(help="Folder for the run.")],
+    *,
     model: Annotated[
         str | None,
         text_option(
@@ -113,21 +108,9 @@ def train(
     test_file: Annotated[Path | None, typer.Option(help="Your own test part.")] = None,
     validation_file: Annotated[Path | None, typer.Option(help="And validation part.")] = None,
     cutoffs: flags.Cutoffs = None,
-    user_column: UserColumn = None,
-    item_column: OtherColumn = None,
-    rating_column: OtherColumn = None,
+    reading: dict[str, Any],
     weight_column: WeightColumn = None,
     count_repeats: CountRepeats = False,
-    time_column: Annotated[str | None, text_option("COLUMN", "Likewise, none or order.")] = None,
-    time_format: Annotated[
-        str | None, text_option("FORM", "day-first, month-first, or a pattern such as %d/%m/%Y.")
-    ] = None,
-    events: Events = None,
-    nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    skip_bad_rows: SkipBadRows = False,
     seed: Seed = 0,
     split_seed: Annotated[
         int, typer.Option(min=0, help="Seed of the 99 negatives, and of equal or missing times.")
@@ -146,7 +129,7 @@ def train(
     """Train on DATA, save the run, and print its accuracy and group figures."""
     asked, start = dict(locals()), time.perf_counter()
     check_folder(out, resume=resume, overwrite=overwrite)
-    reading = chosen(asked, READING)
+    reading |= chosen(asked, READING)
 
     from ..io.settings import SETTINGS, load_config
 

@@ -2,23 +2,16 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from consistency_jax.common.cli.options import AllRows, Json, Overwrite, Seed
 from consistency_jax.common.cli.sources import (
-    Columns,
     CountRepeats,
-    Encoding,
-    Events,
-    ItemSeparator,
-    Nulls,
-    OtherColumn,
-    SkipBadRows,
-    UserColumn,
     WeightColumn,
     text_option,
+    with_log_flags,
 )
 from consistency_jax.common.cli.terminal import progress_bar, say
 from consistency_jax.common.files import check_free
@@ -27,15 +20,16 @@ from ..names import MANIFEST, READING
 from . import datasets as flags
 from .datasets import chosen
 from .report import parse_cutoffs, report
-from .run_folder import check_no_export
 
 
+@with_log_flags
 def update(
     run: Annotated[Path, typer.Argument(help="A saved run. It stays as it is.")],
     out: Annotated[Path, typer.Option(help="Folder for the new run.")],
     new_log: Annotated[
         Path | None, typer.Argument(help="Later events. Leave it out to add items alone.")
     ] = None,
+    *,
     item_file: flags.ItemFile = None,
     item_features: flags.ItemFeatures = None,
     group_by: flags.GroupBy = None,
@@ -54,19 +48,9 @@ def update(
         Path | None, typer.Option(help="Users to remove, one id a line.")
     ] = None,
     min_rating: Annotated[float | None, text_option("R", "[default: the run's]")] = None,
-    user_column: UserColumn = None,
-    item_column: OtherColumn = None,
-    rating_column: OtherColumn = None,
+    reading: dict[str, Any],
     weight_column: WeightColumn = None,
     count_repeats: CountRepeats = False,
-    time_column: OtherColumn = None,
-    time_format: Annotated[str | None, text_option("FORM", "[default: the run's]")] = None,
-    events: Events = None,
-    nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    skip_bad_rows: SkipBadRows = False,
     cutoffs: flags.Cutoffs = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -76,7 +60,6 @@ def update(
     """Bring a later log's pairs, users and items into a run, without training anew."""
     asked, start, lengths = dict(locals()), time.perf_counter(), parse_cutoffs(cutoffs)
     check_free(out, [MANIFEST], overwrite=overwrite)
-    check_no_export(out, overwrite=overwrite)
 
     from ..io.later_files import update_run
     from ..io.storage import load_run, save_run
@@ -84,7 +67,7 @@ def update(
     earlier = load_run(run)
     with progress_bar("epochs") as progress:
         options = chosen(asked, (*READING, "refit", "distinct_ids", "forget_users", "seed"))
-        new = update_run(earlier, new_log, progress=progress, **options)
+        new = update_run(earlier, new_log, progress=progress, **options | reading)
     added = {
         "users": len(new.split.user_ids) - len(earlier.split.user_ids),
         "items": len(new.split.item_ids) - len(earlier.split.item_ids),

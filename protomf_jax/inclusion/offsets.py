@@ -187,8 +187,8 @@ def _on_shortlists(
     least = np.where(aims.is_floor, np.maximum(-offsets, -reach), -reach)
     for _ in range(_MOST_STEPS):
         moved = scores + (members @ moves).astype(np.float32)[local]
-        last = np.maximum(np.sort(moved)[:, -top, None], np.finfo(np.float32).min)
-        shown = local[moved >= last]
+        best = np.argpartition(moved, -top)[:, -top:]
+        shown = np.take_along_axis(local, best, 1)[np.take_along_axis(rows, best, 1) >= 0]
         miss = aims.misses(np.bincount(shown, minlength=len(listed)) @ members, offsets + moves)
         push = np.where(np.abs(miss) > 0.5, np.sign(miss), 0)
         push[push * moves >= reach] = 0

@@ -12,14 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from consistency_jax.common.errors import InputError, warn
+from consistency_jax.common.progress import REMARKS
 
+from ..data.dataset import Dataset
 from ..data.growth import places_in
 from ..data.interactions import entry_rows
 from ..data.left_out import LeftOut
 from ..data.splits import pair_log_of
-from ..serving.catalogue import IdFile, as_list
+from ..data.strengths import weighted
+from ..serving.catalogue import Catalogue, IdFile, as_list
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -35,6 +39,49 @@ class Histories(NamedTuple):
     last_seen: np.ndarray | None = None
     """When each user's last event was, if a log has dates."""
     left_out: LeftOut | None = None
+
+    def rows(
+        self, catalogue: Catalogue, has_times: bool, skip_unknown: bool
+    ) -> tuple[sparse.csr_array, int]:
+        """As of `Split.history`, and how many items were skipped.
+
+        A repeated item takes its last place, as in training.
+        """
+        histories = list(map(_one_history, self.items.values()))
+        if not (lists := list(map(as_list, histories))):
+            raise InputError("There is no history.")
+        names, shape = list(itertools.chain(*lists)), (len(lists), len(catalogue.ids["item"]))
+        owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+        items = catalogue.find("item", names)
+        if skipped := int((items < 0).sum()):
+            name, user = names[items.argmin()], list(self.items)[owners[items.argmin()]]
+            count = f"{skipped:,} of the {len(names):,} items in {self.source or 'the history'}"
+            first = f"the first is {str(name)!r}" + (f", of {user!r}" if user is not None else "")
+            if not skip_unknown:
+                raise InputError(
+                    f"{catalogue.unknown('item', name)} The run lacks {count}; {first}. "
+                    "`skip_unknown=True` drops such items."
+                )
+            REMARKS.info(f"Skipped {count}, which the run lacks; {first}.")
+        kept = np.flatnonzero(items >= 0)[::-1]
+        kept = np.sort(kept[np.unique((owners * shape[1] + items)[kept], return_index=True)[1]])
+        owners, items = owners[kept], items[kept]
+        ages = np.searchsorted(owners, owners, "right") - np.arange(len(owners)) - 1
+        rows = sparse.csr_array(((1 + ages * has_times).astype(np.int32), (owners, items)), shape)
+        if (counts := _counts(histories)) is not None:
+            rows = weighted(rows, sparse.csr_array((counts[kept], (owners, items)), shape))
+        return rows, skipped
+
+
+def asked_histories(history: Any, run: "Run") -> Histories:
+    """A mapping to numbers is one history with counts. Any other maps names to histories."""
+    if isinstance(history, Histories):
+        return history
+    if isinstance(history, Path | Dataset) or hasattr(history, "columns"):
+        return read_histories(history, run)
+    is_one = not isinstance(history, Mapping) or isinstance(history, collections.Counter)
+    is_one = is_one or (history and all(isinstance(n, numbers.Real) for n in history.values()))
+    return Histories(None, {None: history} if is_one else history)
 
 
 def read_ids(ids: Any) -> Any:
@@ -61,13 +108,7 @@ def read_moment(at: Any, run: "Run") -> float | None:
     return seconds
 
 
-def holds_counts(history: Mapping[Any, Any]) -> bool:
-    """A mapping to numbers is one history with counts. Any other maps names to histories."""
-    are_numbers = all(isinstance(value, numbers.Real) for value in history.values())
-    return are_numbers and (bool(history) or isinstance(history, collections.Counter))
-
-
-def one_history(history: Any) -> Any:
+def _one_history(history: Any) -> Any:
     """A pandas series lists items, unless it comes from `value_counts`."""
     if not hasattr(history, "value_counts") or history.ndim != 1 or history.dtype.kind not in "iuf":
         return history
@@ -84,12 +125,12 @@ def one_history(history: Any) -> Any:
     return history
 
 
-def read_counts(asked: Histories) -> np.ndarray | None:
+def _counts(histories: list[Any]) -> np.ndarray | None:
     """The count of each item of each history in turn, or None if all are lists."""
-    if not any(isinstance(own, Mapping) for own in asked.items.values()):
+    if not any(isinstance(own, Mapping) for own in histories):
         return None
     counts = []
-    for own in asked.items.values():
+    for own in histories:
         for item, count in (
             own.items() if isinstance(own, Mapping) else ((i, 1) for i in as_list(own))
         ):

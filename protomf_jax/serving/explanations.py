@@ -12,6 +12,7 @@ from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import PlottedResult
 
+from ..data.groups import Groups
 from ..models.baselines.ease import EASE
 from ..models.baselines.knn import ItemKNN
 from ..models.fitted import VectorModel
@@ -133,40 +134,26 @@ class Explainer:
     def explain(self, request: "Request", item: int, added: Mapping[str, float]) -> Explanation:
         """For a request of one user. `added` are the terms that come from outside the model."""
         model, users, history, *_ = request
-        added, terms = dict(added), self.terms
+        terms, because = self.terms, self._contributions(request, item)
         if terms is None or not isinstance(model, VectorModel):
             score = float(np.asarray(model.scores(users, history))[0, item])
-            rows, added = self._described([]), {"history": score} | added
+            rows, added = self._described([]), {"history": score, **added}
         else:
             (user,), vector = model.user_vectors(users, history), model.item_vectors()[item]
             numbers, columns = terms.of_pair(user, item)
-            rows = self._described(numbers).assign(**columns)
-            if sparse.issparse(terms.weights):
-                # Few weights, none negative: a term is a reason as far as it adds to the score.
-                rows = rows.assign(shared=rows["contribution"] > 0)
-            order = "contribution" if sparse.issparse(terms.weights) else "specific"
-            rows = rows.sort_values(["shared", order], ascending=False)
+            leading = numbers[: _THROUGH * (because is not None)]
+            through = [self._through(request, term) if term in leading else [] for term in numbers]
+            rows = self._described(numbers).assign(**columns, through=through)
             beyond = (user * vector.astype(float))[len(terms.mean_user) :]
-            added = dict(zip(("bias", "trend"), beyond.tolist(), strict=False)) | added
-        because = self._contributions(request, item)
-        through = (
-            [self._through(request, row) for row in rows.index[:_THROUGH].map(numbers.item)]
-            if because is not None and len(rows)
-            else []
-        )
-        rows["through"] = through + [[] for _ in range(len(rows) - len(through))]
-        for kind, value in added.items():
-            row: dict[str, Any] = {
-                n: [] for n in ("items", "titles", "groups", "through") if n in rows
-            }
-            values = {
-                "contribution": value,
-                "specific": value,
-                "shared": value > 0 and kind != "bias",
-            }
-            single = pd.DataFrame([{"kind": kind, "prototype": None, "name": kind} | row | values])
-            rows = pd.concat([rows, single], ignore_index=True) if len(rows) else single
-        rows = rows.reset_index(drop=True)
+            added = {**dict(zip(("bias", "trend"), beyond.tolist(), strict=False)), **added}
+        lists = [name for name in rows if name in ("items", "titles", "groups")]
+        others = [
+            {"kind": kind, "prototype": None, "name": kind, **{n: [] for n in (*lists, "through")}}
+            | {"contribution": value, "specific": value, "shared": value > 0 and kind != "bias"}
+            for kind, value in added.items()
+        ]
+        rows = pd.DataFrame([*rows.to_dict("records"), *others], dtype=object)
+        rows = rows.astype({"contribution": float, "specific": float, "shared": bool})
         explanation = Explanation(float(rows["contribution"].sum()), rows)
         if because is not None:
             reasons = pd.DataFrame(self.named(history.indices) | {"contribution": because})
@@ -199,15 +186,14 @@ class Explainer:
 
     def _described(self, numbers: Any, shown: int | None = _SHOWN_ITEMS) -> pd.DataFrame:
         terms: Any = self.terms
-        groups, labels = self._run.groups, {"items": self._ids}
+        groups = self._run.groups or Groups((), sparse.csr_array((len(self._ids), 0)))
+        labels = {"items": self._ids}
         labels |= {} if self._titles is None else {"titles": self._titles}
         rows = [
             (
                 *(terms.kinds[n], terms.numbers[n], self.names[n]),
                 *(list(values[terms.typical[n][:shown]]) for values in labels.values()),
-                commonest(groups.membership[terms.typical[n]].sum(0), groups.names)
-                if groups
-                else [],
+                commonest(groups.membership[terms.typical[n]].sum(0), groups.names),
             )
             for n in numbers
         ]

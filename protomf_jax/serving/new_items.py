@@ -161,7 +161,7 @@ def with_modest_biases(model: TowerModel, before: np.ndarray) -> Parameters:
     last = np.where(listed[:, -1] >= 0, scores[:, -1], np.inf)
     allowed = np.array([_usual_places(places, counts[old], n * n) for n in range(_ENOUGH_PAIRS)])
     allowed = np.minimum(allowed, len(drawn) - 1)
-    bias = np.array(params.history["bias"])
+    bias: Any = np.array(params.history["bias"])
     for own in np.split(young, range(_ITEMS_AT_ONCE, len(young), _ITEMS_AT_ONCE)):
         margins = np.where(seen[:, own].toarray(), -np.inf, users @ items[own].T - last[:, None])
         first_too_many = np.sort(margins, 0)[-1 - allowed[counts[own]], np.arange(len(own))]

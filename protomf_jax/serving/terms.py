@@ -56,8 +56,8 @@ class Terms:
         return cls(kinds, numbers, np.asarray(basis), weights, typical, *means, length)
 
     def of_pair(self, user: np.ndarray, item: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The item's terms. For each: its value, its part beyond an average user and item, and
-        whether both lean towards it."""
+        """The item's terms, the best reasons first. For each: its value, its part beyond an average
+        user and item, and whether it is a reason."""
         if sparse.issparse(row := self.weights[[item]]):
             terms, weights = row.indices, row.data
         else:
@@ -65,11 +65,13 @@ class Terms:
         basis, user = self.basis[terms].astype(float), user[: len(self.mean_user)]
         usual = self.mean_user * (np.linalg.norm(user) / self.length if self.length else 1)
         user_lean, item_lean = basis @ (user - usual), weights - self.mean_item[terms]
-        return terms, {
-            "contribution": basis @ user * weights,
-            "specific": user_lean * item_lean,
-            "shared": (user_lean > 0) & (item_lean > 0),
-        }
+        adds, specific = basis @ user * weights, user_lean * item_lean
+        # Sparse weights are never negative, so a term is a reason as far as it adds to the score.
+        is_sparse = sparse.issparse(row)
+        is_shared = adds > 0 if is_sparse else (user_lean > 0) & (item_lean > 0)
+        order = np.lexsort((-adds if is_sparse else -specific, ~is_shared))
+        columns = {"contribution": adds, "specific": specific, "shared": is_shared}
+        return terms[order], {name: values[order] for name, values in columns.items()}
 
 
 def has_bias(params: Any) -> bool:

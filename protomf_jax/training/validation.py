@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from consistency_jax.common.arrays import entry_rows, map_chunks, take_rows
 from consistency_jax.common.devices.sizes import sizes
@@ -40,7 +40,7 @@ class Validation(NamedTuple):
     """One held-out item, and then the negatives of the sampled figures."""
     forecast: Forecast | None
     """If the held-out items lie in the future of the training part."""
-    pauses: Float[Array, " n"] | None
+    pauses: Float[ArrayLike, " n"] | None
 
     @classmethod
     def from_split(cls, split: Split, seed: int) -> "Validation":

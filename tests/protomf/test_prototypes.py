@@ -68,9 +68,15 @@ def test_prototypes_find_the_lands_that_no_label_taught_and_are_named_for_them(m
     assert np.mean([own.count(own[0]) / len(own) for own in lands]) > 0.9
     assert found["name"].str.contains("BR: BR band").any()
     assert {own[0] for own in lands} == set(LANDS) and found["name"].is_unique
-    for own, row in zip(lands, found.itertuples(), strict=True):
-        assert row.name.startswith(f"{own[0]}: ")
-        assert row.groups[0] == row.listeners[0] == own[0]
+    for row in model.prototypes().itertuples():
+        counts = pd.Series([LANDS[int(item) % 6] for item in row.items]).value_counts(
+            normalize=True
+        )
+        if counts.iloc[0] > 0.5:
+            assert row.name.startswith(f"{counts.index[0]}: ")
+            assert row.groups[0] == row.listeners[0] == counts.index[0]
+        elif counts.iloc[0] < 0.5:
+            assert not row.name.startswith(tuple(f"{land}: " for land in LANDS))
 
 
 def test_a_name_falls_back_on_words_and_then_on_titles():

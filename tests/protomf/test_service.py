@@ -136,6 +136,8 @@ def test_a_floor_holds_for_visitors_and_under_a_requests_own_rules():
         assert model.recommend(**request)["item"].map(is_minor).mean() >= 0.25, request
     alone = pd.concat(model.recommend(history=own) for own in visitors.values())
     assert alone["item"].map(is_minor).mean() >= 0.25
+    with pytest.warns(UserWarning, match="got the most popular"):
+        assert model.recommend(history=[])["item"].map(is_minor).sum() == 3
     with pytest.warns(UserWarning, match="solved for lists without this `top`"):
         model.recommend("user-1", top=50)
 

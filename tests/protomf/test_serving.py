@@ -42,21 +42,29 @@ def test_served_explained_and_exported_scores_are_the_same(name, kind, tmp_path)
     model = fitted(name, kind)
     export_run(model.run, tmp_path)
     users, items, _ = load_export(tmp_path)
-    scores = np.where(KNOWN, -np.inf, users.astype(float) @ items.T)
-    lists = model.recommend(top=4)
+    queries, served_items = model.query_vectors()
+    np.testing.assert_array_equal(served_items, items)
+    # A served history also holds the test item, which an exported one must not.
+    assert np.allclose(queries, users, atol=1e-5) == (kind == "table")
+    scores, lists = (
+        np.where(KNOWN, -np.inf, queries.astype(float) @ items.T),
+        model.recommend(top=4),
+    )
     np.testing.assert_allclose(lists.score, -np.sort(-scores)[:, :4].ravel(), atol=1e-4)
     for row in lists[::97].itertuples():
         score, terms = found = model.explain(row.user, row.item)
-        exported = scores[USERS.index(row.user), ITEMS.index(row.item)]
-        assert [score, terms.contribution.sum(), exported] == pytest.approx(
+        product = scores[USERS.index(row.user), ITEMS.index(row.item)]
+        assert [score, terms.contribution.sum(), product] == pytest.approx(
             [row.score] * 3, abs=1e-4
         )
         if kind == "history":
             assert found.because.contribution.sum() + found.bias == pytest.approx(score, abs=1e-4)
     assert len(terms) == MODELS[name][1] + (kind == "history")
-    whole, user, item = users.astype(float) @ items.T, USERS.index(row.user), ITEMS.index(row.item)
-    interaction = whole[user, item] - whole[user].mean() - whole[:, item].mean() + whole.mean()
-    assert terms.specific.sum() == pytest.approx(interaction, abs=1e-3)
+    leans = (
+        queries[USERS.index(row.user)] - users.mean(0),
+        items[ITEMS.index(row.item)] - items.mean(0),
+    )
+    assert terms.query("kind != 'bias'").specific.sum() == pytest.approx(np.dot(*leans), abs=1e-3)
 
 
 def test_filtered_prototypes_contribute_nothing_and_are_described_by_their_nearest_items():
