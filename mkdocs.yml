@@ -63,7 +63,9 @@ nav:
           - guide/evaluating.md
           - guide/inclusion.md
           - guide/serving.md
+          - guide/prototypes.md
           - guide/updating.md
+          - guide/service.md
           - guide/comparing.md
           - guide/sweeps.md
           - guide/extending.md
@@ -77,6 +79,7 @@ nav:
       - reference/equations.md
   - Results:
       - results/accuracy.md
+      - results/prototypes.md
       - results/speed.md
       - results/queries.md
       - results/repair.md

@@ -250,7 +250,7 @@ class Recommender(PlottedResult):
     def diagnose_prototypes(self) -> pd.DataFrame:
         """For each prototype: its use, the one closest to it, and the groups that it serves.
 
-        docs/guide/serving.md defines the columns. A model without prototypes has no rows.
+        docs/guide/prototypes.md defines the columns. A model without prototypes has no rows.
         """
         return self._explainer.diagnosis()
 

@@ -50,10 +50,11 @@ def test_a_verdict_needs_the_whole_interval_on_one_side(interval, verdict):
 
 
 @pytest.mark.parametrize(
-    ("maker", "results"), [(page, RESULTS / "study"), (accuracy_page, RESULTS)]
+    ("maker", "results", "paths"),
+    [(page, RESULTS / "study", [page.PAGE]), (accuracy_page, RESULTS, accuracy_page.PAGES)],
 )
-def test_a_page_holds_what_the_committed_results_give(maker, results):
-    text, blocks = maker.PAGE.read_text("utf-8"), maker.blocks(results)
+def test_a_page_holds_what_the_committed_results_give(maker, results, paths):
+    text, blocks = "".join(path.read_text("utf-8") for path in paths), maker.blocks(results)
     assert markdown.filled(text, blocks) == text
     assert set(re.findall("<!-- (.+) -->", text)) == {"end", *filter(blocks.get, blocks)}
 
