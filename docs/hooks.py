@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import typer
 from mkdocs.structure.files import File, Files
 
@@ -17,12 +18,13 @@ import protomf_jax
 from consistency_jax.cli import app as consistency
 from protomf_jax.cli import app as protomf
 from protomf_jax.config import fields
-from protomf_jax.config.defaults import Situation, defaults
+from protomf_jax.config.resolution import DataShape, resolve
 
 ROOT = Path(__file__).parents[1]
 _OUTSIDE = re.compile(r"\]\(\.\./\.\./([^)]+)\)")
 # A field without a bound of its own stops here, short of float32's limits.
 _NO_BOUND = 1e9
+_SCALED = ("batch_size", "l2", "user_prototypes", "item_prototypes")
 
 
 def on_files(files: Files, config: Any) -> Files:
@@ -96,13 +98,19 @@ def _accepted(field: dataclasses.Field) -> str:
 
 def _default(field: dataclasses.Field) -> str:
     history, table = (_usual(field, users) for users in ("history", "table"))
-    if history == table:
-        return history and f"Default: {history}."
+    if history == table or not history:
+        return table and f"Default: {table}."
     return f"Default: {history} for histories; {table or 'by the data'} for a table."
 
 
 def _usual(field: dataclasses.Field, users: str) -> str:
-    flags = itertools.product((False, True), repeat=len(Situation._fields))
-    found = (defaults("protomf", "tuned", users, Situation(*own)) for own in flags)
-    values = sorted({own.get(field.name, field.default) for own in found} - {None})
+    """Over small and large data. A setting that scales with the data has no usual value."""
+    sizes = itertools.product((500, 6000), (700, 9000, 50_000, 2_000_000), (False, True))
+    given = protomf_jax.TrainConfig(users=users).given()
+    found = (resolve(given, DataShape(np.full(n, 99), m, m, timed)) for n, m, timed in sizes)
+    values = sorted({own.get(field.name) for own in found} - {None})
+    if field.default is not None:
+        values = [field.default]
+    elif field.name in _SCALED:
+        return ""
     return " or ".join(f"`{v}`" if isinstance(v, str) else f"{v:g}" for v in values)

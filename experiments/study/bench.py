@@ -33,7 +33,7 @@ class Bench:
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        return datasets.load(self.name, self.root)
+        return datasets.load("ml-1m-file-order" if self.name == "ml-1m" else self.name, self.root)
 
     def sweep(self, cases: Sequence[plan.Settings], seeds: Sequence[int]) -> pd.DataFrame:
         """Validation figures, one row per run. Only runs that are missing are trained."""
