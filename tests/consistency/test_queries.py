@@ -392,6 +392,9 @@ def test_a_saved_method_follows_its_items_by_id_and_takes_new_ones(name, tmp_pat
         method.query_vectors(grown, [[200, 0, 1]]),
         atol=1e-4,
     )
+    if name != "repaired":
+        with pytest.raises(cj.InputError, match="only 0 of the 200 ids"):
+            cj.load_query_method(path, ids=list(map(str, range(200))))
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(cj.InputError, match="cut or damaged"):
         cj.load_query_method(path)

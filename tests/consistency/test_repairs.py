@@ -249,6 +249,23 @@ def test_the_sets_that_report_take_no_part_in_the_search(monkeypatch):
     assert first.figures["before"].iloc[-1] != second.figures["before"].iloc[-1]
 
 
+def test_with_times_the_command_measures_recall_on_each_sets_last_item(monkeypatch, tmp_path):
+    monkeypatch.setattr(folds, "_MOST_STDERR", 1)
+    monkeypatch.setattr(folds, "find_origin", lambda rows, _: Origin("independent", lambda _: rows))
+    sets = np.column_stack([np.arange(90), neighbours(TABLE)[:90, :9:4]])
+    rows = (f"{n},{item},{t}\n" for n, own in enumerate(sets) for t, item in enumerate(own))
+    (log := tmp_path / "sets.csv").write_text("user,item,time\n" + "".join(rows))
+    np.save(source := tmp_path / "in.npy", TABLE)
+    flags = "--sets", log, "--k", 5, "--using", "center", "--out", tmp_path / "out.npy"
+    found = run_json(app, "repair", source, *flags)
+    scores = TABLE[sets[:, :3]].mean(1) @ TABLE.T
+    np.put_along_axis(scores, sets[:, :3], -np.inf, 1)
+    hits = (np.argsort(-scores)[:, :20] == sets[:, 3:]).any(1)
+    reporting = folds.Holdout(seed_of(KEY), TABLE, incidence(sets, 300)).reporting
+    assert found["measured_on"] == "the last tenth of each of 60 sets"
+    assert 0.1 < hits[reporting].mean() == pytest.approx(found["usefulness"]["before"])
+
+
 @functools.cache
 def repaired_with_sets(keep, power):
     """The result; consistency after ÷ before; and recall before and after, on unseen pairs."""

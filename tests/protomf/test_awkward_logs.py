@@ -241,9 +241,12 @@ def test_an_option_without_effect_is_named(save, options):
         assert len(events(load_dataset(save(text()), **options))) == 3
 
 
-def test_dates_that_are_not_used_are_pointed_out():
-    with pytest.warns(UserWarning, match="times in 'seen' are not used"):
-        load_dataset(PAIR | {"seen": pd.to_datetime([1, 2])})
+def test_dates_under_an_unusual_name_need_a_choice():
+    dates = pd.to_datetime(["2024-02-01", "2024-01-01"])
+    with pytest.raises(InputError, match=r"`time_column='seen'`.*`time_column='none'`"):
+        load_dataset(log := PAIR | {"seen": dates})
+    assert events(load_dataset(log, time_column="seen")) == [("a", "2"), ("a", "1")]
+    assert not load_dataset(PAIR | {"released": dates}).interactions.has_times
 
 
 @pytest.mark.parametrize("cell", ["XFD1", "XFD3", "XFD200000"])
@@ -386,7 +389,13 @@ def test_long_ids_as_floats_are_refused(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("fields", "separator"),
-    [(["a b c", "b c", "a c"], " "), (["i1", "i2;i3", "i4"], ";"), (["1 2", "3 4", "5"], " ")],
+    [
+        (["a b c", "d e", "f"], " "),
+        (["oak elm ash", "elm ash", "oak ash"], " "),
+        (["oak|elm", "ash|fir", "yew"], "|"),
+        (["i1", "i2;i3", "i4"], ";"),
+        (["1 2", "3 4", "5"], " "),
+    ],
 )
 def test_several_ids_in_a_field_need_a_separator(fields, separator):
     log = {"user": list("uvw"), "item": fields}

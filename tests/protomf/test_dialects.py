@@ -54,7 +54,8 @@ def written(folders, rows, dialect, file):
 def test_a_log_reads_back(tmp_path_factory, pairs, order, form, dialect, file):
     rows = [(*pair, TIMES[form](10**9 + 40_000 * n), "x, y") for n, pair in enumerate(pairs)]
     rows = [[row[c] for c in order] for row in [("User ID", "item", "time", "note"), *rows[::-1]]]
-    assert events(load_dataset(written(tmp_path_factory, rows, dialect, file))) == pairs
+    path = written(tmp_path_factory, rows, dialect, file)
+    assert events(load_dataset(path, item_separator="none")) == pairs
 
 
 @given(

@@ -37,8 +37,7 @@ def test_no_training_event_is_later_than_a_test_event(at, scale):
     users, items = map(set, zip(*early, strict=True))
     assert train | validation == early
     assert test == {(u, i) for u, i in set(first) - early if u in users and i in items}
-    for user, item in validation:
-        assert first[user, item] == max(first[pair] for pair in early if pair[0] == user)
+    assert max(map(first.get, train)) < min(map(first.get, validation))
     assert len(early | test) + sum(dataset.interactions.dropped.values()) == 900
 
 
@@ -63,7 +62,7 @@ def test_own_files_keep_their_parts_and_the_test_file_shapes_nothing_else(save):
     ("options", "cause"),
     [
         ({"split": "random:20"}, "a share between 0 and 1"),
-        ({"split": "time:2030-01-01"}, "no events after it"),
+        ({"split": "time:2030-01-01"}, "no events for the test part"),
         ({"split": "time:June"}, "neither a number nor a date"),
         ({"split": "time:5", "time_column": "none"}, "needs times"),
         ({"split": "random:0.2", "test_file": LOG}, "Give one of them"),

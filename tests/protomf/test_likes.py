@@ -32,6 +32,10 @@ def items(dataset):
         ("rating", [5, -1, 2], "negative", "rating=positive"),
         ("target", [1, 0, 1], "zero", "1"),
         ("label", ["pos", "neg", "pos"], "neg", "pos"),
+        ("user_action", ["play", "dislike", "play"], r"play \(2\), dislike \(1\)", "play"),
+        ("what", ["listen", "search", "listen"], "search", "listen"),
+        ("vote", ["up", "down", "up"], "down", "up"),
+        ("is_recommended", [True, False, True], "false", "true"),
         ("is_return", [False, True, False], "true", "false"),
     ],
 )
@@ -49,11 +53,22 @@ def test_kinds_that_may_be_no_like_need_a_choice(name, values, shown, kinds):
     [
         {"event": ["view", "addtocart", "transaction"], "quantity": [1, 2, 3]},
         {"type": ["movie", "tv", "tv"], "label": ["EMI", "Sony", ""], "target": [0, 17, 4]},
+        {"title": ["Love", "Heat", "Up"], "explicit": [True, False, True]},
         {"interaction": ["rating"] * 3, "skipped": [0, 0, 0], "rating": [1, None, 5]},
     ],
 )
 def test_plain_choices_all_count(columns):
     assert items(load_dataset(LOG | columns)) == "123"
+
+
+def test_kinds_are_known_by_their_values_in_every_format(tmp_path):
+    log = pd.DataFrame({"user": "a", "item": range(300), "x": ["listen"] * 299 + ["dislike"]})
+    log.to_csv(tmp_path / "log.csv")
+    log.to_parquet(tmp_path / "log.parquet")
+    log.to_json(tmp_path / "log.json", orient="records")
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match=r"listen \(299\), dislike \(1\)"):
+            load_dataset(path)
 
 
 def test_any_column_can_choose_and_a_mistyped_choice_is_refused():
@@ -95,7 +110,7 @@ def test_a_rating_after_the_split_does_not_change_what_trains():
     assert items(load_dataset(log, min_rating=4, split="time:5")) == "12"
 
 
-@pytest.mark.parametrize("null", ["NULL", "NaN", "None"])
+@pytest.mark.parametrize("null", ["NULL", "NaN", "None", "none", "NaT"])
 def test_a_null_is_missing_or_a_name(save, null):
     log = save(f"user,item\na,1\n{null},2\nb,3\n")
     with pytest.raises(InputError, match=f"line 3: .*'{null}'.*nulls='missing'.*nulls='name'"):

@@ -29,34 +29,43 @@ def strengths(split, matrix):
 
 
 @pytest.mark.filterwarnings("ignore:.*rows repeat a pair")
-@pytest.mark.parametrize("rule", [None, "random:0.3", "time:400", "given"])
+@pytest.mark.parametrize("rule", [None, "random:0.3", "time:300,400", "given"])
 @pytest.mark.parametrize(("column", "adds"), [("plays", False), ("plays", True), (None, True)])
-def test_each_pair_keeps_its_weight_through_filters_and_splits(rule, column, adds):
+def test_each_pair_has_the_weight_that_it_had_when_the_next_part_began(rule, column, adds):
     met = collections.defaultdict(list)
     for row in LOG.sort_values("time").itertuples():
         if weight := row.plays if column else 1:
-            met[row.user, row.item].append(
-                (rule in ("time:400", "given") and row.time >= 400, weight)
-            )
-    expected = {
-        pair: sum(w for is_late, w in rows if is_late == rows[0][0]) if adds else rows[0][1]
-        for pair, rows in met.items()
-    }
+            met[row.user, row.item].append((row.time, weight))
+
+    def weight_of(pair, until=np.inf):
+        return sum(w for time, w in met[pair] if time < until) if adds else met[pair][0][1]
+
     options = {"path": LOG, "split": rule}
     if rule == "given":
         options = {"path": LOG[LOG.time < 400], "test_file": LOG[LOG.time >= 400]}
     options["events"] = None if column else "all"
     dataset = load_dataset(**options, min_item=6, weight_column=column, count_repeats=adds)
-    assert 200 < dataset.interactions.matrix.nnz < len(expected)
-    for split in (dataset.split(), whole(dataset.interactions)):
-        assert split.weights.dtype == np.float32
-        assert strengths(split, split.weights) == {
-            p: expected[p] for p in strengths(split, split.known())
-        }
-        for part in (split.train, split.test, split.history()):
-            found = split.weights_of(part)
-            assert np.array_equal(found.indices, part.indices)
-            assert strengths(split, found).items() <= expected.items()
+    assert 200 < dataset.interactions.matrix.nnz < len(met)
+    split, all_train = dataset.split(), whole(dataset.interactions)
+    parts = [strengths(split, part) for part in (split.train, split.validation, split.test)]
+    validation, test = ({u: met[u, i][0][0] for u, i in part} for part in parts[1:])
+    expected = {}
+    for number, part in enumerate(parts):
+        for user, item in part:
+            ends = {
+                None: (validation.get(user, np.inf), test.get(user, np.inf)),
+                "random:0.3": (np.inf, np.inf),
+                "time:300,400": (300, 400),
+                "given": (validation.get(user, 400), 400),
+            }
+            expected[user, item] = weight_of((user, item), (*ends[rule], np.inf)[number])
+    assert split.weights.dtype == np.float32
+    assert strengths(split, split.weights) == expected
+    assert strengths(all_train, all_train.weights) == {pair: weight_of(pair) for pair in expected}
+    for part in (split.train, split.test, split.history()):
+        found = split.weights_of(part)
+        assert np.array_equal(found.indices, part.indices)
+        assert strengths(split, found).items() <= expected.items()
 
 
 def test_weights_are_read_only_on_request_and_then_change_the_fingerprint():
@@ -102,6 +111,15 @@ def test_a_column_that_holds_no_weights_is_refused(plays, name, cause):
     log = {"user": [1, 1], "item": [2, 2], "plays": plays}
     with pytest.raises(InputError, match=cause):
         load_dataset(log, weight_column=name, count_repeats=True, time_column="none")
+
+
+def test_a_point_that_may_group_thousands_is_refused(save):
+    log = "user;item;plays\na;x;532\nb;x;{}\nc;x;1.513\n".format
+    with pytest.raises(InputError, match=r"line 3: .*'2.400'.*decimal or group"):
+        load_dataset(save(log("2.400")), weight_column="plays")
+    for clear, weights in (("2.4", [532, 2.4, 1.513]), ("2.400.000", [532, 2.4e6, 1513])):
+        found = load_dataset(save(log(clear)), weight_column="plays").interactions
+        assert found.weights.tolist() == pytest.approx(weights)
 
 
 def test_matrices_lists_and_events_give_weights():

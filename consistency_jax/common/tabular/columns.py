@@ -110,11 +110,18 @@ def _event_times(names: Sequence[str]) -> list[int]:
     return sorted(days + finer) if days else times
 
 
+def may_date_events(name: str) -> bool:
+    return _NOT_EVENTS.isdisjoint(_words(name))
+
+
 def _is_event_time(name: str) -> bool:
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    is_moment = not _MOMENTS.isdisjoint(words) or "at" in words[1:]
+    is_moment = not _MOMENTS.isdisjoint(words := _words(name)) or "at" in words[1:]
     is_time = "time" in words and _DURATIONS.isdisjoint(words)
-    return (is_moment or is_time) and _NOT_EVENTS.isdisjoint(words)
+    return (is_moment or is_time) and may_date_events(name)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 _USER_NAMES = (

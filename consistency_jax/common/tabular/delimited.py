@@ -3,22 +3,22 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ..errors import InputError
-from .files import chunks_of
+from .files import chunks_of, lines_of
 from .limits import LONGEST_LINE
-from .table import BAD_ROWS, Session, Table, literal
+from .table import BAD_ROWS, TOP_ROWS, Session, Table, literal
 
 SEPARATORS = {",": "comma", "\t": "tab", ";": "semicolon", "::": "::", "|": "bar", " ": "space"}
 WHOLE_LINE = "\x1f"
 """As the separator, it makes each line one field."""
 # Spreadsheets save an empty row as its separators.
-EMPTY_ROW = re.compile(r"[\s,;|]*")
+_EMPTY_ROW = re.compile(r"[\s,;|]*")
 # Many such files never quote, and hold titles that start with a quote.
 _OFTEN_UNQUOTED = ("\t", "|")
 # At a line's start, after a space, or at its end. A pattern that starts with the space is fastest.
@@ -56,6 +56,10 @@ def find_header(lines: Sequence[str], accepts: Callable[[list[str]], bool]) -> H
     return misfit
 
 
+def first_lines(lines: Iterable[str]) -> list[str]:
+    return ["" if _EMPTY_ROW.fullmatch(n) else n for n in itertools.islice(lines, TOP_ROWS)]
+
+
 def top_rows(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
     """A look at a file's first lines, to find its header."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
@@ -79,6 +83,12 @@ class DelimitedTable(Table):
         self._skip = header.title_lines + bool(header.written) + "".join(header.written).count("\n")
         self._omitted: set[int] = set()
 
+    def first_rows(self) -> Sequence[Sequence[object]]:
+        lines = first_lines(
+            itertools.islice(lines_of(self._path, self._encoding), self._skip, None)
+        )
+        return [row for row in top_rows(lines, self._separator) if len(row) == self._width]
+
     def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]:
         rows, faults = self._parse(fields := [f"c{column}" for column in columns])
         if self._is_quoted and re.search('["\n]', text := "".join(faults)):
@@ -89,7 +99,7 @@ class DelimitedTable(Table):
         while faults:
             numbered = (f.partition(self._separator) for f in self._parse(["line"])[1] or faults)
             for number, record in sorted((int(number), text) for number, _, text in numbered):
-                if not EMPTY_ROW.fullmatch(record.replace('""', "")):
+                if not _EMPTY_ROW.fullmatch(record.replace('""', "")):
                     self._check_skipping(number, record)
                 self._omitted.add(number)
             rows, faults = self._parse(fields)
@@ -115,18 +125,19 @@ class DelimitedTable(Table):
         longest = min(path.stat().st_size + 99, 4 * LONGEST_LINE)
         whole, header = f"concat_ws({literal(separator)}, {', '.join(names)})", self._header.written
         self.database.sql("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+        fields = fields + [f"if(chr(10) IN {whole}, {whole}, NULL)"] * has_quotes
         # Threads can start inside a quoted field. Files joined end to end repeat their header.
         rows = self.database.sql(
-            rf"""SELECT {", ".join(fields + [f"if(chr(10) IN {whole}, {whole}, NULL)"] * has_quotes)}
+            rf"""SELECT {", ".join(fields)}
             FROM read_csv({literal(path)}, columns = {dict.fromkeys(names, "VARCHAR")},
-                skip = {skip}, new_line = '\n',
+                skip = {skip}, new_line = '\n', compression = 'none',
                 auto_detect = false, header = false, hive_partitioning = false,
-                delim = {literal(separator)}, quote = {quote}, escape = {quote}, compression = 'none',
+                delim = {literal(separator)}, quote = {quote}, escape = {quote},
                 force_not_null = {names}, max_line_size = {longest}, buffer_size = {longest},
                 parallel = {not has_quotes}, store_rejects = true, rejects_limit = 100000)
             WHERE if(c0 > ',' AND NOT c0 ^@ {literal(header[0] if header else ";")}, true,
                 regexp_replace(concat({", ".join(data)}), '[\s\pZ,;|]', '', 'g')
-                NOT IN ('', {literal(EMPTY_ROW.sub("", "".join(header)))}))"""
+                NOT IN ('', {literal(_EMPTY_ROW.sub("", "".join(header)))}))"""
         ).to_arrow_table()
         rejected = self.database.sql("SELECT DISTINCT trim(csv_line, chr(10)) FROM reject_errors")
         spanning = rows.columns[-1].drop_null().to_pylist() if has_quotes else []

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from ..errors import InputError, warn
-from .columns import ITEM, RATING, TIME, USER, WEIGHT, Role, is_plural, simplify
+from .columns import ITEM, RATING, TIME, USER, WEIGHT, Role, is_plural, may_date_events, simplify
 from .files import check_file, parsing
 from .kinds import counted_rows, kind_columns
 from .limits import check_rows
@@ -167,8 +167,12 @@ def _time_column(table: Table) -> int | None:
             f"{table.name}: 'date' and 'time' could each be the time, or half of it. Join them, or "
             "choose with `time_column`."
         )
-    for name in table.dates[: column is None]:
-        warn(f"{table.name}: the times in {name!r} are not used. `time_column` names them.")
+    # Without its times, a split would train on the future.
+    for name in filter(may_date_events, table.dates if column is None else ()):
+        raise InputError(
+            f"{table.name}: column {name!r} holds dates. Give `time_column='{name}'` if they are "
+            "those of the events, or else `time_column='none'`."
+        )
     return column
 
 
@@ -183,7 +187,8 @@ def _items(table: Table, column: int) -> tuple[list[str], np.ndarray]:
         parts = collections.Counter(p for label in labels for p in set(re.split(_GAPS, label)))
         is_pooled = 3 * sum(count > 1 for count in parts.values()) > 2 * len(parts)
         is_pooled &= len(codes) < 2 * len(labels) or len(parts) ** 2 < 2 * len(labels)
-        is_list = is_several & (is_pooled or all(re.search(r"\d", part) for part in parts))
+        is_list = is_several & (is_pooled or all(re.search(r"\d|^.$", part) for part in parts))
+        is_list |= is_several & (2 * matching(labels, r".*\S\|\S.*").sum() > len(labels))
         is_list |= matching(labels, r"""\[\s*(\d+|'.*'|".*")\s*,.*\]""")
         remedy = "For lists, give `item_separator=' '` or its like; else `item_separator='none'`."
         table.refuse_any(is_list[codes], column, "plainly one id", remedy)

@@ -18,13 +18,13 @@ _CHOICE = (
     r"(page|item|product|detail|song|track|video)?(play|listen|stream|scrobble|watch|read|view"
     r"|visit|click|like|love|favou?rite|save|bookmark|share|follow|download|purchase|buy|order"
     r"|sale|transaction|checkout|cart|wishlist)(s|e?d|ing)?(item|product|song|track|video)?"
-    r"|add(ed)?to(cart|basket|wishlist|playlist)|pv|fav|thumbs?up|upvote|pos(itive)?|true|yes|[ty]"
+    r"|add(ed)?to(cart|basket|wishlist|playlist)|pv|fav|thumbs?up|upvote"
 )
 _REJECTION = (
     r"(is|was)?(dislike|unlike|hate|skipp?|return|refund|cancell?|reject|hide|block|downvote)"
     r"(s|e?d|ation)?|remove\w*|thumbs?down|not(interested|liked|clicked)"
 )
-_NO = r"negative|zero|false|no|[fn]"
+_YES, _NO = r"pos(itive)?|true|yes|[ty]", r"negative|zero|false|no|[fn]"
 _EVENTS = r"(event|(inter|re)?action|behaviou?r|feedback|activity|engagement)(type|name|kind)?"
 _LABELS = r"label|(is)?click(ed)?"
 _RATINGS = "|".join([_LABELS, *(name for tier in RATING.tiers for name in tier)])
@@ -32,19 +32,22 @@ _AMOUNTS = r"(order|item|line|sales?)?(quantity|qty|units|amount)(ordered|sold)?
 # These may hold anything else, so only their values can raise a doubt.
 _OTHERS = (
     r"(order|line|record|transaction)?(type|kind|status)|target|y|outcome|response|vote|thumbs?"
-    r"|verb|sentiment|signal|swipe|(is)?(liked?|positive|relevant|purchased)"
+    r"|sentiment|(is)?(liked?|positive|relevant|purchased|converted|recommended|votedup)"
 )
 _SIGNS = {1: "positive", 0: "zero", -1: "negative"}
 
 
 def kind_columns(table: Table, taken: Collection[int]) -> list[int]:
-    """Those that `events` names, and those not `taken` whose names suggest kinds of event."""
+    """Those that `events` names, and those not `taken` whose names or values suggest kinds."""
     options, asked = table.options, _asked(table.options.events)
     usual = f"{_EVENTS}|{_AMOUNTS}|{_OTHERS}|{_REJECTION}"
     if options.min_rating != -math.inf:
         usual += f"|{_RATINGS}|{simplify(options.rating_column or 'rating')}"
-    columns = {c for c, name in enumerate(table.columns) if _fits(usual, name) and c not in taken}
-    columns = set() if asked.get("") == [ALL_EVENTS] else columns
+    columns = {column for column, name in enumerate(table.columns) if _fits(usual, name)}
+    for column, values in enumerate(zip(*table.first_rows(), strict=False)):
+        if 2 * sum(_fits(f"{_CHOICE}|{_REJECTION}", str(value)) for value in values) > len(values):
+            columns.add(column)
+    columns = set() if asked.get("") == [ALL_EVENTS] else columns.difference(taken)
     for name in filter(None, asked):
         may_lack = options.may_lack("events") or asked[name] == [ALL_EVENTS]
         column = Role("kinds", "events").named(name, is_preference=may_lack).find(table)
@@ -73,7 +76,7 @@ def counted_rows(table: Table, columns: list[int], among: np.ndarray) -> np.ndar
             rules.append(f"{name.replace(',', ' ')}={','.join(chosen)}")
             is_chosen = np.isin(texts, chosen) | np.isin(kinds, chosen) | (ALL_EVENTS in chosen)
             counts &= is_chosen[codes]
-        elif is_label and all(_fits(f"{_NO}|{_CHOICE}|empty", kind) for kind in kinds):
+        elif is_label and all(_fits(f"{_NO}|{_YES}|{_CHOICE}|empty", kind) for kind in kinds):
             counts &= np.array([not _fits(_NO, kind) for kind in kinds])[codes]
         # Weights have their own rule for 0 or less.
         elif simplify(name) != simplify(table.options.weight_column or ""):
@@ -115,14 +118,16 @@ def _fits(pattern: str, text: str) -> bool:
 
 def _is_plain(name: str, kind: str) -> bool:
     """Under a name such as `is_return`, only a no is."""
-    return _fits(f"{_NO}|empty" if _fits(_REJECTION, name) else _CHOICE, kind)
+    return _fits(f"{_NO}|empty" if _fits(_REJECTION, name) else f"{_YES}|{_CHOICE}", kind)
 
 
 def _check_plain(table: Table, name: str, rows: collections.Counter, rules: list[str]) -> None:
     plain = [kind for kind in rows if _is_plain(name, kind)]
-    are_events = _fits(_EVENTS, name) or (plain and _fits(r"\w*type|kind|verb", name))
+    are_events = _fits(_EVENTS, name) or any(_fits(_CHOICE, kind) for kind in rows)
     is_doubtful = _fits(_REJECTION, name) or (are_events and len(rows) > 1)
-    if any(is_doubtful or _fits(f"{_REJECTION}|{_NO}|neg", k) for k in rows if k not in plain):
+    if any(
+        is_doubtful or _fits(f"{_REJECTION}|{_NO}|neg|down|bad", k) for k in rows if k not in plain
+    ):
         shown = ", ".join(f"{kind[:40]} ({count:,})" for kind, count in rows.most_common(12))
         example = ",".join([*rules, f"{name}={','.join(plain) or 'KIND'}"])
         raise InputError(

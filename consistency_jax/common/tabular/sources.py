@@ -1,9 +1,8 @@
 """Open a path or a data frame as a `Table`."""
 
 import contextlib
-import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from ..devices.memory import host_bytes
 from ..errors import InputError
 from ..files import scratch_folder, writing
 from .columns import MissingColumn, Role
-from .delimited import EMPTY_ROW, SEPARATORS, DelimitedTable, Header, find_header, top_rows
+from .delimited import SEPARATORS, DelimitedTable, Header, find_header, first_lines, top_rows
 from .files import check_file, format_suffix, head, lines_of, unzipped
 from .layouts import known_encoding, known_header
 from .options import ReadOptions
@@ -22,7 +21,6 @@ from .workbooks import copy_sheet
 
 Headerless = Callable[[Sequence[str], str], Header | None]
 """From a file's first lines and its name to its layout, if it has no header."""
-_SEARCHED_LINES = 100
 _CONVERSION = 'save it as CSV or Parquet, as with frame.to_parquet("log.parquet")'
 
 
@@ -57,11 +55,6 @@ def open_table(
             # DuckDB numbers a file's first JSON record 2.
             cause = re.sub(r"(line|record/value) (\d+)", lambda m: f"record {int(m[2]) - 1}", cause)
             raise InputError(f"{name} cannot be read, and may be cut: {cause}") from None
-
-
-def first_lines(lines: Iterable[str]) -> list[str]:
-    top = itertools.islice(lines, _SEARCHED_LINES)
-    return ["" if EMPTY_ROW.fullmatch(line) else line for line in top]
 
 
 def format_of(path: Path, encoding: str | None) -> str:

@@ -20,9 +20,14 @@ from .limits import check_rows
 from .options import MISSING, NAME, ReadOptions
 
 BAD_ROWS = "bad row"
+TOP_ROWS = 100
+"""How many are looked at, to find a header and to tell what a column holds."""
 EMPTY = ("", r"\N")
 """The second is how databases export a missing value."""
-NULLS = ("NULL", "null", "NaN", "nan", "None", "<NA>", "N/A", "#N/A", "undefined", "(null)")
+NULLS = (
+    *("NULL", "Null", "null", "(null)", "NAN", "NaN", "nan", "NONE", "None", "none", "NaT"),
+    *("<NA>", "N/A", "n/a", "#N/A", "undefined"),
+)
 """These could also be names. NA is left out, since it is Namibia."""
 NULLS_REMEDY = "Give `nulls='missing'` if it stands for none, or `nulls='name'` if it is a name."
 _ROUNDED = r"-?(\d(\.\d{1,5})?E\+\d\d|\d(\.\d+)?[eE]\+?(1[5-9]|[2-9]\d)|\d{16,}\.0)"
@@ -53,6 +58,10 @@ class Table(abc.ABC):
         """The columns that are dates by their type."""
         self.may_be_cut = self.is_exploded = False
         self._origin: np.ndarray | None = None
+
+    @abc.abstractmethod
+    def first_rows(self) -> Sequence[Sequence[object]]:
+        """A look at all the columns, before any is loaded."""
 
     @abc.abstractmethod
     def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]: ...
@@ -90,7 +99,7 @@ class Table(abc.ABC):
         """The first values that are not missing."""
         rows = self.database.from_arrow(pa.table({"v": self.values[column]}))
         rows = rows.select("trim(v::VARCHAR) AS t").filter(f"NOT {is_missing('t')}")
-        return [text for (text,) in rows.limit(99).fetchall()]
+        return [text for (text,) in rows.limit(TOP_ROWS).fetchall()]
 
     def is_list(self, column: int) -> bool:
         return pa.types.is_list(self.values[column].type)

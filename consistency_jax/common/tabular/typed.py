@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .limits import LARGEST_RECORD, check_rows
-from .table import Session, Table, literal, matching
+from .table import TOP_ROWS, Session, Table, literal, matching
 
 _KEYED_RECORDS = _MOST_KEYS = 10_000
 _DEEPEST = 12
@@ -28,6 +28,10 @@ class TypedTable(Table):
                 self.columns.append(path.removeprefix(".") or "list")
                 self._expressions.append(expression)
             self.dates += [str(column)] * kind.id.startswith(("timestamp", "date"))
+
+    def first_rows(self) -> Sequence[Sequence[object]]:
+        fields = ", ".join(f"({expression})::VARCHAR" for expression in self._expressions)
+        return self._rows.limit(TOP_ROWS).select(fields).fetchall()
 
     def _read(self, columns: Sequence[int]) -> Sequence[pa.ChunkedArray]:
         check_rows(self.name, self._rows.count("*").fetchall()[0][0])

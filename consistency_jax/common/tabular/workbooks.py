@@ -13,8 +13,9 @@ from ..devices.memory import host_bytes
 from ..errors import InputError
 from .files import parsing
 from .limits import check_bytes
+from .table import TOP_ROWS
 
-_TOP_ROWS, _MOST_ROWS = 100, 2**20
+_MOST_ROWS = 2**20
 
 
 def copy_sheet(path: Path, target: Path, has_header: Callable[[list[str]], object]) -> str:
@@ -29,7 +30,7 @@ def copy_sheet(path: Path, target: Path, has_header: Callable[[list[str]], objec
         book, used, tables = openpyxl.load_workbook(file, read_only=True, data_only=True), {}, []
         for sheet in book.worksheets:
             sheet.reset_dimensions()
-            rows = list(itertools.islice(sheet.values, _TOP_ROWS))
+            rows = list(itertools.islice(sheet.values, TOP_ROWS))
             used[sheet] = sorted({c for row in rows for c, v in enumerate(row) if v is not None})
             _write(rows, used[sheet], text := io.StringIO())
             tables += [sheet] if has_header(text.getvalue().split("\n")) else []

@@ -80,7 +80,7 @@ def stacked(table: Table, column: int, lists: Any) -> np.ndarray:
     check_size(table.name, (len(lengths), width), 4)
     entry = "replace(v, '−', '-')" if lists.type.value_type == "string" else "v"
     numbers = table.sql(f"try_cast({entry} AS FLOAT)", pc.list_flatten(lists)).to_numpy()
-    table.refuse_any(np.isnan(numbers).reshape(-1, width).any(1), column, "a list of numbers")
+    table.refuse_any(~np.isfinite(numbers).reshape(-1, width).all(1), column, "a list of numbers")
     return numbers.reshape(-1, width)
 
 

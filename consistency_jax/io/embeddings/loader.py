@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import InputError, warn
+from ...common.tabular.delimited import first_lines
 from ...common.tabular.files import check_file, format_suffix, lines_of, unzipped
 from ...common.tabular.options import ReadOptions
 from ...common.tabular.parts import find_parts
-from ...common.tabular.sources import first_lines, format_of
+from ...common.tabular.sources import format_of
 from ...measure.inspection import check_layout
 from .arrays import INDEX, VECS, read_npy, read_npz, read_safetensors, read_vecs
 from .base import CONVERSION, ROW_NUMBERS, Embeddings, Found, choose
