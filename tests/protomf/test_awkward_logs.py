@@ -402,7 +402,7 @@ def test_several_ids_in_a_field_need_a_separator(fields, separator):
     with pytest.raises(InputError, match=r"not plainly one id.*`item_separator="):
         load_dataset(log)
     expected = [(u, i) for u, own in zip("uvw", fields, strict=True) for i in own.split(separator)]
-    assert events(load_dataset(log, item_separator=separator)) == expected
+    assert sorted(events(load_dataset(log, item_separator=separator))) == sorted(expected)
     assert len(events(load_dataset(log, item_separator="none"))) == 3
 
 

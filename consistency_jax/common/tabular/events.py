@@ -187,7 +187,7 @@ def _items(table: Table, column: int) -> tuple[list[str], np.ndarray]:
         parts = collections.Counter(p for label in labels for p in set(re.split(_GAPS, label)))
         is_pooled = 3 * sum(count > 1 for count in parts.values()) > 2 * len(parts)
         is_pooled &= len(codes) < 2 * len(labels) or len(parts) ** 2 < 2 * len(labels)
-        is_list = is_several & (is_pooled or all(re.search(r"\d|^.$", part) for part in parts))
+        is_list = is_several & (is_pooled or all(re.search(r"\d|^\w$", part) for part in parts))
         is_list |= is_several & (2 * matching(labels, r".*\S\|\S.*").sum() > len(labels))
         is_list |= matching(labels, r"""\[\s*(\d+|'.*'|".*")\s*,.*\]""")
         remedy = "For lists, give `item_separator=' '` or its like; else `item_separator='none'`."

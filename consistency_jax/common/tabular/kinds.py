@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ..errors import InputError, unknown_name
 from .columns import RATING, Role, simplify
@@ -61,17 +62,16 @@ def counted_rows(table: Table, columns: list[int], among: np.ndarray) -> np.ndar
     wanted = [kind for kinds in asked.values() for kind in kinds]
     rules = [ALL_EVENTS] * (asked.get("") == [ALL_EVENTS])
     for column in (column for column in columns if not table.is_list(column)):
-        name, (labels, codes) = table.columns[column], table.codes(table.values[column])
-        texts = [_kind(label) for label in labels]
-        numbers = table.floats("replace(replace(v, ',', '.'), '−', '-')", labels)
-        # A number counts by its sign, unless it is one of several codes.
-        is_binary = not (abs(numbers) > 1).any()
-        by_sign = is_binary or _fits(f"{_RATINGS}|{_AMOUNTS}", name)
-        signs = zip(np.sign(numbers), texts, strict=True)
-        kinds = [_SIGNS.get(sign, text) for sign, text in signs] if by_sign else texts
+        name, values = table.columns[column], table.values[column]
+        # Most logs need no look at each row.
+        kinds = _kinds(table, name, table.as_text(pc.unique(values)).to_pylist())
+        if not wanted and all(_is_plain(name, kind) for kind in set(kinds)):
+            continue
+        labels, codes = table.codes(values)
+        texts, kinds = list(map(_kind, labels)), _kinds(table, name, labels)
         seen |= {*kinds, *np.intersect1d(texts, wanted).tolist()}
         bare = asked[""] if np.isin(texts + kinds, asked.get("", [])).any() else []
-        is_label = _fits(_LABELS, name) and is_binary
+        is_label = _fits(_LABELS, name) and not (abs(_numbers(table, labels)) > 1).any()
         if chosen := asked.get(simplify(name), bare):
             rules.append(f"{name.replace(',', ' ')}={','.join(chosen)}")
             is_chosen = np.isin(texts, chosen) | np.isin(kinds, chosen) | (ALL_EVENTS in chosen)
@@ -80,8 +80,7 @@ def counted_rows(table: Table, columns: list[int], among: np.ndarray) -> np.ndar
             counts &= np.array([not _fits(_NO, kind) for kind in kinds])[codes]
         # Weights have their own rule for 0 or less.
         elif simplify(name) != simplify(table.options.weight_column or ""):
-            is_clear = all(_is_plain(name, kind) for kind in set(kinds))
-            doubts += [] if is_clear else [(name, kinds, codes)]
+            doubts.append((name, kinds, codes))
     # A later file need not hold every kind.
     for kind in sorted(set(wanted) - {*seen, ALL_EVENTS}):
         if not table.options.inherited:
@@ -106,6 +105,18 @@ def _asked(events: str | None) -> dict[str, list[str]]:
     for name, _, kind in (part.rpartition("=") for part in (events or "").split(",") if part):
         asked.setdefault(column := simplify(name) or column, []).append(_kind(kind))
     return asked
+
+
+def _kinds(table: Table, name: str, labels: list[str]) -> list[str]:
+    """A number counts by its sign, unless it is one of several codes."""
+    texts, numbers = list(map(_kind, labels)), _numbers(table, labels)
+    if (abs(numbers) > 1).any() and not _fits(f"{_RATINGS}|{_AMOUNTS}", name):
+        return texts
+    return [_SIGNS.get(sign, text) for sign, text in zip(np.sign(numbers), texts, strict=True)]
+
+
+def _numbers(table: Table, labels: list[str]) -> np.ndarray:
+    return table.floats("replace(replace(v, ',', '.'), '−', '-')", labels)
 
 
 def _kind(text: str) -> str:
