@@ -146,8 +146,8 @@ def leave_one_out(interactions: Interactions, *, seed: int = 0) -> Split:
             f"No user has the {_MIN_TO_HOLD_OUT} items needed to hold one out for validation and "
             f"one for testing; the most is {sizes.max()}."
         )
-    parts = (2 - np.minimum(events.later, 2)) * np.repeat(sizes >= _MIN_TO_HOLD_OUT, sizes)
-    return events.split(parts, LEAVE_ONE_OUT)
+    parts = (2 - np.minimum(events.later, 2)).astype(np.int8)
+    return events.split(parts * np.repeat(sizes >= _MIN_TO_HOLD_OUT, sizes), LEAVE_ONE_OUT)
 
 
 def random_split(interactions: Interactions, share: float, *, seed: int = 0) -> Split:
@@ -254,9 +254,12 @@ class _Events:
         )
         self.first = self.matrix.data if interactions.ticks is None else interactions.ticks
         # Where no user has two different times, the times say nothing.
-        starts = np.repeat(self.matrix.indptr[:-1], np.diff(self.matrix.indptr))
-        self.has_times = interactions.has_times and bool((self.first != self.first[starts]).any())
-        self.draws = self.rng.random(self.matrix.nnz)
+        is_change = np.pad(self.first[1:] != self.first[:-1], 1)
+        is_change[self.matrix.indptr] = False
+        self.has_times = interactions.has_times and bool(is_change.any())
+        # Small whole numbers sort several times as fast as floats.
+        draws = self.rng.random(self.matrix.nnz)
+        self.draws = np.multiply(draws, 2**30, out=draws).astype(np.int32)
         if (cuts := interactions.cuts) is not None:
             # The training part's draws must not depend on the parts after it.
             parts = np.searchsorted(cuts[1:], self.matrix.data, "right")
@@ -270,12 +273,7 @@ class _Events:
     def ages(
         self, pairs: sparse.csr_array, times: np.ndarray, at: np.ndarray | slice
     ) -> np.ndarray:
-        draws = self.draws[at]
-        return (
-            _later(pairs, (draws * 2**30).astype(int), times[at])
-            if self.has_times
-            else _later(pairs, draws)
-        )
+        return _later(pairs, self.draws[at], *([times[at]] if self.has_times else []))
 
     def split(self, parts: np.ndarray, kind: str, *, final: bool = False) -> Split:
         """`parts` gives each pair 0, 1 or 2, for training, validation or test."""
@@ -292,8 +290,9 @@ class _Events:
         last, weights = self._as_of(self._is_before(np.maximum(parts, final) + 1, parts))
         ages, train_age, validation_age = np.zeros(len(parts), np.int32), None, None
         if self.has_times:
-            for is_in in [parts < 2] if final else [parts == 0, parts == 1]:
-                ages[is_in] = self.ages(_entries(self.matrix, is_in), last, is_in)
+            apart = (train, parts == 0), (validation, parts == 1)
+            for pairs, is_in in [(train + validation, parts < 2)] if final else apart:
+                ages[is_in] = self.ages(pairs, last, is_in)
             train_age, validation_age = ages[parts == 0], ages[parts == 1]
         return Split(
             *(log.user_ids, log.item_ids, train, validation, test, train_age, kind),
@@ -353,8 +352,11 @@ def _later(matrix: sparse.csr_array, *keys: np.ndarray) -> np.ndarray:
         starts = matrix.indptr[first : last + 1]
         block, ends = slice(starts[0], starts[-1]), np.repeat(starts[1:], np.diff(starts))
         order = stable_order(keys[0][block])
-        for key in (*(key[block] for key in keys[1:]), ends):
-            order = order[stable_order(key[order])]
+        for key in keys[1:]:
+            order = order[stable_order(key[block][order])]
+        # NumPy sorts keys of 16 bits by counting them.
+        rows = np.arange(last - first, dtype=np.min_scalar_type(last - first))
+        order = order[np.repeat(rows, np.diff(starts))[order].argsort(kind="stable")]
         later[block][order] = ends - 1 - np.arange(starts[0], starts[-1])
     return later
 
