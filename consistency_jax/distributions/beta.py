@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
+from ..common.keys import fused
+
 _GAUSS_NODES = 16
 _GRID, _QUANTILES = 1024, 512
 _LOGISTIC_REACH = 17.0  # No float32 logistic draw lies further out.
@@ -26,7 +28,7 @@ def sample(key: PRNGKeyArray, shape: tuple[int, ...], a: Array, b: Array) -> Arr
     levels = jnp.linspace(-_LOGISTIC_REACH, _LOGISTIC_REACH, _QUANTILES + 1)
     quantiles = jnp.interp(levels, odds, logits[2:-1:2])
 
-    place = (jax.random.logistic(key, shape) / _LOGISTIC_REACH + 1) * _QUANTILES / 2
+    place = (jax.random.logistic(fused(key), shape) / _LOGISTIC_REACH + 1) * _QUANTILES / 2
     cell = jnp.clip(place.astype(jnp.int32), 0, _QUANTILES - 1)
     return jax.nn.sigmoid(quantiles[cell] + jnp.diff(quantiles)[cell] * (place - cell))
 

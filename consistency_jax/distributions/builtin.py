@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..common.errors import InputError, unknown_name
+from ..common.keys import fused
 from . import beta as beta_law
 from .distribution import Distribution, Family, number
 
@@ -23,16 +24,23 @@ def _uniform_cgf(t: Array) -> Array:
     return jnp.where(is_small, series, size + jnp.log((1 - jnp.exp(-2 * size)) / (2 * size)))
 
 
+@jax.custom_jvp
 def _uniform_slope(t: Array) -> Array:
-    """coth t − 1 / t. Written out, it takes half the time of the derivative that JAX finds."""
-    is_small = jnp.abs(t) < 1
-    near, far = jnp.where(is_small, t, 0), jnp.where(is_small, 1, t)
-    x = near**2
-    series = near * (1 / 3 + x * (-1 / 45 + x * (2 / 945 + x * (-1 / 4725 + x * 2 / 93555))))
-    return jnp.where(is_small, series, 1 / jnp.tanh(far) - 1 / far)
+    """coth t − 1 / t. Written out, the derivatives take half the time of those that JAX finds."""
+    x, far = jnp.minimum(t * t, 1), jnp.maximum(jnp.abs(t), 1)
+    series = t * (1 / 3 + x * (-1 / 45 + x * (2 / 945 + x * (-1 / 4725 + x * 2 / 93555))))
+    return jnp.where(x < 1, series, jnp.sign(t) * (1 / jnp.tanh(far) - 1 / far))
+
+
+def _uniform_bend(t: Array) -> Array:
+    x, far = jnp.minimum(t * t, 1), jnp.maximum(jnp.abs(t), 1)
+    series = 1 / 3 + x * (-1 / 15 + x * (2 / 189 + x * (-1 / 675 + x * 2 / 10395)))
+    # A `where` would become a branch around the divisions, which a CPU does not vectorise.
+    return (x < 1) * series + (x >= 1) * (1 - 1 / jnp.tanh(far) ** 2 + 1 / far**2)
 
 
 _uniform_cgf.defjvps(lambda change, _, t: change * _uniform_slope(t))
+_uniform_slope.defjvps(lambda change, _, t: change * _uniform_bend(t))
 
 
 def _bernoulli_moments(p: Any) -> tuple[Any, Any, Any, Any]:
@@ -41,37 +49,37 @@ def _bernoulli_moments(p: Any) -> tuple[Any, Any, Any, Any]:
 
 
 NORMAL = Family(
-    "normal", sample=jax.random.normal, cgf=lambda t: t**2 / 2, moments=lambda: (0.0, 1.0, 0.0, 3.0)
+    "normal", sample=lambda key, shape: jax.random.normal(fused(key), shape), cgf=lambda t: t**2 / 2, moments=lambda: (0.0, 1.0, 0.0, 3.0)
 )
 UNIFORM = Family(
     "uniform",
-    sample=lambda key, shape: jax.random.uniform(key, shape, minval=-1),
+    sample=lambda key, shape: jax.random.uniform(fused(key), shape, minval=-1),
     cgf=_uniform_cgf,
     moments=lambda: (0.0, 1 / 3, 0.0, 1.8),
 )
 RADEMACHER = Family(
     "rademacher",
-    sample=jax.random.rademacher,
+    sample=lambda key, shape: jax.random.rademacher(fused(key), shape),
     cgf=lambda t: jnp.logaddexp(t, -t) - math.log(2),
     moments=lambda: (0.0, 1.0, 0.0, 1.0),
 )
 BERNOULLI = Family(
     "bernoulli",
-    sample=lambda key, shape, p: jax.random.bernoulli(key, p, shape),
+    sample=lambda key, shape, p: jax.random.bernoulli(fused(key), p, shape),
     cgf=lambda t, p: jnp.logaddexp(jnp.log1p(-p), jnp.log(p) + t),
     moments=_bernoulli_moments,
 )
 BETA = Family("beta", sample=beta_law.sample, cgf=beta_law.cgf, moments=beta_law.moments)
 LAPLACE = Family(
     "laplace",
-    sample=jax.random.laplace,
+    sample=lambda key, shape: jax.random.laplace(fused(key), shape),
     cgf=lambda t: -jnp.log1p(-(t**2)),
     cgf_domain=lambda: (-1.0, 1.0),
     moments=lambda: (0.0, 2.0, 0.0, 6.0),
 )
 EXPONENTIAL = Family(
     "exponential",
-    sample=jax.random.exponential,
+    sample=lambda key, shape: jax.random.exponential(fused(key), shape),
     cgf=lambda t: -jnp.log1p(-t),
     cgf_domain=lambda: (-math.inf, 1.0),
     moments=lambda: (1.0, 1.0, 2.0, 9.0),

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ..common.errors import InputError
+from ..common.keys import fold_in, fused
 from ..search.rivals import BlockIndex
 from ..search.similarity import Geometry, Similarity, check_table
 from .estimate import Estimate
@@ -33,7 +34,7 @@ def sample_set(
     max_k = largest_k(k, max_k, items)
     slots = jnp.arange(max_k, dtype=jnp.int32)
     newest = items - jnp.asarray(k, jnp.int32) + slots
-    draws = jax.random.randint(key, (max_k,), 0, newest + 1, jnp.int32)
+    draws = jax.random.randint(fused(key), (max_k,), 0, newest + 1, jnp.int32)
 
     def resolve(slot: Array, rows: Array) -> Array:
         is_taken = ((rows == rows[slot]) & (slots < slot)).any()
@@ -60,9 +61,9 @@ def largest_k(k: ArrayLike, max_k: int | None, items: float) -> int:
     return int(sizes.max()) if max_k is None else max_k
 
 
-def trial_key(key: PRNGKeyArray, k: Array, trial: Array) -> PRNGKeyArray:
-    """A trial's own key, so that its draw does not depend on what else is computed."""
-    return jax.random.fold_in(jax.random.fold_in(key, k), trial)
+def trial_keys(key: PRNGKeyArray, k: Int[Array, " n"], trial: Int[Array, " n"]) -> PRNGKeyArray:
+    """Each trial's own key, so that its draw does not depend on what else is computed."""
+    return jax.vmap(lambda k, trial: fold_in(fold_in(key, k), trial))(k, trial)
 
 
 @functools.partial(jax.jit, static_argnames=("items", "max_k"))
@@ -70,11 +71,9 @@ def trial_sets(
     key: PRNGKeyArray, k: Int[Array, " n"], trial: Int[Array, " n"], items: int, max_k: int
 ) -> tuple[Int[Array, "n max_k"], Bool[Array, "n max_k"]]:
     """Numbered random sets, and their masks. A size outside 1…max_k gives an empty set."""
-
-    def draw(k: Array, trial: Array) -> tuple[Array, Array]:
-        return sample_set(trial_key(key, k, trial), items, k, max_k=max_k)
-
-    return jax.vmap(draw)(jnp.where(k > min(max_k, items), 0, k), trial)
+    k = jnp.where(k > min(max_k, items), 0, k)
+    draw = functools.partial(sample_set, max_k=max_k)
+    return jax.vmap(draw, (0, None, 0))(trial_keys(key, k, trial), items, k)
 
 
 def prepared(table: Array, geometry: Geometry, max_k: int) -> tuple[Array, BlockIndex]:

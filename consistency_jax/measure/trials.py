@@ -1,7 +1,6 @@
 """Decide how many trials each figure gets, and run them in batches of one shape."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -112,7 +111,7 @@ def run_trials(
             if progress:
                 progress(done + min(part, jobs.shape[1]), int(wanted.sum()))
 
-        # Dealing jobs round-robin gives the devices, like the batches, equal work.
+        # Dealing jobs round-robin gives the devices equal work.
         hands = jax.device_count() if overlap else 1
         order = np.arange(batch).reshape(-1, hands).T.ravel()
         padded = np.pad(jobs, ((0, 0), (0, batch - jobs.shape[1])), constant_values=-1)
@@ -126,14 +125,15 @@ def run_trials(
             missing = np.minimum(missing, max(1, _MOST_PLANNED // int(np.count_nonzero(missing))))
             figure = np.repeat(np.arange(len(step)), missing)
             trial = np.arange(len(figure)) - (np.cumsum(missing) - missing - tally.count)[figure]
-            jobs, batches = np.stack([figure, trial]), math.ceil(len(figure) / batch)
-            dealt, samples = [jobs[:, n::batches] for n in range(batches)], np.empty(len(figure))
-            for start, found in enumerate((pool.map if overlap else map)(run_batch, dealt)):
-                samples[start::batches], done = found, done + len(found)
+            batches = np.split(np.stack([figure, trial]), range(batch, len(figure), batch), 1)
+            samples = []
+            for finished in (pool.map if overlap else map)(run_batch, batches):
+                samples.append(finished)
+                done += len(finished)
                 if progress:
                     progress(done, int(wanted.sum()))
             # In one order, so that the sums do not depend on the batches or the devices.
-            tally.add(figure, samples)
+            tally.add(figure, np.concatenate(samples))
             if (tally.count == wanted).all():
                 wanted = budget.wanted(tally, step)
     finally:

@@ -14,15 +14,15 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..common.devices.sharding import BY_ROWS, on_host, over_devices, placed
-from ..common.devices.sizes import sizes as device_sizes
 from ..common.errors import InputError
 from ..common.progress import Progress
-from ..distributions.builtin import NORMAL
 from ..distributions.distribution import Distribution
 from ..distributions.shapes import check_shapes
 from ..measure.estimate import Estimate
+from ..measure.random_sets import trial_keys
 from ..measure.trials import DEFAULT_TRIALS, UNSEEN_OUTCOMES, Budget, run_trials
-from .conditional.estimator import expected_precisions, static_width, warn_if_biased
+from .conditional.estimator import chunk_size, log_beaten, expected_precisions, static_width, warn_if_biased
+from .conditional.members import Trials
 from .drawn_tables import Layout, TableSums, across_tables, search_table
 from .sweeps import Method, Sweep, axis_of, check_sweep, stacked, sweep
 
@@ -31,7 +31,6 @@ _OPERATIONS_PER_DRAW = 3000  # Drawing an entry takes about as long as this much
 _FIRST_CATALOG_TRIALS = 256
 # Near 0 and 1 a small set's expected precision is so skewed that a short run misjudges its error.
 _LEAST_MEMBERS = 1000
-_LEAST_BATCH = 2048
 _COMPILERS = 3
 
 Part = Callable[[Progress], Estimate]
@@ -111,35 +110,52 @@ def conditional_part(
 ) -> Part:
     """One law at one width. It compiles in the background, while earlier parts run."""
     budget = dataclasses.replace(budget, least_members=_LEAST_MEMBERS)
-    # Figures go by rising k, so that a chunk of trials holds little padding.
+    # Figures go by rising k, so that a batch of trials holds little padding.
     order = np.argsort(np.tile(k, len(items)), kind="stable")
     sizes = np.append(np.tile(k, len(items))[order], 0).astype(np.int32)
-    counts = np.append(np.repeat(items, len(k))[order], 1).astype(float)
-    most = max(_LEAST_BATCH, device_sizes().conditional_trials)
-    if law.family != NORMAL:
-        most = max(16, min(most, 16 * device_sizes().conditional_entries // (max_k * max_dim)))
-    batch, shared = most * jax.device_count(), placed((key, law, float(dim)))
-    jobs = placed((counts[[-1] * batch, None], *np.zeros((2, batch), np.int32)), BY_ROWS)
-    compiled = compiler.submit(lambda: _conditional(max_k, max_dim).lower(shared, jobs).compile())
+    counts = np.append(np.repeat(items, len(k))[order], 1).astype(float)[:, None]
+    batch = chunk_size(law, max_k, max_dim) * jax.device_count()
+    key, law, width = placed((key, law, float(dim)))
+    keys, chances, precisions = _programs(max_k, max_dim)
 
-    def compute(figure: np.ndarray, trial: np.ndarray, _: Progress) -> np.ndarray:
-        jobs = placed((counts[figure, None], sizes[figure], trial), BY_ROWS)
-        return on_host(compiled.result()(shared, jobs))[:, 0]
+    def samples(figure: np.ndarray, trial: np.ndarray) -> np.ndarray:
+        jobs, slots = (counts[figure], sizes[figure], trial), sizes[figure].max()
+        items, k, trial = placed(jobs, BY_ROWS) if jax.device_count() > 1 else jobs
+        drawn = keys(key, (k, trial)), k
+        return on_host(precisions(slots, (chances((law, width, slots), drawn), items, drawn)))[:, 0]
 
-    def run(progress: Progress) -> Estimate:
-        found = run_trials(compute, 1 / sizes[:-1], budget, batch, progress)
-        return jax.tree.map(lambda figure: figure[np.argsort(order)], found)
+    padding = np.full(batch, -1, np.int32)
+    compiled = compiler.submit(lambda: jax.device_count() == 1 and samples(padding, padding))
+
+    def run(progress: Progress | None) -> Estimate:
+        compiled.result()
+        estimate = run_trials(lambda *job: samples(*job[:2]), 1 / sizes[:-1], budget, batch, progress)
+        return jax.tree.map(lambda figure: figure[np.argsort(order)], estimate)
 
     return run
 
 
 @functools.cache
-def _conditional(max_k: int, max_dim: int) -> Any:
-    def precisions(shared: tuple, jobs: tuple) -> jax.Array:
-        (key, law, dim), (items, k, trial) = shared, jobs
-        return expected_precisions(key, law, items, dim, k, trial, max_k, max_dim)
+def _programs(max_k: int, max_dim: int) -> tuple[Any, Any, Any]:
+    """Three, because all laws can share the first and the last."""
 
-    return over_devices(precisions)
+    def chances(shared: tuple, drawn: tuple) -> jax.Array:
+        law, dim, slots = shared
+        return log_beaten(law, dim, max_dim, Trials(*drawn, slots, max_k))
+
+    return _keys(), over_devices(chances), _precisions(max_k)
+
+
+@functools.cache
+def _keys() -> Any:
+    return over_devices(lambda key, jobs: trial_keys(key, *jobs))
+
+
+@functools.cache
+def _precisions(max_k: int) -> Any:
+    return over_devices(
+        lambda slots, jobs: expected_precisions(*jobs[:2], Trials(*jobs[2], slots, max_k))
+    )
 
 
 @functools.cache

@@ -8,6 +8,16 @@ from pathlib import Path
 _MOST_BYTES = 2**30
 
 
+def compile_quickly() -> None:
+    """For commands that compile about as long as they run. It must come before JAX computes.
+
+    XLA's older emitter of CPU loops takes half the time, and our kernels run as fast from it.
+    """
+    option = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=1"
+    if option not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{option} {flags}"
+
+
 def keep_compilations() -> None:
     """Name the folder before JAX is imported, unless the user has named their own."""
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:

@@ -6,8 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...common.arrays import map_chunks
 from ...common.devices.sizes import sizes
@@ -16,7 +15,7 @@ from ...distributions.builtin import BERNOULLI, BETA, NORMAL, RADEMACHER
 from ...distributions.distribution import Distribution
 from ...distributions.shapes import as_floats, check_point, check_shapes, is_traced, whole_number
 from ...measure.estimate import Estimate
-from ...measure.random_sets import trial_key
+from ...measure.random_sets import trial_keys
 from ...measure.trials import DEFAULT_TRIALS, Budget
 from . import lattice, normal, saddlepoint
 from .members import Trials
@@ -82,63 +81,45 @@ def _estimate(
     max_k: int,
     max_dim: int,
 ) -> Estimate:
-    own_k, numbers = jnp.repeat(k.ravel(), trials), jnp.tile(jnp.arange(trials), k.size)
-    each = jnp.broadcast_to(items.ravel(), (len(own_k), items.size))
-    samples = expected_precisions(key, law, each, dim, own_k, numbers, max_k, max_dim)
+    def compute(chunk: tuple[Array, Array]) -> Array:
+        drawn = Trials(trial_keys(key, *chunk), chunk[0], max_k, max_k)
+        return expected_precisions(log_beaten(law, dim, max_dim, drawn), items.ravel(), drawn)
+
+    jobs = jnp.repeat(k.ravel(), trials), jnp.tile(jnp.arange(trials), k.size)
+    samples = map_chunks(compute, jobs, chunk_size(law, max_k, max_dim))
     return Estimate.of_samples(samples.T.reshape(*items.shape, *k.shape, trials))
 
 
-@functools.partial(jax.jit, static_argnames=("max_k", "max_dim"))
-def expected_precisions(
-    key: PRNGKeyArray,
-    law: Distribution,
-    items: Float[Array, "trials sizes"],
-    dim: Float[Array, ""],
-    k: Int[Array, " trials"],
-    trial: Int[Array, " trials"],
-    max_k: int,
-    max_dim: int,
-) -> Float[Array, "trials sizes"]:
-    """E[precision | members] of numbered trials, fastest when sorted by k. NaN for a bad k."""
-    log_beaten = _TAILS.get(law.family, saddlepoint.log_beaten)
-
-    def compute(items: Array, keys: PRNGKeyArray, k: Array) -> Array:
-        trials = Trials(
-            jax.random.wrap_key_data(keys, impl=impl), jnp.clip(k, 1, max_k), dim, max_k, max_dim
-        )
-        return _retrieved(trials, log_beaten(law, trials), items)
-
-    def compute_unless_padding(chunk: tuple[Array, Array, Array]) -> Array:
-        return lax.cond((chunk[2] > 0).any(), compute, lambda items, *_: 0 * items, *chunk)
-
-    keys = jax.vmap(trial_key, (None, 0, 0))(key, k, trial)
-    impl, most = (
-        jax.random.key_impl(keys),
-        _chunk_size(max_k, 1 if law.family == NORMAL else max_dim),
-    )
-    found = map_chunks(compute_unless_padding, (items, jax.random.key_data(keys), k), most)
-    return jnp.where(((k >= 1) & (k <= max_k))[:, None] & (k[:, None] <= items), found, jnp.nan)
-
-
-def _chunk_size(max_k: int, max_dim: int) -> int:
+def chunk_size(law: Distribution, max_k: int, max_dim: int) -> int:
     """Trials whose members fit a CPU's cache, or fill an accelerator."""
-    most, entries = sizes().conditional_trials, sizes().conditional_entries
-    return max(1, min(most, entries // (max_k * max_dim)))
+    entries = max_k * (1 if law.family == NORMAL else max_dim)
+    return max(1, min(sizes().conditional_trials, sizes().conditional_entries // entries))
 
 
-def _retrieved(
-    trials: Trials, log_beaten: Float[Array, "members trials"], items: Float[Array, "trials sizes"]
+def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Array:
+    """Draw the members, and give the logarithm of each one's chance of being beaten."""
+    valid = trials._replace(k=jnp.clip(trials.k, 1, trials.max_k))
+    return _TAILS.get(law.family, saddlepoint.log_beaten)(law, dim, max_dim, valid)
+
+
+def expected_precisions(
+    log_beaten: Float[Array, "members trials"], items: Float[Array, "*trials sizes"], trials: Trials
 ) -> Float[Array, "trials sizes"]:
-    """The i-th best member is retrieved if at most k − i outsiders beat it."""
-    outsiders, slots = items - trials.k[:, None], jnp.arange(trials.max_k)
+    """E[precision | members], or NaN for a bad k.
+
+    The i-th best member is retrieved if at most k − i outsiders beat it.
+    """
+    k, slots = trials.k[:, None], jnp.arange(trials.max_k)
+    outsiders = items - k
     coefficients = log_coefficients(outsiders, trials.max_k)
 
     def chance(slot: Array) -> Array:
-        own = log_beaten[slot]
-        is_behind = jnp.where(slots[:, None] > slot, log_beaten >= own, log_beaten > own)
+        member = log_beaten[slot]
+        is_behind = jnp.where(slots[:, None] > slot, log_beaten >= member, log_beaten > member)
         allowed = jnp.sum(is_behind & trials.is_member, 0, dtype=items.dtype)[:, None]
-        pmf = binomial_pmf(coefficients, outsiders, own[:, None])
+        pmf = binomial_pmf(coefficients, outsiders, member[:, None])
         at_most = jnp.minimum(jnp.where(slots <= allowed[..., None], pmf, 0).sum(-1), 1)
-        return jnp.where((slot < trials.k)[:, None], jnp.where(allowed >= outsiders, 1, at_most), 0)
+        return jnp.where(slot < k, jnp.where(allowed >= outsiders, 1, at_most), 0)
 
-    return trials.each_member(chance, jnp.zeros_like(items)).sum(0) / trials.k[:, None]
+    shares = trials.each_member(chance)[0] / jnp.maximum(k, 1)
+    return jnp.where((k >= 1) & (k <= trials.max_k) & (outsiders >= 0), shares, jnp.nan)

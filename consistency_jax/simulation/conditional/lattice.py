@@ -12,52 +12,45 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ...common.arrays import map_chunks
+from ...common.arrays import ceil_div, take_rows
+from ...common.devices.sizes import sizes
+from ...common.keys import fused
 from ...distributions.builtin import RADEMACHER
 from ...distributions.distribution import Distribution
 from .members import Trials
 
 _FINEST = 31  # A prime, so that a fraction rounded to it brings no ties of its own.
-_SMALLEST_GRID, _GRID_GROWTH, _LEAST_ROOM = 192, 3, 40_000
-_CELLS_AT_ONCE = 2**23
+_LEAST_CELLS, _BLOCK = 46_656, 96
 
 
-def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trials"]:
+def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Float[Array, "members trials"]:
     """log(P(a smaller deficit) + V·P(an equal one)), with a uniform V for each member."""
     law = lax.stop_gradient(law)
     low, chance = law.shift / law.scale, 0.5 if law.family == RADEMACHER else law.parameters[0]
     low = (low - 1) / 2 if law.family == RADEMACHER else low
 
-    def toss(key: Array) -> tuple[Array, Array]:
-        draws = jax.random.uniform(key, (1 + trials.max_dim,))
-        return draws[0], draws[1:] < chance
+    def toss(key: Array) -> Array:
+        draws = jax.random.uniform(fused(key), (1 + max_dim,))
+        return jnp.where(jnp.arange(len(draws)) > 0, draws < chance, draws)
 
-    tie_breaks, heads = trials.draw(toss)
-    grids = _grid_sizes(trials.max_dim, trials.max_k)
-    numerator, denominator = _fraction(low * trials.k, grids[-1] / trials.dim, trials.k)
-    weights = numerator[:, None] + denominator[:, None] * trials.total(heads).astype(jnp.int32)
-    weights *= jnp.arange(trials.max_dim) < trials.dim
-    scores = trials.each_member(lambda slot: (weights * heads[slot]).sum(-1), 0 * weights[:, 0])
-    deficits = (jnp.maximum(weights, 0).sum(-1) - scores) * trials.is_member
+    # Enough cells for an offset so large that a larger one orders the rows alike.
+    cells = _LEAST_CELLS
+    while cells < max_dim * (trials.max_k + 2 * math.sqrt(max_dim * trials.max_k)):
+        cells *= 3
+    heads, tosses = trials.draw(toss)
+    numerator, denominator = _fraction(low * trials.k, cells / dim, trials.k)
+    weights = numerator[:, None] + denominator[:, None] * heads[:, 1:].astype(jnp.int32)
+    weights *= jnp.arange(max_dim) < dim
+
+    def deficit(slot: Array) -> Array:
+        is_missed = (tosses[slot, :, 1:] > 0) != (weights > 0)
+        return jnp.sum(jnp.abs(weights) * is_missed, -1, dtype=float) * (slot < trials.k)
+
+    deficits = jnp.minimum(trials.each_member(deficit)[1], cells - 1)
     miss = jnp.where(weights > 0, 1 - chance, chance)
-
-    def chances(chunk: tuple[Array, Array, Array]) -> Array:
-        size = jnp.searchsorted(jnp.array(grids), chunk[2].max(), "right", method="compare_all")
-        return lax.switch(size, [functools.partial(_convolve, grid) for grid in grids], *chunk)
-
-    most = max(1, _CELLS_AT_ONCE // grids[-1])
-    asked = jnp.concatenate([deficits - 1, deficits]).T
-    smaller, at_most = jnp.split(map_chunks(chances, (jnp.abs(weights), miss, asked), most).T, 2)
+    smaller, at_most = _convolve(jnp.abs(weights), miss, deficits, cells)
+    tie_breaks = tosses[..., 0]
     return jnp.log((1 - tie_breaks) * smaller * (deficits > 0) + tie_breaks * at_most + 1e-37)
-
-
-def _grid_sizes(dim: int, k: int) -> list[int]:
-    """Grids to choose from. The last holds an offset so large that a larger one orders alike."""
-    room, grids = max(_LEAST_ROOM, dim * (k + 2 * math.sqrt(dim * k))), [_SMALLEST_GRID]
-    while grids[-1] < room:
-        grids.append(grids[-1] * _GRID_GROWTH)
-    # Each grid is compiled, and the large ones are seldom used.
-    return grids[:2] + grids[:1:-2][::-1]
 
 
 def _fraction(offset: Array, room: Array, k: Array) -> tuple[Array, Array]:
@@ -76,22 +69,35 @@ def _fraction(offset: Array, room: Array, k: Array) -> tuple[Array, Array]:
 
 
 def _convolve(
-    grid: int,
     weights: Int[Array, "trials d"],
     miss: Float[Array, "trials d"],
-    deficits: Int[Array, "trials n"],
-) -> Float[Array, "trials n"]:
-    """An outsider's chance of a deficit of at most each of `deficits`."""
-    # Each row is shifted by reading earlier in the flat array, so a spare row comes first.
-    weights, miss = (jnp.pad(part, ((1, 0), (0, 0))) for part in (jnp.minimum(weights, grid), miss))
-    starts, cells = grid * jnp.arange(len(weights)), jnp.arange(grid)
+    deficits: Float[Array, "members trials"],
+    cells: int,
+) -> Float[Array, "2 members trials"]:
+    """An outsider's chance of a smaller deficit, and of one that is no larger. All are < `cells`.
+
+    One buffer holds the distribution functions of as many trials as fit, each in as many blocks
+    as the largest deficit needs. A spare block comes first, since a shift reads earlier cells.
+    """
+    blocks = jnp.arange(-1, (cells if sizes().skips_work else max(cells, _BLOCK * 8 * len(weights))) // _BLOCK)
+    width = deficits.max().astype(jnp.int32) // _BLOCK + 1
+    at_once, trials = (len(blocks) - 1) // width, jnp.arange(len(weights))
+    places = (blocks % width)[:, None] * _BLOCK + jnp.arange(_BLOCK)
 
     def add_coordinate(law: Array, coordinate: tuple[Array, Array]) -> tuple[Array, None]:
         weight, chance = coordinate[0], coordinate[1][:, None]
-        moved = jax.vmap(lambda at: lax.dynamic_slice(law.ravel(), (at,), (grid,)))(starts - weight)
-        return (1 - chance) * law + chance * jnp.where(cells >= weight[:, None], moved, 0), None
+        read = functools.partial(lax.dynamic_slice_in_dim, law.ravel(), slice_size=_BLOCK)
+        moved = jax.vmap(read)(jnp.maximum((blocks + 1) * _BLOCK - weight, 0))
+        return (1 - chance) * law + chance * jnp.where(places >= weight[:, None], moved, 0), None
 
-    # The distribution function follows the same recurrence as the chances themselves.
-    start = jnp.ones((len(weights), grid), miss.dtype)
-    at_most = lax.scan(add_coordinate, start, (weights.T, miss.T))[0][1:]
-    return jnp.take_along_axis(at_most, deficits, -1, mode="clip")
+    def fill(turn: Array, chances: Array) -> Array:
+        owners = turn * at_once + blocks // width
+        coordinates = take_rows(weights, owners).T, take_rows(miss, owners).T
+        # The distribution function follows the same recurrence as the chances themselves.
+        law = lax.scan(add_coordinate, jnp.ones(places.shape, miss.dtype), coordinates)[0]
+        at = ((trials - turn * at_once) * width + 1) * _BLOCK + deficits.astype(jnp.int32)
+        read = take_rows(law.ravel(), at - 1 + jnp.arange(2)[:, None, None])
+        return jnp.where(trials >= turn * at_once, read, chances)
+
+    turns = ceil_div(len(weights), at_once)
+    return lax.fori_loop(0, turns, fill, jnp.zeros((2, *deficits.shape), miss.dtype))

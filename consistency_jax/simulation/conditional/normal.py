@@ -6,6 +6,7 @@ from jax import lax
 from jax.scipy.special import gammainc, gammaln, log_ndtr, ndtr
 from jaxtyping import Array, Float
 
+from ...common.keys import fused
 from ...distributions.distribution import Distribution
 from .members import Trials
 
@@ -16,16 +17,16 @@ _NEWTON_STEPS = 4
 _CUBE_SUFFICES = 200.0
 
 
-def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trials"]:
+def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Float[Array, "members trials"]:
     """Along the query an outsider is N(0, 1), and member i is r + g_i − ḡ for normal g."""
-    draws = jax.vmap(lambda key: jax.random.normal(key, (trials.max_k + 2,)), 0, 1)(trials.keys)
+    draws = jax.vmap(lambda key: jax.random.normal(key, (trials.max_k + 2,)), 0, 1)(fused(trials.keys))
     # √k times the members' mean noise: its part along (1, …, 1), and the square of the rest.
-    quantile = chi_square_series if trials.max_dim == WIDE else chi_square_quantile
-    along, across = draws[0], quantile(draws[1], trials.dim - 1)
-    query = along + law.shift / law.scale * jnp.sqrt(trials.dim * trials.k)
+    quantile = chi_square_series if max_dim == WIDE else chi_square_quantile
+    along, across = draws[0], quantile(draws[1], dim - 1)
+    query = along + law.shift / law.scale * jnp.sqrt(dim * trials.k)
     lead = (along * query + across) * lax.rsqrt(trials.k * (query**2 + across) + 1e-30)
     deviations = draws[2:] - (draws[2:] * trials.is_member).sum(0) / trials.k
-    return trials.each_member(lambda slot: log_ndtr(-lead - deviations[slot]), jnp.zeros_like(lead))
+    return log_ndtr(-lead - deviations)
 
 
 def chi_square_series(z: Array, freedom: Array) -> Array:

@@ -30,20 +30,20 @@ class _Tilted(NamedTuple):
     variance: Array
 
 
-def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trials"]:
+def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Float[Array, "members trials"]:
     """Draw the members, and find the tail of Σ query_j × entry_j beyond each one's score."""
     law, offset = standardized(law)
-    shape = (trials.max_dim,)
-    members = trials.draw(lambda key: law.sample(key, shape))
-    mean = trials.total(members) / trials.k[:, None]
-    query = (offset + mean) * (jnp.arange(trials.max_dim) < trials.dim)
+    shape = (max_dim,)
+    total, members = trials.draw(lambda key: law.sample(key, shape))
+    mean = total / trials.k[:, None]
+    query = (offset + mean) * (jnp.arange(max_dim) < dim)
     query *= lax.rsqrt(jnp.sum(query**2, -1, keepdims=True) + 1e-30)
     _, _, skewness, kurtosis = law.moments()
     third, fourth = skewness * jnp.sum(query**3, -1), (kurtosis - 3) * jnp.sum(query**4, -1)
-    is_narrow = trials.max_dim <= _NARROW
+    is_narrow = max_dim <= _NARROW
 
     def tail(slot: Array) -> Array:
-        score = jnp.sum(query * members[slot], -1) * (slot < trials.k)
+        score = jnp.sum(query * members[slot], -1)
         side = jnp.where(score < 0, -1, 1)
         distance = jnp.maximum(side * score, _NEAR_MEAN)
         # The tilt to second order in the cumulants, where that is a small change.
@@ -56,7 +56,7 @@ def log_beaten(law: Distribution, trials: Trials) -> Float[Array, "members trial
         share = jnp.clip(side * score / _NEAR_MEAN - 1, 0, 1)
         return near + share * (far - near)
 
-    return trials.each_member(tail, jnp.zeros(len(query)))
+    return trials.each_member(tail)[1]
 
 
 def _cornish_fisher(x: Array, third: Array, fourth: Array) -> Array:
@@ -101,6 +101,7 @@ def _log_upper_tail(
     return jnp.minimum(log_density + jnp.log(jnp.maximum(ratio, 1e-6)), -1e-3)
 
 
+@jax.jit
 def _tilted(law: Distribution, query: Array, tilt: Array) -> _Tilted:
     def with_slope(x: Array) -> tuple[Array, Array]:
         return jax.jvp(law.cgf, (x,), (query,))
