@@ -1,82 +1,91 @@
 """A fitted model together with its split, and all else that is known of its data."""
 
 import dataclasses
+import functools
 import json
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from jaxtyping import ArrayLike, Float
 
-from consistency_jax.common.errors import InputError
+from consistency_jax.common.arrays import item_counts
+from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import PlottedResult
 
 from .config.extensions import NO_EXTENSIONS, Extensions
+from .config.fields import InclusionSettings
 from .config.settings import TrainConfig
-from .data.dataset import Dataset
+from .data.dataset import Dataset, LeftOut
 from .data.features import ItemFeatures
 from .data.groups import Groups
-from .data.interactions import item_counts
-from .data.splits import WHOLE, Split
+from .data.splits import PARTS, WHOLE, Split, first_items
+from .evaluation.lists import Request
 from .evaluation.metric_names import Metrics
 from .evaluation.protocol import Evaluation, evaluate_model
 from .evaluation.rankings import CUTOFF, Rankings, held_out_part, rank_items
 from .inclusion.effects import inclusion_effects
 from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets, aimed_groups
-from .losses import term_name
-from .models.baselines import baseline_model
-from .models.fitted import FittedModel
-from .models.history import with_users
+from .models.baselines import Arrays, baseline_model
+from .models.encoding import ENCODERS
+from .models.fitted import FittedModel, PastValidation
+from .models.forecast import forecast_for_lists, forecast_for_part
 from .models.towers import Encoding, Parameters
 from .provenance import versions
+from .serving.moments import AtMoment, knows_moments
 from .serving.new_items import check_takes_features, new_items, with_feature_rows
 from .serving.towers import TowerModel
-from .serving.vectors import FixedVectors, Whitened, all_vectors, encodings_of, fixed_vectors
+from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors, has_read_validation
 from .training.loop import History
 
-# Training and `evaluate` draw their candidates apart, so their figures differ by chance.
-_STDERRS_APART = 5
 # Below any score, and far from an overflow.
 _OUT_OF_SIGHT = -1e9
+# Visitors are imitated by the first few items of known users.
+_VISITORS_ITEMS = 5
+_KEPT_MOMENTS = 4
+DESCRIBED = ("groups", "titles", "artists", "user_groups", "sources", "left_out")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Run(PlottedResult):
     """A fitted model with all that is needed to evaluate, serve and export it."""
 
-    config: TrainConfig
-    """With every setting filled in. For a model from elsewhere, only those of inclusion count."""
-    seed: int
-    split_seed: int
-    params: Parameters
-    """As they were after `best_epoch`."""
-    best_epoch: int
-    history: History
     split: Split
-    groups: Groups | None
-    titles: tuple[str, ...] | None
-    dropped: Mapping[str, int]
-    """Input rows that are in no part of the split, by reason."""
-    user_groups: Groups | None = None
-    sources: tuple[dict[str, Any], ...] = ()
-    versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """Of the software that trained it, and its device."""
-    inclusion: Inclusion | None = None
-    """The offsets that `config.inclusion` asks for."""
+    config: TrainConfig | None = None
+    """With every setting that the model reads. None for a model from elsewhere."""
+    params: Parameters | Arrays | None = None
+    """As they were after `best_epoch`. A baseline has its arrays, by name."""
+    given: FittedModel | None = None
+    """A model from elsewhere, or the vectors that were stored in place of your code."""
     own: Extensions = NO_EXTENSIONS
     """Your own towers, terms and mask. They are never stored."""
     custom: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What is stored of them, as plain data; or `model`, the name of a model from elsewhere."""
-    given: FittedModel | None = None
-    """A model from elsewhere, or the vectors that were stored in place of your code."""
+    seed: int = 0
+    split_seed: int = 0
+    best_epoch: int = 0
+    history: History = dataclasses.field(default_factory=list)
+    inclusion: Inclusion | None = None
+    groups: Groups | None = None
+    user_groups: Groups | None = None
+    titles: tuple[str, ...] | None = None
+    artists: Groups | None = None
+    left_out: LeftOut | None = None
     features: ItemFeatures | None = None
     """Of each item. Those with no training pair have their rows from them."""
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Input rows that are in no part of the split, by reason."""
+    sources: tuple[dict[str, Any], ...] = ()
+    versions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Of the software that trained it, and its device."""
+    recorded: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Under a split by date, figures that only training could measure: `validation`, of the model
+    that had not learnt from it, and `new_users`."""
 
     @classmethod
     def from_training(
@@ -86,46 +95,27 @@ class Run(PlottedResult):
         config: TrainConfig,
         seed: int,
         split_seed: int,
-        params: Parameters,
+        params: Parameters | Arrays,
         best_epoch: int,
         history: History,
         own: Extensions = NO_EXTENSIONS,
     ) -> "Run":
         """A run that takes all that is known of the data from `dataset`."""
         plain = cls(
-            config=config,
+            split=split,
+            config=config.for_split(split),
+            params=params,
+            own=own,
+            custom=own.description(),
             seed=seed,
             split_seed=split_seed,
-            params=params,
             best_epoch=best_epoch,
             history=history,
-            split=split,
-            own=own,
-            custom=_described(own),
             features=dataset.features,
             **_known_of(dataset),
         )
         plain.plain_model()
         return plain.with_new_items().with_inclusion(config.inclusion)
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        split: Split,
-        config: TrainConfig,
-        seed: int,
-        split_seed: int,
-        params: Parameters,
-        best_epoch: int,
-        history: History,
-    ) -> "Run":
-        """`from_training`, with a warning if `config` does not score as the training did."""
-        run = cls.from_training(
-            dataset, split, config, seed, split_seed, params, best_epoch, history
-        )
-        _check_against_history(run)
-        return run
 
     @classmethod
     def from_model(
@@ -142,20 +132,10 @@ class Run(PlottedResult):
         A `Dataset` stands for its `split(split_seed)`, and brings its groups and titles.
         """
         split = data if isinstance(data, Split) else data.split(split_seed)
-        name, nothing = name or type(model).__name__, jnp.zeros((0, 0))
+        name = name or type(model).__name__
         _check_scores(model, split, name)
-        return cls(
-            config=TrainConfig(model="mf"),
-            seed=seed,
-            split_seed=split_seed,
-            params=Parameters(nothing, nothing, {}),
-            best_epoch=0,
-            history=[],
-            split=split,
-            custom={"model": name},
-            given=model,
-            **_known_of(data),
-        )
+        seeds: dict[str, Any] = {"seed": seed, "split_seed": split_seed}
+        return cls(split=split, given=model, custom={"model": name}, **seeds | _known_of(data))
 
     @classmethod
     def from_vectors(
@@ -193,55 +173,93 @@ class Run(PlottedResult):
 
     @property
     def is_imported(self) -> bool:
-        """Whether the model was fitted elsewhere, so that `config` does not describe it."""
-        return "model" in self.custom
+        """Whether the model was fitted elsewhere."""
+        return self.config is None
 
     @property
     def name(self) -> str:
         """The model's: as in `config`, or that of your towers' class, or the one that you gave."""
-        return self.custom.get("model") or self.custom.get("towers") or self.config.model
+        return self.custom.get("towers", self.config.model) if self.config else self.custom["model"]
 
     @property
-    def recipe(self) -> tuple[TrainConfig, str]:
-        """Equal for runs that can only be seeds of one model."""
-        return self.config, json.dumps(dict(self.custom), sort_keys=True)
+    def aims(self) -> InclusionSettings:
+        """The settings of inclusion."""
+        return self.inclusion.settings if self.inclusion else self.config or InclusionSettings()
 
-    def model(self) -> FittedModel:
-        """What is served. With the consistency term, its basis is that which whitens the items."""
-        model: Any = self.plain_model()
-        return with_offsets(Whitened(model) if self.config.consistency else model, self.offsets)
+    @property
+    def recipe(self) -> tuple:
+        """Equal for runs that can only be seeds of one model."""
+        return self.config or self.aims, json.dumps(dict(self.custom), sort_keys=True)
+
+    @property
+    def parts(self) -> list[str]:
+        """The held-out parts that can judge this model."""
+        is_fair = not self.split.is_validation_trained and not has_read_validation(self.given)
+        return [part for part in PARTS[2 - is_fair :] if getattr(self.split, part).nnz]
+
+    def model(self, part: str = "test") -> FittedModel:
+        """As it is evaluated on `part`, and exported."""
+        return self.finished(self.timed_model(part), self.offsets_for(part))
+
+    def finished(self, model: Any, offsets: np.ndarray | None) -> FittedModel:
+        """With offsets. After the consistency term, in the basis that whitens the items."""
+        is_whitened = self.config is not None and self.config.consistency
+        return with_offsets(Whitened(model) if is_whitened else model, offsets)
+
+    def timed_model(self, part: str = "test") -> FittedModel:
+        """Before inclusion. If `part` lies in the future, at the end of the parts before it."""
+        if part not in PARTS[1:]:
+            raise unknown_name("part", part, PARTS[1:])
+        return self._at(part)
+
+    def served_model(self, moment: float | None = None) -> FittedModel:
+        """Before inclusion, at a moment in seconds since 1970. The default is the log's end."""
+        return self._at(moment)
+
+    @functools.cached_property
+    def _at(self) -> Any:
+        plain, split = self.plain_model(), self.split
+
+        @functools.lru_cache(_KEPT_MOMENTS)
+        def at(when: str | float | None) -> FittedModel:
+            if not knows_moments(plain):
+                return plain
+            timed = forecast_for_part if isinstance(when, str) else forecast_for_lists
+            forecast = timed(split, when)  # type: ignore[arg-type]
+            return plain if forecast is None else AtMoment(plain, forecast)  # type: ignore[arg-type]
+
+        return at
+
+    def not_to_list(self) -> sparse.csr_array:
+        """Every pair that the run has read, whatever kept it from training."""
+        known = self.split.known()
+        return known if self.left_out is None else known + self.left_out.among(self.split.user_ids, self.split.item_ids)
 
     def plain_model(self) -> FittedModel:
-        """The model in its own basis, before inclusion."""
-        if self.given is not None:
-            if isinstance(self.given, FixedVectors):
-                _check_source(self.given, self.params)
-            return self.given
-        if self.config.is_baseline:
-            if (count := len(self.params.items)) != len(self.split.item_ids):
-                raise InputError(f"The parameters are of {count:,} items, unlike the split.")
-            return baseline_model(self.config, self.params)
-        if (self.config.users == "history") != (self.params.history is not None) and (
-            self.config.users != "auto"
-        ):
-            raise InputError(
-                f"The parameters do not fit the setting users = {self.config.users!r}."
-            )
-        towers, hyper = self.own.trainer(self.config).model, self.own.hyperparameters(self.config)
-        return TowerModel(towers, self.params, hyper, self.split)
+        """The model in its own basis, within a visit and before inclusion."""
+        return self._fitted if self.given is None else self.given
+
+    @functools.cached_property
+    def _fitted(self) -> FittedModel:
+        config, params = self.config, self.params
+        assert config is not None and params is not None
+        if not isinstance(params, Parameters):
+            return baseline_model(config, params)
+        towers, hyper = self.own.trainer(config).model, self.own.hyperparameters(config)
+        return TowerModel(towers, params, hyper, self.split.as_trained(), ENCODERS[config.filled("users")])
 
     @property
     def offsets(self) -> np.ndarray | None:
-        """What inclusion adds to each item's score."""
+        """What inclusion adds to each item's score on the test part."""
         return self.inclusion.offsets if self.inclusion else None
 
     def with_new_items(self) -> "Run":
         """With rows from `features` for the items that have no training pair."""
         if self.features is None:
             return self
-        check_takes_features(self.config.model, self.features, self.split)
-        params = with_feature_rows(self.plain_model(), self.params, self.features, self.split)
-        return dataclasses.replace(self, params=jax.device_put(with_users(params, self.split)))
+        check_takes_features(self.name, self.features, split := self.split.as_trained())
+        params = with_feature_rows(self.plain_model(), self.params, self.features, split)
+        return dataclasses.replace(self, params=params)
 
     def new_item_rankings(self, part: str = "test", depth: int = CUTOFF) -> Rankings | None:
         """`rankings` of the items that are known by their features alone, among themselves.
@@ -253,7 +271,7 @@ class Run(PlottedResult):
         held.eliminate_zeros()
         if not held.nnz:
             return None
-        model = with_offsets(self.model(), np.where(is_new, 0, _OUT_OF_SIGHT))
+        model = with_offsets(self.model(part), np.where(is_new, 0, _OUT_OF_SIGHT))
         return rank_items(
             model, dataclasses.replace(self.split, **{part: held}), part=part, depth=depth
         )
@@ -271,16 +289,40 @@ class Run(PlottedResult):
 
         A setting that is not given stays as it is. `floors=()` removes the floors.
         """
-        asked = {"target": target, "by": by or None, "floors": floors, "ungrouped": ungrouped}
-        changes: dict[str, Any] = {f"inclusion_{n}": v for n, v in asked.items() if v is not None}
-        if floors is not None and not len(floors):
-            changes["inclusion_floors"] = None
-        config = dataclasses.replace(self.config, inclusion=strength, **changes)
+        aims = self.aims.turned(strength, target, by, floors, ungrouped)
+        config = self.config and dataclasses.replace(self.config, **vars(aims))
         plain = dataclasses.replace(self, config=config, inclusion=None)
-        if (targets := inclusion_targets(self.split, self.groups, config)) is None:
+        if (targets := inclusion_targets(self.split, self.groups, aims)) is None:
             return plain
-        solved = solve_inclusion(plain.model(), self.split.history(), targets, config.inclusion)
+        solved = solve_inclusion(plain._lists_of("test"), targets, aims)
         return dataclasses.replace(plain, inclusion=solved)
+
+    def offsets_for(self, lists: str | Request) -> np.ndarray | None:
+        """The offsets that meet inclusion's aims in other lists.
+
+        These are a part's, those served to `known` users or to `visitors`, or a request's.
+        """
+        if self.inclusion is None or (isinstance(lists, str) and lists == "test"):
+            return self.offsets
+        if isinstance(lists, Request):
+            with warnings.catch_warnings(action="ignore"):  # Training has given them.
+                targets = inclusion_targets(self.split, self.groups, self.aims)
+            assert targets is not None
+            return solve_inclusion(lists, targets, self.aims).offsets
+        if lists not in self.inclusion.others:
+            self.inclusion.others[lists] = self.offsets_for(self._lists_of(lists))  # type: ignore[assignment]
+        return self.inclusion.others[lists]
+
+    def _lists_of(self, whom: str) -> Request:
+        users, top = np.arange(len(self.split.user_ids)), min(CUTOFF, len(self.split.item_ids))
+        if whom in PARTS:
+            histories = self.split.history(whom)
+            return Request(self.timed_model(whom), users, histories, histories, top)
+        histories = self.split.whole_history()
+        if whom == "known":
+            return Request(self.served_model(), users, histories, self.not_to_list(), top)
+        histories = first_items(histories, 1 + users % _VISITORS_ITEMS, self.split.train_age is not None)
+        return Request(self.plain_model(), None, histories, histories, top)
 
     def inclusion_effects(
         self, part: str = "test", *, progress: Progress | None = None
@@ -291,9 +333,9 @@ class Run(PlottedResult):
         """
         if self.offsets is None:
             raise InputError("This run has no inclusion. Give it some by `with_inclusion(1)`.")
-        groups = aimed_groups(item_counts(self.split.train), self.groups, self.config.inclusion_by)
-        plain = dataclasses.replace(self, inclusion=None).model()
-        return inclusion_effects(plain, self.offsets, self.split, groups, part, progress)
+        groups = aimed_groups(item_counts(self.split.train), self.groups, self.aims.inclusion_by)
+        offsets: Any = self.offsets_for(part)
+        return inclusion_effects(self.timed_model(part), offsets, self.split, groups, part, progress)
 
     def vectors(self, part: str = "test") -> tuple[np.ndarray, np.ndarray]:
         """User and item vectors, whose inner product is the score that is served.
@@ -301,13 +343,16 @@ class Run(PlottedResult):
         Inclusion adds a last entry to each. If the model only scores, users are their scores.
         Users who are histories have read the parts before `part`.
         """
-        return all_vectors(self.model(), self.split, part)
+        users, items = all_vectors(self.model(part), self.split, part)
+        differs = self.inclusion or self.params is not None and getattr(self.params, "users", None) is None
+        differs = differs or getattr(self.given, "validation_users", None) is not None
+        return users.view(PastValidation) if differs and part == "test" else users, items
 
     def encodings(self) -> tuple[Encoding, Encoding]:
         """`vectors`, with each side's prototypes and the similarities to them."""
         users, items = (
-            dataclasses.replace(side, vectors=jnp.asarray(own))
-            for side, own in zip(
+            dataclasses.replace(side, vectors=vectors)  # type: ignore[arg-type]
+            for side, vectors in zip(
                 encodings_of(self.plain_model(), self.split), self.vectors(), strict=True
             )
         )
@@ -324,7 +369,7 @@ class Run(PlottedResult):
         """Accuracy and group figures on `test` or `validation`; see `evaluate_model`."""
         self.check_testable()
         return evaluate_model(
-            self.model(),
+            self.model(part),
             self.split,
             groups=self.groups,
             user_groups=self.user_groups,
@@ -340,7 +385,7 @@ class Run(PlottedResult):
     ) -> Rankings:
         """Each user's top list and the ranks of their held-out items, which metrics take."""
         self.check_testable()
-        return rank_items(self.model(), self.split, part=part, depth=depth, progress=progress)
+        return rank_items(self.model(part), self.split, part=part, depth=depth, progress=progress)
 
     def check_testable(self) -> None:
         if self.is_refitted and self.is_imported:
@@ -360,33 +405,20 @@ class Run(PlottedResult):
             )
 
 
-def inclusion_targets(split: Split, groups: Groups | None, config: TrainConfig) -> Targets | None:
-    if not config.inclusion:
+def inclusion_targets(
+    split: Split, groups: Groups | None, aims: InclusionSettings
+) -> Targets | None:
+    if not aims.inclusion:
         return None
-    aims = config.inclusion_target, config.inclusion_by, config.inclusion_floors
-    return Targets.for_split(split, groups, *aims, config.inclusion_ungrouped)
+    choices = aims.inclusion_target, aims.inclusion_by, aims.inclusion_floors
+    return Targets.for_split(split, groups, *choices, aims.inclusion_ungrouped)
 
 
 def _known_of(data: Dataset | Split) -> dict[str, Any]:
     if isinstance(data, Split):
-        return {"groups": None, "titles": None, "dropped": {}}
-    shared = {name: getattr(data, name) for name in ("groups", "titles", "user_groups", "sources")}
+        return {}
+    shared = {name: getattr(data, name) for name in DESCRIBED}
     return shared | {"dropped": data.interactions.dropped, "versions": versions()}
-
-
-def _described(own: Extensions) -> dict[str, Any]:
-    found: dict[str, Any] = {
-        "mask": own.mask and term_name(own.mask),
-        "terms": [term_name(term) for term in own.terms or ()],
-        "extra": {name: float(value) for name, value in own.values().items()},
-    }
-    if own.towers is not None:
-        fields = {f.name: getattr(own.towers, f.name) for f in dataclasses.fields(own.towers)}
-        found["towers"] = type(own.towers).__name__
-        found["tower_fields"] = {
-            n: v for n, v in fields.items() if isinstance(v, int | float | str)
-        }
-    return {name: value for name, value in found.items() if value}
 
 
 def _check_scores(model: FittedModel, split: Split, name: str) -> None:
@@ -398,32 +430,3 @@ def _check_scores(model: FittedModel, split: Split, name: str) -> None:
         raise InputError(f"{name} gave scores of shape {scores.shape}, in place of {expected}.")
     if np.isnan(scores).any():
         raise InputError(f"{name} gave scores that are NaN.")
-
-
-def _check_source(vectors: FixedVectors, params: Parameters) -> None:
-    """Stored vectors cannot follow a change of the parameters."""
-    if vectors.params is None or vectors.params is params:
-        return
-    before, now = (jax.tree.leaves(own) for own in (vectors.params, params))
-    if len(before) != len(now) or not all(map(np.array_equal, before, now)):
-        raise InputError(
-            "This run's vectors were stored without its code, and its parameters have changed "
-            "since. Pass your `towers` or `mask` to load_run."
-        )
-
-
-def _check_against_history(run: Run) -> None:
-    """Another mask, or towers of the same shapes, show only in the scores."""
-    # Only `fit` writes this figure, and only its histories are held against the model.
-    recorded = [epoch["validation_hr"] for epoch in run.history if "validation_hr" in epoch]
-    if not recorded or not run.split.validation.nnz or run.inclusion:
-        return
-    found = run.evaluate("validation").sampled
-    expected = min(recorded[-1], recorded[: max(run.best_epoch, 1)][-1])
-    if expected - found.hit_rate > _STDERRS_APART * found.hit_rate_stderr:
-        warnings.warn(
-            f"These parameters reached a validation HR@10 of {expected:.3f} in training, and "
-            f"reach {found.hit_rate:.3f} under this config. If they belong to your own towers or "
-            "mask, pass those to train, or the vectors to Run.from_vectors.",
-            stacklevel=3,
-        )

@@ -2,38 +2,37 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.devices.programs import limit_programs
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import REMARKS, RemarkedProgress
 
-from .data.dataset import Dataset
+from .config.settings import TrainConfig
+from .data.dataset import Dataset, LeftOut
 from .data.features import ItemFeatures
 from .data.growth import grown, grown_groups, joined, places_in
-from .data.interactions import Interactions, entry_rows, item_counts
-from .data.splits import GIVEN, Split, pair_matrix, training_subset
-from .models.baselines import baseline_parameters
+from .data.interactions import REPEATED, Interactions, item_counts
+from .data.splits import Split, pair_matrix, training_subset
+from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
-from .models.history import with_users
+from .models.sparse import SparseProtoMF, with_memberships
 from .models.towers import Parameters, map_items, unit_rows, widened
 from .provenance import versions
 from .run import Run, inclusion_targets
 from .serving.new_items import check_takes_features, with_modest_biases
 from .serving.towers import TowerModel
 from .training.loop import fit
-from .training.placement import placed_like
 
 # Of the first training's epochs and learning rates. Both grow with the new pairs' share.
 _LEAST_EPOCHS, _LEAST_RATE = 0.2, 0.1
 # Other users' pairs for each of the active users', so that the rest is not forgotten.
 _REPLAY, _LEAST_REPLAYED = 0.25, 20_000
-# They only serve to notice divergence.
-_WATCHED_USERS = 256
 
 
 def updated(
@@ -42,17 +41,21 @@ def updated(
     test: Interactions | None = None,
     *,
     refit: bool = False,
+    forgotten: Sequence[str] = (),
     count_repeats: bool = False,
     seed: int = 0,
     progress: RemarkedProgress | None = None,
 ) -> Run:
     """The run after `later`'s pairs, users and items. `data.growth.grown` makes its split."""
-    check_updatable(run)
-    log = later.interactions
+    config = check_updatable(run)
+    limit_programs()
+    run, log = without_users(run, forgotten), later.interactions.without_users(forgotten)
     split, active, added, dropped = grown(
         run.split, log, test, refit=refit, count_repeats=count_repeats
     )
-    users, items = places_in(split.user_ids, log.user_ids), places_in(split.item_ids, log.item_ids)
+    ids = later.interactions.user_ids, later.interactions.item_ids
+    users, items = places_in(split.user_ids, ids[0]), places_in(split.item_ids, ids[1])
+    left_out = LeftOut.joined(run.left_out, later.left_out)
     counts = {
         why: sum(own.get(why, 0) for own in (run.dropped, log.dropped, dropped))
         for why in {**run.dropped, **log.dropped, **dropped}
@@ -62,6 +65,9 @@ def updated(
         split=split,
         groups=grown_groups(run.groups, later.groups, items, len(split.item_ids)),
         user_groups=grown_groups(run.user_groups, later.user_groups, users, len(split.user_ids)),
+        artists=grown_groups(run.artists, later.artists, items, len(split.item_ids)),
+        left_out=left_out and left_out.without_users(forgotten),
+        recorded={},
         titles=_titles(run, later, split),
         features=_features(run, later, split),
         dropped=counts,
@@ -69,33 +75,43 @@ def updated(
         versions=versions(),
         inclusion=None,
     )
-    if run.groups is None and new.groups and run.config.inclusion_by == "auto" and run.inclusion:
+    if run.groups is None and new.groups and config.inclusion_by == "auto" and run.inclusion:
         # New groups must not change what inclusion aims at.
-        config = dataclasses.replace(run.config, inclusion_by="popularity")
+        config = dataclasses.replace(config, inclusion_by="popularity")
         new = dataclasses.replace(new, config=config)
     _check_described(run, new)
     _say_regrouped(run, new)
-    _warn_of_repeats(run.split, log, users, items, count_repeats)
+    _warn_of_repeats(run.split, log, dropped[REPEATED], added, count_repeats)
     if test is None and not refit:
         _warn_of_test_part(run.split, split)
-    params = _started(run, new)
-    if run.config.is_baseline and (len(active) or refit):
-        histories = split.history("validation")
-        params = baseline_parameters(run.config, histories, seed, start=np.asarray(params.items))
-    elif len(active):
-        share = min(1.0, 2 * added / split.train.nnz)
-        params = _trained(new, params, active, share, seed, progress)
-    new = dataclasses.replace(new, params=jax.device_put(with_users(params, split)))
-    if params.history is not None:
-        model = new.plain_model()
-        assert isinstance(model, TowerModel)
-        params = with_modest_biases(model, _counts_before(run, new))
-        new = dataclasses.replace(new, params=params)
-    return new.with_new_items().with_inclusion(run.config.inclusion)
+    params = widened(run.params, np.arange(len(split.item_ids)) < len(run.split.item_ids))
+    if config.is_baseline and (len(active) or refit or forgotten):
+        params = baseline_arrays(config, split, seed, start=params)
+    elif not config.is_baseline:
+        params = _started(run, new, params, config)
+        if len(active):
+            share = min(1.0, 2 * added / split.train.nnz)
+            params = _trained(new, params, config, active, share, seed, progress)
+        params = with_modest_biases(_model(new, params), _counts_before(run, new))
+    return dataclasses.replace(new, params=params).with_new_items().with_inclusion(config.inclusion)
 
 
-def check_updatable(run: Run) -> None:
-    if run.is_imported:
+def without_users(run: Run, names: Sequence[str]) -> Run:
+    """Their ids, pairs, groups and rows go. The items' vectors stay as they are."""
+    if not (is_gone := np.isin(run.split.user_ids, names)).any():
+        return run
+    if is_gone.all():
+        raise InputError("`forget_users` holds all of the run's users.")
+    users, params = np.flatnonzero(~is_gone), run.params
+    split = training_subset(run.split.as_trained(), users, np.ones(len(run.split.item_ids), bool))
+    if isinstance(params, Parameters) and params.users is not None:
+        params = dataclasses.replace(params, users=params.users[users])
+    groups = run.user_groups and run.user_groups.rows(users)
+    return dataclasses.replace(run, split=split, params=params, user_groups=groups)
+
+
+def check_updatable(run: Run) -> TrainConfig:
+    if run.config is None:
         raise InputError(f"This {run.name} was fitted elsewhere. Update it there.")
     if run.given is not None:
         raise InputError(
@@ -107,13 +123,14 @@ def check_updatable(run: Run) -> None:
             f"This run was trained with your own terms ({', '.join(terms)}), which are not stored. "
             "Update it in the program that trains it, or train anew."
         )
+    return run.config
 
 
 def _check_described(run: Run, new: Run) -> None:
-    inclusion_targets(new.split, new.groups, new.config)
+    inclusion_targets(new.split, new.groups, new.aims)
     if new.features is not None:
-        check_takes_features(new.config.model, new.features, new.split)
-    if new.config.model == "ease":
+        check_takes_features(new.name, new.features, new.split)
+    if new.name == "ease":
         check_ease_fits(len(new.split.item_ids))
     if new.groups is not None:
         sizes = np.diff(new.groups.membership.indptr)[len(run.split.item_ids) :]
@@ -138,23 +155,17 @@ def _say_regrouped(run: Run, new: Run) -> None:
 
 
 def _warn_of_repeats(
-    split: Split, log: Interactions, users: np.ndarray, items: np.ndarray, count_repeats: bool
+    split: Split, log: Interactions, repeats: int, added: int, count_repeats: bool
 ) -> None:
-    """`users` and `items` are the rows of the log's ids, which follow the split's if new."""
-    rows, columns = users[entry_rows(log.matrix)], items[log.matrix.indices]
-    is_old = (rows < len(split.user_ids)) & (columns < len(split.item_ids))
-    known = split.train + split.validation if split.kind == GIVEN else split.known()
-    repeats = known.multiply(pair_matrix(rows[is_old], columns[is_old], known.shape)).nnz
     said = f"The run already has {repeats:,} of the new log's {log.matrix.nnz:,} pairs"
-    is_most = 2 * repeats > log.matrix.nnz
-    if count_repeats and is_most:
+    if count_repeats and 2 * repeats > log.matrix.nnz:
         warn(
             f"{said}, and their weights are added again. If the run has read these events "
             "before, give only the later ones."
         )
     elif not count_repeats and repeats and split.weights is not None:
         warn(f"{said}, which keep their first weight. `count_repeats=True` adds the new ones.")
-    elif is_most:
+    elif 2 * added < log.matrix.nnz:
         warn(f"{said}, which add nothing.")
 
 
@@ -174,7 +185,7 @@ def _warn_of_test_part(before: Split, now: Split) -> None:
 
 def _counts_before(run: Run, new: Run) -> np.ndarray:
     added = len(new.split.item_ids) - len(run.split.item_ids)
-    return np.pad(item_counts(run.split.train), (0, added))
+    return np.pad(item_counts(run.split.as_trained().train), (0, added))
 
 
 def _titles(run: Run, later: Dataset, split: Split) -> tuple[str, ...] | None:
@@ -205,25 +216,28 @@ def _features(run: Run, later: Dataset, split: Split) -> ItemFeatures | None:
     return run.features.followed_by(later.features).rows(np.where(is_anew, count + own, places))
 
 
-def _started(run: Run, new: Run) -> Parameters:
-    """The run's parameters, with a first guess at each row that they lack."""
-    (users, items), (known_users, known_items) = new.split.train.shape, run.split.train.shape
-    params = widened(run.params, np.arange(items) < known_items)
-    padded: Any = np.pad(params.users, ((0, users - known_users), (0, 0)))
-    params = dataclasses.replace(params, users=padded)
-    if run.config.is_baseline:
-        return params
-    before = _counts_before(run, new)
+def _model(run: Run, params: Parameters) -> TowerModel:
+    model = dataclasses.replace(run, params=params).plain_model()
+    assert isinstance(model, TowerModel)
+    return model
+
+
+def _started(run: Run, new: Run, params: Parameters, config: TrainConfig) -> Parameters:
+    """With a first guess at each row that the run lacks."""
+    (known_users, known_items), before = run.split.train.shape, _counts_before(run, new)
     is_fresh = (before == 0) & (item_counts(new.split.train) > 0)
     if run.features is not None:
         # An item that was listed from its features goes on from there.
         is_fresh[:known_items] &= ~run.features.is_described
-    params = _among_neighbors(params, new.split.train, before, is_fresh, run.config.embedding_std)
-    if params.history is None and users > known_users:
-        model = dataclasses.replace(new, params=params).plain_model()
-        assert isinstance(model, TowerModel)
-        rows = model.folded_rows(new.split.history("validation")[known_users:])
-        params = dataclasses.replace(params, users=np.concatenate([run.params.users, rows]))  # type: ignore[arg-type]
+    std = config.filled("embedding_std")
+    params = _among_neighbors(params, new.split.train, before, is_fresh, std)
+    if params.users is None or not (added := len(new.split.user_ids) - known_users):
+        return params
+    table: Any = np.pad(params.users, ((0, added), (0, 0)))
+    params = dataclasses.replace(params, users=table)
+    table[known_users:] = _model(new, params).user_rows(
+        new.split.history("validation")[known_users:]
+    )
     return params
 
 
@@ -251,11 +265,11 @@ def _among_neighbors(
         guesses = unit_rows(guesses) * std * math.sqrt(rows.shape[1])
 
     def started(table: Any) -> np.ndarray:
-        table = np.array(table)
-        table[is_fresh] = guesses if table.ndim == 2 else table[is_rare].mean()
-        return table
+        filled = np.array(table)
+        filled[is_fresh] = guesses if table is params.items else filled[is_rare].mean(0)
+        return filled
 
-    return map_items(started, params)
+    return with_memberships(map_items(started, params), np.flatnonzero(is_fresh))
 
 
 def _means(sets: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
@@ -265,51 +279,54 @@ def _means(sets: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
 def _trained(
     run: Run,
     params: Parameters,
+    config: TrainConfig,
     active: np.ndarray,
     share: float,
     seed: int,
     progress: RemarkedProgress | None,
 ) -> Parameters:
     """A short training of the rows. The towers stay, and so does the meaning of each entry."""
-    split, epochs = run.split, math.ceil(run.config.epochs * max(share, _LEAST_EPOCHS))
+    split, rate = run.split, max(share, _LEAST_RATE)
+    epochs = math.ceil(config.filled("epochs") * max(share, _LEAST_EPOCHS))
     # A table's L2 was weighed against the whole log, so all its users train.
     users = np.arange(len(split.user_ids))
-    if params.history is not None:
+    if params.users is None:
         users = _with_replayed(np.diff(split.train.indptr), active, seed)
+        config = dataclasses.replace(config, batch_size=None)
     is_read = item_counts(split.train[users]) > 0
-    subset = _watched(training_subset(split, users, is_read))
-    rate = max(share, _LEAST_RATE)
+    subset = training_subset(split, users, is_read)
+    subset = dataclasses.replace(
+        subset, validation=sparse.csr_array(subset.train.shape, dtype=bool)
+    )
     config = dataclasses.replace(
-        run.config,
+        config,
         epochs=epochs,
-        patience=epochs,
-        learning_rate=rate * run.config.learning_rate,
-        row_learning_rate=rate * run.config.row_learning_rate,
+        learning_rate=rate * config.filled("learning_rate"),
+        row_learning_rate=rate * config.filled("row_learning_rate"),
         tower_rate_factor=0.0,
-        batch_size=run.config.batch_size if params.history is None else None,
     ).for_split(subset)
-    start = map_items(lambda table: np.asarray(table)[is_read], params)
-    start = dataclasses.replace(start, users=np.asarray(params.users)[users])  # type: ignore[arg-type]
 
     def report(row: dict[str, float]) -> None:
         if progress:
             progress(int(row["epoch"]), epochs, f"(loss {row['loss']:.4g})")
 
+    trainer = run.own.trainer(config)
+    if isinstance(trainer.model, SparseProtoMF):
+        trainer = dataclasses.replace(trainer, model=trainer.model.clone(dense_share=0))
+    data, count = config.training_data(subset, padded=params.users is None), int(is_read.sum())
+    start = map_items(lambda table: np.asarray(table)[is_read], params)
     state, _ = fit(
         jax.random.key(seed),
-        run.own.trainer(config),
-        config.training_data(subset),
+        trainer,
+        data,
         dataclasses.replace(config.hyperparameters(), extra=run.custom.get("extra", {})),
+        start=widened(start, np.arange(data.items) < count),
         on_epoch=report,
-        resume=lambda fresh: (
-            dataclasses.replace(fresh, params=jax.tree.map(placed_like, start, fresh.params)),
-            [],
-        ),
     )
 
     def merged(moved: Any, table: Any) -> np.ndarray:
         table = np.array(table)
-        table[is_read] = moved
+        table[is_read] = np.asarray(moved)[:count]
         return table
 
     return map_items(merged, state.params, params)
@@ -319,9 +336,3 @@ def _with_replayed(activity: np.ndarray, active: np.ndarray, seed: int) -> np.nd
     others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(activity)), active))
     wanted = max(_REPLAY * activity[active].sum(), _LEAST_REPLAYED)
     return np.union1d(active, others[np.cumsum(activity[others]) <= wanted])
-
-
-def _watched(split: Split) -> Split:
-    users = np.arange(min(_WATCHED_USERS, len(split.user_ids)))
-    firsts = split.train.indices[split.train.indptr[users]]
-    return dataclasses.replace(split, validation=pair_matrix(users, firsts, split.train.shape))

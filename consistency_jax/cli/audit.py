@@ -1,8 +1,8 @@
 """`consistency audit`"""
 
-import dataclasses
 import enum
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,23 +12,34 @@ from ..common.cli.options import AllRows, Json, Overwrite, Seed, parse_counts, p
 from ..common.cli.sources import (
     Columns,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
+    show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar
+from ..common.cli.terminal import progress_bar, records, show, show_json, show_view, write_results
 from ..common.errors import InputError
 from ..common.files import check_free
+from ..common.margins import estimated
 from . import tables
-from .audit_report import FILES, Report
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
+    from ..common.views import View
     from ..diagnosis.causes import Diagnosis
     from ..io.sets import Sets
+    from ..measure.audit import Audit
+    from ..measure.real_sets import SetAudit
 
-_USUAL_K = 5
+FILES = ("audit.csv", "audit.png", "audit.html")
+_USUAL_K, _ROWS_IN_JSON = 5, 1000
+_Audited = tuple["View", "pd.DataFrame", dict[str, Any]]
+"""What people see, the rows, and further keys of the JSON."""
 
 
 class SimilarityName(enum.StrEnum):
@@ -64,7 +75,12 @@ def audit(
     user_column: tables.SetColumn = None,
     item_column: tables.ItemColumn = None,
     rating_column: OtherColumn = None,
+    time_column: tables.TimeColumn = None,
+    time_format: tables.TimeFormat = None,
     min_rating: tables.MinRating = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -87,43 +103,61 @@ def audit(
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
-    from ..common.tabular.options import Reading
+    from ..common.page import render
+    from ..common.tabular.options import ReadOptions
     from ..io.embeddings.base import ROW_NUMBERS
     from ..io.groups import read_row_groups
+    from ..report.views import view
 
     diagnose |= item_file is not None
     ids = ids if ids or sets or diagnose else ROW_NUMBERS
-    roles = user_column, item_column, rating_column
-    loaded, given = tables.read_table_and_sets(
-        table, column, ids, sets, skip_unknown, roles, min_rating, columns, encoding, skip_bad_rows
-    )
+    loaded, given = tables.read_table_and_sets(locals())
     rows, groups = loaded.vectors, None
     if item_file is not None:
-        groups = read_row_groups(item_file, loaded, group_by, item_file_id, Reading(None, encoding))
+        reading = ReadOptions(encoding=encoding, nulls=nulls)
+        groups = read_row_groups(item_file, loaded, group_by, item_file_id, reading)
     try:
-        report = (
+        audited = (
             _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)
         )
+        shown, frame, figures = audited
         if diagnose:
-            found = _diagnosed(rows, report, groups, seed, options)
-            report = dataclasses.replace(report, diagnosis=found, ids=loaded.ids)
+            diagnosis = _diagnosed(rows, frame, groups, seed, options)
+            why, figures["diagnosis"] = (
+                view(diagnosis, ids=loaded.ids),
+                _plain(diagnosis, loaded.ids),
+            )
+            # Its own estimate of consistency would confuse beside the audit's.
+            findings = [*shown.findings, why.findings[0]]
+            shown = shown._replace(findings=findings, sections=[*shown.sections, *why.sections])
     except InputError as error:
         raise InputError(f"Cannot audit {table}. {error}") from None
 
     title = f"{table.name}: {len(rows):,} × {rows.shape[1]}, {similarity}" + ", centred" * center
     if out is not None:
-        report.save(title, out, overwrite)
+        contents = (
+            frame,
+            shown.sections[0].charts[0](title=title),
+            render(f"Audit of {title}", shown),
+        )
+        write_results(out, dict(zip(FILES, contents, strict=True)), overwrite)
     if as_json:
         shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
-        report.show_json(shape | {"similarity": similarity.value, "center": center, "seed": seed})
+        settings = {"similarity": similarity.value, "center": center, "seed": seed}
+        show_json(shape | settings | {"rows": records(frame)} | figures)
         return
-    report.show(title, given, all_rows=all_rows, all_sizes=k is not None)
+    show(title)
+    if given:
+        show_sources([given.source], given.dropped)
+    notes = [f"It took {figures['seconds']:.1f} s, compilation included.", *shown.notes]
+    show_view(shown._replace(notes=notes), all_rows=all_rows or k is not None)
 
 
-def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Report:
+def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Audited:
     import jax
 
     from ..measure.audit import audit
+    from ..report.views import view
     from ..simulation.reference import normal_reference
 
     key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
@@ -132,64 +166,85 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> Repo
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:
         reference = normal_reference(key, rows.shape, result.k, progress=progress, **geometry)
-    times = {"seconds": result.seconds, "reference_seconds": time.perf_counter() - start}
-    normal = dataclasses.replace(result, estimate=reference).to_frame()
-    frame = result.to_frame().assign(normal=normal["consistency"], normal_stderr=normal["stderr"])
-    curves = {"this table": frame, "normal entries, same shape": normal}
-    return Report(frame, "normal", curves, (result.estimate, reference), result.odd_rows, times)
+    figures = _figures(result) | {"reference_seconds": time.perf_counter() - start}
+    normal = reference.columns("normal")
+    frame = result.to_frame().assign(normal=normal["normal"], normal_stderr=normal["stderr"])
+    return view(result, normal=reference), frame, figures
 
 
-def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> Report:
+def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> _Audited:
     import jax
 
     from ..measure.real_sets import audit_sets
+    from ..report.views import view
 
     with progress_bar("sets") as progress:
         result = audit_sets(jax.random.key(seed), rows, sets.rows, progress=progress, **options)
-    frame, random = result.to_frame(), dataclasses.replace(result, estimate=result.random)
-    overall, chance = result.overall, result.overall_random
-    figures = {"precision": overall.value, "stderr": overall.stderr if overall.freedom else None}
-    figures |= {"random": chance.value, "random_stderr": chance.stderr}
-    extras = {
-        "overall": figures | _recall(rows, sets, seed, options),
+    overall, chance, frame = result.overall, result.overall_random, result.to_frame()
+    (recall, finding), shown = _recall(rows, sets, seed, options), view(result)
+    precision = {"precision": overall.value, "stderr": overall.stderr if overall.freedom else None}
+    figures = _figures(result) | {
+        "overall": precision | {"random": chance.value, "random_stderr": chance.stderr} | recall,
         "sets": len(sets.rows),
-        "sets_left_out": len(sets.rows) - int(frame["trials"].sum()),
+        "sets_left_out": (left_out := len(sets.rows) - int(frame["trials"].sum())),
         "dropped": sets.dropped,
         "sources": [sets.source],
-        "seconds": result.seconds,
     }
-    curves = {"the given sets": frame, "random sets": random.to_frame()}
-    return Report(
-        frame, "random", curves, (result.estimate, result.random), result.odd_rows, extras
+    notes = [f"Sets left out, having one item or a size outside --k: {left_out:,}."] * bool(
+        left_out
     )
+    notes += [*shown.notes, "Next, `consistency queries` says whether another query does better."]
+    return shown._replace(findings=[*shown.findings, finding], notes=notes), frame, figures
 
 
-def _recall(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> dict[str, Any]:
+def _figures(result: "Audit | SetAudit") -> dict[str, Any]:
+    odd_rows = {
+        kind: {"count": len(rows), "rows": rows[:_ROWS_IN_JSON].tolist()}
+        for kind, rows in vars(result.odd_rows).items()
+    }
+    return {"odd_rows": odd_rows, "seconds": result.seconds}
+
+
+def _plain(diagnosis: "Diagnosis", ids: Sequence[str] | None) -> dict[str, Any]:
+    hubs = diagnosis.hubs.assign(item=[str(ids[n] if ids else n) for n in diagnosis.hubs["row"]])
+    tables = {"causes": diagnosis.causes, "hubs": hubs, "groups": diagnosis.groups}
+    return vars(diagnosis) | {name: records(table) for name, table in tables.items()}
+
+
+def _recall(
+    rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]
+) -> tuple[dict[str, Any], str]:
     import jax
 
     from ..queries.comparison import held_out_recall
 
     geometry = {name: options[name] for name in ("similarity", "center")}
-    names = "recall@20", "recall_stderr", "recall_is_rough"
     try:
         with progress_bar("steps") as progress:
             progress(0, 1, "(recall on held-out items)")
             found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
             progress(1, 1, "(recall on held-out items)")
     except InputError as error:
-        return dict.fromkeys(names) | {"no_recall": str(error)}
-    return dict(zip(names, found, strict=True)) | {"no_recall": None}
+        reason = str(error)
+    else:
+        reason = f"It cannot be told, because {found.withheld}."
+        if not found.withheld:
+            recall = {"recall@20": found.recall, "recall_stderr": found.stderr, "no_recall": None}
+            mean = "On a random tenth of each set, the mean of the rest"
+            return recall, f"{mean} has a Recall@20 of {estimated(found.recall, found.stderr)}."
+    figures = {"recall@20": None, "recall_stderr": None, "no_recall": reason}
+    return figures, f"Recall was not measured. {reason}"
 
 
 def _diagnosed(
-    rows: "np.ndarray", report: Report, groups: Any, seed: int, options: dict[str, Any]
+    rows: "np.ndarray", frame: "pd.DataFrame", groups: Any, seed: int, options: dict[str, Any]
 ) -> "Diagnosis":
     """At the audited k whose gap to normal entries is widest."""
     import jax
 
     from ..diagnosis.causes import diagnose
 
-    frame, k = report.frame, min(_USUAL_K, len(rows))
+    k = min(_USUAL_K, len(rows))
     if "normal" in frame:
         k = int(frame["k"][(frame["normal"] - frame["consistency"]).idxmax()])
     geometry = {name: options[name] for name in ("similarity", "center")}

@@ -2,36 +2,36 @@
 
 import dataclasses
 import enum
-import filecmp
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..common.cli.options import Json, Overwrite, Seed, parse_names
+from ..common.cli.options import Json, Overwrite, Seed
 from ..common.cli.sources import (
     Columns,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     show_sources,
     text_option,
 )
-from ..common.cli.terminal import progress_bar, records, say, show, show_json, show_table
-from ..common.devices.cluster import is_leader
+from ..common.cli.terminal import progress_bar, records, say, show_json, show_view
 from ..common.errors import InputError
 from ..common.files import check_free, staged
-from ..common.margins import MEANING
 from . import tables
 
 if TYPE_CHECKING:
     from ..io.embeddings.base import Embeddings
     from ..io.sets import Sets
-    from ..queries.comparison import QueryComparison
     from ..queries.methods import QueryMethod
 
 _VECTORS = ("item_vectors.npy", "item_ids.txt", "query_vectors.npy", "set_ids.txt")
 _METHOD, _PAGE = "method.safetensors", "queries.html"
+_IN_JSON = ("best_query", "origin", "is_tested", "withheld", "measured_on", "seconds")
 # Where most of a log misses the table, the ids are probably of another kind.
 _MOST_UNKNOWN = 0.5
 
@@ -64,6 +64,9 @@ def queries(
     time_format: Annotated[str | None, text_option("FORMAT", "Of dates that are unclear.")] = None,
     rating_column: OtherColumn = None,
     min_rating: tables.MinRating = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -80,28 +83,24 @@ def queries(
     if saved is not None:
         tables.warn_if_idle({"--seed": seed != 0})
     if out is not None:
-        check_free(out, (*_VECTORS, *_outdated(out, saved)), overwrite=overwrite)
+        check_free(out, _VECTORS if saved else (*_VECTORS, _METHOD, _PAGE), overwrite=overwrite)
 
     import jax
 
-    from ..common.tabular.events import NO_TIMES, ROW_ORDER, Log
-    from ..common.tabular.options import Reading
+    from ..common.page import render
+    from ..common.tabular.options import NO_TIMES, ROW_ORDER
     from ..io.embeddings.base import id_lines
     from ..io.query_methods import load_query_method, method_bytes
     from ..io.sets import aligned, read_sets
     from ..queries.comparison import compare_queries
-    from ..report.queries import queries_page
+    from ..report.views import view
 
-    unused = False, (None, None, None), None, None
-    loaded = tables.read_table_and_sets(table, column, ids, None, *unused, encoding, False)[0]
-    reading = Reading(tuple(parse_names(columns)) or None, encoding, time_format, skip_bad_rows)
-    log = Log(user_column, item_column, time_column, rating_column, min_rating, reading)
+    loaded, log = tables.read_table(table, column, ids, encoding), tables.log_options(locals())
     # Test items need no times, but `order` also tells how to read bare pairs.
     test_log = dataclasses.replace(
         log,
         time_column=ROW_ORDER if (time_column or "").casefold() == ROW_ORDER else NO_TIMES,
-        reading=dataclasses.replace(reading, time_format=None),
-        may_lack_ratings=True,
+        is_lenient=True,
     )
     given, *tests = logs = [
         read_sets(path, loaded, own, skip_unknown=skip_unknown, most_unknown=_MOST_UNKNOWN)
@@ -110,24 +109,14 @@ def queries(
     ]
     result: dict[str, Any] = {"table": str(table), "items": len(loaded.vectors)}
     result |= {"dim": loaded.vectors.shape[1], "sets": len(given.rows), "dropped": given.dropped}
-    result["sources"], texts = [own.source for own in logs], {}
+    result["sources"] = [own.source for own in logs]
     if out is not None:
-        texts = {_VECTORS[1]: id_lines(loaded.names(), "item")}
-        set_ids = id_lines(given.ids, "set")
-        if not all((out / name).is_file() for name in _VECTORS):
-            tables.check_not_theirs(out / _VECTORS[1], texts[_VECTORS[1]])
-            tables.check_not_theirs(out / _VECTORS[3], set_ids)
+        # An id that no file can hold is refused before the long work.
+        id_lines(loaded.names(), "item"), id_lines(given.ids, "set")
     if saved is not None and out is not None:
         method = load_query_method(saved, ids=loaded.names())
-        files = _write(method, loaded, given, texts, out, overwrite)
-        for path in (out / name for name in _outdated(out, saved) if is_leader()):
-            if path.is_file():
-                path.unlink()
-                say(f"Removed {path}, which told of another method.")
-        if as_json:
-            show_json(result | {"best": method.name, "files": files})
-        else:
-            show_sources([given.source], given.dropped)
+        result |= {"best": method.name, "files": _write(method, loaded, given, {}, out, overwrite)}
+        show_json(result) if as_json else show_sources([given.source], given.dropped)
         return
     further, strays = aligned(tests[0], given) if tests else (None, 0)
     try:
@@ -143,63 +132,30 @@ def queries(
             )
     except InputError as error:
         raise InputError(f"Cannot compare queries for {table}. {error}") from None
-    *remarks, verdict = _findings(found, given, strays)
-    files = []
-    if out is not None:
-        texts[_METHOD] = method_bytes(found.advised, loaded.names())
-        texts[_PAGE] = queries_page(table.name, found, [verdict, *remarks])
-        files = _write(found.advised, loaded, given, texts, out, overwrite)
-    if as_json:
-        result["test_sets_left_out"] = strays
-        show_json(result | _figures(found) | {"verdict": verdict, "files": files})
-        return
-    show(verdict)
-    for own in logs:
-        show_sources([own.source], own.dropped)
-    _show(found, remarks)
-
-
-def _outdated(out: Path, saved: Path | None) -> tuple[str, ...]:
-    """The files of a comparison that would not fit the new vectors."""
-    own = out / _METHOD
-    is_same = (
-        saved is not None and saved.is_file() and own.is_file() and filecmp.cmp(saved, own, False)
-    )
-    return () if is_same else (_METHOD, _PAGE)
-
-
-def _findings(found: "QueryComparison", given: "Sets", strays: int) -> list[str]:
-    from ..report.queries import remarks, verdict
-
-    lines = remarks(found)
-    if single := sum(len(own) < 2 for own in given.rows):
-        lines.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
+    shown = view(found)
+    verdict, *remarks = map(tables.as_flags, (*shown.findings, *shown.notes))
+    if single := sum(len(members) < 2 for members in given.rows):
+        remarks.append(f"Sets of one item, from which nothing can be held out: {single:,}.")
     if strays:
-        lines.append(f"Test sets left out, since no set has their id: {strays:,}.")
-    if "recency" in found.settings:
-        lines.append("The sets have times, so their last items were the ones held out.")
-    return [*lines, verdict(found).replace("`test_sets`", "--test-sets")]
-
-
-def _figures(found: "QueryComparison") -> dict[str, Any]:
-    rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
-    outcome = {
-        "best": found.advised.name,
-        "changes": found.advised.changes,
-        "winner": found.method.name,
-    }
-    names = "best_query", "origin", "is_tested", "withheld", "seconds"
-    outcome |= {name: getattr(found, name) for name in names}
-    return {"rows": rows, "by_size": records(found.by_size), **outcome}
-
-
-def _show(found: "QueryComparison", lines: list[str]) -> None:
-    from ..report.queries import methods_table, sizes_table
-
-    for grid in filter(None, (methods_table(found), sizes_table(found))):
-        show_table(grid.header, grid.rows, labels=grid.labels)
-    for line in (*lines, MEANING):
-        show(line)
+        remarks.append(f"Test sets left out, since no set has their id: {strays:,}.")
+    shown = shown._replace(findings=[verdict], notes=remarks)
+    if found.rows["gain"].notna().sum() < 2:
+        shown = shown._replace(sections=[part._replace(charts=()) for part in shown.sections])
+    result |= {"test_sets_left_out": strays, "verdict": verdict, "files": []}
+    result["repeated_test_pairs"] = found.repeated_test_pairs
+    if out is not None:
+        texts = {_METHOD: method_bytes(found.advised, loaded.names())}
+        texts[_PAGE] = render(f"Queries for {table.name}", shown)
+        result["files"] = _write(found.advised, loaded, given, texts, out, overwrite)
+    if as_json:
+        rows = [row | {"settings": found.settings[row["method"]]} for row in records(found.rows)]
+        result |= {"rows": rows, "by_size": records(found.by_size), "winner": found.method.name}
+        result |= {"best": found.advised.name, "changes": found.advised.changes}
+        show_json(result | {name: getattr(found, name) for name in _IN_JSON})
+        return
+    show_view(shown, all_rows=True)
+    for source in logs:
+        show_sources([source.source], source.dropped)
 
 
 def _write(
@@ -219,7 +175,10 @@ def _write(
     vectors = method.query_vectors(table.vectors, sets.rows, sets.times)
     vectors = vectors.reshape(-1, vectors.shape[-1])
     owners = [name for name in sets.ids for _ in range(len(vectors) // len(sets.ids))]
-    texts = texts | {_VECTORS[3]: id_lines(owners, "set")}
+    texts = texts | {
+        _VECTORS[1]: id_lines(table.names(), "item"),
+        _VECTORS[3]: id_lines(owners, "set"),
+    }
     arrays = {_VECTORS[0]: np.asarray(method.item_vectors(table.vectors)), _VECTORS[2]: vectors}
     with staged(out, names := [*arrays, *texts], overwrite=overwrite) as scratch:
         for name, array in arrays.items():

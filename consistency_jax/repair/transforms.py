@@ -12,13 +12,11 @@ from jaxtyping import Array, ArrayLike, Float
 from ..common.errors import InputError
 from ..common.results import Result
 from ..measure.inspection import inspect_rows
+from .network import Network
+from .rows import log_lengths, product, usual_length
 
-# Below these shares of the usual variance or length lies rounding, which must not be blown up.
-_LEAST_VARIANCE, _LEAST_LENGTH = 1e-4, 1e-3
-
-
-def product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+# Below this share of the usual variance lies rounding, which must not be blown up.
+_LEAST_VARIANCE = 1e-4
 
 
 class Shift(NamedTuple):
@@ -40,28 +38,24 @@ class Temper(NamedTuple):
     length: Float[Array, ""]
     """The length that stays as it is."""
     axis: Float[Array, " d"]
-    """A unit vector along which the log length replaces the row's own entry; or zeros."""
+    """A unit vector along which the log length replaces the row's entry, unless `lift` is 0."""
     lift: Float[Array, ""]
 
     def __call__(self, rows: Array) -> Array:
         logs = log_lengths(rows, self.length)
         rows = rows * jnp.exp(-self.power * logs)
-        return rows + (self.lift * logs - product(rows, self.axis[:, None])) * self.axis
+        replaced = product(rows, self.axis[:, None]) * (self.lift != 0)
+        return rows + (self.lift * logs - replaced) * self.axis
 
 
-class Learned(NamedTuple):
-    """One hidden layer reads a row's direction and length, and corrects both."""
-
-    length: Float[Array, ""]
-    hidden: Float[Array, "d_plus_2 width"]
-    out: Float[Array, "width d_plus_1"]
+class Learned(Network):
+    """The first output stretches a row, and the others turn it."""
 
     def __call__(self, rows: Array) -> Array:
-        logs = log_lengths(rows, self.length)
-        lengths, root = self.length * jnp.exp(logs), rows.shape[-1] ** 0.5
-        inputs = jnp.concatenate([rows / lengths, logs, jnp.ones_like(logs)], -1)
-        change = product(jax.nn.relu(product(inputs, self.hidden)), self.out)
-        return (rows + lengths * change[..., 1:] / root) * jnp.exp(jnp.tanh(change[..., :1]))
+        change = self.outputs(features := self.features(rows))
+        lengths = self.length * jnp.exp(features[..., -2:-1])
+        turn = lengths * change[..., 1:] / rows.shape[-1] ** 0.5
+        return (rows + turn) * jnp.exp(jnp.tanh(change[..., :1]))
 
 
 Step = Shift | Linear | Temper | Learned
@@ -131,10 +125,10 @@ def whitening(table: Float[ArrayLike, "items d"], power: ArrayLike = 1.0) -> Rep
     The axes are those of the rows as they are, so centre them first. Rows turn as little as they
     can (ZCA), and a missing dimension stays missing.
     """
-    variances, axes = principal_axes(jnp.asarray(table, jnp.float32))
-    gains = jnp.maximum(variances, _LEAST_VARIANCE) ** (power * -0.5)
-    gains /= jnp.sqrt(jnp.maximum(jnp.mean(variances * gains**2), _LEAST_VARIANCE))
-    return Repair((Linear(product(axes * gains, axes.T)),))
+    moments = _second_moments(jnp.asarray(table, jnp.float32))
+    matrix = _matrix_power(moments, jnp.float32(power) * -0.5)
+    variance = jnp.sum(product(matrix, moments) * matrix) / len(matrix)
+    return Repair((Linear(matrix * lax.rsqrt(jnp.maximum(variance, _LEAST_VARIANCE))),))
 
 
 @jax.jit
@@ -153,9 +147,9 @@ def tempering(
     """
     table = jnp.asarray(table, jnp.float32)
     length = usual_length(table)
-    axis = principal_axes(table)[1][:, 0] if axis is None else jnp.asarray(axis, jnp.float32)
-    scale = lift * length / jnp.maximum(log_lengths(table, length).std(), 1e-3)
-    return Repair((Temper(jnp.float32(power), length, axis * (scale != 0), scale),))
+    axis = quietest_axis(table) if axis is None else jnp.asarray(axis, jnp.float32)
+    scale = lift * length * lax.rsqrt(jnp.maximum(log_lengths(table, length).var(), 1e-6))
+    return Repair((Temper(jnp.float32(power), length, axis, scale),))
 
 
 def scaling(table: np.ndarray) -> Repair:
@@ -166,18 +160,47 @@ def scaling(table: np.ndarray) -> Repair:
     return Repair((Linear(jnp.eye(table.shape[1]) * 2.0 ** -min(np.frexp(largest)[1], 126)),))
 
 
-def principal_axes(table: Array) -> tuple[Array, Array]:
-    """Rising variances about 0 with a mean of 1, and their axes as columns."""
-    table = table / jnp.maximum(jnp.abs(table).max(), 1e-30)
-    variances, axes = jnp.linalg.eigh(product(table.T, table))
-    return jnp.maximum(variances, 0) / jnp.maximum(variances.mean(), 1e-30), axes
+@jax.jit
+def quietest_axis(table: Array) -> Array:
+    """The unit vector along which the rows vary least about 0."""
+    return _least_eigenvector(_second_moments(table))
 
 
-def usual_length(table: Array) -> Array:
-    """The geometric mean of the rows' lengths."""
-    root_mean_square = jnp.sqrt(jnp.sum(table**2, -1).mean() + 1e-30)
-    return root_mean_square * jnp.exp(log_lengths(table, root_mean_square).mean())
+def _second_moments(table: Array) -> Array:
+    """About 0, and scaled so that their eigenvalues have a mean of 1."""
+    table = table / lax.stop_gradient(jnp.where(table.any(), jnp.abs(table).max(), 1))
+    gram = product(table.T, table)
+    return gram * (len(gram) / jnp.where(table.any(), jnp.trace(gram), 1))
 
 
-def log_lengths(rows: Array, unit: Array) -> Float[Array, "*batch 1"]:
-    return jnp.log(jnp.sum((rows / unit) ** 2, -1, keepdims=True) + _LEAST_LENGTH**2) / 2
+# The derivative of `eigh` divides by the gaps between eigenvalues, so these two have their own.
+@jax.custom_jvp
+def _matrix_power(matrix: Array, power: Array) -> Array:
+    values, axes = jnp.linalg.eigh(matrix)
+    return product(axes * jnp.maximum(values, _LEAST_VARIANCE) ** power, axes.T)
+
+
+@_matrix_power.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Daleckii and Krein's divided differences, which are slopes where eigenvalues meet."""
+    (values, axes), power = jnp.linalg.eigh(primals[0]), primals[1]
+    floored = jnp.maximum(values, _LEAST_VARIANCE)
+    gains, gaps = floored**power, values[:, None] - values
+    slopes, is_tie = power * gains / floored * (values == floored), abs(gaps) < 1e-3 * floored
+    rates = jnp.where(is_tie, slopes, (gains[:, None] - gains) / jnp.where(is_tie, 1, gaps))
+    change = (rates + rates.T) / 2 * product(product(axes.T, tangents[0]), axes)
+    change += jnp.diag(gains * jnp.log(floored) * tangents[1])
+    return product(axes * gains, axes.T), product(product(axes, change), axes.T)
+
+
+@jax.custom_jvp
+def _least_eigenvector(matrix: Array) -> Array:
+    return jnp.linalg.eigh(matrix)[1][:, 0]
+
+
+@_least_eigenvector.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Among tied axes the choice is arbitrary, so it is held."""
+    values, axes = jnp.linalg.eigh(primals[0])
+    gaps = jnp.where(values - values[0] > 1e-5, values[0] - values, jnp.inf)
+    return axes[:, 0], product(axes / gaps, product(axes.T, product(tangents[0], axes[:, 0])))

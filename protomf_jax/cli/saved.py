@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from consistency_jax.common.cli.options import AllRows, Json, Overwrite
-from consistency_jax.common.cli.sources import Encoding, SkipBadRows
+from consistency_jax.common.cli.sources import Encoding, Nulls, SkipBadRows
 from consistency_jax.common.cli.terminal import progress_bar, show, show_json
 from consistency_jax.common.files import check_free
 
@@ -36,6 +36,7 @@ def evaluate(
     user_group_by: flags.UserGroupBy = None,
     user_file_id: flags.UserFileId = None,
     group_separator: flags.GroupSeparator = None,
+    nulls: Nulls = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
     seed: Annotated[
@@ -65,6 +66,7 @@ def evaluate(
         group_separator=group_separator,
         under=under,
         over=over,
+        nulls=nulls,
         encoding=encoding,
         skip_bad_rows=skip_bad_rows,
     )
@@ -98,6 +100,10 @@ def write_report(
     out: Annotated[
         Path | None, typer.Option(help="An .html file, or a folder. [default: RUN/report.html]")
     ] = None,
+    user: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Name this user, and explain their first recommendation."),
+    ] = None,
     item_file: flags.ItemFile = None,
     group_by: flags.GroupBy = None,
     under: flags.Under = None,
@@ -117,7 +123,7 @@ def write_report(
         load_run(run), item_file=item_file, group_by=group_by, under=under, over=over
     )
     with progress_bar("users evaluated") as progress:
-        save_report(loaded, path, overwrite=overwrite, progress=progress)
+        save_report(loaded, path, users=user or (), overwrite=overwrite, progress=progress)
     if as_json:
         show_json({"file": str(path)})
     else:

@@ -18,6 +18,9 @@ from consistency_jax.common.cli.sources import (
     Columns,
     CountRepeats,
     Encoding,
+    Events,
+    ItemSeparator,
+    Nulls,
     OtherColumn,
     SkipBadRows,
     UserColumn,
@@ -113,6 +116,9 @@ def train(
     time_format: Annotated[
         str | None, text_option("FORM", "day-first, month-first, or a pattern such as %d/%m/%Y.")
     ] = None,
+    events: Events = None,
+    nulls: Nulls = None,
+    item_separator: ItemSeparator = None,
     columns: Columns = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
@@ -175,6 +181,9 @@ def train(
         test_file=test_file,
         validation_file=validation_file,
         time_format=time_format,
+        events=events,
+        nulls=nulls,
+        item_separator=item_separator,
         columns=columns,
         encoding=encoding,
         skip_bad_rows=skip_bad_rows or None,
@@ -184,8 +193,6 @@ def train(
 
     from ..io.settings import load_config
 
-    if users is None and not _names_users(config):
-        overrides["users"] = "auto"
     settings, lengths = load_config(config, **overrides), parse_cutoffs(cutoffs)
     aims = [name for name in overrides if name.startswith("inclusion_")]
     if aims and not settings.inclusion and inclusion is None:
@@ -205,11 +212,3 @@ def train(
     )
     del dataset  # A large log is worth freeing.
     report(run, start, lengths, as_json=as_json, all_rows=all_rows)
-
-
-def _names_users(config: Path | None) -> bool:
-    """A file with every setting of an earlier release stands for a table."""
-    from ..io.settings import SETTINGS, SINCE_VERSION_3, read_toml
-
-    written = {name.lower().replace("-", "_") for name in (read_toml(config) if config else ())}
-    return "users" in written or written >= set(SETTINGS) - set(SINCE_VERSION_3)

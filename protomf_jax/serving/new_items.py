@@ -19,10 +19,11 @@ from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..evaluation.metrics import CUTOFF
 from ..models.ridge import predicted
-from ..models.towers import Parameters
+from ..models.sparse import with_memberships
+from ..models.towers import Parameters, map_items
 from .towers import TowerModel
 
-_WITHOUT_ROWS = ("popularity", "knn", "ease")
+_WITHOUT_ROWS = ("popularity", "trending", "knn", "ease")
 # Enough users to place an item's audience, and to count the places of lists.
 _AUDIENCE_USERS, _LISTED_USERS = 2**16, 2**11
 # Of the users' mean variance. It keeps directions in which they hardly differ from counting.
@@ -38,7 +39,7 @@ _PEERS, _PEER_QUANTILE, _ITEMS_AT_ONCE = 32, 0.9, 2**12
 
 def new_items(features: ItemFeatures | None, split: Split) -> np.ndarray:
     """For each item, whether its row comes from its features alone."""
-    is_unheard = item_counts(split.train) == 0
+    is_unheard = item_counts(split.as_trained().train) == 0
     return is_unheard & (features is not None and features.is_described)
 
 
@@ -55,17 +56,19 @@ def check_takes_features(model: str, features: ItemFeatures, split: Split) -> No
         )
 
 
-def with_feature_rows(
-    model: Any, params: Parameters, features: ItemFeatures, split: Split
-) -> Parameters:
+def with_feature_rows(model: Any, params: Any, features: ItemFeatures, split: Split) -> Any:
     """`params` with the rows of `new_items` predicted. `model` is what they make."""
     new, taught = np.flatnonzero(new_items(features, split)), _taught(features, split)
     if not len(new):
         return params
-    if params.history is None:
-        rows = predicted(features.values, taught, np.asarray(params.items)[taught], new)
-        return dataclasses.replace(params, items=_with_rows(params.items, new, rows))
-    return _with_pooled_rows(model, features, taught, new)
+    if getattr(params, "history", None) is not None:
+        return _with_pooled_rows(model, features, taught, new)
+
+    def filled(table: Any) -> np.ndarray:
+        rows = predicted(features.values, taught, np.asarray(table)[taught], new)
+        return _with_rows(table, new, rows)
+
+    return map_items(filled, params)
 
 
 def _with_pooled_rows(
@@ -92,6 +95,7 @@ def _with_pooled_rows(
             audiences @ as_rows
         )
     params = dataclasses.replace(params, items=_with_rows(params.items, new, _unit(guesses)))
+    params = with_memberships(params, new)
 
     table = np.array(dataclasses.replace(model, params=params).item_vectors())
     usual = np.mean(vectors @ np.append(mean_user, 1))

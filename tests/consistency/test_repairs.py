@@ -5,10 +5,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse
 
 import consistency_jax as cj
 from consistency_jax.cli import app
+from consistency_jax.holdout import folds
+from consistency_jax.holdout.origins import Origin
+from consistency_jax.holdout.sets import incidence, seed_of
 from consistency_jax.holdout.twins import Svd
 from protomf_jax import synthetic_dataset
 from tests import oracles
@@ -39,6 +42,60 @@ def test_the_transforms_do_what_they_say():
     np.testing.assert_allclose(cj.tempering(TABLE, 0.65)(TABLE), expected, rtol=1e-3)
     lifted = cj.tempering(TABLE, 1.0, lift=0.2, axis=np.eye(16)[3])(TABLE)
     assert np.corrcoef(lifted[:, 3], np.log(lengths[:, 0]))[0, 1] > 0.9999
+
+
+def whitened(table):
+    moments = table.T @ table
+    values, axes = np.linalg.eigh(moments * len(moments) / np.trace(moments))
+    rows = table @ (axes * np.maximum(values, 1e-4) ** -0.35) @ axes.T
+    return rows * np.linalg.norm(table) / np.linalg.norm(rows)
+
+
+def tempered(table):
+    def logs(unit):
+        return np.log(np.sum((table / unit) ** 2, 1, keepdims=True) + 1e-6) / 2
+
+    usual = (usual := np.sqrt(np.sum(table**2, 1).mean())) * np.exp(logs(usual).mean())
+    return table * np.exp(-0.5 * logs(usual))
+
+
+def lifted(table):
+    return cj.tempering(table, 0.5, lift=0.2)(table)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        NOISE[:32, :6] * [1, 1, 1, 1, 0, 0],
+        NOISE[:32, :3] @ NOISE[:3, :6],
+        linalg.hadamard(32)[:, 1:7],
+        np.sign(NOISE[:32, :6]),
+        NOISE[:32, :6] * (np.arange(32) % 5 > 0)[:, None],
+    ],
+    ids=["zero columns", "low rank", "equal eigenvalues", "equal lengths", "zero rows"],
+)
+def test_gradients_on_odd_tables_equal_differences_in_float64(table):
+    table, (step, weights) = np.float32(table), np.random.default_rng(0).normal(size=(2, 32, 6))
+
+    def slope(repaired):
+        return np.sum(jax.grad(lambda rows: (repaired(rows) * weights).sum())(table) * step)
+
+    for repaired, oracle in [
+        (lambda rows: cj.whitening(rows, 0.7)(rows), whitened),
+        (lambda rows: cj.tempering(rows, 0.5)(rows), tempered),
+    ]:
+        change = oracle(table + 1e-7 * step) - oracle(table - 1e-7 * step)
+        assert slope(repaired) == pytest.approx(np.sum(change * weights) / 2e-7, rel=2e-3)
+    assert np.isfinite(slope(lifted))
+
+
+def test_a_lift_has_a_gradient_through_its_axis_and_a_training_refuses_one():
+    table, (step, weights) = TABLE[:32, :6], np.random.default_rng(0).normal(size=(2, 32, 6))
+    found = np.sum(jax.grad(lambda rows: (lifted(rows) * weights).sum())(table) * step)
+    change = lifted(table + 1e-3 * step) - lifted(table - 1e-3 * step)
+    assert found == pytest.approx(np.vdot(change, weights) / 2e-3, rel=1e-2)
+    with pytest.raises(cj.InputError, match="has no gradient"):
+        jax.grad(lambda rows: cj.learned_repair(KEY, rows, 5)(rows).sum())(table)
 
 
 def test_the_query_side_ranks_the_old_rows_as_the_repair_ranks_the_new():
@@ -111,17 +168,19 @@ def test_a_users_own_file_of_ids_is_never_replaced_or_deleted(tmp_path):
     remarks = run(app, "repair", named, *flags, "--k", 7, "--using", "learned").stderr
     assert ("--k has no effect" in remarks, "--using has no effect" in remarks) == (True, True)
     assert ids.read_text() == "a\nb\n"
-    run(app, "repair", plain, *flags)
-    assert not ids.exists()
-
-    # Equal ids do not make the user's file ours.
-    ids.write_text("a\nb\n")
+    assert "may be your own" in refusal(app, "repair", plain, *flags)
+    (tmp_path / "item.npy").unlink()
     for source in (named, plain):
-        run(app, "repair", source, *flags)
-        assert ids.read_text() == "a\nb\n"
-    ids.write_text("x\ny\n")
-    assert "holds other ids" in refusal(app, "repair", named, *flags)
-    assert ids.read_text() == "x\ny\n"
+        assert "may be your own" in refusal(app, "repair", source, *flags)
+    assert ids.read_text() == "a\nb\n"
+
+    # A repair that is not linear leaves no matrix of an earlier one.
+    ids.unlink()
+    run(app, "repair", plain, *flags)
+    assert (matrix := tmp_path / "item.query-matrix.npy").exists()
+    cj.save_repair(cj.tempering(TABLE, 0.5), saved, overwrite=True)
+    run(app, "repair", plain, *flags)
+    assert not matrix.exists()
 
 
 @pytest.mark.parametrize("similarity", ["dot", "cosine"])
@@ -158,6 +217,36 @@ def test_odd_tables_give_a_finite_result_that_is_no_worse(table):
     assert np.isfinite(repaired := np.asarray(found.repair(table))).all()
     assert consistency(repaired) >= consistency(table)
     assert found.figures["after"].iloc[-1] >= 0.8
+
+
+@pytest.mark.long
+def test_a_table_whose_recall_cannot_be_measured_is_repaired_only_on_request(tmp_path):
+    pairs = synthetic_dataset(users=500, items=200).interactions.matrix.toarray() > 0
+    table = np.linalg.svd(pairs)[2][:8].T * np.random.default_rng(0).lognormal(0, 0.5, (200, 1))
+    np.save(source := tmp_path / "in.npy", table)
+    rows = "".join(f"u{user},{item}\n" for user, item in np.argwhere(pairs))
+    (sets := tmp_path / "sets.csv").write_text("user,item\n" + rows)
+    flags = "repair", source, "--sets", sets, "--k", 5, "--using", "center,whiten", "--out"
+    assert "--keep" in run(app, *flags, tmp_path / "same.npy").stdout
+    np.testing.assert_array_equal(np.load(tmp_path / "same.npy"), np.float32(table))
+    found = run_json(app, *flags, tmp_path / "new.npy", "--keep", 0.5)
+    assert (found["origin"], found["helps"]) == ("unknown", True)
+    assert set(found["usefulness"].values()) == {"recall@20", None}
+    assert {row["usefulness"] for row in found["tried"]} == {None}
+
+
+def test_the_sets_that_report_take_no_part_in_the_search(monkeypatch):
+    monkeypatch.setattr(folds, "_MOST_STDERR", 1)
+    monkeypatch.setattr(folds, "find_origin", lambda rows, _: Origin("independent", lambda _: rows))
+    sets = np.random.default_rng(0).permuted(np.tile(np.arange(300), (90, 1)), axis=1)[:, :3]
+    reporting = folds.Holdout(seed_of(KEY), TABLE, incidence(sets, 300)).reporting
+    others = sets.copy()
+    others[reporting] = 299 - sets[reporting]
+    first, second = (
+        cj.find_repair(KEY, TABLE, 5, sets=given, using=["center"]) for given in (sets, others)
+    )
+    assert first.tried.equals(second.tried)
+    assert first.figures["before"].iloc[-1] != second.figures["before"].iloc[-1]
 
 
 @functools.cache
@@ -209,6 +298,9 @@ def test_a_repair_of_format_version_1_opens_whole():
     np.testing.assert_allclose(
         saved([2.0, 3.0]), np.array([3, 4]) * np.exp(np.tanh(0.5)), rtol=1e-5
     )
+    results = np.load(Path(__file__).parent / "saved/version-1.results.npz")
+    trained = cj.load_repair(Path(__file__).parent / "saved/version-1.trained.repair.safetensors")
+    np.testing.assert_allclose(trained(results["table"]), results["repair"], atol=1e-5)
 
 
 def test_bad_input_is_named_and_nothing_is_replaced(tmp_path):
@@ -221,7 +313,7 @@ def test_bad_input_is_named_and_nothing_is_replaced(tmp_path):
         (("--out", tmp_path / "link.npy", "--overwrite"), "would replace an input"),
         (
             ("--out", tmp_path / "in_vectors.npy", "--overwrite"),
-            "in_ids.txt would replace an input",
+            "in_ids.txt holds ids that may be your own",
         ),
         (out, "20 × 16 is too small to repair"),
         ((*out, "--apply", source), "no saved repair"),

@@ -35,7 +35,8 @@ def fitted(name):
     users = "history" if "histor" in name else "table"
     if name.startswith("own tower"):
         return pm.train(DATASET, pm.TrainConfig(model="mf", users=users), **OWN)
-    settings = {"users": users} if name == "history" else {"model": name}
+    settings = {"model": name} | ({"users": users} if name in TABLES else {})
+    settings = {"users": users} if name == "history" else settings
     return pm.train(DATASET, pm.TrainConfig(**settings))
 
 
@@ -186,7 +187,7 @@ def test_every_command_takes_it(name, run, tmp_path):
     if name in ADDITIVE and name not in CODELESS:
         total = sum(row["contribution"] for row in found["because"]) + found["bias"]
         assert total == pytest.approx(found["score"], abs=1e-4)
-    run_json(app, "report", folder)
+    run_json(app, "report", folder, "--user", USERS[0])
     page = (folder / "report.html").read_text("utf-8")
     assert f"Recommender report: {run.name}" in page
     assert ("Because of" in page) == ("because" in found)

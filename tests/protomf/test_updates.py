@@ -128,11 +128,13 @@ def test_the_command_refits_a_baseline_and_solves_inclusion_again(saved):
     new = load_run(saved / "next")
     marks = new.split.train.toarray().astype(float)
     inverse = np.linalg.inv(marks.T @ marks + 5 * np.eye(41))
-    np.testing.assert_allclose(new.params.items, np.eye(41) - inverse / np.diag(inverse), atol=1e-4)
+    np.testing.assert_allclose(
+        new.params["weights"], np.eye(41) - inverse / np.diag(inverse), atol=1e-4
+    )
     assert (new.titles[40], new.groups.names) == ("Song 40", ("even", "odd", "far"))
     assert new.groups.membership.toarray()[39:].tolist() == [[0, 1, 0], [0, 0, 1]]
     seen = new.split.history().toarray() > 0
-    scores = np.where(seen, -np.inf, seen @ np.asarray(new.params.items) + new.offsets)
+    scores = np.where(seen, -np.inf, seen @ np.asarray(new.params["weights"]) + new.offsets)
     assert (np.argsort(-scores)[:, :10] % 2).mean() == pytest.approx(0.4, abs=0.01)
 
 
@@ -169,7 +171,12 @@ def test_what_cannot_be_updated_says_why(saved):
     for own, log, options, words in (
         (vectors, LATER, {}, "fitted elsewhere"),
         (dataclasses.replace(run, custom={"terms": ["mine"]}), LATER, {}, "own terms .mine."),
-        (dataclasses.replace(run, sources=tuple(older)), LATER, {}, "`min_rating` again"),
+        (
+            dataclasses.replace(run, sources=tuple(older)),
+            LATER.assign(rating=5),
+            {},
+            "`min_rating` again",
+        ),
         (run, None, {}, "Give a new log"),
         (run, LATER.assign(rating=5), {"count_repeats": True}, "has weights"),
         (run, load_dataset(LATER[["user", "item"]]), {}, "no times"),
@@ -193,7 +200,8 @@ def test_new_users_and_items_find_their_place_in_the_same_space(settings):
     stored = jax.tree.map(np.array, before.run.params)
     after = before.update(LATER)
     jax.tree.map(np.testing.assert_array_equal, stored, before.run.params)
-    jax.tree.map(np.testing.assert_array_equal, stored.towers, after.run.params.towers)
+    if not before.run.config.is_baseline:
+        jax.tree.map(np.testing.assert_array_equal, stored.towers, after.run.params.towers)
     (old_users, old_items), (users, items) = before.run.vectors(), after.run.vectors()
     assert not np.array_equal(items[:40], old_items)
     assert np.corrcoef(items[:40].ravel(), old_items.ravel())[0, 1] > 0.95
@@ -291,12 +299,11 @@ def test_groups_are_added_filled_in_and_corrected(plain):
     run = update_run(run, item_file=lands.assign(land=["", "BR", "GB", "PL"]))
     assert groups_of(run) == (expected := expected | {"2": "BR", "3": "GB"})
     assert sorted(run.groups.names) == ["BR", "GB", "PL"]
-    for file, words in (
-        (pd.DataFrame({"item": [1], "genre": "fado"}), "those in 'genre' are left out"),
-        (pd.DataFrame({"item": [77], "land": "BR"}), "describes nothing in the run"),
-    ):
-        with pytest.warns(UserWarning, match=words):
-            assert groups_of(update_run(run, LATER[-7:-5], item_file=file)) == expected
+    genres = pd.DataFrame({"item": [1], "genre": "fado"})
+    assert groups_of(update_run(run, LATER[-7:-5], item_file=genres)) == expected
+    strays = pd.DataFrame({"item": [77], "land": "BR"})
+    with pytest.warns(UserWarning, match="describes nothing in the run"):
+        assert groups_of(update_run(run, LATER[-7:-5], item_file=strays)) == expected
 
 
 def test_a_run_is_not_saved_over_an_export(saved, tmp_path):
