@@ -21,7 +21,7 @@ _FAR = 1e4
 def hard_mask(
     scores: Float[ArrayLike, "*batch n"], k: ArrayLike, temperature: ArrayLike = 1.0
 ) -> Float[Array, "*batch n"]:
-    """1 for exactly the k largest scores and 0 elsewhere. It has no gradient.
+    """1 for exactly the k largest scores and 0 elsewhere. Its gradient in the scores is 0.
 
     Ties go to the earlier entry, and NaN ranks last. A fractional k gives its fraction to the
     next entry, as the soft mask does in the limit. `temperature` is ignored.
@@ -29,7 +29,7 @@ def hard_mask(
     >>> hard_mask(jnp.array([1.0, 3.0, 1.0, 0.0]), 2).tolist()
     [1.0, 1.0, 0.0, 0.0]
     """
-    scores, k = lax.stop_gradient(_as_floats(scores, k))
+    scores, k = _as_floats(lax.stop_gradient(jnp.asarray(scores)), k)
     return jnp.clip(k - _ranks(scores), 0, 1).astype(scores.dtype)
 
 
@@ -68,7 +68,7 @@ def straight_through_mask(
 ) -> Float[Array, "*batch n"]:
     """The value of `hard_mask` with the gradient of `soft_mask`."""
     soft = soft_mask(scores, k, temperature)
-    return hard_mask(scores, k) + (soft - lax.stop_gradient(soft))
+    return lax.stop_gradient(hard_mask(scores, k)) + (soft - lax.stop_gradient(soft))
 
 
 def _as_floats(scores: ArrayLike, k: ArrayLike) -> tuple[Array, Array]:

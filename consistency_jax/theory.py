@@ -100,8 +100,8 @@ def _formula(distribution: Distribution, items: Array, dim: Array, k: Array, max
 
     def one(shape: tuple[Array, Array]) -> Array:
         items, k = shape
-        _, outsider, member, _ = score_moments(law, dim=dim, k=k)
-        scores = member.mean + z * jnp.sqrt(jnp.maximum(member.variance, 1e-12))
+        _, outsider, member, _ = score_moments(law.shifted(offset), dim=dim, k=k)
+        scores = member.mean - outsider.mean + z * jnp.sqrt(jnp.maximum(member.variance, 1e-12))
         log_beaten = log_ndtr(-scores / jnp.sqrt(outsider.variance))
         # Summed over order statistics, Eq. 4 asks that no more outsiders lie above a member
         # than fellow members lie below it.

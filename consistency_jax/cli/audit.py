@@ -21,6 +21,7 @@ from ..common.cli.sources import (
     text_option,
 )
 from ..common.cli.terminal import progress_bar, records, show, show_json, show_view, write_results
+from ..common.devices.compilations import compile_quickly
 from ..common.errors import InputError
 from ..common.files import check_free
 from ..common.margins import estimated
@@ -103,6 +104,7 @@ def audit(
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
+    compile_quickly()
     from ..common.page import render
     from ..common.tabular.options import ReadOptions
     from ..io.embeddings.base import ROW_NUMBERS
@@ -158,10 +160,13 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Aud
 
     from ..measure.audit import audit
     from ..report.views import view
-    from ..simulation.reference import normal_reference
+    from ..simulation.reference import compiling_reference, normal_reference
 
     key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
-    with progress_bar("trials") as progress:
+    with (
+        progress_bar("trials") as progress,
+        compiling_reference(key, rows.shape, options["k"], **geometry),
+    ):
         result = audit(key, rows, progress=progress, **options)
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:

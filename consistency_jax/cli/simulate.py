@@ -16,6 +16,7 @@ from ..common.cli.options import (
     parse_optional_count,
 )
 from ..common.cli.terminal import progress_bar, show, show_json, show_view, write_results
+from ..common.devices.compilations import compile_quickly
 from ..common.errors import InputError
 from ..common.files import check_free
 
@@ -76,6 +77,7 @@ def simulate(
     if out is not None:
         check_free(out, _FILES, overwrite=overwrite)
 
+    compile_quickly()
     import jax
 
     from ..distributions.builtin import parse_distribution
@@ -126,6 +128,7 @@ def plan(
     written = {"items": items, "dim": dim, "k": k}
     shape = {name: parse_optional_count(text, f"--{name}") for name, text in written.items()}
 
+    compile_quickly()
     import jax
 
     from ..distributions.builtin import parse_distribution

@@ -49,7 +49,10 @@ def _bernoulli_moments(p: Any) -> tuple[Any, Any, Any, Any]:
 
 
 NORMAL = Family(
-    "normal", sample=lambda key, shape: jax.random.normal(fused(key), shape), cgf=lambda t: t**2 / 2, moments=lambda: (0.0, 1.0, 0.0, 3.0)
+    "normal",
+    sample=lambda key, shape: jax.random.normal(fused(key), shape),
+    cgf=lambda t: t**2 / 2,
+    moments=lambda: (0.0, 1.0, 0.0, 3.0),
 )
 UNIFORM = Family(
     "uniform",

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,7 +11,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from ..common.arrays import ceil_div
-from ..common.devices.sharding import BY_ROWS, abstract, on_host, over_devices, placed
+from ..common.devices.sharding import BY_ROWS, on_host, over_devices, placed
 from ..common.devices.sizes import check_fits, device_bytes, host_bytes, is_cpu
 from ..common.devices.sizes import sizes as device_sizes
 from ..common.progress import Progress
@@ -88,27 +87,25 @@ def audit(
         f"An audit of {len(table):,} rows", _BYTES_PER_ROW * len(table), host_bytes(), _FEWER
     )
 
-    def inspected() -> tuple[OddRows, Geometry]:
-        found = inspect_rows(table, by_column=center or similarity == "euclidean")
-        mean = found.mean if center else None
-        return found.odd_rows, _geometry(found.low, found.high, mean, similarity)
-
-    if is_whole:
+    # The copy runs while the table is checked.
+    rows = placed(as_float32(table) if is_whole else None)
+    found = inspect_rows(table, by_column=center or similarity == "euclidean")
+    geometry = _geometry(found.low, found.high, found.mean if center else None, similarity)
+    if not is_whole:
+        batch = ceil_div(jobs, ceil_div(jobs, max(1, _MEMBERS_PER_PASS // max_k)))
+        pieces = PieceTrials(key, table, geometry, max_k, batch, is_resident=is_resident)
+    else:
         most = min(device_sizes().sets_per_batch, _PASSES * sets_per_pass(len(table), max_k))
         batch = batch_size(jobs, most)
-        odd_rows, precisions = _on_whole_copies(key, table, inspected, similarity, max_k, batch)
-    else:
-        batch = ceil_div(jobs, ceil_div(jobs, max(1, _MEMBERS_PER_PASS // max_k)))
-        odd_rows, geometry = inspected()
-        precisions = PieceTrials(
-            key, table, geometry, max_k, batch, is_resident=is_resident
-        ).compute
+        shared = placed(key), *prepared(rows, placed(geometry), max_k)
 
     def compute(figure: np.ndarray, trial: np.ndarray, report: Progress) -> np.ndarray:
-        return precisions(set_sizes[figure], trial, report)
+        if not is_whole:
+            return pieces.compute(set_sizes[figure], trial, report)
+        return on_host(_trials(max_k)(shared, placed((set_sizes[figure], trial), BY_ROWS)))
 
     estimate = run_trials(compute, 1 / sizes, budget, batch, progress, overlap=is_whole)
-    return Audit(sizes, estimate, odd_rows, time.perf_counter() - start)
+    return Audit(sizes, estimate, found.odd_rows, time.perf_counter() - start)
 
 
 def _fits_devices(table: np.ndarray) -> bool:
@@ -118,32 +115,7 @@ def _fits_devices(table: np.ndarray) -> bool:
     return 4 * table.size <= device_bytes() * jax.device_count() // 3
 
 
-def _on_whole_copies(
-    key: PRNGKeyArray,
-    table: np.ndarray,
-    inspected: Callable[[], tuple[OddRows, Geometry]],
-    similarity: Similarity,
-    max_k: int,
-    batch: int,
-) -> tuple[OddRows, Callable[..., np.ndarray]]:
-    """Every device gets the whole table, and a share of the trials."""
-    with ThreadPoolExecutor(2) as background:
-        # Compile, and copy the table, while it is checked.
-        copied = background.submit(lambda: placed(as_float32(table)))
-        shape = jax.ShapeDtypeStruct(table.shape, np.float32)
-        geometry = jax.eval_shape(lambda rows: Geometry.from_table(rows, similarity, False), shape)
-        shared = key, *jax.eval_shape(functools.partial(prepared, max_k=max_k), shape, geometry)
-        jobs = (jax.ShapeDtypeStruct((batch,), np.int32),) * 2
-        program = _trials(max_k).lower
-        compiled = background.submit(
-            lambda: program(abstract(shared), abstract(jobs, BY_ROWS)).compile()
-        )
-        odd_rows, geometry = inspected()
-        shared = placed(key), *prepared(copied.result(), placed(geometry), max_k)
-        precisions = compiled.result()
-    return odd_rows, lambda k, trial, _: on_host(precisions(shared, placed((k, trial), BY_ROWS)))
-
-
 @functools.cache
 def _trials(max_k: int) -> Any:
+    """Every device has the whole table, and a share of the trials."""
     return over_devices(lambda shared, jobs: trial_precisions(*shared, *jobs, max_k))

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array
 
@@ -39,7 +38,8 @@ class Estimate(Result):
         """Summarise independent samples along the last axis."""
         trials = samples.shape[-1]
         value = samples.mean(-1)
-        stderr = jnp.sqrt(lax.stop_gradient(samples).var(-1, ddof=1) / trials)
+        variance = samples.var(-1, ddof=1) / trials
+        stderr = jnp.sqrt(variance + (variance == 0)) * (variance != 0)
         count = jnp.full(value.shape, trials)
         return cls(value, stderr, count, count - 1)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -15,12 +15,11 @@ from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.results import TypesetResult
 from ..search.rivals import sets_per_pass
-from ..search.similarity import Geometry, Similarity
+from ..search.similarity import Similarity
 from .audit import audit
 from .estimate import Estimate, mean_and_stderr
 from .inspection import OddRows, check_layout
-from .precision import valid_set_precision
-from .random_sets import prepared
+from .precision import set_precision
 from .trials import batch_size
 
 if TYPE_CHECKING:
@@ -30,8 +29,6 @@ _DEFAULT_TOLERANCE = 0.005
 # Sizes between two of these are padded to their largest, and share a compilation.
 _WIDTHS = 64 * 4 ** np.arange(13)
 _MOST_MEMBERS_PER_BATCH = 2**18
-_precisions = jax.jit(valid_set_precision)
-_geometry = jax.jit(Geometry.from_table, static_argnums=(1, 2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,10 +107,8 @@ def audit_sets(
 
     by_size = [precisions[lengths == size] for size in sizes]
     counts = np.array([len(own) for own in by_size])
-    errors = [own.std(ddof=1) / len(own) ** 0.5 if len(own) > 1 else np.nan for own in by_size]
-    estimate = Estimate(
-        np.array([own.mean() for own in by_size]), np.array(errors), counts, counts - 1
-    )
+    means, errors = np.array([mean_and_stderr(own) for own in by_size]).T
+    estimate = Estimate(means, errors, counts, counts - 1)
     random = jax.tree.map(lambda *parts: np.concatenate(parts), *(r.estimate for r in randoms))
     seconds = time.perf_counter() - start
     return SetAudit(sizes, estimate, random, precisions, randoms[0].odd_rows, seconds)
@@ -127,12 +122,12 @@ def _precisions_of(
     progress: Progress | None,
 ) -> np.ndarray:
     width, rows = max(map(len, sets)), jax.device_put(np.asarray(table, np.float32))
-    rows, index = prepared(rows, _geometry(rows, similarity, center), width)
     most = min(sets_per_pass(len(table), width), max(16, _MOST_MEMBERS_PER_BATCH // width))
     batch, found = batch_size(len(sets), most), []
     for start in range(0, len(sets), batch):
         padded = padded_rows(sets[start : start + batch], (batch, width))
-        found.append(np.asarray(_precisions(rows, index, np.maximum(padded, 0), padded >= 0)))
+        geometry: dict[str, Any] = {"similarity": similarity, "center": center}
+        found.append(np.asarray(set_precision(rows, padded, where=padded >= 0, **geometry)))
         if progress:
             progress(min(start + batch, len(sets)), len(sets))
     return np.concatenate(found)[: len(sets)]

@@ -96,12 +96,14 @@ def run_trials(
     progress: Progress | None = None,
     *,
     overlap: bool = True,
+    in_order: bool = False,
 ) -> Estimate:
     """Estimate `len(step)` figures.
 
     `compute(figure, trial, report)` gets two int32 arrays of length `batch`, where figure −1 is
     padding, and returns one sample for each entry. It may report how far it is. `step` is the
-    least by which a rare outcome moves a figure's sample.
+    least by which a rare outcome moves a figure's sample. Batches each get some trials of every
+    figure, which makes them equally long, unless they are to be `in_order`.
     """
     tally, done = Tally(len(step)), 0
     wanted = np.full(len(step), budget.first_round, np.int64)
@@ -125,15 +127,19 @@ def run_trials(
             missing = np.minimum(missing, max(1, _MOST_PLANNED // int(np.count_nonzero(missing))))
             figure = np.repeat(np.arange(len(step)), missing)
             trial = np.arange(len(figure)) - (np.cumsum(missing) - missing - tally.count)[figure]
-            batches = np.split(np.stack([figure, trial]), range(batch, len(figure), batch), 1)
-            samples = []
-            for finished in (pool.map if overlap else map)(run_batch, batches):
-                samples.append(finished)
-                done += len(finished)
+            jobs, batches = np.stack([figure, trial]), ceil_div(len(figure), batch)
+            dealt = [
+                slice(n * batch, (n + 1) * batch) if in_order else slice(n, None, batches)
+                for n in range(batches)
+            ]
+            samples = np.empty(len(figure))
+            finished = (pool.map if overlap else map)(run_batch, [jobs[:, at] for at in dealt])
+            for at, part in zip(dealt, finished, strict=True):
+                samples[at], done = part, done + len(part)
                 if progress:
                     progress(done, int(wanted.sum()))
             # In one order, so that the sums do not depend on the batches or the devices.
-            tally.add(figure, np.concatenate(samples))
+            tally.add(figure, samples)
             if (tally.count == wanted).all():
                 wanted = budget.wanted(tally, step)
     finally:

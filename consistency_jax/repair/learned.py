@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ..common.errors import InputError
+from ..common.gradients import without_gradient
 from ..measure.random_sets import largest_k
 from ..measure.soft import soft_consistency
 from ..search.similarity import unit_rows
@@ -36,21 +36,11 @@ def learned_repair(
     of their means. Without, it corrects lengths alone, which keeps every cosine.
     The result is differentiable, but the training is not.
     """
-    table, caution = _without_gradient((table, caution))
+    reason = "A learned repair's training has no gradient. Pass it `stop_gradient(table)`."
+    table, caution = without_gradient((table, caution), reason)
     table, sizes = jnp.asarray(table, jnp.float32), jnp.atleast_1d(jnp.asarray(k))
     max_k = largest_k(np.asarray(k), None, min(len(table), _POOL))
     return _learn(key, table, sizes, histories, caution, max_k, steps, similarity)
-
-
-@jax.custom_jvp
-def _without_gradient(inputs: Any) -> Any:
-    return inputs
-
-
-@_without_gradient.defjvp
-def _(*_: Any) -> Any:
-    # It would take second derivatives of the soft mask, which has only first ones.
-    raise InputError("A learned repair's training has no gradient. Pass it `stop_gradient(table)`.")
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))

@@ -32,15 +32,15 @@ class Exclusions(NamedTuple):
         bounds = jnp.searchsorted(rows, blocks * block_rows * jnp.arange(tiles + 1))
         return cls(owners, rows, bounds, plan)
 
-    def in_tile(self, tile: Array, scores: Float[Array, "q rows"]) -> Array:
-        """A tile's scores, with −∞ at the pairs."""
+    def in_tile(self, tile: Array, scores: Array, least: float) -> Array:
+        """A tile's queries × rows scores, with `least` at the pairs."""
         size, bounds = scores.shape[1], self.bounds
         window = len(self.rows) if bounds is None else max(1, len(self.rows) // self.plan[0])
 
         def strike(first: ArrayLike, scores: Array) -> Array:
             own, rows = (lax.dynamic_slice_in_dim(part, first, window) for part in self[:2])
             places = jnp.where(rows < tile * size, size, rows - tile * size)
-            return scores.at[own, places].set(-jnp.inf, mode="drop")
+            return scores.at[own, places].set(least, mode="drop")
 
         if bounds is None:
             return strike(0, scores)

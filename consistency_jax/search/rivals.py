@@ -55,8 +55,7 @@ class BlockIndex:
             return jnp.where(rows < size, norms, 0)
 
         norms = lax.map(tile_norms, rows.reshape(tiles, -1)).ravel()
-        if geometry.similarity == "dot" and sizes().skips_work:
-            # Long rows win most often, so meeting them first settles most sets early.
+        if _sorts_by_length(geometry):
             rows = jnp.argsort(-lax.bitcast_convert_type(norms, jnp.int32)).astype(jnp.int32)
         # Neighbours in that order go to different blocks, where each counts as a rival.
         rows = rows.reshape(tiles, block_rows, blocks).transpose(0, 2, 1)
@@ -96,7 +95,7 @@ class SetQueries(NamedTuple):
             products, width = queries[:, None] * geometry.features(rows), queries.shape[1]
             scores, doubt = products.sum(-1), rounding(width) * jnp.abs(products).sum(-1)
             length = jnp.linalg.norm(queries, axis=-1, keepdims=True)
-            error = rounding(width, sizes().screen_type) * length
+            error = rounding(width, sizes().screens_coarsely) * length
             places = where * counts[:, None]
             return cls(queries, sets, places, scores - doubt, scores + doubt, error)
 
@@ -116,8 +115,7 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, asked: SetQueries
         # A zero query ties every row, which needs no search.
         is_blind = (asked.queries == 0).all(-1, keepdims=True)
         asked = asked._replace(places=asked.places * ~is_blind)
-        screen = _pruned_screen if sizes().skips_work else _screen
-        ceilings, is_open = screen(table, index, asked)
+        ceilings, is_open = _screen(table, index, asked)
 
         def settle(sets: Array, counts: Rivals) -> Rivals:
             chunk = jax.tree.map(lambda part: take_rows(part, sets), (asked, ceilings))
@@ -133,23 +131,7 @@ def count_rivals(table: Array, index: BlockIndex, pool: Array, asked: SetQueries
 def _screen(
     table: Array, index: BlockIndex, asked: SetQueries
 ) -> tuple[Float[Array, "sets tiles blocks"], Bool[Array, " sets"]]:
-    """Upper bounds on each block's scores, and which sets may retrieve a member."""
-
-    def scan_tile(tile: tuple[Array, Array]) -> Array:
-        rows, longest = tile
-        features = tile_features(table, index.geometry, rows, index.size)
-        is_real = rows[:, 0] < index.size
-        maxima = block_maxima(asked.queries, features, is_real, sizes().screen_type)
-        return maxima + asked.error * longest
-
-    ceilings = lax.map(scan_tile, (index.rows, index.longest)).transpose(1, 0, 2)
-    return ceilings, asked.places.any(-1)
-
-
-def _pruned_screen(
-    table: Array, index: BlockIndex, asked: SetQueries
-) -> tuple[Float[Array, "sets tiles blocks"], Bool[Array, " sets"]]:
-    """As `_screen`, but a set leaves the walk once no further row can matter to it."""
+    """Upper bounds on the scores of each block that can matter, and which sets may retrieve any."""
     best = jnp.where(asked.places > 0, asked.high, -jnp.inf).max(-1, keepdims=True)
     reach = jnp.linalg.norm(asked.queries, axis=-1) + asked.error[:, 0]
 
@@ -162,7 +144,9 @@ def _pruned_screen(
             queries, error, target, left = (
                 take_rows(part, sets) for part in (asked.queries, asked.error, best, places)
             )
-            maxima = block_maxima(queries, features, rows[:, 0] < index.size, sizes().screen_type)
+            maxima = block_maxima(
+                queries, features, rows[:, 0] < index.size, sizes().screens_coarsely
+            )
             slack = error * index.longest[tile]
             left -= _count(maxima - slack > target)
 
@@ -173,7 +157,7 @@ def _pruned_screen(
                 is_in = _compare(high, maxima - slack).above < needed
                 return lowest.at[sets].set(jnp.where(is_in, low, jnp.inf).min(-1))
 
-            if index.geometry.similarity == "dot" and len(index.rows) > 1:
+            if _sorts_by_length(index.geometry) and len(index.rows) > 1:
                 # The first tile has the longest rows, so it puts out nearly all who will be.
                 lowest = lax.cond(tile == 0, raise_lowest, lambda lowest: lowest, lowest)
             return ceilings.at[sets, tile].set(maxima + slack), places.at[sets].set(left), lowest
@@ -239,11 +223,16 @@ def _rescore(
         counts = lax.fori_loop(0, rounds, one_round, counts)
         # Only ties and near ties reach past the kept blocks.
         spent = ceilings.at[jnp.arange(sets)[:, None], blocks].set(-jnp.inf)
-        return spent, counts, matters[:, -1].any()
+        return spent, counts, ((counts.above < asked.places) & (tops[:, -1:] >= asked.low)).any()
 
     nothing = jnp.zeros_like(asked.places)
     start = (ceilings.reshape(sets, -1), Rivals(nothing, nothing), jnp.array(True))
     return lax.while_loop(lambda state: state[2], sweep, start)[1]
+
+
+def _sorts_by_length(geometry: Geometry) -> bool:
+    """Long rows win most often, so meeting them first settles most sets early."""
+    return geometry.similarity == "dot" and sizes().skips_work
 
 
 def _tie_pairs(scores: Float[Array, "sets n"], in_pair: Bool[Array, "sets k"]) -> Array:
@@ -283,6 +272,8 @@ def _for_chunks_of(
         ranks = jnp.cumsum(chosen)
         order = order.at[jnp.where(chosen, ranks - 1, count)].set(order, mode="drop")
         count = ranks[-1]
+    else:
+        size = ceil_div(count, ceil_div(count, size))
 
     def step(chunk: Array, state: State) -> State:
         return body(

@@ -39,8 +39,9 @@ def rescale_rows(rows: Array) -> Array:
 
 
 def inverse_norms(rows: Array) -> Array:
-    """One over the length of each rescaled row. It is finite for a zero row."""
-    return lax.rsqrt(jnp.sum(rows * rows, -1) + 1e-20)
+    """One over the length of each rescaled row. It is 0 for a zero row, with no gradient."""
+    squares = jnp.sum(rows * rows, -1)
+    return jnp.where(squares == 0, 0, lax.rsqrt(jnp.where(squares == 0, 1, squares)))
 
 
 def row_terms(rows: Array, similarity: Similarity) -> tuple[ArrayLike, ArrayLike]:

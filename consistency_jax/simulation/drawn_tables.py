@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..common.arrays import ceil_div
 from ..common.errors import InputError
+from ..common.gradients import without_gradient
 from ..distributions.distribution import Distribution
 from ..distributions.shapes import check_point, check_shapes, whole_number
 from ..measure.estimate import Estimate
@@ -25,6 +26,7 @@ _PIECE_ENTRIES = 2**24
 _FEWEST_LARGE_TABLES, _FEWEST_SMALL_TABLES = 16, 50
 _MOST_SETS_PER_TABLE, _MOST_MEMBERS = 256, 2**22
 _HEAVY_TAIL_ROOM = 2.0**-30
+_NO_GRADIENT = "The catalog method counts hits, so it has no gradient. Use the conditional method."
 
 
 class TableSums(NamedTuple):
@@ -81,7 +83,7 @@ def catalog_consistency(
     """
     Budget(trials)
     check_point(distribution, dim)
-    trials = int(trials)
+    trials, distribution = int(trials), without_gradient(distribution, _NO_GRADIENT)
     max_k, k = check_shapes(items, dim, k, max_k), jnp.asarray(k, jnp.int32)
     return _estimate(
         key, distribution, k, Layout.from_sizes(items, dim, max_k, k.size, trials), trials
@@ -111,12 +113,13 @@ def search_table(
 ) -> TableSums:
     """Draw table number `table`, and `sets` random sets of each size."""
     entry_key, set_key = jax.random.split(jax.random.fold_in(key, table))
-    law, max_k = lax.stop_gradient(law), layout.max_k
+    max_k = layout.max_k
     pieces = ceil_div(layout.items, max(_PIECE_ENTRIES // layout.dim, 4 * max_k))
     rows = ceil_div(layout.items, pieces)
 
     def generate(piece: Any) -> Float[Array, "rows d"]:
-        return law.sample(jax.random.fold_in(entry_key, piece), (rows, layout.dim))
+        entries = law.sample(jax.random.fold_in(entry_key, piece), (rows, layout.dim))
+        return without_gradient(entries, _NO_GRADIENT)
 
     sizes, numbers = jnp.broadcast_arrays(k[:, None], jnp.arange(layout.sets_per_table))
     is_drawn = numbers < sets[:, None]

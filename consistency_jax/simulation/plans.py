@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import jax
@@ -20,7 +19,7 @@ from ..distributions.shapes import MOST_DIM, MOST_ITEMS, check_shapes, whole_num
 from ..measure.estimate import Estimate
 from ..measure.trials import Budget
 from ..theory import formula_consistency
-from .conditional.estimator import warn_if_biased
+from .conditional.premises import checked_law
 from .simulator import conditional_part
 
 _MOST_K, _MOST_SAMPLED_DIM = 1024, 4096
@@ -89,11 +88,10 @@ def plan(
         if method == "formula":
             tried[value] = Estimate.exact(formula_consistency(distribution, **shape, max_k=max_k))
         else:
-            point = np.array([shape["items"]]), shape["dim"], np.array([shape["k"]])
             bounds = max_k, int(max_dim) if is_sampled else 1
-            with ThreadPoolExecutor(1) as compiler:
-                part = conditional_part(key, distribution, *point, budget, *bounds, compiler)
-                tried[value] = jax.tree.map(lambda figure: figure[0], part(lambda *_: None))
+            point = np.array([shape["items"]]), shape["dim"], *bounds, np.array([shape["k"]])
+            curve = conditional_part(key, distribution, *point, budget)
+            tried[value] = jax.tree.map(lambda figure: figure[0], curve)
         return bool(tried[value].value >= target)
 
     if unknown == "dim":
@@ -120,7 +118,7 @@ def plan(
             f"{tried[best].value:.4f}, at {unknown} = {best:,}."
         )
     if method == "conditional":
-        warn_if_biased(distribution, value if unknown == "dim" else given["dim"])
+        checked_law(distribution, value if unknown == "dim" else given["dim"])
     nearest = sorted(tried, key=lambda other: abs(math.log(other / value)))
     surely_meets = next((n for n in nearest if tried[n].interval()[0] >= target), None)
     surely_misses = next((n for n in nearest if tried[n].interval()[1] < target), None)

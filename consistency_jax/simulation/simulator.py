@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -21,8 +21,14 @@ from ..distributions.shapes import check_shapes
 from ..measure.estimate import Estimate
 from ..measure.random_sets import trial_keys
 from ..measure.trials import DEFAULT_TRIALS, UNSEEN_OUTCOMES, Budget, run_trials
-from .conditional.estimator import chunk_size, log_beaten, expected_precisions, static_width, warn_if_biased
+from .conditional.estimator import (
+    chunk_size,
+    expected_precisions,
+    log_beaten,
+    static_width,
+)
 from .conditional.members import Trials
+from .conditional.premises import checked_law
 from .drawn_tables import Layout, TableSums, across_tables, search_table
 from .sweeps import Method, Sweep, axis_of, check_sweep, stacked, sweep
 
@@ -31,9 +37,7 @@ _OPERATIONS_PER_DRAW = 3000  # Drawing an entry takes about as long as this much
 _FIRST_CATALOG_TRIALS = 256
 # Near 0 and 1 a small set's expected precision is so skewed that a short run misjudges its error.
 _LEAST_MEMBERS = 1000
-_COMPILERS = 3
-
-Part = Callable[[Progress], Estimate]
+_COMPILERS = 2
 
 
 def simulate(
@@ -66,15 +70,20 @@ def simulate(
         estimate = sweep(key, laws, items=items, dim=dim, k=k, method=method).estimate
     elif method == "conditional":
         for law in laws:
-            warn_if_biased(law, dim.min())
-        with ThreadPoolExecutor(_COMPILERS) as compiler:
-            parts = [
-                conditional_part(
-                    key, law, items, d, k, budget, max_k, static_width(law, d), compiler
-                )
-                for law, d in itertools.product(laws, dim)
-            ]
+            checked_law(law, dim.min())
+        points = [
+            functools.partial(conditional_part, key, law, items, d, max_k, static_width(law, d))
+            for law, d in itertools.product(laws, dim)
+        ]
+        compiler = ThreadPoolExecutor(_COMPILERS)
+        try:
+            # Later points compile meanwhile. Several devices must meet their programs in one order.
+            for point in points[1:] if jax.device_count() == 1 else []:
+                compiler.submit(point, k[:1], Budget(2))
+            parts = [functools.partial(point, k, budget) for point in points]
             estimate = _run(parts, (len(laws), len(dim), len(items), len(k)), progress)
+        finally:
+            compiler.shutdown(cancel_futures=True)
         estimate = jax.tree.map(lambda figure: figure.swapaxes(1, 2), estimate)
     else:
         first = trials or (_FIRST_CATALOG_TRIALS if tolerance else DEFAULT_TRIALS)
@@ -84,7 +93,7 @@ def simulate(
         if not allow_long:
             _refuse_if_long(layouts * len(laws), k, first, tolerance)
         parts = [
-            _catalog_part(key, law, k, layout, first, tolerance)
+            functools.partial(_catalog_part, key, law, k, layout, first, tolerance)
             for law, layout in itertools.product(laws, layouts)
         ]
         estimate = _run(parts, (len(laws), len(items), len(dim), len(k)), progress)
@@ -102,13 +111,13 @@ def conditional_part(
     law: Distribution,
     items: np.ndarray,
     dim: float,
-    k: np.ndarray,
-    budget: Budget,
     max_k: int,
     max_dim: int,
-    compiler: ThreadPoolExecutor,
-) -> Part:
-    """One law at one width. It compiles in the background, while earlier parts run."""
+    k: np.ndarray,
+    budget: Budget,
+    progress: Progress | None = None,
+) -> Estimate:
+    """One law at one width, for each of `items` and then each k."""
     budget = dataclasses.replace(budget, least_members=_LEAST_MEMBERS)
     # Figures go by rising k, so that a batch of trials holds little padding.
     order = np.argsort(np.tile(k, len(items)), kind="stable")
@@ -116,46 +125,40 @@ def conditional_part(
     counts = np.append(np.repeat(items, len(k))[order], 1).astype(float)[:, None]
     batch = chunk_size(law, max_k, max_dim) * jax.device_count()
     key, law, width = placed((key, law, float(dim)))
-    keys, chances, precisions = _programs(max_k, max_dim)
 
-    def samples(figure: np.ndarray, trial: np.ndarray) -> np.ndarray:
+    def compute(figure: np.ndarray, trial: np.ndarray, _: Progress) -> np.ndarray:
         jobs, slots = (counts[figure], sizes[figure], trial), sizes[figure].max()
         items, k, trial = placed(jobs, BY_ROWS) if jax.device_count() > 1 else jobs
-        drawn = keys(key, (k, trial)), k
-        return on_host(precisions(slots, (chances((law, width, slots), drawn), items, drawn)))[:, 0]
+        drawn = _keys()(key, (k, trial)), k
+        chances = _chances(max_k, max_dim)((law, width, slots), drawn)
+        return on_host(_precisions(max_k)(slots, (chances, items, drawn)))[:, 0]
 
-    padding = np.full(batch, -1, np.int32)
-    compiled = compiler.submit(lambda: jax.device_count() == 1 and samples(padding, padding))
-
-    def run(progress: Progress | None) -> Estimate:
-        compiled.result()
-        estimate = run_trials(lambda *job: samples(*job[:2]), 1 / sizes[:-1], budget, batch, progress)
-        return jax.tree.map(lambda figure: figure[np.argsort(order)], estimate)
-
-    return run
+    estimate = run_trials(compute, 1 / sizes[:-1], budget, batch, progress, in_order=True)
+    return jax.tree.map(lambda figure: figure[np.argsort(order)], estimate)
 
 
-@functools.cache
-def _programs(max_k: int, max_dim: int) -> tuple[Any, Any, Any]:
-    """Three, because all laws can share the first and the last."""
-
-    def chances(shared: tuple, drawn: tuple) -> jax.Array:
-        law, dim, slots = shared
-        return log_beaten(law, dim, max_dim, Trials(*drawn, slots, max_k))
-
-    return _keys(), over_devices(chances), _precisions(max_k)
-
-
+# Three programs, because all laws can share the first and the last.
 @functools.cache
 def _keys() -> Any:
     return over_devices(lambda key, jobs: trial_keys(key, *jobs))
 
 
 @functools.cache
+def _chances(max_k: int, max_dim: int) -> Any:
+    def chances(shared: tuple, drawn: tuple) -> jax.Array:
+        (law, dim, slots), (keys, k) = shared, drawn
+        return log_beaten(law, dim, max_dim, Trials(keys, k, slots, max_k)).T
+
+    return over_devices(chances)
+
+
+@functools.cache
 def _precisions(max_k: int) -> Any:
-    return over_devices(
-        lambda slots, jobs: expected_precisions(*jobs[:2], Trials(*jobs[2], slots, max_k))
-    )
+    def precisions(slots: jax.Array, jobs: tuple) -> jax.Array:
+        chances, items, (keys, k) = jobs
+        return expected_precisions(chances.T, items, Trials(keys, k, slots, max_k))
+
+    return over_devices(precisions)
 
 
 @functools.cache
@@ -174,38 +177,35 @@ def _catalog_part(
     layout: Layout,
     trials: int,
     tolerance: float | None,
-) -> Part:
-    def search(plan: list[np.ndarray], first: int) -> Iterator[np.ndarray]:
-        """A table on each device at a time."""
-        shared, devices = placed((key, law, k.astype(np.int32))), jax.device_count()
-        sets = np.pad(np.array(plan, np.int32), ((0, -len(plan) % devices), (0, 0)))
-        for start in range(0, len(plan), devices):
-            at = np.arange(start, start + devices, dtype=np.int32)
-            found = on_host(_searched(layout)(shared, placed((first + at, sets[at]), BY_ROWS)))
-            yield from found[: len(plan) - start].astype(float)
-
-    def run(progress: Progress) -> Estimate:
-        sums: list[np.ndarray] = []
-        plan = [np.full(len(k), layout.sets_in(table, trials)) for table in range(layout.tables)]
-        done = 0
-        while True:
-            planned = done + int(np.sum(plan))
-            for found in search(plan, len(sums)):
-                sums.append(found)
-                progress(done := done + int(found[0].sum()), planned)
+    progress: Progress,
+) -> Estimate:
+    shared, devices = placed((key, law, k.astype(np.int32))), jax.device_count()
+    plan = [np.full(len(k), layout.sets_in(table, trials)) for table in range(layout.tables)]
+    sums: list[np.ndarray] = []
+    done, planned = 0, trials * len(k)
+    while len(sums) < len(plan):
+        # A table on each device at a time. A device without one draws no sets.
+        sets = np.array(plan[len(sums) :][:devices], np.int32)
+        numbers = len(sums) + np.arange(devices, dtype=np.int32)
+        jobs = placed((numbers, np.pad(sets, ((0, devices - len(sets)), (0, 0)))), BY_ROWS)
+        sums += list(on_host(_searched(layout)(shared, jobs))[: len(sets)].astype(float))
+        progress(done := done + int(sets.sum()), planned)
+        if len(sums) == len(plan):
             estimate = across_tables(TableSums(*np.stack(sums, 1)))
             unseen = UNSEEN_OUTCOMES / (k * estimate.trials) ** 2
             excess = (estimate.stderr**2 + unseen) / (tolerance or np.inf) ** 2 - 1
-            if not (excess > 0).any():
-                return estimate
             more = np.where(excess > 0, np.clip(excess, 0.1, 2) * estimate.trials, 0)
             starts = np.arange(0, more.max(), layout.sets_per_table)
-            plan = [layout.sets_per_table * (more > start) for start in starts]
+            plan += [layout.sets_per_table * (more > start) for start in starts]
+            planned = int(np.sum(plan))
+    return estimate
 
-    return run
 
-
-def _run(parts: list[Part], shape: tuple[int, ...], progress: Progress | None) -> Estimate:
+def _run(
+    parts: Sequence[Callable[[Progress], Estimate]],
+    shape: tuple[int, ...],
+    progress: Progress | None,
+) -> Estimate:
     estimates: list[Estimate] = []
     finished = 0
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import consistency_jax as cj
+from consistency_jax.simulation.conditional.premises import checked_law
 from tests import oracles
 
 KEY = jax.random.key(0)
@@ -118,12 +119,58 @@ def test_a_sampler_that_ignores_its_key_is_refused():
             estimate(KEY, frozen(), items=10, dim=4, k=2)
 
 
-@pytest.mark.parametrize(("law", "dim"), [(cj.beta(0.1, 5), 32), (cj.uniform(), 2)])
-def test_a_weak_saddlepoint_gets_a_warning(law, dim):
-    with pytest.warns(UserWarning, match="catalog method"):
-        jax.eval_shape(
-            lambda: cj.conditional_consistency(KEY, law, items=9, dim=dim, k=2, trials=1e2)
-        )
+def normal_family(mix):
+    """Entries that are each N(0, 1), from a function of independent ones."""
+    sample = lambda key, shape: mix(jax.random.normal(key, shape))  # noqa: E731
+    return cj.Family("own", sample=sample, cgf=lambda t: t**2 / 2)()
+
+
+def lengths(x):
+    return jnp.linalg.norm(x, axis=-1, keepdims=True) / x.shape[-1] ** 0.5
+
+
+DIE = cj.Family(
+    "die",
+    sample=lambda key, shape: jax.random.randint(key, shape, 0, 6),
+    cgf=lambda t: jax.nn.logsumexp(t[..., None] * jnp.arange(6), -1, b=1 / 6),
+)
+MISFITS = {
+    "narrow": (cj.uniform(), 2, "width of 3"),
+    "piled": (cj.beta(0.1, 5), 32, "pile up"),
+    "a lattice": (DIE(), 4096, "100% of these die entries"),
+    "a weak common factor": (
+        normal_family(lambda x: 0.99**0.5 * x + 0.1 * x.sum(-1, keepdims=True) / 128**0.5),
+        128,
+        "not independent",
+    ),
+    "neighbours": (normal_family(lambda x: 0.96 * x + 0.28 * jnp.roll(x, 1, -1)), 3, "independent"),
+    "one repeated column": (normal_family(lambda x: x.at[..., 0].set(-x[..., 9])), 64, "independ"),
+    "rows of one length": (normal_family(lambda x: x / lengths(x)), 128, "not independent"),
+    "a shared offset": (normal_family(lambda x: 0.96 * x + 0.28 * x[:1]), 2048, "not independent"),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_a_law_that_the_method_would_get_wrong_is_sent_to_the_catalog(name):
+    law, dim, cause = MISFITS[name]
+    for estimate in (cj.conditional_consistency, cj.simulate):
+        with pytest.raises(cj.InputError, match=f"{cause}.*catalog"):
+            estimate(KEY, law, items=9, dim=dim, k=2)
+
+
+@pytest.mark.long
+def test_a_traced_law_is_refused_when_the_program_runs():
+    estimate = jax.jit(lambda a: cj.conditional_consistency(KEY, cj.beta(a), items=9, dim=3, k=2))
+    assert 0 < estimate(2.0).value < 1
+    with pytest.raises(Exception, match="pile up"):
+        jax.block_until_ready(estimate(0.05))
+
+
+@pytest.mark.parametrize("dim", [3, 128, 65_536])
+def test_independent_entries_pass_at_any_width_if_they_have_their_cgf(dim):
+    assert checked_law(TRIANGLE(), dim).scale == 1
+    with pytest.raises(cj.InputError, match="differ in mean or variance"):
+        checked_law(normal_family(lambda x: 1.05 * x), dim)
 
 
 @pytest.mark.parametrize(

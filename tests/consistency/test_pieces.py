@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
+from jax.random import fold_in
 
 from consistency_jax import audit, sample_set
 from consistency_jax.measure import pieces
-from consistency_jax.measure.random_sets import trial_key
 from tests import oracles
 
 KEY = jax.random.key(0)
@@ -26,7 +26,7 @@ def test_a_streamed_audit_equals_brute_force_and_reads_in_turns(monkeypatch, sim
     )
     found = audit(KEY, table, [2, 5], trials=20, similarity=similarity).estimate.value
 
-    draw = jax.jit(lambda k, trial: sample_set(trial_key(KEY, k, trial), 101, k, max_k=5)[0])
+    draw = jax.jit(lambda k, trial: sample_set(fold_in(fold_in(KEY, k), trial), 101, k, max_k=5)[0])
     truth = [
         np.mean(
             [oracles.precision(table, np.asarray(draw(k, n))[:k], similarity) for n in range(20)]

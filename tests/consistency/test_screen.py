@@ -1,10 +1,9 @@
-"""The search as an accelerator runs it: a screen in bfloat16, and selection in stages.
+"""The search as an accelerator runs it: a coarse screen, and selection in stages.
 
 Its shapes are this file's own, so no other test meets what it compiled.
 """
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -42,11 +41,17 @@ def tables():
 
 
 def test_the_bound_on_rounding_holds_and_is_nearly_reached():
-    """Entries just short of the next bfloat16 all round down, by as much as any can."""
-    worst = np.full((1, 64), 1 + 0.999 * 2.0**-8, np.float32)
-    found = tiles.block_maxima(worst, worst[None], jnp.array([True]), "bfloat16").item()
-    true = (worst.astype(float) ** 2).sum()
-    assert 0.95 < (true - found) / true / tiles.rounding(64, "bfloat16") < 1
+    """Rows of equal entries round all their factors one way, some nearly as far as any can."""
+    rng, shares = np.random.default_rng(0), []
+    for width in (15, 63):
+        rows = np.ones((4000, width + 1), np.float32)
+        rows[:, 0] = rng.uniform(0, 1.5, 4000)
+        queries = rows[:300] * rng.lognormal(0, 9, (300, 1)).astype(np.float32)
+        found = tiles.block_maxima(queries, rows[:, None], np.ones(4000, bool), True)
+        lengths = np.outer(*(np.linalg.norm(x.astype(float), axis=1) for x in (queries, rows)))
+        errors = np.abs(found - queries.astype(float) @ rows.T) / lengths
+        shares.append(errors.max() / tiles.rounding(width + 1, True))
+    assert 0.8 < max(shares) < 1
 
 
 @pytest.mark.parametrize("similarity", ["dot", "euclidean"])

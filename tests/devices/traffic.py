@@ -25,8 +25,8 @@ def parse(text):
     """Each computation's instructions by name: bytes, operation, operands and attributes."""
 
     def size(shapes):
-        # A tuple's array of bytes is a library's workspace.
-        arrays = re.findall(r"\b(?:pred|(?!s8)[a-z]+(\d+))\[([\d,]*)\]", shapes)
+        # A flat array of bytes is a library's workspace.
+        arrays = re.findall(r"\b(?!s8\[\d+\])(?:pred|[a-z]+(\d+))\[([\d,]*)\]", shapes)
         return sum(int(b or 8) // 8 * math.prod(map(int, re.findall(r"\d+", d))) for b, d in arrays)
 
     return {
@@ -78,7 +78,11 @@ def main():
     calls = {
         "set_precision": (cj.set_precision, sets),
         "top_k_search": (lambda table, queries: cj.top_k_search(table, queries, K), queries),
-        "top_k_except": (lambda table, q, pairs: cj.top_k_except(table, q, K, pairs), queries, pairs),
+        "top_k_except": (
+            lambda table, q, pairs: cj.top_k_except(table, q, K, pairs),
+            queries,
+            pairs,
+        ),
     }
     for name, (function, *arguments) in calls.items():
         with h100.caught_programs():

@@ -1,7 +1,9 @@
 """How every command of both packages starts and fails."""
 
+import atexit
 import contextlib
 import functools
+import gc
 import logging
 import os
 import re
@@ -16,7 +18,7 @@ import typer
 
 from ..claims import claim_inputs, claims
 from ..devices.cluster import has_peers, join
-from ..devices.compilations import keep_compilations
+from ..devices.compilations import drop_unreadable, keep_compilations
 from ..devices.memory import spare_addresses
 from ..errors import InputError
 from ..files import write_fault
@@ -82,12 +84,16 @@ def _remarks_shown(app: typer.Typer) -> Iterator[None]:
     def shown(message: str) -> None:
         say(with_flags(message, typer.main.get_command(app)))
 
+    def warned(message: object, *_: Any, **__: Any) -> None:
+        if not drop_unreadable(str(message)):
+            shown(f"Warning: {message}")
+
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             shown(record.getMessage())
 
     with warnings.catch_warnings(), contextlib.ExitStack() as stack:
-        warnings.showwarning = lambda message, *_, **__: shown(f"Warning: {message}")
+        warnings.showwarning = warned
         stack.callback(REMARKS.setLevel, REMARKS.level)
         stack.callback(REMARKS.removeHandler, handler := Handler())
         REMARKS.setLevel(logging.INFO)
@@ -162,6 +168,7 @@ def _start(
     process_id: Annotated[int | None, text_option("I", "This one's number, from 0.")] = None,
 ) -> None:
     spare_addresses()
+    atexit.register(gc.freeze)  # The last collections would take most of a second.
     if cluster or (coordinator, processes, process_id) != (None, None, None):
         try:
             join(coordinator, processes, process_id)

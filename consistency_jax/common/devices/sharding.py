@@ -35,12 +35,6 @@ def placed(tree: Any, spec: PartitionSpec = WHOLE) -> Any:
     return jax.tree.map(place, tree)
 
 
-def abstract(tree: Any, spec: PartitionSpec = WHOLE) -> Any:
-    """What `placed` will give, to compile for."""
-    sharding = NamedSharding(mesh(), spec) if jax.device_count() > 1 else None
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
-
-
 def placed_rows(table: np.ndarray, rows: int) -> jax.Array:
     """A table in float32, padded with zeros to `rows`, of which each device reads its own."""
 

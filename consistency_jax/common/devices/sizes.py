@@ -31,8 +31,8 @@ class Sizes(NamedTuple):
     """Of a streamed table, per device."""
     member_bytes: int
     """Of the members' rows in one pass over a streamed table."""
-    screen_type: str
-    """The type in which a search's first pass multiplies."""
+    screens_coarsely: bool
+    """Whether a search's first pass multiplies in bfloat16, and keeps a byte of each score."""
     skips_work: bool
     """Whether loops test what they can skip. On a GPU each such test waits for the host."""
 
@@ -51,7 +51,7 @@ _CPU = Sizes(
     conditional_entries=2**21,
     piece_bytes=2**26,
     member_bytes=2**28,
-    screen_type="float32",
+    screens_coarsely=False,
     skips_work=True,
 )
 _ACCELERATOR = Sizes(
@@ -68,7 +68,7 @@ _ACCELERATOR = Sizes(
     conditional_entries=2**26,
     piece_bytes=2**30,
     member_bytes=2**31,
-    screen_type="bfloat16",
+    screens_coarsely=True,
     skips_work=False,
 )
 

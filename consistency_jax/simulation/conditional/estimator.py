@@ -1,7 +1,6 @@
 """From each member's chance of being beaten to the set's expected precision."""
 
 import functools
-import warnings
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ...common.arrays import map_chunks
 from ...common.devices.sizes import sizes
 from ...distributions.binomial import binomial_pmf, log_coefficients
-from ...distributions.builtin import BERNOULLI, BETA, NORMAL, RADEMACHER
+from ...distributions.builtin import BERNOULLI, NORMAL, RADEMACHER
 from ...distributions.distribution import Distribution
 from ...distributions.shapes import as_floats, check_point, check_shapes, is_traced, whole_number
 from ...measure.estimate import Estimate
@@ -19,6 +18,7 @@ from ...measure.random_sets import trial_keys
 from ...measure.trials import DEFAULT_TRIALS, Budget
 from . import lattice, normal, saddlepoint
 from .members import Trials
+from .premises import checked_law
 
 _TAILS = {NORMAL: normal.log_beaten, RADEMACHER: lattice.log_beaten, BERNOULLI: lattice.log_beaten}
 
@@ -45,22 +45,9 @@ def conditional_consistency(
     """
     Budget(trials)
     check_point(distribution, dim)
-    warn_if_biased(distribution, dim)
     max_k, max_dim = check_shapes(items, dim, k, max_k), static_width(distribution, dim)
     shapes = as_floats(items), as_floats(dim), jnp.asarray(k, jnp.int32)
-    return _estimate(key, distribution, *shapes, int(trials), max_k, max_dim)
-
-
-def warn_if_biased(law: Distribution, dim: Any) -> None:
-    """The saddlepoint needs a smooth score: enough dimensions, and entries that do not pile up."""
-    if law.family in _TAILS or is_traced((law, dim)):
-        return
-    if dim <= 2 or (law.family == BETA and min(law.parameters) < 0.5):
-        warnings.warn(
-            f"For {law.label} at d = {dim:g} the conditional estimate can be off by several "
-            "hundredths, beyond its standard error. The catalog method has no such bias.",
-            stacklevel=3,
-        )
+    return _estimate(key, checked_law(distribution, dim), *shapes, int(trials), max_k, max_dim)
 
 
 def static_width(law: Distribution, dim: Any) -> int:

@@ -23,9 +23,10 @@ _FINEST = 31  # A prime, so that a fraction rounded to it brings no ties of its 
 _LEAST_CELLS, _BLOCK = 46_656, 96
 
 
-def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Float[Array, "members trials"]:
+def log_beaten(
+    law: Distribution, dim: Array, max_dim: int, trials: Trials
+) -> Float[Array, "members trials"]:
     """log(P(a smaller deficit) + V·P(an equal one)), with a uniform V for each member."""
-    law = lax.stop_gradient(law)
     low, chance = law.shift / law.scale, 0.5 if law.family == RADEMACHER else law.parameters[0]
     low = (low - 1) / 2 if law.family == RADEMACHER else low
 
@@ -34,9 +35,8 @@ def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> F
         return jnp.where(jnp.arange(len(draws)) > 0, draws < chance, draws)
 
     # Enough cells for an offset so large that a larger one orders the rows alike.
-    cells = _LEAST_CELLS
-    while cells < max_dim * (trials.max_k + 2 * math.sqrt(max_dim * trials.max_k)):
-        cells *= 3
+    needed = max_dim * (trials.max_k + 2 * math.sqrt(max_dim * trials.max_k))
+    cells = _LEAST_CELLS * 3 ** max(0, math.ceil(math.log(needed / _LEAST_CELLS, 3)))
     heads, tosses = trials.draw(toss)
     numerator, denominator = _fraction(low * trials.k, cells / dim, trials.k)
     weights = numerator[:, None] + denominator[:, None] * heads[:, 1:].astype(jnp.int32)
@@ -48,7 +48,12 @@ def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> F
 
     deficits = jnp.minimum(trials.each_member(deficit)[1], cells - 1)
     miss = jnp.where(weights > 0, 1 - chance, chance)
-    smaller, at_most = _convolve(jnp.abs(weights), miss, deficits, cells)
+    # Each size of buffer is compiled, and the work follows the size. An accelerator wants to fill.
+    buffers = [cells // 9**n for n in range(int(math.log(cells / _LEAST_CELLS, 9) + 0.1), -1, -1)]
+    buffers = buffers if sizes().skips_work else [max(cells, 8 * _BLOCK * len(weights))]
+    branches = [functools.partial(_convolve, cells=size) for size in buffers]
+    fitting = (deficits.max() >= jnp.array(buffers, float)).sum()
+    smaller, at_most = lax.switch(fitting, branches, jnp.abs(weights), miss, deficits)
     tie_breaks = tosses[..., 0]
     return jnp.log((1 - tie_breaks) * smaller * (deficits > 0) + tie_breaks * at_most + 1e-37)
 
@@ -79,7 +84,7 @@ def _convolve(
     One buffer holds the distribution functions of as many trials as fit, each in as many blocks
     as the largest deficit needs. A spare block comes first, since a shift reads earlier cells.
     """
-    blocks = jnp.arange(-1, (cells if sizes().skips_work else max(cells, _BLOCK * 8 * len(weights))) // _BLOCK)
+    blocks = jnp.arange(-1, cells // _BLOCK)
     width = deficits.max().astype(jnp.int32) // _BLOCK + 1
     at_once, trials = (len(blocks) - 1) // width, jnp.arange(len(weights))
     places = (blocks % width)[:, None] * _BLOCK + jnp.arange(_BLOCK)

@@ -17,9 +17,13 @@ _NEWTON_STEPS = 4
 _CUBE_SUFFICES = 200.0
 
 
-def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Float[Array, "members trials"]:
+def log_beaten(
+    law: Distribution, dim: Array, max_dim: int, trials: Trials
+) -> Float[Array, "members trials"]:
     """Along the query an outsider is N(0, 1), and member i is r + g_i − ḡ for normal g."""
-    draws = jax.vmap(lambda key: jax.random.normal(key, (trials.max_k + 2,)), 0, 1)(fused(trials.keys))
+    draws = jax.vmap(lambda key: jax.random.normal(key, (trials.max_k + 2,)), 0, 1)(
+        fused(trials.keys)
+    )
     # √k times the members' mean noise: its part along (1, …, 1), and the square of the rest.
     quantile = chi_square_series if max_dim == WIDE else chi_square_quantile
     along, across = draws[0], quantile(draws[1], dim - 1)

@@ -30,7 +30,9 @@ class _Tilted(NamedTuple):
     variance: Array
 
 
-def log_beaten(law: Distribution, dim: Array, max_dim: int, trials: Trials) -> Float[Array, "members trials"]:
+def log_beaten(
+    law: Distribution, dim: Array, max_dim: int, trials: Trials
+) -> Float[Array, "members trials"]:
     """Draw the members, and find the tail of Σ query_j × entry_j beyond each one's score."""
     law, offset = standardized(law)
     shape = (max_dim,)
