@@ -38,8 +38,7 @@ class Estimate(Result):
         """Summarise independent samples along the last axis."""
         trials = samples.shape[-1]
         value = samples.mean(-1)
-        variance = samples.var(-1, ddof=1) / trials
-        stderr = jnp.sqrt(variance + (variance == 0)) * (variance != 0)
+        stderr = _root(jnp, samples.var(-1, ddof=1) / trials)
         count = jnp.full(value.shape, trials)
         return cls(value, stderr, count, count - 1)
 
@@ -67,13 +66,18 @@ def mean_and_stderr(samples: np.ndarray) -> tuple[float, float]:
     return mean, float(samples.std(ddof=1, dtype=float)) / count**0.5 if count > 1 else np.nan
 
 
+def _root(xp: Any, variance: Any) -> Any:
+    """Its gradient at 0 is 0."""
+    return xp.sqrt(variance + (variance == 0)) * (variance != 0)
+
+
 def _wilson(xp: Any, estimate: Estimate, z: Any) -> tuple[Array, Array]:
     value, variance = estimate.value, estimate.stderr**2
     flip_variance = value * (1 - value)
     unanimous = xp.where(estimate.trials > 0, 1 / xp.maximum(estimate.trials, 1), 0)
-    per_flip = xp.where(flip_variance > 0, variance / xp.maximum(flip_variance, 1e-30), unanimous)
+    per_flip = xp.where(flip_variance > 0, variance / (flip_variance + (flip_variance == 0)), unanimous)
     pull = _student(z, xp.maximum(estimate.freedom, 1)) ** 2 * per_flip
-    centre, reach = value + pull / 2, xp.sqrt(pull * flip_variance + pull**2 / 4)
+    centre, reach = value + pull / 2, _root(xp, pull * flip_variance + pull**2 / 4)
     low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
     return xp.clip(low, 0, value), xp.clip(high, value, 1)
 

@@ -141,7 +141,8 @@ def summed(function, inputs=1):
         outputs = ravel_pytree(function(*values))[0]
         return outputs @ np.random.default_rng(1).normal(1, 1, len(outputs))
 
-    return jax.jit(jax.value_and_grad(total, range(inputs)))
+    compiled = jax.jit(jax.value_and_grad(total, range(inputs)))
+    return lambda *values: jax.tree.map(np.float64, compiled(*values))
 
 
 @pytest.mark.long_after_first
