@@ -2,12 +2,19 @@
 
 import functools
 import platform
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 import jax
 
 _PACKAGES = ("embedding-recommenders-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy")
-_version = functools.cache(version)
+
+
+@functools.cache
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"
 
 
 def versions() -> dict[str, str]:
