@@ -14,7 +14,7 @@ test: .venv/installed-dev
 # Reordering would leave the files of few, slow tests to the end, and one worker idle.
 test-long: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder --long -m 'long and not exact'
-	$(BIN)/pytest -q -n 2 --dist loadfile --optimized -m exact
+	$(BIN)/pytest -q -n 2 --dist loadfile --optimized -p tests.devices.tf32 -m exact
 
 # CASES narrows the run, or is any one command: CASES='protomf train synthetic --out runs/h100'.
 test-h100: .venv/gpu-compiler
@@ -33,9 +33,10 @@ test-oldest:
 	runs/oldest/bin/pytest -q $(TESTS)
 
 # It installs nothing: it takes .venv if that exists, and else the packages of PYTHON.
+# With this flag, XLA checks each kernel that it makes with Triton against a plain one.
 accelerator:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmarks \
-		--only exactness,audit,search,simulation,epochs --out runs/accelerator.md
+	XLA_FLAGS="--xla_gpu_verify_triton_fusion_numerics=true $$XLA_FLAGS" \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmarks.accelerator
 
 # DATA holds the folders ml-1m and lfm-countries.
 study: .venv/installed-dev

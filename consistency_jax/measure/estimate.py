@@ -75,7 +75,9 @@ def _wilson(xp: Any, estimate: Estimate, z: Any) -> tuple[Array, Array]:
     value, variance = estimate.value, estimate.stderr**2
     flip_variance = value * (1 - value)
     unanimous = xp.where(estimate.trials > 0, 1 / xp.maximum(estimate.trials, 1), 0)
-    per_flip = xp.where(flip_variance > 0, variance / (flip_variance + (flip_variance == 0)), unanimous)
+    per_flip = xp.where(
+        flip_variance > 0, variance / (flip_variance + (flip_variance == 0)), unanimous
+    )
     pull = _student(z, xp.maximum(estimate.freedom, 1)) ** 2 * per_flip
     centre, reach = value + pull / 2, _root(xp, pull * flip_variance + pull**2 / 4)
     low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)

@@ -13,7 +13,6 @@ from ..records import write_text
 
 # DATA stands for the folder of data sets, and RUN for a run that this command trains.
 _BENCHMARKS = {
-    "exactness": "exactness",
     "audit": "audit resident",
     "audit-gowalla": "audit resident --table DATA/embeddings/gowalla_als.npy --trials 1000 "
     "--rounds 3 --pure",

@@ -39,17 +39,17 @@ def main(
             consistency, key, resident, np.array(sizes), trials=trials
         )
     times = {f"{name} with compilation": [seconds(call)] for name, call in calls.items()}
-    rates = [matmul_rate()]
+    rates = [matmul_rate(is_search=True)]
     # Taking turns lets all see the same machine.
     for _ in range(rounds):
         for name, call in calls.items():
             times.setdefault(f"{name}, warm", []).append(seconds(call))
-        rates.append(matmul_rate())
+        rates.append(matmul_rate(is_search=True))
         times.setdefault("faiss", []).append(faiss_seconds(rows, queries))
         if table is not None:
             cold = run_command("consistency", "audit", table, "--trials", trials)
             times.setdefault("The whole command, cold", []).append(cold.seconds)
-    rate, peer = float(np.median([*rates, matmul_rate()])), np.median(times["faiss"])
+    rate, peer = float(np.median(rates)), np.median(times["faiss"])
     floor = 2 * count * rows.size / rate
     print(describe_machine(rate))
     print(f"Matmul of {count:,} queries on {len(rows):,} × {rows.shape[1]}: {floor:.3g} s")

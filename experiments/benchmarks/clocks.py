@@ -18,6 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
+from consistency_jax.common.devices.sizes import is_cpu, sizes
+
 
 def seconds(function: Callable[[], Any], repeats: int = 1) -> float:
     """The median time of a call, until its result is ready."""
@@ -29,11 +31,14 @@ def seconds(function: Callable[[], Any], repeats: int = 1) -> float:
     return statistics.median(times)
 
 
-def matmul_rate() -> float:
-    """Float32 operations per second of a large jitted matrix product."""
-    size = 3072 if jax.default_backend() == "cpu" else 16384
-    matrix = jax.random.normal(jax.random.key(0), (size, size))
-    product = jax.jit(lambda a, b: jnp.matmul(a, b, precision="highest"))
+def matmul_rate(is_search: bool = False) -> float:
+    """Operations per second of a large jitted product, as precise as a training's or a search's.
+
+    That is float32 on a CPU. An accelerator trains at its default precision.
+    """
+    size = 3072 if is_cpu() else 16384
+    kind = jnp.bfloat16 if is_search and sizes().screens_coarsely else jnp.float32
+    matrix, product = jax.random.normal(jax.random.key(0), (size, size), kind), jax.jit(jnp.matmul)
     seconds(lambda: product(matrix, matrix))
     return 2 * size**3 / seconds(lambda: product(matrix, matrix), 5)
 

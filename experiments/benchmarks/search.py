@@ -22,7 +22,7 @@ def main(items: int = 1_000_000, dim: int = 128, queries: int = 1024, k: int = 5
         "Open": functools.partial(top_k_search, table, asked, k),
         "With exclusions": functools.partial(top_k_except, table, asked, k, pairs),
     }
-    print(describe_machine(rate := matmul_rate()))
+    print(describe_machine(rate := matmul_rate(is_search=True)))
     for name, call in calls.items():
         first, warm = seconds(call), seconds(call, 3)
         print(

@@ -5,6 +5,7 @@ import statistics
 
 import jax
 import numpy as np
+import typer
 
 from consistency_jax import formula_consistency, normal, rademacher, simulate, uniform
 
@@ -13,16 +14,22 @@ from .clocks import describe_machine, matmul_rate, run_command, seconds
 ITEMS, DIM, SIZES, TOLERANCE, PAPER_TRIALS = 10**6, 128, np.arange(2, 51), 0.002, 1000
 
 
-def main() -> None:
+def main(commands: bool = True) -> None:
+    """The time with compilation is a command's, or else that of the first call in this process."""
     laws = {"normal": normal(), "rademacher": rademacher(), "uniform": uniform()}
     run = functools.partial(simulate, jax.random.key(0), dim=DIM, k=SIZES)
     rates, times = [matmul_rate()], {}
     for names in (["normal"], list(laws)):
-        shape = "--items", ITEMS, "--dim", DIM, "--tolerance", TOLERANCE
-        cold = run_command("consistency", "simulate", "--distribution", ",".join(names), *shape)
-        warm = functools.partial(run, [laws[n] for n in names], items=ITEMS, tolerance=TOLERANCE)
-        warm()
-        times[tuple(names)] = seconds(warm, 3), cold.result["seconds"]
+        call = functools.partial(run, [laws[n] for n in names], items=ITEMS, tolerance=TOLERANCE)
+        jax.clear_caches()
+        cold = seconds(call)
+        if commands:
+            flags = ",".join(names), "--items", ITEMS, "--dim", DIM, "--tolerance", TOLERANCE
+            done = [
+                run_command("consistency", "simulate", "--distribution", *flags) for _ in range(3)
+            ]
+            cold = statistics.median(each.result["seconds"] for each in done)
+        times[tuple(names)] = seconds(call, 3), cold
         rates.append(matmul_rate())
     rate = statistics.median(rates)
     print(describe_machine(rate))
@@ -49,4 +56,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -9,6 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import consistency_jax as cj
+from consistency_jax.simulation.conditional.premises import checked_law
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 NORMAL, STEP = RNG.normal(size=(2, 24, 6))
@@ -108,7 +109,9 @@ OF_NUMBERS = {
     ),
     "score_moments": lambda x: cj.score_moments(cj.exponential(x), dim=9 * x, k=5 * x),
     "member_beats_outsider": lambda x: cj.member_beats_outsider(cj.beta(x), dim=9 * x, k=5 * x),
-    "sweep": lambda x: cj.sweep(KEY, cj.normal(x), items=90 * x, dim=9, k=3).estimate.stderr,
+    "sweep": lambda x: (
+        cj.sweep(KEY, cj.normal(x), items=90 * x, dim=9, k=3, trials=20).estimate.stderr
+    ),
 }
 REFUSED = {
     "catalog_consistency": lambda x: cj.catalog_consistency(KEY, cj.normal(x), items=9, dim=4, k=2),
@@ -195,7 +198,7 @@ def test_a_gradient_that_would_be_wrong_is_refused(name):
 
 @pytest.mark.long
 def test_under_jit_only_the_parameter_that_jumps_is_refused():
-    value = jax.jit(lambda weight, sd: conditional(MIXTURE(weight, sd), trials=2))
-    assert np.isfinite(jax.jit(jax.grad(value, 1))(0.3, 3.0))
+    value = jax.jit(lambda weight, sd: checked_law(MIXTURE(weight, sd), 9).moments().variance)
+    assert jax.jit(jax.grad(value, 1))(0.3, 3.0) == pytest.approx(2 * 0.3 * 3)
     with pytest.raises(Exception, match="no gradient"):
         jax.jit(jax.grad(value))(0.3, 3.0).block_until_ready()

@@ -31,8 +31,8 @@ from ...distributions.shapes import is_traced
 
 _DRAWS, _BATCHES, _STANDARD_ERRORS = 2**18, 64, 8
 # A pile holds this share of the draws within this many standard deviations.
-_PILE_SHARE, _PILE_WIDTH = 0.02, 0.002
-# The saddlepoint errs by under 0.005 from these widths on.
+_PILE_SHARE, _PILE_WIDTH = 0.02, 0.004
+# From these widths on, the saddlepoint agrees with brute force.
 _SMOOTH_WIDTH, _PILED_WIDTH = 3, 32
 
 
