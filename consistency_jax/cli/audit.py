@@ -12,6 +12,7 @@ import typer
 from ..common.cli.options import AllRows, Json, Overwrite, Seed, parse_counts, parse_optional_count
 from ..common.cli.sources import show_sources, text_option, with_log_flags
 from ..common.cli.terminal import progress_bar, records, show, show_json, show_view, write_results
+from ..common.devices.compilations import compile_quickly
 from ..common.errors import InputError
 from ..common.files import check_free
 from ..common.margins import estimated
@@ -86,6 +87,7 @@ def audit(
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
+    compile_quickly()
     from ..common.page import render
     from ..common.tabular.options import NO_TIMES
     from ..io.embeddings.base import ROW_NUMBERS
@@ -136,10 +138,13 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Aud
 
     from ..measure.audit import audit
     from ..report.views import view
-    from ..simulation.reference import normal_reference
+    from ..simulation.reference import compiling_reference, normal_reference
 
     key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
-    with progress_bar("trials") as progress:
+    with (
+        progress_bar("trials") as progress,
+        compiling_reference(key, rows.shape, options["k"], **geometry),
+    ):
         result = audit(key, rows, progress=progress, **options)
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:

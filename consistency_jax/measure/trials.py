@@ -1,7 +1,6 @@
 """Decide how many trials each figure gets, and run them in batches of one shape."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,12 +96,14 @@ def run_trials(
     progress: Progress | None = None,
     *,
     overlap: bool = True,
+    in_order: bool = False,
 ) -> Estimate:
     """Estimate `len(step)` figures.
 
     `compute(figure, trial, report)` gets two int32 arrays of length `batch`, where figure −1 is
     padding, and returns one sample for each entry. It may report how far it is. `step` is the
-    least by which a rare outcome moves a figure's sample.
+    least by which a rare outcome moves a figure's sample. Batches each get some trials of every
+    figure, which makes them equally long, unless they are to be `in_order`.
     """
     tally, done = Tally(len(step)), 0
     wanted = np.full(len(step), budget.first_round, np.int64)
@@ -112,7 +113,7 @@ def run_trials(
             if progress:
                 progress(done + min(part, jobs.shape[1]), int(wanted.sum()))
 
-        # Dealing jobs round-robin gives the devices, like the batches, equal work.
+        # Dealing jobs round-robin gives the devices equal work.
         hands = jax.device_count() if overlap else 1
         order = np.arange(batch).reshape(-1, hands).T.ravel()
         padded = np.pad(jobs, ((0, 0), (0, batch - jobs.shape[1])), constant_values=-1)
@@ -126,10 +127,15 @@ def run_trials(
             missing = np.minimum(missing, max(1, _MOST_PLANNED // int(np.count_nonzero(missing))))
             figure = np.repeat(np.arange(len(step)), missing)
             trial = np.arange(len(figure)) - (np.cumsum(missing) - missing - tally.count)[figure]
-            jobs, batches = np.stack([figure, trial]), math.ceil(len(figure) / batch)
-            dealt, samples = [jobs[:, n::batches] for n in range(batches)], np.empty(len(figure))
-            for start, found in enumerate((pool.map if overlap else map)(run_batch, dealt)):
-                samples[start::batches], done = found, done + len(found)
+            jobs, batches = np.stack([figure, trial]), ceil_div(len(figure), batch)
+            dealt = [
+                slice(n * batch, (n + 1) * batch) if in_order else slice(n, None, batches)
+                for n in range(batches)
+            ]
+            samples = np.empty(len(figure))
+            finished = (pool.map if overlap else map)(run_batch, [jobs[:, at] for at in dealt])
+            for at, part in zip(dealt, finished, strict=True):
+                samples[at], done = part, done + len(part)
                 if progress:
                     progress(done, int(wanted.sum()))
             # In one order, so that the sums do not depend on the batches or the devices.
