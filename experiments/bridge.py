@@ -1,4 +1,4 @@
-"""How consistent are a recommender's item vectors? python -m experiments.bridge DATA NAME."""
+"""How consistent are a recommender's item vectors? python -m experiments.bridge DATA."""
 
 import dataclasses
 from pathlib import Path
@@ -18,21 +18,12 @@ from .set_tables import recalls
 _K, _PLAYLISTS = 5, 2000
 # With fewer users, one test item for each would leave recall too rough.
 _USERS_FOR_ONE_ITEM = 5000
-RUNS = Path("runs/bridge")
-_WIDTHS = {"dim": 32, "user_prototypes": 32, "item_prototypes": 32}
-NARROW: dict[str, dict[str, Any]] = {
+_PROTOTYPES = {"dim": 32, "user_prototypes": 32, "item_prototypes": 32, "users": "table"}
+_MODELS: dict[str, dict[str, Any]] = {
     "MF": {"model": "mf", "dim": 32, "users": "table"},
-    "ProtoMF": _WIDTHS | {"users": "table"},
-    "K-filtering": _WIDTHS | {"users": "table", "k_item": 8},
-    "History ProtoMF": _WIDTHS | {"users": "history"},
-}
-MODELS: dict[str, dict[str, dict[str, Any]]] = {
-    "lastfm-2k-countries": NARROW,
-    "ml-1m": {
-        "ProtoMF": {"users": "table"},
-        "Consistency term": {"users": "table", "consistency": 0.2},
-        "Sampled catalogue": {"users": "table", "catalogue": "sampled"},
-    },
+    "ProtoMF": _PROTOTYPES,
+    "With K-filtering": _PROTOTYPES | {"k_item": 8},
+    "With the consistency term": _PROTOTYPES | {"consistency": 0.2},
 }
 
 
@@ -48,15 +39,10 @@ def _playlists(run: pm.Run, role: str) -> np.ndarray:
 
 
 def _figures(run: pm.Run) -> dict[str, float]:
-    found, items = run.evaluate(), run.vectors()[1]
-    row = {"sampled_ndcg": found.sampled.ndcg, "full_ndcg": found.full.ndcg}
+    items, row = run.vectors()[1], {"full_ndcg": run.evaluate().full.ndcg}
     centred = items - items.mean(0)
-    tables = {"consistency": items, "centred": centred}
-    tables["whitened"] = np.asarray(cj.whitening(centred)(centred))
-    if run.config and run.config.consistency:
-        unwhitened = dataclasses.replace(run.config, consistency=0)
-        tables["own_basis"] = dataclasses.replace(run, config=unwhitened).vectors()[1]
-    for name, table in ({"own_basis": items} | tables).items():
+    tables = {"consistency": items, "whitened": np.asarray(cj.whitening(centred)(centred))}
+    for name, table in tables.items():
         row[name] = float(cj.consistency(jax.random.key(0), table, _K, trials=4000).value)
     row["recall"] = recalls(items, run.split).mean()
     row["whitened_recall"] = recalls(tables["whitened"], run.split).mean()
@@ -76,25 +62,13 @@ def loaded(name: str, data: Path) -> pm.Dataset:
     return dataclasses.replace(dataset, test_share=0.2) if is_small else dataset
 
 
-def trained(
-    name: str, dataset: pm.Dataset, model: str, settings: dict[str, Any], seed: int, runs: Path
-) -> pm.Run:
-    """A run is kept in `runs`, since `usefulness` needs the same ones."""
-    if not (folder := runs / name / model / f"seed-{seed}").exists():
-        pm.save_run(pm.train(dataset, pm.TrainConfig(**settings), seed=seed), folder)
-    return pm.load_run(folder)
-
-
-def main(
-    data: Path, name: str, seeds: str = "0", out: Path = RESULTS / "bridge.csv", runs: Path = RUNS
-) -> None:
-    """Add what OUT lacks, one row of test figures for each model and seed."""
+def main(data: Path, name: str = "lastfm-2k-countries", out: Path = RESULTS / "bridge.csv") -> None:
+    """Add what OUT lacks, one row of test figures for each model."""
     dataset, records = loaded(name, data), Records(out)
-    for model, settings in MODELS[name].items():
-        for seed in map(int, seeds.split(",")):
-            if not records.find(**(row := {"data": name, "model": model, "seed": seed})):
-                run = trained(name, dataset, model, settings, seed, runs)
-                print(records.add(row | _figures(run)), flush=True)
+    for model, settings in _MODELS.items():
+        if not records.find(**(row := {"data": name, "model": model})):
+            run = pm.train(dataset, pm.TrainConfig(**settings))
+            print(records.add(row | _figures(run)), flush=True)
 
 
 if __name__ == "__main__":

@@ -35,9 +35,8 @@ def blocks(results: Path) -> dict[str, str]:
         "repairs": _repairs(pd.read_csv(results / "repairs.csv")),
         "queries": _queries(pd.read_csv(results / "queries.csv")),
         "usefulness": _usefulness(correlations(pd.read_csv(results / "usefulness.csv"))),
-        "bridge": _bridge(bridge.query("data == 'lastfm-2k-countries'")),
-        "bridge-term": _term(bridge.query("data == 'ml-1m'")),
-        "bridge-cultures": _cultures(bridge.query("data == 'lastfm-2k-countries'")),
+        "bridge": _bridge(bridge),
+        "bridge-cultures": _cultures(bridge),
     }
 
 
@@ -66,12 +65,12 @@ def _repairs(found: pd.DataFrame) -> str:
         ]
         for r in found.itertuples()
     )
-    header = "Table", "k = 5", "k = 20", "Recall@20, or neighbours kept", "True gain", "Printed"
+    header = "Table", "k = 5", "k = 20", "Recall@20", "True gain", "Printed"
     return table(header, rows)
 
 
 def _printed(gain: float, stderr: float) -> str:
-    return "none" if pd.isna(gain) else estimated(gain, stderr, "+.3f")
+    return "withheld" if pd.isna(gain) else estimated(gain, stderr, "+.3f")
 
 
 def _queries(found: pd.DataFrame) -> str:
@@ -112,16 +111,6 @@ def _bridge(runs: pd.DataFrame) -> str:
     return table(header, rows)
 
 
-def _term(runs: pd.DataFrame) -> str:
-    names = "consistency", "own_basis", "centred", "sampled_ndcg", "full_ndcg"
-    rows = (
-        [model, *(_mean(own[name], 4) for name in names)]
-        for model, own in runs.groupby("model", sort=False)
-    )
-    figures = "Consistency", "In its own basis", "Once centred", "Sampled NDCG@10", "Full NDCG@10"
-    return table(["Model", *figures], rows)
-
-
 def _cultures(runs: pd.DataFrame) -> str:
     names = [f"{role}_{n}" for n in ("precision", "hit_rate") for role in ("under", "over")]
     rows = (
@@ -131,10 +120,6 @@ def _cultures(runs: pd.DataFrame) -> str:
     return table(
         ["Model", "Precision: minority", "Majority", "Hit rate: minority", "Majority"], rows
     )
-
-
-def _mean(values: pd.Series, digits: int) -> str:
-    return f"{values.mean():.{digits}f} ± {margin(values.sem(), len(values)):.{digits}f}"
 
 
 if __name__ == "__main__":

@@ -47,14 +47,12 @@ def tables(data: Path, skipped: Collection[str]) -> Iterator[tuple[str, np.ndarr
             yield from ((f"{name}, {model}", trainers[model](split, 64), split) for model in models)
 
 
-_BOTH: dict[str, Callable[[pm.Split, int], np.ndarray]] = {"SVD": svd_table, "ALS": als_table}
 _TRAINERS: dict[str, dict[str, Callable[[pm.Split, int], np.ndarray]]] = {
     # With the settings of the stored table.
     "gowalla": {"ALS": lambda split, _: implicit_als(split, factors=128, l2=30, alpha=20)[1]},
-    "ml-1m": _BOTH,
-    "lfm-countries": _BOTH,
-    "lastfm-2k": _BOTH | {"BPR": bpr_table},
-    "ml-latest-small": _BOTH,
+    "ml-1m": {"ALS": als_table},
+    "lfm-countries": {"SVD": svd_table},
+    "lastfm-2k": {"SVD": svd_table, "BPR": bpr_table},
 }
 
 

@@ -33,22 +33,17 @@ _REPAIRS: dict[str, Callable[[np.ndarray], cj.Repair]] = {
 }
 
 
-def _makers(name: str, dataset: pm.Dataset, runs: Path) -> dict[str, Callable[[], np.ndarray]]:
-    split = dataset.split()
+def _makers(split: pm.Split) -> dict[str, Callable[[], np.ndarray]]:
     base = functools.cache(lambda: als_table(split, 64))
 
     def repaired(label: str) -> np.ndarray:
         return np.asarray(_REPAIRS[label](base())(base()))
-
-    def ours(model: str) -> np.ndarray:
-        return bridge.trained(name, dataset, model, bridge.NARROW[model], 0, runs).vectors()[1]
 
     trainers = {"SVD": svd_table, "ALS": als_table}
     return (
         {f"{n} {d}": functools.partial(f, split, d) for n, f in trainers.items() for d in _WIDTHS}
         | {"BPR 64": functools.partial(bpr_table, split, 64)}
         | {f"ALS 64, {label}": functools.partial(repaired, label) for label in _REPAIRS}
-        | {model: functools.partial(ours, model) for model in bridge.NARROW}
     )
 
 
@@ -96,17 +91,16 @@ def main(
     data: Path,
     names: str = ",".join(_NAMES),
     out: Path = RESULTS / "usefulness.csv",
-    runs: Path = bridge.RUNS,
     plot: Path = _PLOT,
 ) -> None:
-    """Add the tables that OUT lacks. RUNS keeps the trained models."""
+    """Add the tables that OUT lacks."""
     records = Records(out)
     for name in names.split(","):
-        dataset = bridge.loaded(name, data)
-        for label, make in _makers(name, dataset, runs).items():
+        split = bridge.loaded(name, data).split()
+        for label, make in _makers(split).items():
             if not records.find(**(row := {"data": name, "table": label})):
                 table = np.asarray(make(), np.float32)
-                print(records.add(row | _figures(table, dataset.split())), flush=True)
+                print(records.add(row | _figures(table, split)), flush=True)
     _plot(records.frame(), plot)
     print(correlations(records.frame()))
 

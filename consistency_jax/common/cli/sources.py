@@ -14,17 +14,10 @@ def text_option(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description)
 
 
-UserColumn = Annotated[str | None, text_option("COLUMN", "Of users or sets, if it is unusual.")]
-OtherColumn = Annotated[str | None, text_option("COLUMN", "Likewise.")]
-Columns = Annotated[
-    str | None, text_option("A,B", "Column names for a log without a header, such as user,item.")
-]
 Encoding = Annotated[
     str | None, text_option("NAME", "Of text files, or FILE=NAME for one. [default: utf-8]")
 ]
-Events = Annotated[str | None, text_option("A,B", "The kinds of event that count, or all.")]
 Nulls = Annotated[str | None, text_option("missing|name", "What NULL, NaN or None stands for.")]
-ItemSeparator = Annotated[str | None, text_option("TEXT", "Between items in a field, or none.")]
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Count the rows that cannot be read, and go on.")
 ]
@@ -37,17 +30,21 @@ CountRepeats = Annotated[
 
 
 def _log_flags(
-    user_column: UserColumn = None,
-    item_column: OtherColumn = None,
-    rating_column: OtherColumn = None,
+    user_column: Annotated[
+        str | None, text_option("COLUMN", "Of users or sets, if unusual.")
+    ] = None,
+    item_column: Annotated[str | None, text_option("COLUMN", "Likewise.")] = None,
+    rating_column: Annotated[str | None, text_option("COLUMN", "Likewise.")] = None,
     time_column: Annotated[str | None, text_option("COLUMN", "Likewise, none or order.")] = None,
     time_format: Annotated[
         str | None, text_option("FORM", "day-first, month-first, or a pattern such as %d/%m/%Y.")
     ] = None,
-    events: Events = None,
+    events: Annotated[
+        str | None, text_option("A,B", "The kinds of event that count, or all.")
+    ] = None,
     nulls: Nulls = None,
-    item_separator: ItemSeparator = None,
-    columns: Columns = None,
+    item_separator: Annotated[str | None, text_option("TEXT", "Between items, or none.")] = None,
+    columns: Annotated[str | None, text_option("A,B", "Names, where a header is missing.")] = None,
     encoding: Encoding = None,
     skip_bad_rows: SkipBadRows = False,
 ) -> None: ...
