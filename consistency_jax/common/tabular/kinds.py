@@ -51,8 +51,8 @@ def kind_columns(table: Table, taken: Collection[int]) -> list[int]:
     columns = set() if asked.get("") == [ALL_EVENTS] else columns.difference(taken)
     for name in filter(None, asked):
         may_lack = options.may_lack("events") or asked[name] == [ALL_EVENTS]
-        column = Role("kinds", "events").named(name, is_preference=may_lack).find(table)
-        columns |= set() if column is None else {column}
+        named = Role("kinds", "events").named(name, is_preference=may_lack).find(table)
+        columns |= set() if named is None else {named}
     return sorted(columns)
 
 
