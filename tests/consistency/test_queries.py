@@ -471,7 +471,9 @@ def test_bad_input_gets_a_count_and_no_input_is_replaced(tmp_path):
 
 
 @pytest.mark.long
-def test_an_audit_of_sets_gives_overall_figures_and_names_the_next_step(tmp_path):
+def test_an_audit_of_sets_gives_overall_figures_and_names_the_next_step(tmp_path, monkeypatch):
+    # The table never saw these pairs, but has too few rare items to show it.
+    monkeypatch.setattr(folds, "find_origin", lambda rows, _: Origin("independent", lambda _: rows))
     table, sets = svd(WANTED), [own[:5] for own in ragged(KNOWN) if len(own) >= 5]
     np.save(source := tmp_path / "in.npy", table)
     flags = "audit", source, "--sets", write_log(tmp_path / "sets.csv", sets), "--trials", 20
