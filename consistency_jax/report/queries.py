@@ -80,7 +80,8 @@ def repair_findings(found: RepairResult) -> list[str]:
     elif found.gain is not None:
         recall = (
             f"Recall@20 changes by {estimated(found.gain, found.gain_stderr, '+.3f')} on "
-            f"{found.measured_on}, which took no part in the search. {_UNMEASURED}"
+            f"{found.measured_on}, which took no part in the search. "
+            f"{_ORIGINS[str(found.origin)]} {_UNMEASURED}"
         )
     return [f"Repair: {found.recipe}; the best of {len(found.tried)}.", recall]
 
