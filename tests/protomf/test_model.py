@@ -47,6 +47,13 @@ WEIGHTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def in_float32():
+    """Towers and losses multiply as their caller asks, which in training is TF32 on a GPU."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 def split_of(histories):
     events = [(user, item) for user, items in enumerate(histories) for item in items]
     return leave_one_out(Interactions.from_events(*zip(*events, strict=True), range(len(events))))
