@@ -1,13 +1,12 @@
 """An update against a full retraining on MovieLens-1M: python -m experiments.updates."""
 
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import typer
 
-from protomf_jax import Dataset, Run, load_dataset, ndcg, train, update_run
+from protomf_jax import Dataset, Run, load_dataset, ndcg, update_run
 
 from . import datasets
 from .kept_runs import WORK, kept_runs
@@ -22,12 +21,13 @@ def main(data: Path, out: Path = RESULTS, work: Path = WORK) -> None:
     first, later, rest = _periods(data)
     both = load_dataset(pd.concat([first, later]), test_file=rest)
     folder = work / _NAME / "updates"
-    earlier = kept_runs(folder / "earlier", load_dataset(first, test_file=rest), users="history")
-    retrained = kept_runs(folder / "retrained", both, users="history")
+    earlier = kept_runs(folder / "earlier", load_dataset(first, test_file=rest))
     updated = [update_run(run, later, test_file=rest, seed=run.seed) for run in earlier]
     mixed = [_with_old_items(old, new) for old, new in zip(earlier, updated, strict=True)]
     rows = [
-        paired("retraining to update", *map(_ndcgs, (retrained, updated))),
+        paired(
+            "retraining to update", *map(_ndcgs, (kept_runs(folder / "retrained", both), updated))
+        ),
         paired("update to an index with the old vectors", *map(_ndcgs, (updated, mixed))),
     ]
     write_table(out / "updates.csv", table := pd.DataFrame(rows))
@@ -38,18 +38,6 @@ def _with_old_items(old: Run, new: Run) -> Run:
     """New queries, against an index to which only the new items were added."""
     (users, items), known = new.vectors(), old.vectors()[1]
     return Run.from_vectors(users, np.concatenate([known, items[len(known) :]]), new.split)
-
-
-def seconds(data: Path, work: Path = WORK) -> None:
-    """The CPU time of each, with its compilation. Turn the compilation cache off for it."""
-    first, later, rest = _periods(data)
-    folder = work / _NAME / "updates/earlier"
-    earlier = kept_runs(folder, load_dataset(first, test_file=rest), users="history")[0]
-    start = time.process_time()
-    update_run(earlier, later, test_file=rest)
-    print(f"Update: {(middle := time.process_time()) - start:.1f} CPU s", flush=True)
-    train(load_dataset(pd.concat([first, later]), test_file=rest), earlier.config)
-    print(f"Retraining: {time.process_time() - middle:.1f} CPU s")
 
 
 def events_of(dataset: Dataset) -> pd.DataFrame:
@@ -76,7 +64,4 @@ def _ndcgs(runs: list[Run]) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    app = typer.Typer()
-    app.command("accuracy")(main)
-    app.command()(seconds)
-    app()
+    typer.run(main)

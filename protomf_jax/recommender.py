@@ -159,7 +159,7 @@ class Recommender(PlottedResult):
 
         given = {"only": only, "block": block, "exclude": exclude, "at": at}
         rules = [name for name, value in given.items() if value is not None]
-        rules += ["top"] * (top != CUTOFF) + ["allow_seen"] * allow_seen
+        rules += ["top"] * bool(top != CUTOFF) + ["allow_seen"] * bool(allow_seen)
         is_usual = users is None and asked is None and not rules
         offsets = self.run.offsets_for("visitors" if asked else "known")
         if offsets is not None and len(names) >= MANY_LISTS and not is_usual:

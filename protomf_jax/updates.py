@@ -29,6 +29,7 @@ from .run import Run, inclusion_targets
 from .serving.new_items import check_takes_features, with_modest_biases
 from .serving.towers import TowerModel
 from .training.loop import fit
+from .training.trainer import LATER_PACE
 
 # Of the first training's epochs and learning rates. Both grow with the new pairs' share.
 _LEAST_EPOCHS, _LEAST_RATE = 0.2, 0.1
@@ -316,7 +317,7 @@ def _trained(
     if isinstance(trainer.model, SparseProtoMF):
         trainer = dataclasses.replace(trainer, model=trainer.model.clone(dense_share=0))
     data, count = config.training_data(subset, padded=params.users is None), int(is_read.sum())
-    start = map_items(lambda table: np.asarray(table)[is_read], params)
+    start = _with_weights_times(1 / LATER_PACE, map_items(lambda t: np.asarray(t)[is_read], params))
     state, _ = fit(
         jax.random.key(seed),
         trainer,
@@ -331,7 +332,13 @@ def _trained(
         table[is_read] = np.asarray(moved)[:count]
         return table
 
-    return map_items(merged, state.params, params)
+    return map_items(merged, _with_weights_times(LATER_PACE, jax.device_get(state.params)), params)
+
+
+def _with_weights_times(factor: float, params: Parameters) -> Parameters:
+    """Only their ratios count, so longer weights move as slowly as they did in training."""
+    weights = None if params.weights is None else factor * params.weights
+    return dataclasses.replace(params, weights=weights)
 
 
 def _with_replayed(activity: np.ndarray, active: np.ndarray, seed: int) -> np.ndarray:

@@ -46,7 +46,7 @@ _ON_DRAWN_ITEMS = (*PROTOTYPE_TERMS, sampled_softmax, bpr, binary_cross_entropy,
 # Runs whose loss rises 30-fold under a high learning rate can still end as good models.
 _EXPLODED_LOSS_RISE = 50
 # Once the prototypes are in place, the schedule starts again at this share of its height.
-_LATER_PACE = 0.25
+LATER_PACE = 0.25
 
 
 @jax.tree_util.register_dataclass
@@ -100,7 +100,7 @@ class Trainer:
             return self
         assert isinstance(self.model, SparseProtoMF)
         model = self.model.clone(dense_share=0, is_dense=epochs < dense)
-        stage = (0, dense, 1) if epochs < dense else (dense, self.epochs, _LATER_PACE)
+        stage = (0, dense, 1) if epochs < dense else (dense, self.epochs, LATER_PACE)
         schedule = _Stage(self.schedule, self.epochs, *stage)
         return dataclasses.replace(self, model=model, schedule=schedule)
 

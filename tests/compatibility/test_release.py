@@ -98,7 +98,9 @@ def test_a_tutorial_runs(page, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("line", scenario.COMMANDS)
-def test_a_command_prints_every_key_that_it_did(line, tmp_path, monkeypatch):
+def test_a_command_prints_every_key_that_it_did_unless_announced(line, tmp_path, monkeypatch):
     scenario.write_inputs(shutil.copytree(HERE / "d4777bd", tmp_path, dirs_exist_ok=True))
     monkeypatch.chdir(tmp_path)
-    assert set(pinned("keys")[line]) - surface.json_keys(command(line, run_json)) == set()
+    gone = set(pinned("keys")[line]) - surface.json_keys(command(line, run_json))
+    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert [key for key in gone if f"`{key.rpartition('/')[2]}`" not in changelog] == []

@@ -74,8 +74,10 @@ def test_a_run_serves_the_same_also_once_it_is_saved_again(folder, tmp_path):
     served = scenario.served(again, without_test_part(again))
     for key, expected in EXPECTED[folder.parents[1].name][folder.name].items():
         if key == "figures":
-            figures = {name: served[key][name] for name in expected}
-            assert figures == pytest.approx(expected, rel=1e-5, nan_ok=True)
+            for name, value in expected.items():
+                # Rounding may swap two candidates whose scores all but tie.
+                swap = 1e-3 * ("mean_rank" in name)
+                assert served[key][name] == pytest.approx(value, 1e-5, swap, nan_ok=True), name
         else:
             np.testing.assert_allclose(served[key], expected, 1e-3, 1e-3, err_msg=key)
 

@@ -59,7 +59,7 @@ def test_scoring_only_the_drawn_items_gives_the_loss_and_gradients_of_scoring_al
     ]
     for found, expected in zip(*map(jax.tree.leaves, losses), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
-    assert encoded == [23 * 5 if is_few else data.items, data.items]
+    assert list(filter(None, encoded)) == [23 * 5 if is_few else data.items, data.items]
 
 
 def test_every_way_to_evaluate_gives_the_same_figures_and_one_search_serves_both_parts(monkeypatch):

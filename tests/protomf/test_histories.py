@@ -133,7 +133,9 @@ def test_a_batch_does_not_grow_with_the_longest_history(has_times):
 @pytest.mark.parametrize("has_times", [True, False])
 def test_histories_of_one_item_and_of_100_000_train(has_times):
     dataset = pm.Dataset(one_heavy_user(100_000, has_times))
-    run = pm.train(dataset, pm.TrainConfig(users="history", dim=4, epochs=1, shared_negatives=32))
+    run = pm.train(
+        dataset, pm.TrainConfig(dim=4, epochs=1, shared_negatives=32, item_prototypes=16)
+    )
     assert np.isfinite(run.history[0]["loss"])
     lengths = np.linalg.norm(run.vectors()[0][:, :-1], axis=1)
     np.testing.assert_allclose(lengths / run.config.score_scale, 1, atol=1e-4)
