@@ -12,6 +12,8 @@ settings.load_profile("seeded")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Tracing makes millions of objects, and each full collection walks all that JAX has cached.
 gc.set_threshold(100_000, 20, 100)
+# test_release.py runs it, since its last output rests on what a seed trains.
+collect_ignore = ["compatibility/5bb8a98/example-extending.md"]
 
 
 def pytest_addoption(parser):

@@ -4,11 +4,13 @@
 `5bb8a98` run as doctests.
 """
 
+import doctest
 import functools
 import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 from experiments.tutorials import followed
@@ -94,6 +96,18 @@ def test_a_tutorial_runs(page, tmp_path):
     if today.exists() and python_blocks(today.read_text("utf-8")) == code:
         pytest.skip("test_tutorials.py runs the same code")
     assert "```text" in followed(code, tmp_path)[0]
+
+
+@pytest.mark.long
+def test_the_example_of_extending_runs_and_its_gradient_is_right():
+    names = {}
+    for example in doctest.DocTestParser().get_examples(
+        (RELEASE / "example-extending.md").read_text("utf-8")
+    ):
+        exec(example.source, names)
+    # A rise is known to a few units in the last place of the float32 loss.
+    resolution = 5 * 4 * np.spacing(np.float32(names["loss"]))
+    np.testing.assert_allclose(names["gradient"], 5 * np.array(names["rises"]), 0.05, resolution)
 
 
 @pytest.mark.long
