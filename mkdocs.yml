@@ -77,6 +77,7 @@ nav:
       - reference/api.md
       - reference/formats.md
       - reference/equations.md
+      - CHANGELOG.md
   - Results:
       - results/accuracy.md
       - results/prototypes.md

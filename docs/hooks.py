@@ -33,6 +33,7 @@ def on_files(files: Files, config: Any) -> Files:
     for path in set(_OUTSIDE.findall(pages)):
         files.append(File.generated(config, path, abs_src_path=str(ROOT / path)))
     readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+    files.append(File.generated(config, "CHANGELOG.md", abs_src_path=str(ROOT / "CHANGELOG.md")))
     files.append(File.generated(config, "index.md", content=readme))
     return files
 

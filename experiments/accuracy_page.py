@@ -65,7 +65,7 @@ def blocks(results: Path) -> dict[str, str]:
     themes["case"] = (
         themes["data"] + ": " + themes["model"].map({_DEFAULT: "sparse", _DENSE: "dense"})
     )
-    questions = _read(results, "questions")
+    questions = _read(results, "questions").dropna()
     questions["figure"] = questions["case"] + ": " + questions["figure"].str.replace("_", " ")
     return {
         "future": _crossed(future.assign(model=future["model"].map(_FUTURE)), "case", "model"),

@@ -12,22 +12,26 @@ import typer
 import protomf_jax as pm
 
 from . import datasets
-from .accuracy import DEFAULT, MODELS
+from .accuracy import DENSE, MODELS
 from .kept_runs import WORK, kept_runs
 from .records import RESULTS, write_table
 
 
 def main(data: Path, name: str = "ml-1m", out: Path = RESULTS, work: Path = WORK) -> None:
     """Exposure ÷ demand with and without inclusion. On ML-1M the group is films with no English."""
-    dataset, rows = datasets.load(name, data), []
-    groups, labels = dataset.groups, [DEFAULT]
+    source = "ml-1m-file-order" if name == "ml-1m" else name
+    dataset, rows = datasets.load(source, data), []
+    groups, labels = dataset.groups, [DENSE]
     if name == "ml-1m":
         films = {"item_file": data / "ml-1m-languages/movies.csv", "group_by": "english"}
         groups = pm.load_dataset(data / name, min_user=5, min_item=5, **films).groups  # type: ignore[arg-type]
-        groups, labels = groups and groups.compared(under=["no-English"]), [DEFAULT, "ease"]
+        groups, labels = (
+            groups and groups.compared(under=["no-English"]),
+            [DENSE, "protomf, table", "ease"],
+        )
     assert groups is not None
     for label in labels:
-        runs = {run.seed: run for run in kept_runs(work / name / label, dataset, **MODELS[label])}
+        runs = {run.seed: run for run in kept_runs(work / source / label, dataset, **MODELS[label])}
         regrouped = [dataclasses.replace(run, groups=groups) for run in runs.values()]
         off, on = ([run.with_inclusion(s).evaluate() for run in regrouped] for s in (0, 1))
         for strength, found in enumerate((off, on)):

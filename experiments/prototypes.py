@@ -12,15 +12,27 @@ from scipy import sparse
 import protomf_jax as pm
 from protomf_jax.data.splits import pair_matrix
 from protomf_jax.evaluation.lists import Request
+from protomf_jax.report.atlas import map_places
 from protomf_jax.serving.explanations import Explainer
 from protomf_jax.serving.steering import LESS, MORE, steer
 
 from . import datasets
 from .accuracy import DEFAULT, DENSE, MODELS
+from .drawing import panels, save
 from .kept_runs import WORK, kept_runs
 from .records import RESULTS, write_table
 
 OWNING_SHARE = 0.7
+_FIGURE = Path(__file__).parents[1] / "docs/figures/prototypes.png"
+_DRAWN = {
+    "BR": "Brazil",
+    "DE": "Germany",
+    "PL": "Poland",
+    "FI": "Finland",
+    "SE": "Sweden",
+    "KR": "Korea",
+    "JP": "Japan",
+}
 _REASONS, _USERS, _STEERED = 3, 200, 20
 
 
@@ -28,12 +40,31 @@ def main(data: Path, name: str = "ml-1m", out: Path = RESULTS, work: Path = WORK
     dataset, rows = datasets.load(name, data), []
     for label in (DEFAULT, DENSE):
         runs = kept_runs(work / name / label, dataset, **MODELS[label])
+        if (name, label) == ("lfm-countries", DEFAULT):
+            draw_map(runs[0], _FIGURE)
         found = pd.DataFrame(map(_figures, runs))
         pairs = itertools.pairwise(map(typical_items, [*runs, runs[0]]))
         found["shared with another seed"] = [(a @ b.T).max(1).mean() for a, b in pairs]
         rows += [{"model": label, "figure": n, **pm.interval(found[n])._asdict()} for n in found]
     write_table(out / f"prototypes-{name}.csv", table := pd.DataFrame(rows))
     print(table.round(4).to_string(index=False))
+
+
+def draw_map(run: pm.Run, path: Path) -> None:
+    """The prototypes, coloured by the small country that owns them."""
+    assert run.groups is not None
+    figure, ((axes,),) = panels(1, 1, (7.0, 3.8))
+    places, shares = (
+        np.asarray(map_places(Explainer(run).positions())),
+        group_shares(run, run.groups),
+    )
+    axes.scatter(*places.T, s=5, color="#c9cfd4")
+    for country, name in _DRAWN.items():
+        own = places[shares[:, run.groups.names.index(country)] >= OWNING_SHARE]
+        axes.scatter(*own.T, s=12, label=f"{name} ({len(own)})")
+    axes.legend(title="Prototypes of", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    axes.set_axis_off()
+    save(figure, path)
 
 
 def typical_items(run: pm.Run) -> sparse.csr_array:

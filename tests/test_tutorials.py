@@ -43,6 +43,7 @@ def test_small_cultures_get_half_their_demand_and_inclusion_all_of_it(tmp_path):
     assert names["after"]["under_exposure"] == pytest.approx(demand, rel=0.03)
     off, _, on = names["frontier"].to_frame().itertuples()
     assert abs(on.ndcg_change) < on.ndcg_change_margin and on.hit_rate > off.hit_rate
+    assert set(names["cultures"]) >= {"major-1", "minor-1"}
     assert "minor-3" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -31,13 +31,13 @@ CASES: dict[str, dict[str, dict[str, Any]]] = {
 def main(
     data: Path, part: str = "test", work: Path = WORK, out: Path = RESULTS / "inclusion"
 ) -> None:
-    """Turn inclusion on for three seeds of the default model."""
+    """Turn inclusion on for three seeds of the model with dense prototypes."""
     rows, tables = [], []
     for name, cases in CASES.items():
         dataset = datasets.load(name, data)
         # The countries do not change the training, so the runs are those of the plain data set.
-        folder = work / name.replace("2k-countries", "2k") / "protomf, history"
-        runs = kept_runs(folder, dataset, users="history")
+        folder = work / name.replace("2k-countries", "2k") / "protomf, dense"
+        runs = kept_runs(folder, dataset, prototypes="dense")
         assert all(run.split.item_ids == dataset.interactions.item_ids for run in runs)
         runs = [dataclasses.replace(run, groups=dataset.groups) for run in runs]
         before = [run.evaluate(part) for run in runs]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.errors import InputError, unknown_name
+from consistency_jax.common.grids import shortened
 
 from ..data.groups import Groups
 from ..data.splits import pair_matrix
@@ -27,7 +28,8 @@ def prototype_names(
 ) -> list[str]:
     """Distinct names, such as `BR: Legião Urbana` or `Horror: like Halloween`. None has a comma.
 
-    Each has its telling groups, and then its artist, or else words, or else its leading titles.
+    Each has its telling groups, and then its artist, or else words, or else the leading artists
+    or titles.
     """
     owners = np.repeat(np.arange(len(typical)), list(map(len, typical)))
     items = pair_matrix(owners, np.concatenate(typical), (len(typical), len(titles)))
@@ -36,7 +38,10 @@ def prototype_names(
     names: dict[str, None] = {}
     for number, members in enumerate(typical):
         group, artist, word = (telling[kind][number][:2] for kind in labels)
-        leading = [titles[item][:_LONGEST_TITLE] for item in members[:_MOST_TITLES]]
+        leading = [titles[item] for item in members[:_MOST_TITLES]]
+        if artists is not None and len(made_by := artists.membership[members].indices):
+            leading = [*dict.fromkeys(artists.names[n] for n in made_by)][:_MOST_TITLES]
+        leading = [shortened(name, _LONGEST_TITLE) for name in leading]
         word.sort(key=" ".join(titles[item] for item in members).find)
         theme = " and ".join(artist) or " ".join(word)
         likes = (f"{theme} like {' and '.join(leading[:n])}" for n in range(1, len(leading) + 1))

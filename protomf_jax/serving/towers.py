@@ -148,6 +148,7 @@ class TowerModel(InnerProduct):
     ) -> np.ndarray:
         total, hyper, pairs = histories.shape[0], self.hyper, float(self.split.train.nnz)
         size, pieces = next(n for n in (1, 32, sizes().scan_queries) if n >= min(total, 33)), []
+        users = None if self.params.users is None else users  # One program serves all histories.
         if self.split.train_age is None:
             hyper = dataclasses.replace(hyper, recency=0.0)
         for start in range(0, max(total, 1), size):
