@@ -18,7 +18,6 @@ _MODELS = {
     _DENSE: "Dense prototypes",
     "mf, history": "MF with histories",
     "ease": "EASE",
-    "knn": "kNN",
     "popularity": "Popularity",
 }
 _TOWERS = ("protomf", "u-protomf", "i-protomf", "acf", "mf")

@@ -50,7 +50,7 @@ _FUSED = define_prng_impl(
     seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
     split=lambda key, shape: _derived(key, _counters(shape)),
     random_bits=_bits,
-    fold_in=_derived,
+    fold_in=_derived,  # type: ignore[arg-type]
     name="fused_threefry2x32",
 )
 

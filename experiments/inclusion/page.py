@@ -5,10 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from consistency_jax.common.margins import estimated
-
 from ..markdown import table
-from ..study import plan
 from .floors import NAMED
 
 _PRICED = {
@@ -32,7 +29,6 @@ def blocks(results: Path) -> dict[str, str]:
         ),
         "inclusion-effects": _effects(groups.query("case == 'Floors at 2%'")),
         "inclusion-price": _price(results / "inclusion"),
-        "inclusion-candidates": _candidates(results),
     }
 
 
@@ -76,31 +72,9 @@ def _price(folder: Path) -> str:
     return table(["Data", "Exposure", "Hit rate, points", "NDCG@10, %"], rows)
 
 
-def _candidates(results: Path) -> str:
-    runs, rows = pd.read_csv(results / "inclusion-candidates.csv"), []
-    for (method, setting), own in runs.groupby(["method", "setting"], sort=False):
-        if setting in (0, runs[runs["method"] == method]["setting"].max()):
-            figures = _mean(own["ndcg"], 4), _mean(100 * own["exposure"], 2)
-            rows.append(
-                [method if setting else "nothing", *figures, f"{own['hit_rate'].mean():.1%}"]
-            )
-    grid = pd.read_csv(results / "study/lfm-countries/table-2.csv")
-    settings = [own for _, own in grid.groupby(list(plan.KNOBS))]
-    for family in (*plan.EXTENSIONS, plan.ZERO_SUM):
-        alike = (own for own in settings if plan.family(own.iloc[0]) == family)
-        best = max(alike, key=lambda own: own["under_exposure"].mean())
-        figures = _mean(best["full_ndcg@10"], 4), _mean(100 * best["under_exposure"], 2)
-        rows.append([family, *figures, ""])
-    return table(["Method", "NDCG@10", "Exposure %", "Hit rate"], rows)
-
-
 def _moved(row: Any, name: str) -> str:
     return f"{row[f'{name}_before']:.1%}→{row[f'{name}_after']:.1%}"
 
 
 def _change(share: float, margin: float) -> str:
     return f"{100 * share:+z.1f}±{100 * margin:.1f}"
-
-
-def _mean(values: pd.Series, digits: int) -> str:
-    return estimated(values.mean(), values.sem(), f".{digits}f", len(values)).replace(" ", "")

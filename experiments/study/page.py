@@ -19,10 +19,8 @@ _LABELS = {
     "sampled_hr@10": "HR@10",
     ACCURACY: "NDCG@10",
     GAP: "Gap",
-    "long_tail_mean_rank": "Rank of the long tail",
-    "long_tail_exposure": "Exposure of the long tail, %",
 }
-_SHOWN = list(_LABELS)[:3]
+_SHOWN = list(_LABELS)
 _KNOBS = {"k_user": "k_u", "spread_user": "λ_u", "k_item": "k_t", "spread_item": "λ_t"}
 _OTHERS = ("MF", plan.ZERO_SUM)
 
@@ -39,7 +37,6 @@ def blocks(results: Path) -> dict[str, str]:
         "verdicts": _verdicts(folders),
         "chosen": "\n".join(map(_chosen, folders)),
         "table-1": table(["Data", "Model", *map(_LABELS.__getitem__, _SHOWN)], _table_1(folders)),
-        "differences": _differences(folders, "differences.csv"),
         "published": _published(_with_published(folders)),
     }
 
@@ -48,14 +45,9 @@ def _with_published(folders: list[Path]) -> list[Path]:
     return [own for own in folders if (own / "published-differences.csv").exists()]
 
 
-def _number(figure: str, value: float, sign: str = "") -> str:
-    if figure.endswith("exposure"):
-        return f"{100 * value:{sign}.3f}"
-    return f"{value:{sign}.{2 if 'mean_rank' in figure else 3}f}"
-
-
-def _with_margin(figure: str, value: float, half_width: float, sign: str = "") -> str:
-    return f"{_number(figure, value, sign)} ± {_number(figure, half_width)}"
+def _with_margin(figure: str, value: float, half_width: float) -> str:
+    digits = 2 if "mean_rank" in figure else 3
+    return f"{value:.{digits}f} ± {half_width:.{digits}f}"
 
 
 def _verdicts(folders: list[Path]) -> str:
@@ -99,32 +91,11 @@ def _table_1(folders: list[Path]) -> Iterator[list[str]]:
             yield cells
 
 
-def _differences(folders: list[Path], file: str) -> str:
-    """Each extension less ProtoMF, with the margin that its claim is judged by."""
-    figures, rows = list(_LABELS)[1:], []
-    for folder in folders:
-        found = pd.read_csv(folder / file).query("baseline == @plan.BASELINE")
-        for model in plan.EXTENSIONS:
-            cells = {
-                row.figure: _with_margin(row.figure, row.difference, row.high - row.difference, "+")
-                for row in found[found["model"] == model].itertuples()
-            }
-            rows.append([folder.name, model, *(cells.get(figure, "") for figure in figures)])
-    return table(["Data", "Less ProtoMF", *map(_LABELS.__getitem__, figures)], rows)
-
-
 def _published(folders: list[Path]) -> str:
     if not folders:
         return "**That comparison has not been run, so the verdicts rest on `plain` alone.**"
     header = ["Data", "Model", "Best epoch", *map(_LABELS.__getitem__, _SHOWN)]
-    return "\n\n".join(
-        (
-            "Means ± 95% margins over seeds.",
-            table(header, _published_rows(folders)),
-            "Paired differences, ± the margins that the verdicts use:",
-            _differences(folders, "published-differences.csv"),
-        )
-    )
+    return "Means ± 95% margins over seeds.\n\n" + table(header, _published_rows(folders))
 
 
 def _published_rows(folders: list[Path]) -> Iterator[list[str]]:

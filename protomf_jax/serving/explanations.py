@@ -147,7 +147,7 @@ class Explainer:
             beyond = (user * vector.astype(float))[len(terms.mean_user) :]
             added = {**dict(zip(("bias", "trend"), beyond.tolist(), strict=False)), **added}
         lists = [name for name in rows if name in ("items", "titles", "groups")]
-        others = [
+        others: list[dict[Any, Any]] = [
             {"kind": kind, "prototype": None, "name": kind, **{n: [] for n in (*lists, "through")}}
             | {"contribution": value, "specific": value, "shared": value > 0 and kind != "bias"}
             for kind, value in added.items()
