@@ -8,12 +8,6 @@ import pandas as pd
 from ..markdown import table
 from .floors import NAMED
 
-_PRICED = {
-    "lfm-countries": "lfm-countries, five seeds",
-    "lastfm-2k-countries": "lastfm-2k",
-    "ml-1m": "ML-1M, bands below demand",
-}
-
 
 def blocks(results: Path) -> dict[str, str]:
     cases, groups = (pd.read_csv(results / f"inclusion/floors{n}.csv") for n in ("", "-groups"))
@@ -28,7 +22,6 @@ def blocks(results: Path) -> dict[str, str]:
             f"{_moved(kept, 'exposure')} with `keep`. Its hit rates rest on few held-out items."
         ),
         "inclusion-effects": _effects(groups.query("case == 'Floors at 2%'")),
-        "inclusion-price": _price(results / "inclusion"),
     }
 
 
@@ -60,16 +53,6 @@ def _effects(groups: pd.DataFrame) -> str:
     )
     last = "New places to listeners (their share of users)"
     return table(["Group", "Exposure", "Items shown", "Top item", "Hit rate", last], rows)
-
-
-def _price(folder: Path) -> str:
-    rows = []
-    for name, label in _PRICED.items():
-        off, *_, on = pd.read_csv(folder / f"{name}.csv").itertuples()
-        hits = _change(on.hit_rate_change, on.hit_rate_change_margin)
-        ndcg = _change(on.ndcg_change / off.ndcg, on.ndcg_change_margin / off.ndcg)
-        rows.append([label, f"{off.exposure:.2%}→{on.exposure:.2%}", hits, ndcg])
-    return table(["Data", "Exposure", "Hit rate, points", "NDCG@10, %"], rows)
 
 
 def _moved(row: Any, name: str) -> str:
