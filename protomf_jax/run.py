@@ -63,6 +63,8 @@ class Run(PlottedResult):
     """As they were after `best_epoch`. A baseline has its arrays, by name."""
     given: FittedModel | None = None
     """A model from elsewhere, or the vectors that were stored in place of your code."""
+    given_for_lists: FittedModel | None = None
+    """Beside those stored vectors: the ones that have read all of each user's items."""
     own: Extensions = NO_EXTENSIONS
     """Your own towers, terms and mask. They are never stored."""
     custom: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -217,7 +219,11 @@ class Run(PlottedResult):
 
     def served_model(self, moment: float | None = None) -> FittedModel:
         """Before inclusion, at a moment in seconds since 1970. The default is the log's end."""
-        return self._at(moment)
+        if self.given is None or self.given_for_lists is None:
+            return self._at(moment)
+        if moment is not None:
+            raise InputError("`at` needs this run's own `towers` or `mask`. Pass them to load_run.")
+        return self.given_for_lists
 
     @functools.cached_property
     def _at(self) -> Any:

@@ -72,4 +72,6 @@ def test_no_flag_is_named_outside_the_commands():
     sources = (path for package in ROOT.glob("*_jax") for path in package.rglob("*.py"))
     core = {path: path.read_text("utf-8") for path in sources if "cli" not in path.parts}
     assert len(core) > 50
-    assert [path for path, text in core.items() if re.search(r"(?<![\w-])--[a-z]", text)] == []
+    assert [
+        path for path, text in core.items() if re.search(r"(?<![\w-])--(?!xla_)[a-z]", text)
+    ] == []

@@ -41,17 +41,23 @@ def train_into(
     from ..config.extensions import NO_EXTENSIONS
     from ..config.settings import TrainConfig
     from ..io.checkpoints import Checkpoints
+    from ..io.migrations import as_begun, as_split_before
+    from ..io.run_files import read_manifest
     from ..io.storage import load_run, save_run
     from ..pipeline import Training, planned_stages
     from ..training.loop import DivergedError
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
-    if resume:
+    is_finished = resume and (out / MANIFEST).exists() and not _is_unfinished(out)
+    if is_finished and (manifest := read_manifest(out))["version"] < 6 and manifest["config"]:
+        dataset = as_split_before(dataset)
+        config = config if config.is_baseline else as_begun(config, manifest["config"])
+    elif resume:
         dataset, config = checkpoints.continued(dataset, config)
     stages = planned_stages(dataset, config, split_seed, refit, NO_EXTENSIONS)
     if not resume and overwrite:
         checkpoints.discard()
-    elif resume and (out / MANIFEST).exists() and not _is_unfinished(out):
+    elif is_finished:
         earlier, last = load_run(out), stages[-1]
         settings = last.config.given().items() <= vars(earlier.config or TrainConfig()).items()
         known = earlier.seed, earlier.split_seed, earlier.split.fingerprint(), _labels(earlier)

@@ -95,7 +95,7 @@ def current_run(manifest: dict[str, Any], tree: dict[str, Any]) -> None:
         manifest["aims"] = {n: v for n, v in config.items() if n.startswith("inclusion")}
     elif name := _BASELINE_ARRAYS.get(config["model"]):
         tree["params"] = {name: params["items"], **params.get("towers", {})}
-        read = {"model", "preset", "users", "catalogue", *OF_BASELINES[config["model"]]}
+        read = {"model", *OF_BASELINES[config["model"]]}
         kept = {n: v for n, v in config.items() if n in read or n.startswith("inclusion")}
         manifest["config"] = vars(TrainConfig(**kept))
     else:

@@ -207,7 +207,12 @@ def _arrays_of(run: Run) -> dict[str, Any]:
         tree["served"] = {"users": _present(fixed.users), "items": _present(fixed.items)}
         if fixed.validation_users is not None:
             tree["served"]["validation_users"] = fixed.validation_users
-    elif isinstance(model, VectorModel) and _has_room_for_vectors(model, split):
+    is_needed = "served" in tree and not run.is_imported
+    if is_needed or (
+        "served" not in tree
+        and isinstance(model, VectorModel)
+        and _has_room_for_vectors(model, split)
+    ):
         served: Any = run.served_model()
         users = served.user_vectors(np.arange(len(split.user_ids)), split.whole_history())
         tree["known"] = {"users": {"vectors": users}, "items": {"vectors": served.item_vectors()}}
@@ -250,12 +255,16 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         aims = config or InclusionSettings(**manifest["aims"])
     except InputError as error:
         raise ValueError(str(error)) from None
-    params, given = tree.get("params"), None
+    params, given, for_lists = tree.get("params"), None, None
     if config and not config.is_baseline:
         params = Parameters(**{"users": None, "towers": {}, **tree["params"]})
     if served := tree.get("served"):
         sides = Encoding(**served["users"]), Encoding(**served["items"])
         given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr))
+        if known := tree.get("known"):
+            for_lists = FixedVectors(
+                *(Encoding.plain(known[n]["vectors"]) for n in ("users", "items"))
+            )  # type: ignore[arg-type]
     train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
     split = Split(users, items, train, validation, test, train_age, kind, validation_age)
     if manifest["version"] >= 6:
@@ -284,6 +293,7 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         config=config,
         params=params,
         given=given,
+        given_for_lists=for_lists,
         custom=manifest.get("custom", {}),
         split=split,
         groups=groups("groups"),

@@ -83,7 +83,9 @@ def test_a_run_serves_the_same_also_once_it_is_saved_again(folder, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("folder", [*RUNS, *OF_EACH_FORMAT], ids=named)
+@pytest.mark.parametrize(
+    "folder", [*sorted(HERE.glob("5bb8a98/runs/*")), *OF_EACH_FORMAT], ids=named
+)
 def test_a_run_takes_an_update_and_is_saved_again(folder, tmp_path):
     run = pm.load_run(folder, **({"towers": Gated(dim=4)} if folder.name == "own" else {}))
     (user, *_), (*_, third, second, first) = run.split.user_ids, run.split.item_ids
@@ -91,8 +93,8 @@ def test_a_run_takes_an_update_and_is_saved_again(folder, tmp_path):
     log |= {} if run.split.train_age is None else {"time": [9e9, 9e9, 9e9 + 1, 9e9 + 2]}
     weighted = {} if run.split.weights is None else {"weight_column": "plays"}
     later = pm.load_dataset(log | {"plays": [1, 2, 3, 4]}, **weighted)
-    if run.is_imported:
-        with pytest.raises(cj.InputError, match="fitted elsewhere"):
+    if run.is_imported or run.custom.get("terms"):
+        with pytest.raises(cj.InputError, match=r"fitted elsewhere|your own terms"):
             pm.update_run(run, later)
         return
     updated = pm.update_run(run, later)

@@ -83,17 +83,19 @@ def primitives(jaxpr, under=None):
 
 @pytest.mark.long
 @pytest.mark.parametrize("users", ["table", "history"])
-def test_an_epoch_never_asks_the_host_which_way_to_go(monkeypatch, users):
+def test_a_step_never_asks_the_host_which_way_to_go(monkeypatch, users):
     monkeypatch.setattr(sizes, "is_cpu", lambda: False)
-    function, *arguments = epoch("auto", users=users, k_item=2)
-    decided = function.__self__.for_values(arguments[-1])
-    assert not {"cond", "while"} & set(primitives(jax.make_jaxpr(decided.epoch)(*arguments).jaxpr))
-    assert "cond" in primitives(jax.make_jaxpr(function)(*arguments).jaxpr)
+    function, key, state, data, hyper = epoch("auto", users=users, k_item=2)
+    trainer, row = function.__self__, data.shuffle(KEY)[0]
+    # The loop takes each stage's own trainer. A pure step has to ask which stage it is in.
+    for own in {trainer.after(0), trainer.after(trainer.epochs), trainer}:
+        used = set(primitives(jax.make_jaxpr(own.step)(key, state, data, row, hyper).jaxpr))
+        assert bool(used & {"cond", "while"}) == bool(own.dense_epochs)
 
 
 @pytest.mark.long
 def test_a_vmapped_sweep_filters_only_where_a_lane_may_and_stops_with_its_last_lane():
-    function, _, _, data, hyper = epoch("whole", mask="hard")
+    function, _, _, data, hyper = epoch("whole", mask="hard", prototypes="dense")
     filtered = []
     model = function.__self__.model.clone(
         user_prototypes=5, item_prototypes=3, mask=lambda s, *_: filtered.append(s.shape[1]) or s
