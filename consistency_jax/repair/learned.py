@@ -78,5 +78,6 @@ def _learn(
         old, new = (jax.nn.log_softmax(_SHARPNESS * jax.nn.standardize(s)) for s in (old, new))
         return caution * jnp.sum(jnp.exp(old) * (old - new), -1).mean() - found.value.mean()
 
-    start = Learned.start(first, table, _UNITS, (_UNITS, width + 1))
+    # A row's length is most of what a repair corrects.
+    start = Learned.start(first, table, _UNITS, (_UNITS, width + 1), scale=1.0)
     return Repair((start.trained(loss, steps, _RATE),))

@@ -21,9 +21,14 @@ class Network(NamedTuple):
     """Its last rows are for the hidden units. Any before them read the features directly."""
 
     @classmethod
-    def start(cls, key: PRNGKeyArray, table: Array, units: int, out: tuple[int, int]) -> Self:
-        """With outputs of 0. `out` is the last layer's shape."""
-        hidden = jax.random.normal(key, (table.shape[1] + 2, units)).at[-2:].multiply(0.3)
+    def start(
+        cls, key: PRNGKeyArray, table: Array, units: int, out: tuple[int, int], scale: float = 0.3
+    ) -> Self:
+        """With outputs of 0. `out` is the last layer's shape.
+
+        `scale` is that of the first weights on the length and on the 1.
+        """
+        hidden = jax.random.normal(key, (table.shape[1] + 2, units)).at[-2:].multiply(scale)
         return cls(usual_length(table), hidden, jnp.zeros(out))
 
     def features(self, rows: Array) -> Float[Array, "*batch d_plus_2"]:

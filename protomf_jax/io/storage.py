@@ -262,9 +262,11 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         sides = Encoding(**served["users"]), Encoding(**served["items"])
         given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr))
         if known := tree.get("known"):
-            for_lists = FixedVectors(
-                *(Encoding.plain(known[n]["vectors"]) for n in ("users", "items"))
-            )  # type: ignore[arg-type]
+            sides = (
+                Encoding.plain(known["users"]["vectors"]),
+                Encoding.plain(known["items"]["vectors"]),
+            )
+            for_lists = FixedVectors(*sides)
     train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
     split = Split(users, items, train, validation, test, train_age, kind, validation_age)
     if manifest["version"] >= 6:

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..files import scratch_folder, writing
 from .columns import MissingColumn, Role
 from .delimited import SEPARATORS, DelimitedTable, Header, find_header, first_lines, top_rows
-from .files import check_file, format_suffix, head, lines_of, unzipped
+from .files import check_file, format_suffix, head, lines_of, parsing, unzipped
 from .layouts import known_encoding, known_header
 from .options import ReadOptions
 from .parts import find_parts, is_parquet, join_text
@@ -90,7 +90,8 @@ def _open_path(
         return header or (otherwise(lines, session.name) if otherwise else None)
 
     if (form := format_of(parts[0], encoding)) == "Parquet":
-        return open_parquet(session, parts, is_folder=path.is_dir())
+        with parsing(path, "Parquet file"):
+            return open_parquet(session, parts, is_folder=path.is_dir())
     if form == "Excel":
         sheet = copy_sheet(path, text, lambda lines: header_of(first_lines(lines)))
     elif form == "JSON" or path.is_dir():
