@@ -205,6 +205,7 @@ def test_a_map_of_ids_is_read_by_its_row_numbers(save, tmp_path, name):
         load_embeddings(path, ids=saved(frame.assign(rank=[0, 1, 3, 2])))
 
 
+@pytest.mark.long
 def test_arrays_and_synthetic_data_need_no_parser(save, tmp_path):
     np.save(tmp_path / "t.npy", TABLE)
     program = (

@@ -280,6 +280,7 @@ def test_axes_that_fit_the_sets_but_are_not_their_svd_have_no_known_origin():
     assert find_origin(svd(KNOWN)[:, :-1], incidence(ragged(KNOWN), 200)).name == "unknown"
 
 
+@pytest.mark.long
 def test_the_command_reports_what_its_files_score_and_applies_to_new_sets(tmp_path):
     table, name = svd(KNOWN), "item {}".format
     np.savez(source := tmp_path / "in.npz", table=table, ids=list(map(name, range(200))))

@@ -117,6 +117,7 @@ def test_the_trace_of_held_out_pairs_is_removed_as_training_without_them_would()
     )
 
 
+@pytest.mark.long
 def test_the_command_repairs_keeps_its_floor_and_applies_to_new_rows(tmp_path):
     ids = [f"id {n}" for n in RNG.permutation(300)]
     np.savez(source := tmp_path / "in.npz", table=TABLE, ids=ids)

@@ -23,7 +23,7 @@ READERS = ("popularity", "knn", "ease", "als", "history")
 """These know a user by their history alone."""
 CODELESS = ("own tower", "own tower on histories", "export")
 ADDITIVE = ("knn", "ease", "history", "own tower on histories")
-LONG = ("als", "u-protomf", "i-protomf", "acf", *CODELESS)
+LONG = ("als", "history", "u-protomf", "i-protomf", "acf", *CODELESS)
 
 
 @functools.cache
@@ -131,7 +131,7 @@ def history_of(user):
     return [ITEMS[item] for item in own.indices[np.argsort(-own.data, kind="stable")]]
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", cases(*READERS))
 def test_a_new_user_gets_what_a_known_one_with_that_history_gets(run):
     lists = pm.Recommender(run).recommend(history={user: history_of(user) for user in (3, 11)})
     scores = np.where(SPLIT.history().toarray(), -np.inf, scores_of(run))[[3, 11]]
@@ -139,7 +139,7 @@ def test_a_new_user_gets_what_a_known_one_with_that_history_gets(run):
 
 
 @pytest.mark.long_after_first
-@pytest.mark.parametrize("name", ["history", "mf", *READERS[:-1], "own tower"])
+@pytest.mark.parametrize("name", ["mf", *READERS, "own tower"])
 def test_odd_histories_give_finite_lists(run):
     model, odd = pm.Recommender(run), {"one": ITEMS[:1], "twice": ITEMS[:1] * 2, "none": ["gone"]}
     with pytest.raises(InputError, match=r"Unknown item 'gone'.*`skip_unknown=True`"):
