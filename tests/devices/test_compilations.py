@@ -2,9 +2,17 @@ import os
 import subprocess
 import sys
 
+import jax
 import pytest
 
-from consistency_jax.common.devices.compilations import trim
+from consistency_jax.common.devices.compilations import compile_quickly, trim
+
+
+def test_a_process_that_has_jax_hands_its_own_flags_to_its_children():
+    jax.devices()
+    before = os.environ.get("XLA_FLAGS")
+    compile_quickly()
+    assert os.environ.get("XLA_FLAGS") == before
 
 
 def test_the_cache_keeps_the_programs_used_last_and_leaves_other_files(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import re
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,11 +19,17 @@ _QUICK_FLAGS = (
 
 
 def compile_quickly() -> None:
-    """For commands that compile about as long as they run. It must come before JAX computes."""
+    """For commands that compile about as long as they run.
+
+    A process that has JAX already is left alone: only its children would take the flags, and they
+    would then round differently from it.
+    """
+    if "jax" in sys.modules:
+        return
     # Imports and tracing make millions of objects, and each full collection walks them all.
     gc.set_threshold(100_000, 20, 100)
     flags = os.environ.get("XLA_FLAGS", "")
-    if version("jaxlib").startswith("0.10.") and _QUICK_FLAGS not in flags:
+    if version("jaxlib").startswith("0.10."):
         os.environ["XLA_FLAGS"] = f"{_QUICK_FLAGS} {flags}"
 
 
