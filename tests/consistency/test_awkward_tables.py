@@ -205,6 +205,24 @@ def test_a_map_of_ids_is_read_by_its_row_numbers(save, tmp_path, name):
         load_embeddings(path, ids=saved(frame.assign(rank=[0, 1, 3, 2])))
 
 
+@pytest.mark.parametrize("numbers", [[2, 0, 3, 1], [3, 1, 4, 2]])
+@pytest.mark.parametrize("header", ["asin,item_id\n", "item_id,code\n"])
+def test_row_numbers_under_another_name_are_not_passed_over(save, header, numbers):
+    with pytest.raises(InputError, match="may say which vector"):
+        load_embeddings(save(lines(*TABLE.T), "t.csv"), ids=save(header + lines(IDS, numbers)))
+
+
+def test_ids_in_arrays_may_be_floats_that_are_exact(tmp_path):
+    np.savez(path := tmp_path / "t.npz", t=TABLE, ids=np.float32(IDS))
+    np.save(ids := tmp_path / "ids.npy", IDS[::-1])
+    assert_reads(path)
+    assert_reads(path, IDS[::-1], ids=ids)
+    for wrong, cause in ((np.float32([1, 2, 3, 2**24 + 1]), "rounded"), (IDS[1:], "4 vectors")):
+        np.save(ids, wrong)
+        with pytest.raises(InputError, match=cause):
+            load_embeddings(path, ids=ids)
+
+
 @pytest.mark.long
 def test_arrays_and_synthetic_data_need_no_parser(save, tmp_path):
     np.save(tmp_path / "t.npy", TABLE)

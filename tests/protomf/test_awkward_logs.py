@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import re
 import sys
 import uuid
 import zipfile
@@ -355,17 +356,22 @@ def test_a_databases_null_is_no_id():
     ("known", "respelled"),
     [
         ("1000", "1.0e3"),
-        ("007", "7"),
+        *(("007", "7"), ("007", "'007"), ("007", '="007"')),
         ("1000", "1,000"),
         ("1234567890123456789", "1234567890123450000"),
     ],
 )
 def test_a_respelled_id_in_an_item_file_is_refused(known, respelled):
     log = {"user": "a", "item": ["1", "2", known]}
-    with pytest.raises(InputError, match=f"'{respelled}' for '{known}'"):
+    with pytest.raises(InputError, match=re.escape(f"{respelled!r} for {known!r}")):
         load_dataset(log, item_file={"item": ["1", "2", respelled], "group": "A"})
     both = {"item": [known, respelled], "group": ["A", "B"]}
     assert load_dataset(log, item_file=both).groups.names == ("A",)
+
+
+def test_a_held_out_file_that_respells_the_ids_is_refused():
+    with pytest.raises(InputError, match=r"'2\.0' for '2'"):
+        load_dataset(PAIR, test_file={"user": ["a"], "item": ["2.0"]})
 
 
 def test_an_id_is_one_however_its_accents_are_composed_but_keeps_other_marks(save):

@@ -36,6 +36,11 @@ def items(dataset):
         ("what", ["listen", "search", "listen"], "search", "listen"),
         ("vote", ["up", "down", "up"], "down", "up"),
         ("is_recommended", [True, False, True], "false", "true"),
+        ("is_read", [1, 0, 1], "zero", "1"),
+        ("Purchased", [True, False, True], "false", "true"),
+        ("opinion", ["positive", "negative", "positive"], "negative", "positive"),
+        ("thumb", ["", "dislike", ""], "dislike", "empty"),
+        *(("Amount", ["2", n, "2"], "negative", "positive") for n in ("(2)", "2-", "-$1,200.50")),
         ("is_return", [False, True, False], "true", "false"),
     ],
 )
@@ -69,6 +74,27 @@ def test_kinds_are_known_by_their_values_in_every_format(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match=r"listen \(299\), dislike \(1\)"):
             load_dataset(path)
+
+
+@pytest.mark.parametrize(
+    ("log", "options"),
+    [
+        ({"items": [[1, 2]], "what": [["play", "dislike"]]}, {}),
+        ({"items": ["[1, 2]"], "ratings": ["[5, -1]"]}, {}),
+        ({"e": [[{"id": 1, "type": "a"}, {"id": 2, "type": "skip"}]]}, {"item_column": "e.id"}),
+    ],
+)
+def test_kinds_inside_lists_and_records_need_a_choice_too(log, options):
+    with pytest.raises(InputError, match="tells kinds"):
+        load_dataset(log | {"user": ["a"]}, **options)
+    assert items(load_dataset(log | {"user": ["a"]}, **options, events="all")) == "12"
+
+
+def test_labels_beside_a_list_of_items_choose_among_them():
+    log = {"user": ["a"], "items": [[1, 2, 3]]}
+    assert items(load_dataset(log | {"labels": [[1, 0, 1]]})) == "13"
+    with pytest.raises(InputError, match=r"as long as.*`events='all'`"):
+        load_dataset(log | {"labels": [["EMI"]]})
 
 
 def test_any_column_can_choose_and_a_mistyped_choice_is_refused():
@@ -110,7 +136,7 @@ def test_a_rating_after_the_split_does_not_change_what_trains():
     assert items(load_dataset(log, min_rating=4, split="time:5")) == "12"
 
 
-@pytest.mark.parametrize("null", ["NULL", "NaN", "None", "none", "NaT"])
+@pytest.mark.parametrize("null", ["NULL", "NaN", "None", "none", "NaT", "#REF!"])
 def test_a_null_is_missing_or_a_name(save, null):
     log = save(f"user,item\na,1\n{null},2\nb,3\n")
     with pytest.raises(InputError, match=f"line 3: .*'{null}'.*nulls='missing'.*nulls='name'"):
@@ -138,6 +164,18 @@ def test_times_unlike_the_others_are_refused(usual, odd):
 
 
 @pytest.mark.parametrize(
+    ("times", "cause"),
+    [
+        (["20240101", "99991231", "20240102"], "'99991231', which is not a time"),
+        (["1700000000123", "1.7E+12", "1.70001E+12"], "spreadsheet has rounded"),
+    ],
+)
+def test_a_number_that_has_lost_its_time_is_refused(times, cause):
+    with pytest.raises(InputError, match=f"row 1 .*{cause}"):
+        load_dataset(LOG | {"time": times})
+
+
+@pytest.mark.parametrize(
     "times",
     [
         *(scale * np.array([NOW, NOW + 86_400]) for scale in (1, 10**3, 10**6, 10**9)),
@@ -148,16 +186,12 @@ def test_times_unlike_the_others_are_refused(usual, odd):
 )
 def test_real_times_are_seconds(times):
     read = read_events({"user": "a", "item": [1, 2], "time": times}, ReadOptions())
-    assert (read.source["times"], read.times.dtype) == ("seconds", np.float64)
-    assert read.times.tolist() == [NOW, NOW + 86_400]
+    assert read.source["times"] == "seconds"
+    assert (read.ticks / read.per_second).tolist() == [NOW, NOW + 86_400]
 
 
-def test_seconds_keep_nanoseconds_apart_and_other_times_say_what_they_are():
-    offsets = np.random.default_rng(0).integers(2000, size=500)
-    log = {"user": "a", "item": 1, "time": NOW * 10**9 + offsets}
-    times = read_events(log, ReadOptions()).times
-    assert np.array_equal(np.sign(times - times[:, None]), np.sign(offsets - offsets[:, None]))
-    assert abs(times - NOW).max() < 1e-3
+def test_other_times_say_what_they_are():
+    log = {"user": "a", "item": 1}
     for column, kind in (("time", "numbers"), ("order", "places"), ("none", None)):
         counted = log | {"time": np.arange(500) * 10**7}
         assert read_events(counted, ReadOptions(time_column=column)).source["times"] == kind

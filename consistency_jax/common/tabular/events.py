@@ -24,7 +24,7 @@ from .numbers import numbers_or_nan, read_numbers
 from .options import NO_SEPARATOR, NO_TIMES, ROW_ORDER, ReadOptions
 from .sources import open_table
 from .table import BAD_ROWS, Table, matching
-from .times import as_seconds, read_times
+from .times import read_times
 from .user_lines import NAMES, find_lines, load_lines
 
 PLACE, REPEATS = "the order of the rows", "the number of repeats"
@@ -50,12 +50,6 @@ class Events:
     is_like: np.ndarray
     is_low: np.ndarray
     """Whether a row's rating is below the limit."""
-
-    @functools.cached_property
-    def times(self) -> np.ndarray | None:
-        """Float64 seconds since 1970 if `source["times"]` is `seconds`, and else the ticks."""
-        ticks, per_second = self.ticks, self.per_second
-        return as_seconds(ticks, per_second) if per_second and ticks is not None else ticks
 
     def settled(self, parts: np.ndarray | None = None) -> "Events":
         """The latest rating of a pair stands. Each of the `parts` is settled on its own."""
@@ -151,7 +145,7 @@ def _load(table: Table) -> tuple[dict[str, int], list[int]]:
             table.refuse_any(is_again, named["user"], "a user with one row", remedy)
         for column in table.values.keys() - {columns["user"]}:
             split_lists(table, column)
-        table.explode(item)
+        table.explode(item, "`events='all'` ignores a column of kinds." * bool(kinds))
     return columns, kinds
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ..errors import InputError, unknown_name
 from .columns import RATING, Role, simplify
 from .options import ALL_EVENTS
-from .table import Table
+from .table import Table, matching
 
 # Kinds, and then names of columns, as `simplify` writes them.
 _CHOICE = (
@@ -26,15 +26,20 @@ _REJECTION = (
     r"(s|e?d|ation)?|remove\w*|thumbs?down|not(interested|liked|clicked)"
 )
 _YES, _NO = r"pos(itive)?|true|yes|[ty]", r"negative|zero|false|no|[fn]"
+_POLAR = r"(pos|neg)([ia]tive)?"
 _EVENTS = r"(event|(inter|re)?action|behaviou?r|feedback|activity|engagement)(type|name|kind)?"
-_LABELS = r"label|(is)?click(ed)?"
-_RATINGS = "|".join([_LABELS, *(name for tier in RATING.tiers for name in tier)])
+_LABELS = r"labels?|(is)?click(ed)?"
+_RATINGS = "|".join([_LABELS, *(f"{name}s?" for tier in RATING.tiers for name in tier)])
 _AMOUNTS = r"(order|item|line|sales?)?(quantity|qty|units|amount)(ordered|sold)?"
 # These may hold anything else, so only their values can raise a doubt.
 _OTHERS = (
     r"(order|line|record|transaction)?(type|kind|status)|target|y|outcome|response|vote|thumbs?"
-    r"|sentiment|(is)?(liked?|positive|relevant|purchased|converted|recommended|votedup)"
+    r"|sentiment|polarity|preference|value"
+    r"|(is)?(liked?|positive|relevant|purchased?|converted|recommended|votedup)"
 )
+_FLAGS = rf"(is|has|was)({_CHOICE})|(is|has|was)?(play|listen|watch|view|visit|lov|sav)ed"
+# As accountants write them: (2), 2- and -$1,200.50.
+_NEGATIVE = r"\p{Sc}?[-(]\p{Sc}?\d[\d.]*\)?|\d[\d.]*-"
 _SIGNS = {1: "positive", 0: "zero", -1: "negative"}
 
 
@@ -43,10 +48,12 @@ def kind_columns(table: Table, taken: Collection[int]) -> list[int]:
     options, asked = table.options, _asked(table.options.events)
     usual = f"{_EVENTS}|{_AMOUNTS}|{_OTHERS}|{_REJECTION}"
     if options.min_rating != -math.inf:
-        usual += f"|{_RATINGS}|{simplify(options.rating_column or 'rating')}"
-    columns = {column for column, name in enumerate(table.columns) if _fits(usual, name)}
+        usual += f"|{_RATINGS}|{_FLAGS}|{simplify(options.rating_column or 'rating')}"
+    columns = {column for column, name in enumerate(table.columns) if _is_named(usual, name)}
     for column, values in enumerate(zip(*table.first_rows(), strict=False)):
-        if 2 * sum(_fits(f"{_CHOICE}|{_REJECTION}", str(value)) for value in values) > len(values):
+        # A list is judged by its first element.
+        texts = [str(value).partition(",")[0] for value in values if value]
+        if 2 * sum(_fits(f"{_CHOICE}|{_REJECTION}|{_POLAR}", text) for text in texts) > len(texts):
             columns.add(column)
     columns = set() if asked.get("") == [ALL_EVENTS] else columns.difference(taken)
     for name in filter(None, asked):
@@ -71,7 +78,7 @@ def counted_rows(table: Table, columns: list[int], among: np.ndarray) -> np.ndar
         texts, kinds = list(map(_kind, labels)), _kinds(table, name, labels)
         seen |= {*kinds, *np.intersect1d(texts, wanted).tolist()}
         bare = asked[""] if np.isin(texts + kinds, asked.get("", [])).any() else []
-        is_label = _fits(_LABELS, name) and not (abs(_numbers(table, labels)) > 1).any()
+        is_label = _is_named(_LABELS, name) and not (abs(_numbers(table, labels)) > 1).any()
         if chosen := asked.get(simplify(name), bare):
             rules.append(f"{name.replace(',', ' ')}={','.join(chosen)}")
             is_chosen = np.isin(texts, chosen) | np.isin(kinds, chosen) | (ALL_EVENTS in chosen)
@@ -110,13 +117,15 @@ def _asked(events: str | None) -> dict[str, list[str]]:
 def _kinds(table: Table, name: str, labels: list[str]) -> list[str]:
     """A number counts by its sign, unless it is one of several codes."""
     texts, numbers = list(map(_kind, labels)), _numbers(table, labels)
-    if (abs(numbers) > 1).any() and not _fits(f"{_RATINGS}|{_AMOUNTS}", name):
+    if (abs(numbers) > 1).any() and not _is_named(f"{_RATINGS}|{_AMOUNTS}", name):
         return texts
     return [_SIGNS.get(sign, text) for sign, text in zip(np.sign(numbers), texts, strict=True)]
 
 
 def _numbers(table: Table, labels: list[str]) -> np.ndarray:
-    return table.floats("replace(replace(v, ',', '.'), '−', '-')", labels)
+    plain = [label.replace(",", ".").replace("−", "-") for label in labels]
+    numbers = table.floats("v", plain)
+    return np.where(np.isnan(numbers) & matching(plain, _NEGATIVE), -1, numbers)
 
 
 def _kind(text: str) -> str:
@@ -127,15 +136,20 @@ def _fits(pattern: str, text: str) -> bool:
     return bool(re.fullmatch(pattern, simplify(text)))
 
 
+def _is_named(pattern: str, name: str) -> bool:
+    """A nested column, such as `events.type`, also goes by its last key."""
+    return _fits(pattern, name) or _fits(pattern, name.rpartition(".")[2])
+
+
 def _is_plain(name: str, kind: str) -> bool:
     """Under a name such as `is_return`, only a no is."""
-    return _fits(f"{_NO}|empty" if _fits(_REJECTION, name) else f"{_YES}|{_CHOICE}", kind)
+    return _fits(f"{_NO}|empty" if _is_named(_REJECTION, name) else f"{_YES}|{_CHOICE}", kind)
 
 
 def _check_plain(table: Table, name: str, rows: collections.Counter, rules: list[str]) -> None:
     plain = [kind for kind in rows if _is_plain(name, kind)]
-    are_events = _fits(_EVENTS, name) or any(_fits(_CHOICE, kind) for kind in rows)
-    is_doubtful = _fits(_REJECTION, name) or (are_events and len(rows) > 1)
+    are_events = _is_named(_EVENTS, name) or any(_fits(_CHOICE, kind) for kind in rows)
+    is_doubtful = _is_named(_REJECTION, name) or (are_events and len(rows) > 1)
     if any(
         is_doubtful or _fits(f"{_REJECTION}|{_NO}|neg|down|bad", k) for k in rows if k not in plain
     ):

@@ -32,10 +32,11 @@ def spelled_as(
     same = {new: old for new, old in pairs.items() if _composed(new) == _composed(old)}
     odd = [(new, old) for new, old in pairs.items() if new not in same and old not in given]
     if odd and not distinct:
-        remedy = "Spell them alike, or give each a row." if distinct is None else NEW_INDEED
+        alike = "Spell them alike." if kind else "Spell them alike, or give each a row."
         raise InputError(
             f"{file}: {len(odd):,} of its {len(ids):,} {kind or 'ids'} spell a known one "
-            f"otherwise, such as {odd[0][0]!r} for {odd[0][1]!r}. {remedy}"
+            f"otherwise, such as {odd[0][0]!r} for {odd[0][1]!r}. "
+            f"{alike if distinct is None else NEW_INDEED}"
         )
     return [same.get(name, name) for name in ids]
 
@@ -73,6 +74,8 @@ def _plain(name: str) -> str:
     with contextlib.suppress(UnicodeError):
         name = name if name.isascii() else name.encode("cp1252").decode()
     name = unicodedata.normalize("NFKC", name).strip().casefold()
+    # As spreadsheets mark digits as text: '007 and ="007".
+    name = re.sub(r"""^'|^="(.*)"$""", r"\1", name)
     digits = re.sub(r",(?=\d{3}\b)", "", name).replace(",", ".")
     number = decimal.Decimal(digits) if _NUMBER.fullmatch(digits) else None
     return f"{number:.0f}" if number is not None and number == number.to_integral() else name

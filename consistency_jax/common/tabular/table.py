@@ -26,7 +26,8 @@ EMPTY = ("", r"\N")
 """The second is how databases export a missing value."""
 NULLS = (
     *("NULL", "Null", "null", "(null)", "NAN", "NaN", "nan", "NONE", "None", "none", "NaT"),
-    *("<NA>", "N/A", "n/a", "#N/A", "undefined"),
+    *("<NA>", "N/A", "n/a", "#N/A", "undefined", "<null>", "(none)", "(not set)"),
+    *("#REF!", "#VALUE!", "#NAME?", "#NULL!", "#NUM!", "#DIV/0!"),
 )
 """These could also be names. NA is left out, since it is Namibia."""
 NULLS_REMEDY = "Give `nulls='missing'` if it stands for none, or `nulls='name'` if it is a name."
@@ -147,14 +148,15 @@ class Table(abc.ABC):
             remedy = "It was rounded as a float, which merges ids. Save them as text or integers."
             self.refuse_any(is_rounded[codes], column, "an id", remedy)
 
-    def explode(self, lead: int) -> None:
+    def explode(self, lead: int, remedy: str = "") -> None:
         """Give each element of a column's lists a row. Other lists of a row run in parallel."""
+        expected = f"as long as the list in {self.columns[lead]!r}"
         while self.is_list(lead):
             lengths = list_lengths(self.values[lead])
             self.skipped["empty list"] += int((lengths == 0).sum())
             for column in (lists := list(filter(self.is_list, self.values))):
                 is_other = list_lengths(self.values[column]) != lengths
-                self.refuse_any(is_other, column, f"as long as the list in {self.columns[lead]!r}")
+                self.refuse_any(is_other, column, expected, remedy)
             flat = {column: pc.list_flatten(self.values.pop(column)) for column in lists}
             self.take(np.repeat(np.arange(len(lengths)), lengths))
             self.values, self.is_exploded = self.values | flat, True

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .numbers import numbers_or_nan
-from .table import Table, literal, whole_numbers
+from .table import Table, literal, matching, whole_numbers
 
 # Patterns for a date's words. The first hold in any order.
 _CLEAR = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
@@ -26,6 +26,7 @@ _CLOCK = (
 _NUMBER = r"[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?|\d{1,3}(\W\d{3})+([.,]\d+)?)"
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?"
 _YEAR_LAST = r"[0-3]\d[0-3]\d(19|20)\d\d"
+_ROUNDED = r"\d([.,]\d{1,5})?E\+\d\d"
 _REMEDY = "`time_format` takes its pattern, and `time_column='none'` ignores the times."
 # Seconds at 1901, 1979 and 2099. Databases fill in 1900-01-01 or 9999-12-31 for no date at all.
 _EARLIEST, _RECENT, _LATEST = -2.1774528e9, 3e8, 4.0709088e9
@@ -36,8 +37,10 @@ def read_times(table: Table, column: int) -> tuple[np.ndarray, int | None]:
     """The ticks, and the ticks in a second. That is None for numbers that are no real times."""
     values, form, sample = table.values[column], table.options.time_format, table.sample(column)
     _check_whole(table, column)
-    are_numbers = 2 * sum(bool(re.fullmatch(_NUMBER, v)) for v in sample) >= len(sample)
-    is_compact = any(all(re.fullmatch(p, v) for v in sample) for p in (_COMPACT, _YEAR_LAST))
+    are_numbers, *are_dates = (
+        2 * matching(sample, form).sum() >= len(sample) for form in (_NUMBER, _COMPACT, _YEAR_LAST)
+    )
+    is_compact = any(are_dates)
     per_second: int | None = 1
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         ticks = table.floats("epoch(v)", values)
@@ -47,6 +50,9 @@ def read_times(table: Table, column: int) -> tuple[np.ndarray, int | None]:
         whole = whole_numbers(values, np.int64)
         ticks = numbers_or_nan(table, column) if whole is None else whole
         per_second = _epoch_unit(ticks)
+        if matching(sample, _ROUNDED).any() and pa.types.is_string(values.type):
+            remedy = "A spreadsheet has rounded it. Save the times with all their digits."
+            table.check(~matching(values, _ROUNDED), column, "an exact time", remedy)
     else:
         ticks = _dates(table, column)
     table.check(np.isfinite(ticks), column, "a time such as 978300760 or 2024-12-31 23:59", _REMEDY)
@@ -65,17 +71,6 @@ def read_times(table: Table, column: int) -> tuple[np.ndarray, int | None]:
         nanos = table.floats(f"rpad({digits}, 9, '0')", table.as_text(values))
         return np.round(ticks - nanos / 1e9).astype(np.int64) * 10**9 + nanos.astype(int), 10**9
     return ticks, per_second
-
-
-def as_seconds(ticks: np.ndarray, per_second: int) -> np.ndarray:
-    """Floats in the same order. Where two ticks would tie, the later moves up by the least step."""
-    if ticks.dtype.kind == "f" or per_second < 10**9:
-        return ticks / per_second
-    distinct, places = np.unique(ticks, return_inverse=True)
-    seconds = distinct // per_second + distinct % per_second / per_second
-    steps = np.arange(len(distinct))
-    apart = (np.maximum.accumulate(seconds.view(np.int64) - steps) + steps).view(float)
-    return np.where(seconds > 0, apart, seconds)[places]
 
 
 def moment(text: str, per_second: int | None) -> float:

@@ -41,10 +41,19 @@ def read_npz(path: Path, column: str | None, ids: str | None) -> Found:
         found = pick_ids(lists, chosen, ids, path)
         if any(headers[name][2].hasobject for name in (chosen, *found)):
             raise InputError(f"{path} {_PICKLED}")
-        own = tuple(archive[found[0]].astype(str)) if found else None
+        own = ids_of(archive[found[0]], path) if found else None
         others = [name for name in shapes if name != chosen and name not in found]
         table = Embeddings(_typed(archive[chosen]), own)
         return Found(table, "NumPy archive", [chosen], found, others)
+
+
+def ids_of(array: np.ndarray, path: Path) -> tuple[str, ...]:
+    """Floats count as the whole numbers that they are sure to be."""
+    if array.dtype.kind == "f":
+        if not ((abs(array) < 2.0 ** (np.finfo(array.dtype).nmant + 1)) & (array % 1 == 0)).all():
+            raise InputError(f"{path}: its ids were rounded as floats. Save them as integers.")
+        array = array.astype(np.int64)
+    return tuple(array.astype(str).tolist())
 
 
 def read_vecs(path: Path, kind: str) -> np.ndarray:

@@ -45,8 +45,6 @@ def read_columns(path: Path, column: str | None, ids: str | None, options: ReadO
         used, edges = tables[chosen], list[str]()
         if chosen == _BARE:
             used, edges = _without_ids(table, used, fractions)
-        # Without a header, the ids have always gone by this name.
-        ids = None if ids == "id" and edges and ids not in names else ids
         key = pick_ids(plain, chosen, ids, path)
         used = [name for name in used if name not in key]
         others = [name for name in plain if name not in used and samples[name]]

@@ -14,6 +14,7 @@ from ...common.tabular.numbers import numbers_or_nan
 from ...common.tabular.options import NAME, ReadOptions
 from ...common.tabular.sources import format_of, open_table
 from ...common.tabular.table import Table
+from .arrays import ids_of, read_npy
 from .base import ID
 
 _LABEL = Role("ids", "ids", (("name",), ("title",), ("label",)))
@@ -25,6 +26,10 @@ _NUMBERED = re.compile(r"(\d+)[,; ].+|.+[,;](\d+)")
 def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[str, ...]:
     """One id per line, or a table with a header and a row for each vector."""
     check_file(path, "write one id per line")
+    if path.suffix == ".npy":
+        if (array := read_npy(path)).shape != (rows,):
+            raise InputError(f"{path} has ids of shape {array.shape}, for {rows:,} vectors.")
+        return ids_of(array, path)
     if format_of(path, encoding) == "text":
         ids = tuple(filter(None, (line.strip(" \t") for line in lines_of(path, encoding))))
         has_names = bool(ids and _KEY.matches(re.split("[,;\t| ]", ids[0])))
@@ -40,7 +45,7 @@ def read_id_file(path: Path, rows: int, encoding: str | None = None) -> tuple[st
         others = [name for name in table.columns if name and not _ROW.fullmatch(simplify(name))]
         key = table.columns.index([*_KEY.pick(others, path), *others, *table.columns][0])
         labels, codes = table.ids(key)
-        return tuple(labels[code] for code in codes[_order(table, key)])
+        return tuple(labels[code] for code in codes[_order(table, key, is_alone=len(others) < 2)])
 
 
 def _first_line(lines: Sequence[str], name: str) -> Header:
@@ -49,22 +54,25 @@ def _first_line(lines: Sequence[str], name: str) -> Header:
     return Header(names, "\t", lines.index(first), names)
 
 
-def _order(table: Table, key: int) -> np.ndarray:
-    """A column that numbers the rows says which vector each is for."""
+def _order(table: Table, key: int, *, is_alone: bool) -> np.ndarray:
+    """A column that numbers the rows says which vector each is for.
+
+    In `asin,item_id`, what is named as the id may be such a column.
+    """
     count, named, unnamed = np.arange(len(table.keep)), {}, {}
-    for column, name in (pair for pair in enumerate(table.columns) if pair[0] != key):
+    for column, name in enumerate(table.columns):
         order = np.argsort(numbers := numbers_or_nan(table, column, may_group=False))
-        if _ROW.fullmatch(simplify(name)):
-            is_odd = numbers[order] - (numbers.min() == 1) != count
+        is_odd = numbers[order] - (numbers.min() == 1) != count
+        if column != key and _ROW.fullmatch(simplify(name)):
             table.refuse_any(is_odd[np.argsort(order)], column, "the number of one of the vectors")
             named[name] = order
-        elif np.array_equal(numbers[order], count):
+        elif not (is_odd.any() or (column == key and is_alone)):
             unnamed[name] = order
     first, *rest = named.values() or [count, *unnamed.values()]
     if not all(np.array_equal(first, order) for order in rest):
         raise InputError(
             f"{table.name}: {' and '.join(map(repr, named or unnamed))} may say which vector a row "
-            "is for. Keep one such column and name it row, or keep none."
+            "is for. Number the vectors in one column, and name it row."
         )
     return first
 

@@ -107,7 +107,10 @@ def _joined(logs: list[Events]) -> Events:
     fields: dict[str, Any] = {}
     for side in ("user", "item"):
         ids = [getattr(log, f"{side}_ids") for log in logs]
-        ids = [spelled_as(ids[0], names) for names in ids]
+        for n, log in enumerate(logs[1:], 1):
+            # A file that shares no id with the first may spell them all in another way.
+            distinct = None if set(ids[0]).isdisjoint(ids[n]) else True
+            ids[n] = spelled_as(ids[0], ids[n], log.source["file"], distinct, f"{side} ids")
         fields[f"{side}_ids"] = every = factorize(list(itertools.chain(*ids)))[0]
         codes = [places_in(every, ids[n])[getattr(log, f"{side}s")] for n, log in enumerate(logs)]
         fields[f"{side}s"] = np.concatenate(codes)
@@ -118,7 +121,8 @@ def _joined(logs: list[Events]) -> Events:
     if logs[0].source["times"] == "places":
         fields["ticks"] = np.arange(len(fields["is_like"]))
     elif len(units) > 1 and None not in units:
-        fields |= {"ticks": np.concatenate([log.times for log in logs]), "per_second": 1}
+        seconds = [np.divide(log.ticks, log.per_second) for log in logs]  # type: ignore[arg-type]
+        fields |= {"ticks": np.concatenate(seconds), "per_second": 1}
     dropped: collections.Counter[str] = collections.Counter()
     for log in logs:
         dropped.update(log.dropped)
