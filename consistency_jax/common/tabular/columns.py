@@ -74,8 +74,7 @@ class Role(NamedTuple):
                 f"Choose with `{self.option}`."
             )
         if not picked and self.chosen is not None and not self.is_preference:
-            naming = f" Name it with `{self.option}`." if self.option else ""
-            raise MissingColumn(f"{origin}: {unknown_name('column', self.chosen, names)}{naming}")
+            raise MissingColumn(f"{origin}: {unknown_name('column', self.chosen, names)}")
         return picked
 
     def find(self, table: Table) -> int | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import InputError, warn
+from ...common.folders import repair_files
 from ...common.tabular.delimited import first_lines
 from ...common.tabular.files import check_file, format_suffix, lines_of, unzipped
 from ...common.tabular.options import ReadOptions
@@ -20,7 +21,6 @@ from .words import has_words, read_words
 
 _EXPORTED = "_vectors.npy"
 _SAMPLE = 1000
-REPAIR = "repair.safetensors"
 
 
 def load_embeddings(
@@ -62,9 +62,10 @@ def _with_ids(
     if path.is_dir() and (path / f"item{_EXPORTED}").is_file() and not _opener(path):
         path, column = path / f"{choose(path, ['item', 'user'], column)}{_EXPORTED}", None
     id_file = Path(ids) if ids is not None and Path(ids).is_file() else None
-    is_ours = path.name.endswith(_EXPORTED) or (path.parent / f"{path.stem}.{REPAIR}").is_file()
-    if ids is None and is_ours and ids_beside(path).is_file():
-        id_file = ids_beside(path)
+    # An export keeps its ids under the same name as a repair does.
+    repair, beside = (path.parent / name for name in repair_files(path.stem)[1:3])
+    if ids is None and (path.name.endswith(_EXPORTED) or repair.is_file()) and beside.is_file():
+        id_file = beside
     name = ROW_NUMBERS if id_file else None if ids is None else str(ids)
     found = _read(path, column, name, options)
     vectors = found.table.vectors
@@ -87,11 +88,6 @@ def _warn_of_counts(path: Path, vectors: np.ndarray) -> None:
             f"{path}: dimension {is_count.argmax()} (counting from 0) holds only whole numbers. "
             "If it is an id or a label, leave it out."
         )
-
-
-def ids_beside(path: Path) -> Path:
-    """Where an export, or a repair, keeps a table's ids."""
-    return path.with_name(f"{path.stem.removesuffix('_vectors')}_ids.txt")
 
 
 def load_table(path: str | Path, *, column: str | None = None) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from consistency_jax.common.errors import InputError, warn
+from consistency_jax.common.tabular.columns import MissingColumn
 from consistency_jax.common.tabular.events import REPEATS
 from consistency_jax.common.tabular.options import NO_TIMES
 from consistency_jax.common.tabular.spellings import NEW_INDEED, spelled_as
@@ -22,8 +23,13 @@ def later_log(log: Any, split: Split, earlier: dict[str, Any], given: Mapping[st
     """The options that are `given` replace the `earlier` ones, which the run has `recorded`."""
     if log is None or isinstance(log, Dataset):
         return Dataset(NO_INTERACTIONS) if log is None else log
-    times = {"time_column": NO_TIMES} if split.train_age is None else {}
-    return read_dataset(log, given, earlier | times)
+    try:
+        times = {"time_column": NO_TIMES} if split.train_age is None else {}
+        return read_dataset(log, given, earlier | times)
+    except MissingColumn as error:
+        read = ", ".join(f"{n[:-7]} from {v!r}" for n, v in earlier.items() if n[-7:] == "_column")
+        naming = f" The run read {read}. Name others with `user_column`, `item_column` and so on."
+        raise MissingColumn(f"{error}{naming * bool(read)}") from None
 
 
 def continuing(later: Dataset, split: Split, *, distinct_ids: bool) -> Dataset:
