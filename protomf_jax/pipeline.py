@@ -80,7 +80,7 @@ class Stage(NamedTuple):
     ) -> list["Stage"]:
         """The stage that also learns from the validation window, or from all the data, if any."""
         if refit:
-            dataset = dataset.whole or dataset
+            dataset = dataset.unsplit()
             log = dataset.interactions
             # Validation may have chosen a model that ignores order.
             split = whole(without_times(log) if self.split.train_age is None else log, seed=seed)

@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from consistency_jax.common.results import Result
 
 from .features import ItemFeatures
 from .groups import Groups
-from .growth import places_in
+from .growth import grown_groups, places_in
 from .interactions import Interactions
 from .left_out import LeftOut
 from .splits import Split, given_split, leave_one_out, random_split
@@ -41,6 +43,22 @@ class Dataset(Result):
         if self.interactions.cuts is not None:
             return given_split(self.interactions, seed=seed)
         return leave_one_out(self.interactions, seed=seed)
+
+    def unsplit(self) -> "Dataset":
+        """`whole`, with the groups and roles that this has been given since it was read."""
+        if (whole := self.whole) is None:
+            return self
+        for name, side in (("groups", "item_ids"), ("user_groups", "user_ids")):
+            if (own := getattr(self, name)) is None:
+                continue
+            ids, read = getattr(whole.interactions, side), getattr(whole, name)
+            if read is None or set(read.names).isdisjoint(own.names):
+                read = own.rows(np.zeros(0, int))  # The file's groups are of another kind.
+            read = dataclasses.replace(read, under=own.under, over=own.over)
+            places = places_in(ids, getattr(self.interactions, side))
+            groups: Any = {name: grown_groups(read, own, places, len(ids))}
+            whole = dataclasses.replace(whole, **groups)
+        return whole
 
     def described_for(self, split: Split) -> "Dataset":
         """With descriptions of only the users and items of a split that has fewer."""

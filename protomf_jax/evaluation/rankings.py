@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 
+from consistency_jax.common.arrays import entry_rows
 from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import Result
 
-from ..data.interactions import entry_rows, item_counts
 from ..data.splits import PARTS, Split
 from ..models.fitted import FittedModel
 from .scoring import Batch, VectorBatch, scored_batches
@@ -41,7 +41,7 @@ class Rankings(Result):
     held_out: Int[np.ndarray, " n"]
     """How many items of each user are held out, within the depth or not."""
     popularity: Int[np.ndarray, " items"]
-    """How many users have each item in the training part."""
+    """How many users have each item in training, as in `Split.demand`."""
     training_users: int = dataclasses.field(metadata={"static": True})
     depth: int = dataclasses.field(metadata={"static": True})
     """The largest cut-off that it can serve."""
@@ -133,7 +133,7 @@ def rank_users(
         parts += [pending.result()] if pending else []
     top_items, ranks, items, matched = map(np.concatenate, zip(*parts, strict=True))
     lists = users, top_items, ranks, items, counts
-    rankings = Rankings(*lists, item_counts(split.train), len(split.user_ids), depth)
+    rankings = Rankings(*lists, split.demand(part), len(split.user_ids), depth)
     return Ranked(rankings, matched - 1, doubled)
 
 

@@ -170,6 +170,30 @@ def test_a_refit_after_a_split_by_date_trains_on_all_the_data():
     assert pairs(refitted.split, "train") == pairs_in(LOG)
 
 
+def test_a_refit_after_a_split_by_date_keeps_the_groups_and_roles_that_it_was_given():
+    items = pd.DataFrame({"item": LOG["item"].unique()}).assign(aisle=lambda t: t["item"].str[0])
+    data = pm.load_dataset(LOG, split=f"time:{date(70)}", item_file=items, group_by="aisle")
+
+    def refitted(groups):
+        given = dataclasses.replace(data, groups=groups)
+        run = pm.train(given, pm.TrainConfig(model="popularity"), refit=True)
+        return run.groups.names, run.groups.under, run.groups.membership.sum(0).tolist()
+
+    assert refitted(data.groups.compared(under=["s"])) == (("a", "b", "s"), ("s",), [30, 30, 10])
+    own = pm.Groups.from_labels(data.interactions.item_ids, {"a1": "mine"})
+    assert refitted(own.compared(under=["mine"])) == (("mine",), ("mine",), [1])
+
+
+def test_demand_before_a_test_by_date_counts_the_window():
+    data = pm.load_dataset(LOG, split=f"time:{date(60)},{date(80)}")
+    run = pm.train(data, pm.TrainConfig(model="popularity"))
+    users = before(80).groupby("item")["user"].nunique()[[*run.split.item_ids]]
+    assert run.rankings().popularity.tolist() == users.tolist()
+    groups = pm.Groups.from_labels(run.split.item_ids, {"season7": "new"})
+    (new,) = pm.evaluate_model(run.model(), run.split, groups=groups).groups
+    assert new.demand == pytest.approx(users["season7"] / users.sum())
+
+
 def test_a_known_user_is_served_from_their_newest_item():
     model = pm.Recommender.fit(LOG, **EASE | {"recency": 1})
     history = LOG.query("user == 'u3'").sort_values("time")["item"].tolist()
