@@ -11,7 +11,7 @@ from consistency_jax.common.arrays import ceil_div
 from ..data.candidates import Candidates
 from ..data.groups import Groups
 from ..data.interactions import with_values
-from .accuracy import Outcomes
+from .rankings import CUTOFF, Ranked
 
 _TAIL_PARTS = 10
 # Pieces of this many users stay in the cache, and up to this many labels a dense product is faster.
@@ -95,17 +95,14 @@ class _Ratios(NamedTuple):
 
 
 def group_figures(
-    outcomes: Outcomes,
-    candidates: Candidates,
-    held_out: sparse.csr_array,
-    demand: np.ndarray,
-    groups: Groups | None,
+    ranked: Ranked, candidates: Candidates, held_out: sparse.csr_array, groups: Groups | None
 ) -> Fairness:
     """Figures for each group; for the pools; and those of the pools by user.
 
-    `demand` holds each item's training count. A pool's mean rank weighs its groups equally,
-    as the paper's does; its other figures count each of its items once.
+    A pool's mean rank weighs its groups equally, as the paper's does; its other figures count
+    each of its items once.
     """
+    rankings, demand = ranked.rankings, ranked.rankings.popularity
     items = len(demand)
     masks = {}
     if groups and groups.items_without_group:
@@ -123,12 +120,13 @@ def group_figures(
     reports = sparse.hstack([sparse.eye_array(labels.shape[1]), in_pools], "csr")
     members = (labels @ reports > 0).astype(float)
 
-    mean_rank = _Ratios.from_sums(*_rank_sums(candidates, outcomes.doubled_ranks, labels))
+    mean_rank = _Ratios.from_sums(*_rank_sums(candidates, ranked.doubled_ranks, labels))
     mean_rank = mean_rank.averaged(reports)
-    lists = per_user(outcomes.top_items, 1, items)
+    lists = per_user(rankings.top_items[:, :CUTOFF], 1, items)
     exposure, exposure_stderr = _shares(lists, members)
     held_out = held_out[candidates.users] @ members
-    hits = _Ratios.from_sums(per_user(outcomes.hit_items, 1, items) @ members, held_out)
+    hit_items = np.where(rankings.ranks < CUTOFF, rankings.ranked_items, -1)
+    hits = _Ratios.from_sums(per_user(hit_items, 1, items) @ members, held_out)
     judged = held_out.sum(0).astype(int)
 
     names = [*groups.names, *masks, *pools]

@@ -13,6 +13,7 @@ from consistency_jax.common.progress import Progress
 from consistency_jax.search.unseen import best_unseen
 
 from ..models.fitted import FittedModel, Tables, VectorModel
+from .rankings import shifted
 
 # So few lists are made on the host, where no request waits for a compilation.
 _FEW_USERS = 32
@@ -58,11 +59,7 @@ class Request(NamedTuple):
         size = _USERS_AT_ONCE if is_searched else ceil_div(_SCORES_AT_ONCE, items)
         for start in range(0, total, size):
             piece = self if total <= size else self.rows(slice(start, start + size))
-
-            def report(done: int, _: int, start: int = start) -> None:
-                if progress:
-                    progress(start + done, total)
-
+            report = shifted(progress, start, total)
             if is_searched:
                 parts.append(piece._searched(offsets, report))
                 continue
@@ -87,17 +84,13 @@ class Request(NamedTuple):
     def _searched(self, offsets: np.ndarray | None, progress: Progress) -> Lists:
         """The table is padded, so that few sizes are ever compiled."""
         assert isinstance(self.model, VectorModel)
-        vectors, items = (
-            self.model.user_vectors(self.users, self.histories),
-            self.model.item_vectors(),
-        )
+        vectors = self.model.user_vectors(self.users, self.histories)
+        items = self.model.item_vectors()
         at: Any = slice(None) if self.allowed is None else np.flatnonzero(self.allowed)
         rows, seen = np.arange(len(items))[at], self.seen[:, at]
         table = np.zeros((room_for(max(len(rows), _FEW_USERS)), items.shape[1] + 1), np.float32)
-        table[: len(rows), :-1], table[: len(rows), -1] = (
-            items[at],
-            0 if offsets is None else offsets[at],
-        )
+        table[: len(rows), :-1] = items[at]
+        table[: len(rows), -1] = 0 if offsets is None else offsets[at]
         queries = np.column_stack([vectors, np.ones(len(vectors), np.float32)])
         longest = np.prod([np.sqrt(np.einsum("nd,nd->n", x, x).max()) for x in (queries, table)])
         if not np.isfinite(longest):

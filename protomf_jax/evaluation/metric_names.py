@@ -41,20 +41,6 @@ class Named(NamedTuple):
     metric: Metric
     cutoff: int = CUTOFF
 
-    def checked(self, values: ArrayLike, rankings: Rankings) -> np.ndarray:
-        values = np.asarray(values, float)
-        if values.shape != rankings.users.shape:
-            raise InputError(
-                f"The metric {self.figure} gave the shape {values.shape}, where one value for "
-                f"each of {len(rankings.users):,} users was due."
-            )
-        if not (is_finite := np.isfinite(values)).all():
-            raise InputError(
-                f"The metric {self.figure} gave {values[is_finite.argmin()]} for user number "
-                f"{rankings.users[is_finite.argmin()]}."
-            )
-        return values
-
 
 def built_in(name: str) -> Named | None:
     """`mrr@5` is the figure `full_mrr@5`. A name without a cut-off is at 10."""
@@ -114,12 +100,19 @@ def named_metrics(metrics: Metrics) -> list[Named]:
 def values_by_user(metrics: list[Named], rankings: Rankings) -> dict[str, np.ndarray]:
     """Each metric's value for each user, by the name of its figure."""
     traced = _accuracy(rankings, tuple(m.figure for m in metrics if m.figure.startswith("full_")))
-    return {
-        m.figure: m.checked(
-            traced[m.figure] if m.figure in traced else m.metric(rankings), rankings
-        )
-        for m in metrics
-    }
+    found = {}
+    for figure, metric, _ in metrics:
+        values = np.asarray(traced[figure] if figure in traced else metric(rankings), float)
+        if values.shape != rankings.users.shape:
+            raise InputError(
+                f"The metric {figure} gave the shape {values.shape}, where one value for each of "
+                f"{len(rankings.users):,} users was due."
+            )
+        for row in np.flatnonzero(~np.isfinite(values)):
+            user = rankings.users[row]
+            raise InputError(f"The metric {figure} gave {values[row]} for user number {user}.")
+        found[figure] = values
+    return found
 
 
 @functools.partial(jax.jit, static_argnums=1)

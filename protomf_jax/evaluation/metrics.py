@@ -3,7 +3,10 @@
 Plain ranks lie along the last axis, and `where` marks those that are not padding.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from consistency_jax.common.errors import InputError
@@ -76,6 +79,13 @@ def ndcg(ranks: Ranks, *, cutoff: int = CUTOFF, where: Where = None) -> ByList:
 
     ideal = gain(best, best < jnp.minimum(relevant, cutoff)[..., None])
     return gain(ranks, is_hit) / jnp.maximum(ideal, 1)
+
+
+def list_ndcg(hits: Any, relevant: Any) -> Any:
+    """`ndcg` from which places of each list hold a relevant item. NumPy input compiles nothing."""
+    places = np.arange(hits.shape[-1])
+    discounts = 1 / np.log2(places + 2)
+    return (hits * discounts).sum(-1) / ((relevant[..., None] > places) * discounts).sum(-1)
 
 
 def check_depth(rankings: Rankings, cutoff: int) -> None:

@@ -13,7 +13,7 @@ from ..data.growth import places_in
 from ..data.splits import Split, first_items, whole
 from ..models.fitted import FittedModel
 from .lists import Request
-from .metrics import CUTOFF
+from .metrics import CUTOFF, list_ndcg
 
 FIRST_EVENTS = 5
 
@@ -46,9 +46,8 @@ def _new_user_figures(
     lists = Request(model, None, histories, histories, top).lists()[1]
     owners = np.arange(len(lists)).repeat(top)
     hits = wanted[owners, lists.ravel()].reshape(lists.shape) & (lists >= 0)
-    discounts = 1 / np.log2(np.arange(top) + 2)
-    ideals = np.cumsum(discounts)[np.minimum(np.diff(wanted.indptr), top) - 1]
-    for name, values in (("ndcg@10", hits @ discounts / ideals), ("hr@10", hits.any(1))):
+    gains = list_ndcg(hits, np.diff(wanted.indptr))
+    for name, values in (("ndcg@10", gains), ("hr@10", hits.any(1))):
         mean, stderr = mean_and_stderr(values)
         figures |= {name: mean, f"{name}_stderr": None if np.isnan(stderr) else stderr}
     return figures | {"first_events": FIRST_EVENTS}

@@ -19,7 +19,7 @@ from ..data.candidates import draw_candidates
 from ..data.groups import Groups, popularity_bands
 from ..data.splits import PARTS, Split
 from ..models.fitted import FittedModel, PastValidation, Tables
-from .accuracy import Accuracy, Outcomes, SampledAccuracy
+from .accuracy import Accuracy, SampledAccuracy
 from .fairness import GroupFigures, group_figures
 from .metric_names import (
     ACCURACY,
@@ -32,8 +32,9 @@ from .metric_names import (
     named_metrics,
     values_by_user,
 )
+from .metrics import list_ndcg
 from .rankings import CUTOFF, held_out_part, rank_users
-from .scoring import first_unsound
+from .scoring import check_sound
 from .user_groups import Mix, UserGroupFigures, mixes_by_user, user_group_figures
 
 _CUTOFFS_FOR_SEVERAL = (10, 20)
@@ -185,24 +186,26 @@ def evaluate_model(
         model, split, part, candidates.users, depth, candidates.items, progress, searches
     )
     give_back_freed()
-    outcomes, demand = Outcomes.from_ranked(ranked), ranked.rankings.popularity
-    sampled = outcomes.sampled[candidates.is_full].astype(float)
     fairness, bands = (
-        group_figures(outcomes, candidates, held_out, demand, grouping)
-        for grouping in (groups, popularity_bands(demand))
+        group_figures(ranked, candidates, held_out, grouping)
+        for grouping in (groups, popularity_bands(ranked.rankings.popularity))
     )
     by_user = values_by_user(asked + further, ranked.rankings) | fairness.by_user
-    by_user |= {"sampled_ndcg@10": sampled[:, 1], "sampled_hr@10": sampled[:, 0]}
+    full = np.array([by_user["full_hr@10"], by_user["full_ndcg@10"]])
+    hits = ranked.sampled_ranks[:, None] == np.arange(CUTOFF)
+    sampled = np.array([hits.any(1), list_ndcg(hits, np.array(1))])
+    sampled_hits, sampled_gains = sampled[:, candidates.is_full]
+    by_user |= {"sampled_ndcg@10": sampled_gains, "sampled_hr@10": sampled_hits}
     optional = {metric.figure for metric in further} | {f"{p}_hr@10" for p in fairness.pooled}
     served, mixes = [], None
     if groups is not None:
         seen = split.history(part).astype(bool)
-        mixes = mixes_by_user(outcomes, candidates.users, seen, groups, user_groups)
+        mixes = mixes_by_user(ranked.rankings, seen, groups, user_groups)
     if user_groups is not None:
-        served = user_group_figures(outcomes, candidates, user_groups, mixes)
+        served = user_group_figures(full, sampled, candidates, user_groups, mixes)
     return Evaluation(
-        sampled=SampledAccuracy.from_users(sampled),
-        full=Accuracy.from_users(outcomes.full),
+        sampled=SampledAccuracy.from_users(sampled_hits, sampled_gains),
+        full=Accuracy.from_users(*full),
         groups=fairness.groups,
         pooled=fairness.pooled,
         by_user={name: by_user[name] for name in sorted(by_user, key=family)},
@@ -239,8 +242,7 @@ def _check_vectors(users: np.ndarray, items: np.ndarray, split: Split) -> None:
     for kind, vectors, ids in (("user", users, split.user_ids), ("item", items, split.item_ids)):
         if len(vectors) != len(ids):
             raise InputError(f"There are {len(vectors):,} {kind} vectors for {len(ids):,} {kind}s.")
-        if (row := first_unsound(vectors)) is not None:
-            raise InputError(f"The vector of {kind} {ids[row]!r} is not finite, or too long.")
+        check_sound(vectors, ids, f"The vector of {kind}")
 
 
 def _json_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

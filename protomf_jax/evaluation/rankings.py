@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -56,7 +55,6 @@ class Ranked(NamedTuple):
 
 
 Pairs = tuple[np.ndarray, np.ndarray]
-Searches = dict[tuple, np.ndarray]
 
 
 def rank_items(
@@ -95,7 +93,7 @@ def rank_users(
     depth: int,
     candidates: np.ndarray | None = None,
     progress: Progress | None = None,
-    searches: Searches | None = None,
+    searches: dict | None = None,
 ) -> Ranked:
     """`rank_items` for some users, with the ranks of each one's `candidates` among themselves.
 
@@ -105,30 +103,37 @@ def rank_users(
     histories, held_out = split.history(part)[users], getattr(split, part)[users]
     candidates = np.zeros((len(users), 0), np.int32) if candidates is None else candidates
     listed, counts, parts = min(depth, len(split.item_ids)), np.diff(held_out.indptr), []
-    kept, ids = listed + candidates.shape[1], (split.user_ids, split.item_ids)
     found, doubled = min(listed, counts.max()), np.zeros(candidates.shape, np.uint8)
 
-    def rank(rows: slice, batch: Batch, report: Progress) -> tuple[np.ndarray, ...]:
+    def rank(rows: slice, batch: Batch, report: Progress | None) -> tuple[np.ndarray, ...]:
         own = held_out[rows]
         seen = (histories[rows] + own).astype(bool)
         if searches is None or not isinstance(batch, VectorBatch):
-            others = _pairs(batch.best(seen, listed, report)[1])
+            others = _pairs(batch.best(seen, listed, report))
         else:
-            others = _shared_search(batch, users[rows], seen, split, listed, report, searches)
+            # One search outside all three parts serves both. Unseen test items rejoin its result.
+            known = (seen + split.test[users[rows]]).astype(bool)
+            vectors = hashlib.sha256(np.ascontiguousarray(batch.users).data).digest()
+            if (name := (users[rows].tobytes(), vectors, listed)) not in searches:
+                searches[name] = batch.best(known, listed, report)
+            (owners, items), later = _pairs(searches[name]), known > seen
+            others = np.append(owners, entry_rows(later)), np.append(items, later.indices)
         scores = batch.at(np.arange(own.shape[0])[:, None], candidates[rows])
         doubled[rows] = _doubled_ranks(scores)
         return *_merged(batch, own, others, listed, found), (scores >= scores[:, :1]).sum(1)
 
     with ThreadPoolExecutor(1) as background:
         pending = None
-        for rows, batch in scored_batches(model, users, histories, kept, ids):
-            report = _shifted(progress, rows, len(users))
+        for rows, batch in scored_batches(
+            model, split, users, histories, listed + doubled.shape[1]
+        ):
+            report = shifted(progress, rows.start, len(users))
             if isinstance(batch, VectorBatch):
                 parts.append(rank(rows, batch, report))
                 continue
             # Written-out scores are ranked while the model computes the next.
             parts += [pending.result()] if pending else []
-            pending = background.submit(rank, rows, batch, lambda *_: None)
+            pending = background.submit(rank, rows, batch, None)
             report(len(batch.scores), len(batch.scores))
         parts += [pending.result()] if pending else []
     top_items, ranks, items, matched = map(np.concatenate, zip(*parts, strict=True))
@@ -139,24 +144,6 @@ def rank_users(
 
 def _pairs(lists: np.ndarray) -> Pairs:
     return np.nonzero(lists >= 0)[0], lists[lists >= 0]
-
-
-def _shared_search(
-    batch: VectorBatch,
-    users: np.ndarray,
-    seen: sparse.csr_array,
-    split: Split,
-    listed: int,
-    progress: Progress,
-    searches: Searches,
-) -> Pairs:
-    """The best items outside all three parts, and the test items that are still unseen."""
-    known = (seen + split.test[users]).astype(bool)
-    vectors = hashlib.sha256(np.ascontiguousarray(batch.users).data).digest()
-    if (name := (users.tobytes(), vectors, listed)) not in searches:
-        searches[name] = batch.best(known, listed, progress)[1]
-    (owners, items), later = _pairs(searches[name]), known > seen
-    return np.append(owners, entry_rows(later)), np.append(items, later.indices)
 
 
 def _merged(
@@ -211,5 +198,6 @@ def _places(owners: np.ndarray) -> np.ndarray:
     return np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def _shifted(progress: Progress | None, rows: slice, total: int) -> Callable[[int, int], None]:
-    return lambda done, _: progress(rows.start + done, total) if progress else None
+def shifted(progress: Progress | None, start: int, total: int) -> Progress:
+    """For a piece of the work that begins at `start`."""
+    return lambda done, _: progress(start + done, total) if progress else None

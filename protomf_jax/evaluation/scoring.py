@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.common.arrays import power_of_two
+from consistency_jax.common.arrays import entry_rows, power_of_two
 from consistency_jax.common.devices.sizes import is_cpu, sizes
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
 from consistency_jax.search.selection import largest
 from consistency_jax.search.unseen import best_unseen
 
-from ..data.interactions import entry_rows
+from ..data.splits import Split
 from ..models.fitted import FittedModel, VectorModel
 from .ranks import candidate_scores
 
@@ -33,8 +33,8 @@ class VectorBatch(NamedTuple):
     users: np.ndarray
     items: jax.Array
 
-    def best(self, seen: sparse.csr_array, top: int, progress: Progress) -> tuple[np.ndarray, ...]:
-        return best_unseen(self.users, self.items, seen, top, progress)
+    def best(self, seen: sparse.csr_array, top: int, progress: Progress | None) -> np.ndarray:
+        return best_unseen(self.users, self.items, seen, top, progress)[1]
 
     def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """All from one program, so that equal items tie. `rows` is broadcast to `items`."""
@@ -51,44 +51,29 @@ class VectorBatch(NamedTuple):
 class DenseBatch(NamedTuple):
     scores: np.ndarray
 
-    def best(self, seen: sparse.csr_array, top: int, progress: Progress) -> tuple[np.ndarray, ...]:
+    def best(self, seen: sparse.csr_array, top: int, progress: Progress | None) -> np.ndarray:
         users, items = self.scores.shape
         scores = np.zeros((power_of_two(users), items), np.float32)
         # Adding 0 turns −0 into 0, which top_k would rank apart.
         np.add(self.scores, 0, out=scores[:users])
         scores[entry_rows(seen), seen.indices] = -np.inf
         best, found = (np.asarray(part)[:users] for part in _top_k(scores, top))
-        progress(users, users)
-        return best, np.where(best > -np.inf, found, -1)
+        return np.where(best > -np.inf, found, -1)
 
     def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self.scores[rows, items]
 
 
 Batch = VectorBatch | DenseBatch
-Ids = tuple[Sequence[str], Sequence[str]]
 
 
 def scored_batches(
-    model: FittedModel,
-    users: np.ndarray | None,
-    histories: sparse.csr_array,
-    kept: int,
-    ids: Ids | None = None,
+    model: FittedModel, split: Split, users: np.ndarray, histories: sparse.csr_array, kept: int
 ) -> Iterator[tuple[slice, Batch]]:
-    """Batches for a caller who keeps `kept` entries of each user.
-
-    With the `ids` of users and items, an error names the one at fault, and item vectors are
-    checked too, which takes as long as serving one user.
-    """
+    """Batches for a caller who keeps `kept` entries of each user."""
     (total, items), name = histories.shape, f"The model {type(model).__name__}"
     if not isinstance(model, FittedModel):
         raise InputError(f"{name} has no method scores(users, histories).")
-
-    def user(row: int) -> str:
-        own = row if users is None else int(users[row])
-        return f"user {ids[0][own]!r}" if ids else f"user number {own}"
-
     size = power_of_two(max(1, _ENTRIES_AT_ONCE // items))
     if isinstance(model, VectorModel):
         table = model.item_vectors()
@@ -96,20 +81,15 @@ def scored_batches(
             raise InputError(
                 f"{name} gave item vectors of shape {np.shape(table)} for {items:,} items."
             )
-        if ids and (row := first_unsound(np.asarray(table, np.float32))) is not None:
-            raise InputError(f"{name}'s vector of item {ids[1][row]!r} is not finite, or too long.")
-        is_dense = bool(ids) and items <= _FEW_ITEMS and is_cpu()
+        check_sound(np.asarray(table, np.float32), split.item_ids, f"{name}'s vector of item")
+        is_dense = items <= _FEW_ITEMS and is_cpu()
         searched: Any = _distinct_rows(table) if is_dense else jax.device_put(table)
         most = power_of_two(_ENTRIES_AT_ONCE // kept + 1) // 2 or 1
         for start in range(0, total, most):
             rows = slice(start, start + most)
-            own = histories[rows] if total > most else histories
-            vectors = model.user_vectors(None if users is None else users[rows], own)
-            vectors = _shaped(vectors, (own.shape[0], table.shape[1]), f"{name} gave user vectors")
-            if (row := first_unsound(vectors)) is not None:
-                raise InputError(
-                    f"{name}'s vector of {user(start + row)} is not finite, or too long."
-                )
+            vectors = model.user_vectors(own := users[rows], histories[rows])
+            vectors = _shaped(vectors, (len(own), table.shape[1]), f"{name} gave user vectors")
+            check_sound(vectors, [split.user_ids[n] for n in own], f"{name}'s vector of user")
             if not is_dense:
                 yield rows, VectorBatch(vectors, searched)
                 continue
@@ -121,13 +101,12 @@ def scored_batches(
     largest = np.finfo(np.float32).max
     for start in range(0, total, size):
         rows = slice(start, start + size)
-        own = histories[rows]
-        scores = model.scores(None if users is None else users[rows], own)
+        scores = model.scores(own := users[rows], histories[rows])
         # A copy, since the model may write its next scores to the same array.
-        scores = _shaped(scores, own.shape, f"{name} gave scores").copy()
+        scores = _shaped(scores, (len(own), items), f"{name} gave scores").copy()
         if not np.isfinite(scores).all():
             if (is_nan := np.isnan(scores).any(1)).any():
-                raise InputError(f"{name} gave NaN for {user(start + int(is_nan.argmax()))}.")
+                raise InputError(f"{name} gave NaN for user {split.user_ids[own[is_nan][0]]!r}.")
             # −∞ marks what is left out, and infinite scores would not tie.
             scores = scores.clip(-largest, largest)
         yield rows, DenseBatch(scores)
@@ -144,6 +123,11 @@ def first_unsound(vectors: np.ndarray) -> int | None:
     """The first row that is not finite, or so long that a score could overflow."""
     is_sound = np.einsum("nd,nd->n", vectors, vectors) < _LONGEST
     return None if is_sound.all() else int(is_sound.argmin())
+
+
+def check_sound(vectors: np.ndarray, ids: Sequence[str], subject: str) -> None:
+    if (row := first_unsound(vectors)) is not None:
+        raise InputError(f"{subject} {ids[row]!r} is not finite, or too long.")
 
 
 def _shaped(values: Any, shape: tuple[int, int], source: str) -> np.ndarray:

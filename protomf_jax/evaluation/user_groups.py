@@ -1,6 +1,7 @@
 """The listeners' side: how well each group of users is served, and with what mix of items."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +10,9 @@ from consistency_jax.measure.estimate import mean_and_stderr
 
 from ..data.candidates import Candidates
 from ..data.groups import Groups
-from .accuracy import Accuracy, Outcomes, SampledAccuracy
+from .accuracy import Accuracy, SampledAccuracy
 from .fairness import LEAST_HELD_OUT, per_user
+from .rankings import CUTOFF, Rankings
 
 # ISO 3166 reserves UK for the country that it codes as GB, and Last.fm data uses both.
 _SAME_PLACE = {"uk": "gb"}
@@ -49,8 +51,9 @@ class UserGroupFigures:
 
 
 def user_group_figures(
-    outcomes: Outcomes, candidates: Candidates, groups: Groups, mixes: np.ndarray | None
+    full: np.ndarray, sampled: np.ndarray, candidates: Candidates, groups: Groups, mixes: Any
 ) -> list[UserGroupFigures]:
+    """`full` and `sampled` hold a row of hits and one of NDCGs, for the evaluated users."""
     members, is_sampled = groups.membership[candidates.users].tocsc(), candidates.is_full
     rows = np.split(members.indices, members.indptr[1:-1])
     named = list(zip(groups.names, groups.membership.sum(0).tolist(), rows, strict=True))
@@ -60,8 +63,8 @@ def user_group_figures(
     return [
         UserGroupFigures(
             *(name, roles.get(name), size),
-            SampledAccuracy.from_users(outcomes.sampled[users[is_sampled[users]]]),
-            Accuracy.from_users(outcomes.full[users]),
+            SampledAccuracy.from_users(*sampled[:, users[is_sampled[users]]]),
+            Accuracy.from_users(*full[:, users]),
             None if mixes is None else Mix.from_users(mixes[users]),
             len(users) < LEAST_HELD_OUT,
         )
@@ -70,17 +73,14 @@ def user_group_figures(
 
 
 def mixes_by_user(
-    outcomes: Outcomes,
-    evaluated: np.ndarray,
-    history: sparse.csr_array,
-    groups: Groups,
-    user_groups: Groups | None,
+    rankings: Rankings, history: sparse.csr_array, groups: Groups, user_groups: Groups | None
 ) -> np.ndarray:
     """The three figures of `Mix` for each evaluated user."""
+    evaluated, lists = rankings.users, rankings.top_items[:, :CUTOFF]
     ungrouped = sparse.csr_array((groups.membership.sum(1) == 0)[:, None])
     # An item in several groups is divided among them, so that a mix adds up to 1.
     parts = _row_shares(sparse.hstack([groups.membership, ungrouped], "csr", float))
-    listed = _row_shares(per_user(outcomes.top_items, 1, history.shape[1]) @ parts)
+    listed = _row_shares(per_user(lists, 1, history.shape[1]) @ parts)
     chosen = _row_shares(history[evaluated] @ parts)
     local = np.full((2, len(evaluated)), np.nan)
     if user_groups is not None:

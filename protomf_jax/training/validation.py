@@ -14,7 +14,7 @@ from consistency_jax.search.neighbors import top_k_except
 from ..data.batches import Histories
 from ..data.candidates import draw_candidates
 from ..data.splits import Split
-from ..evaluation.metrics import CUTOFF, hit_rate, ndcg
+from ..evaluation.metrics import CUTOFF, hit_rate, list_ndcg, ndcg
 from ..evaluation.ranks import candidate_scores, rank_of
 from ..hyperparameters import Hyperparameters
 from ..models.encoding import encode_items, encode_users
@@ -49,17 +49,17 @@ class Validation(NamedTuple):
         users = np.sort(rng.permutation(np.flatnonzero(np.diff(split.validation.indptr)))[:most])
         histories, held_out = split.history("validation")[users], split.validation[users]
         drawn = draw_candidates(rng, held_out, split.train[users] + held_out).items
-        pairs = (np.column_stack([entry_rows(m), m.indices]) for m in (histories, held_out))
-        places, seen, wanted, candidates = (
-            jnp.asarray(a, jnp.int32) for a in (users, *pairs, drawn)
+        seen, wanted = (
+            jnp.asarray(np.column_stack([entry_rows(pairs), pairs.indices]), jnp.int32)
+            for pairs in (histories, held_out)
         )
+        places, candidates = jnp.asarray(users, jnp.int32), jnp.asarray(drawn, jnp.int32)
         forecast, pauses = forecast_for_part(split, "validation"), None
         if forecast is not None:
             pauses = forecast.pauses(forecast.last_seen[users])
             forecast = forecast._replace(moment=0.0, last_seen=pauses[:0])  # Not float32's to hold.
-        return cls(
-            places, Histories.from_matrix(histories), seen, wanted, candidates, forecast, pauses
-        )
+        entries = Histories.from_matrix(histories)
+        return cls(places, entries, seen, wanted, candidates, forecast, pauses)
 
     def vectors(
         self, towers: TwoTowers, params: Parameters, hyper: Hyperparameters, items: int
@@ -74,15 +74,12 @@ class Validation(NamedTuple):
         table = map_chunks(encoded, jnp.arange(items), 8 * sizes().gathered_rows)
         if (forecast := self.forecast) is None or params.history is None:
             return users, table
-        tastes, strengths = (
-            take_rows(forecast.tastes(table), self.seen[:, 1]),
-            self.histories.strengths,
-        )
-        tastes = tastes if strengths is None else tastes * strengths[:, None]
+        tastes = take_rows(forecast.tastes(table), self.seen[:, 1])
+        if self.histories.strengths is not None:
+            tastes *= self.histories.strengths[:, None]
         sums = jax.ops.segment_sum(tastes, self.seen[:, 0], len(users), indices_are_sorted=True)
-        return forecast.user_vectors(users, sums, self.pauses, jnp), forecast.item_vectors(
-            table, jnp
-        )
+        users = forecast.user_vectors(users, sums, self.pauses, jnp)
+        return users, forecast.item_vectors(table, jnp)
 
     def sampled_scores(self, users: Array, items: Array) -> Float[Array, "n candidates"]:
         return candidate_scores(users, items, jnp.arange(len(users)), self.candidates)
@@ -92,13 +89,12 @@ class Validation(NamedTuple):
         scores, count = self.sampled_scores(users, items), len(users)
         ranks = rank_of(scores, jnp.array(0), where=self.candidates >= 0)[:, None]
         lists = top_k_except(items, users, min(CUTOFF, len(items)), self.seen).indices
-        (owners, wanted), discounts = self.held_out.T, 1 / jnp.log2(jnp.arange(lists.shape[1]) + 2)
-        hits = take_rows(lists, owners) == wanted[:, None]
-        gains = jax.ops.segment_sum(jnp.sum(hits * discounts, -1), owners, count)
-        ideals = take_rows(jnp.cumsum(discounts), jnp.bincount(owners, length=count) - 1)
+        owners, wanted = self.held_out.T
+        is_hit = take_rows(lists, owners) == wanted[:, None]
+        hits = jax.ops.segment_sum(is_hit.astype(scores.dtype), owners, count)
         figures = {
-            "validation_ndcg": gains / ideals,
-            "validation_hr": gains > 0,
+            "validation_ndcg": list_ndcg(hits, jnp.bincount(owners, length=count)),
+            "validation_hr": hits.any(1),
             "validation_sampled_ndcg": ndcg(ranks),
             "validation_sampled_hr": hit_rate(ranks),
         }
