@@ -121,9 +121,8 @@ def zero_sum(forward: Forward, hyper: Hyperparameters) -> Array:
     negatives = forward.negative_scores
     sums = jnp.where(negatives == -jnp.inf, 0, forward.positive_scores[:, None] + negatives)
     penalties = jax.nn.softplus(2 * jnp.abs(sums)) - math.log(2)
-    return _pair_mean(forward, penalties.mean(-1)) * (
-        0 if hyper.zero_sum is None else hyper.zero_sum
-    )
+    weight = 0 if hyper.zero_sum is None else hyper.zero_sum
+    return _pair_mean(forward, penalties.mean(-1)) * weight
 
 
 def _pair_mean(forward: Forward, values: Float[Array, " pairs"]) -> Array:

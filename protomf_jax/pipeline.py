@@ -182,9 +182,9 @@ class Training:
             outcome = self._selected(first, last)
         if last is None:
             return self.run_of(first, outcome)
-        validated = (
-            self.run_of(first, outcome).evaluate("validation") if last.split.test.nnz else None
-        )
+        validated = None
+        if last.split.test.nnz:
+            validated = self.run_of(first, outcome).evaluate("validation")
         outcome = outcome._replace(params=None)
         return self.finished(last, outcome, validated)
 
@@ -211,14 +211,9 @@ class Training:
     def _selected(self, first: Stage, last: Stage | None) -> Outcome:
         if self.store:
             seeds = {"seed": int(self.seed), "split_seed": int(self.split_seed)}
-            code = {
-                **self.extensions.names(),
-                **self.extensions.hyperparameters(first.config).extra,
-            }
-            data = {
-                "data": first.split.fingerprint(),
-                "refit": bool(last and not last.split.test.nnz),
-            }
+            code = self.extensions.names() | self.extensions.values()
+            is_refit = bool(last and not last.split.test.nnz)
+            data = {"data": first.split.fingerprint(), "refit": is_refit}
             self.store.begin(data | seeds | vars(first.config) | {"extensions": code or None})
         state, history = self._fit("selection", first, first.config.filled("epochs"))
         if last and self.store:

@@ -4,17 +4,13 @@ import dataclasses
 import warnings
 
 from ..data.splits import Split
+from ..training.baselines import TUNED
 from .fields import BaselineSettings, InclusionSettings
 from .resolution import DENSE_ONLY, TABLE_ONLY
 from .settings import PROTOTYPE_SIDES, TrainConfig
 
-OF_BASELINES = {
-    "popularity": {"recency"},
-    "trending": {"half_life"},
-    "knn": {"recency", "neighbors", "shrinkage"},
-    "ease": {"recency", "ridge"},
-    "als": {"recency", "ridge", "confidence", "dim", "epochs"},
-}
+OF_BASELINES = {model: set(tuned) for model, tuned in TUNED.items()}
+OF_BASELINES["als"].add("epochs")
 
 
 def warn_of_idle_settings(asked: TrainConfig, split: Split) -> None:

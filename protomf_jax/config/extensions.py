@@ -52,7 +52,7 @@ class Extensions:
             raise InputError(f"Two of the terms and extra values have the name {name!r}.")
         for name in (name for name in names if hasattr(Hyperparameters, name)):
             raise InputError(f"{name!r} is a setting already. Set it, or choose another name.")
-        for name, value in self.values().items():
+        for name, value in zip(names, [*terms.values(), *(self.extra or {}).values()], strict=True):
             if not isinstance(value, numbers.Real) or not math.isfinite(value):
                 raise InputError(f"The value of {name!r} must be a finite number, not {value!r}.")
 
@@ -62,11 +62,10 @@ class Extensions:
     def values(self) -> dict[str, float]:
         """The content of `hyper.extra`."""
         weights = {term_name(term): weight for term, weight in (self.terms or {}).items()}
-        return weights | dict(self.extra or {})
+        return {name: float(value) for name, value in (weights | dict(self.extra or {})).items()}
 
     def hyperparameters(self, config: TrainConfig) -> Hyperparameters:
-        extra = {name: float(value) for name, value in self.values().items()}
-        return dataclasses.replace(config.hyperparameters(), extra=extra)
+        return dataclasses.replace(config.hyperparameters(), extra=self.values())
 
     def trainer(self, config: TrainConfig) -> Trainer:
         trainer = config.trainer()
@@ -93,7 +92,7 @@ class Extensions:
         plain: dict[str, Any] = {
             **self.names(),
             "terms": [term_name(term) for term in self.terms or ()],
-            "extra": {name: float(value) for name, value in self.values().items()},
+            "extra": self.values(),
         }
         if self.towers is not None:
             fields = {f.name: getattr(self.towers, f.name) for f in dataclasses.fields(self.towers)}

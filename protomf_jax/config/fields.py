@@ -16,24 +16,20 @@ from ..inclusion.shares import written_floors, written_target
 from .defaults import BASELINES, MODELS, PRESETS
 
 
-def _field(default: Any, **rules: Any) -> Any:
-    return dataclasses.field(default=default, metadata=rules)
-
-
 def _number(low: float, high: float = 1e30, *, default: float | None = None) -> Any:
-    return _field(default, range=(low, high), whole=False)
+    return dataclasses.field(default=default, metadata={"range": (low, high), "whole": False})
 
 
 def _count(high: int, *, default: int | None = None) -> Any:
-    return _field(default, range=(1, high), whole=True)
+    return dataclasses.field(default=default, metadata={"range": (1, high), "whole": True})
 
 
 def _choice(*names: str, default: str | None = None) -> Any:
-    return _field(default, choices=names)
+    return dataclasses.field(default=default, metadata={"choices": names})
 
 
 def _text(clean: Callable[[Any], str], *, default: str | None = None) -> Any:
-    return _field(default, clean=clean)
+    return dataclasses.field(default=default, metadata={"clean": clean})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -231,9 +227,12 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
         if name not in choices:
             raise unknown_name(field.name, value, choices)
         return name
-    (low, high), whole = field.metadata["range"], field.metadata["whole"]
+    return checked_number(field.name, value, *field.metadata["range"], field.metadata["whole"])
+
+
+def checked_number(name: str, value: Any, low: float, high: float, whole: bool) -> Any:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high and (not whole or value == math.floor(value))):
         kind = "a whole number" if whole else "a number"
-        raise InputError(f"{field.name} must be {kind} from {low:g} to {high:g}, not {value!r}.")
+        raise InputError(f"{name} must be {kind} from {low:.10g} to {high:.10g}, not {value!r}.")
     return int(value) if whole else float(value)

@@ -129,10 +129,8 @@ class Layout:
             lengths = ceil_div(activity[owners] - numbers, strides)
             slot, offset = _numbered(np.sort(lengths)[::-1][::steps])
             spare = 0, rounded(len(slot)) - len(slot)
-            slot, offset = (
-                np.pad(slot, spare, "edge"),
-                np.pad(offset, spare, constant_values=cut.longest),
-            )
+            slot = np.pad(slot, spare, "edge")
+            offset = np.pad(offset, spare, constant_values=cut.longest)
         histories = Histories.from_matrix(matrix, len(owners) * padded, rounded(matrix.nnz))
         by_age = None
         if cut.in_time:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from .groups import Groups
-from .interactions import REPEATED, UNTRAINED, Interactions, entry_rows
-from .splits import GIVEN, WHOLE, PairLog, Split, pair_log_of, pair_matrix
+from .interactions import REPEATED, UNTRAINED, Interactions, entry_rows, with_values
+from .splits import GIVEN, WHOLE, PairLog, Split, ages_by, pair_log_of, pair_matrix
 
 _TRAIN, _VALIDATION, _TEST = range(3)
 # A pair's `order` rises with its time. Its `part_` values ignore the events after a held-out item.
@@ -48,10 +48,8 @@ def grown(
     """
     ids = joined(split.user_ids, new.user_ids), joined(split.item_ids, new.item_ids)
     split, width, is_declared = split.as_trained(), len(ids[1]), split.kind == GIVEN
-    log, logs = (
-        split.pair_log(),
-        [pair_log_of(own) for own in (new, test) if own and own.matrix.nnz],
-    )
+    log = split.pair_log()
+    logs = [pair_log_of(own) for own in (new, test) if own and own.matrix.nnz]
     has_times = all(x.first is not None and x.is_dated == log.is_dated for x in (log, *logs))
     pairs, later = _known_pairs(split, log), _later_pairs(new, ids, 1)
 
@@ -80,10 +78,8 @@ def grown(
     if test is not None:
         tested = _later_pairs(test, ids, 2)
         tested["part"], is_trained = _TEST, is_among(tested, pairs[~is_held])
-        dropped = {
-            REPEATED: len(at) + int(is_trained.sum()),
-            UNTRAINED: test.matrix.nnz - len(tested),
-        }
+        dropped[REPEATED] += int(is_trained.sum())
+        dropped[UNTRAINED] = test.matrix.nnz - len(tested)
         pairs = pairs[~(is_held & is_among(pairs, tested))]
         active = np.union1d(active, pairs["user"][pairs["part"] == _TEST])
         stays = is_declared & (pairs["part"] == _VALIDATION) & ~np.isin(pairs["user"], active)
@@ -175,32 +171,24 @@ def _split_of(pairs: np.ndarray, ids: tuple, kind: str, like: PairLog, has_weigh
     """The pairs are in order of user and item. `like` says which times the split is to have."""
     shape, parts = (len(ids[0]), len(ids[1])), [pairs[pairs["part"] == n] for n in range(3)]
     train, validation, test = (pair_matrix(part["user"], part["item"], shape) for part in parts)
-    split, log = Split(ids[0], ids[1], train, validation, test, kind=kind), PairLog(None, None)
+    split = Split(ids[0], ids[1], train, validation, test, kind=kind)
+    log = PairLog(None, None, is_dated=like.is_dated and like.first is not None)
     if like.ages is not None:
-        train_age, validation_age = (_ages(part, "part_order") for part in parts[:2])
+        train_age = ages_by(train, parts[0]["part_order"])
+        validation_age = ages_by(validation, parts[1]["part_order"])
         split = dataclasses.replace(split, train_age=train_age, validation_age=validation_age)
-        log = PairLog(_ages(pairs, "order"), None)
+        log = log._replace(ages=ages_by(split.known(), pairs["order"]))
     if like.first is not None:
-        log = log._replace(
-            first=pairs["first"].copy(), last=pairs["last"].copy(), is_dated=like.is_dated
-        )
+        log = log._replace(first=pairs["first"].copy(), last=pairs["last"].copy())
     if has_weights:
-        most = np.finfo(np.float32).max
         before, totals = (
-            np.float32(pairs[name].clip(max=most)) for name in ("part_weight", "weight")
+            pairs[name].clip(max=np.finfo(np.float32).max).astype(np.float32)
+            for name in ("part_weight", "weight")
         )
-        weights = sparse.csr_array((before, (pairs["user"], pairs["item"])), shape)
-        split, log = dataclasses.replace(split, weights=weights), log._replace(weights=totals)  # type: ignore[arg-type]
+        split = dataclasses.replace(split, weights=with_values(split.known(), before))
+        log = log._replace(weights=totals)
     return dataclasses.replace(split, log=log)
 
 
 def _keys(pairs: np.ndarray, items: int) -> np.ndarray:
     return pairs["user"] * items + pairs["item"]
-
-
-def _ages(pairs: np.ndarray, column: str) -> np.ndarray:
-    """For pairs in order of user and item: how many of the same user's came later."""
-    ages, users = np.empty(len(pairs), np.int32), pairs["user"]
-    order = np.lexsort((pairs[column], users))
-    ages[order] = np.searchsorted(users, users, "right") - 1 - np.arange(len(pairs))
-    return ages

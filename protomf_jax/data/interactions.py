@@ -165,7 +165,9 @@ class Interactions(Result):
         matrix, cuts = self.matrix, self.cuts
         if cuts is not None:
             # A split by date ends by training on its validation window too.
-            matrix = entries_below(matrix, cuts.test if cuts.kind == BY_DATE else cuts.validation)
+            matrix = matrix.copy()
+            matrix.data *= matrix.data < (cuts.test if cuts.kind == BY_DATE else cuts.validation)
+            matrix.eliminate_zeros()
         users, items = np.arange(matrix.shape[0]), np.arange(matrix.shape[1])
         unheard = [n for n in items[item_counts(matrix) == 0] if self.item_ids[n] in described]
         while True:
@@ -240,13 +242,6 @@ def with_items(log: Interactions, item_ids: tuple[str, ...]) -> Interactions:
 def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
     """The same stored places, holding other values."""
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
-
-
-def entries_below(matrix: sparse.csr_array, limit: int) -> sparse.csr_array:
-    below = matrix.copy()
-    below.data[below.data >= limit] = 0
-    below.eliminate_zeros()
-    return below
 
 
 def factorize(values: Sequence[object]) -> tuple[list[str], np.ndarray]:

@@ -102,7 +102,7 @@ class Split(Result):
         known, ages = self.known(), None
         if self.train_age is not None:
             earlier = self.history().astype(np.int64)
-            ages = _later(known, -(earlier + earlier.astype(bool) + self.test).data)
+            ages = ages_by(known, -(earlier + earlier.astype(bool) + self.test).data)
         return PairLog(ages, None if self.weights is None else self.weights_of(known).data)
 
     def whole_history(self, moment: float | None = None) -> sparse.csr_array:
@@ -111,7 +111,7 @@ class Split(Result):
         if moment is not None and first is not None and last is not None and moment < last.max():
             at = first <= moment
             known, weights = _entries(known, at), None if weights is None else weights[at]
-            ages = _later(known, -ages[at], np.where(last <= moment, last, first)[at])  # type: ignore[index]
+            ages = ages_by(known, -ages[at], np.where(last <= moment, last, first)[at])  # type: ignore[index]
         places = _places(known, ages)
         return places if weights is None else weighted(places, with_values(known, weights))
 
@@ -205,40 +205,36 @@ def without_times(interactions: Interactions) -> Interactions:
 
 def training_subset(split: Split, users: np.ndarray, is_kept: np.ndarray) -> Split:
     """Some users, in rising order, and some items, which must hold all that they train on."""
-    items, known = np.flatnonzero(is_kept), split.known()
+    items = np.flatnonzero(is_kept)
 
     def cut(matrix: sparse.csr_array) -> sparse.csr_array:
         return matrix[users][:, items].sorted_indices()
 
-    ages = None if split.train_age is None else cut(_places(split.train, split.train_age)).data - 1
-    kept, log = cut(with_values(known, np.arange(known.nnz))).data, split.pair_log()
-    later = (
-        None
-        if split.validation_age is None
-        else cut(_places(split.validation, split.validation_age))
-    )
+    def cut_values(pairs: sparse.csr_array, *columns: Any) -> list[Any]:
+        kept = cut(with_values(pairs, np.arange(pairs.nnz))).data
+        return [column[kept] if isinstance(column, np.ndarray) else column for column in columns]
+
     return Split(
         tuple(split.user_ids[user] for user in users),
         tuple(split.item_ids[item] for item in items),
         cut(split.train),
         cut(split.validation),
         cut(split.test),
-        train_age=ages,
+        train_age=cut_values(split.train, split.train_age)[0],
         kind=split.kind,
-        validation_age=None if later is None else later.data - 1,
+        validation_age=cut_values(split.validation, split.validation_age)[0],
         weights=None if split.weights is None else cut(split.weights),
-        log=PairLog._make(c[kept] if isinstance(c, np.ndarray) else c for c in log),
+        log=PairLog(*cut_values(split.known(), *split.pair_log())),
     )
 
 
 def first_items(histories: sparse.csr_array, counts: Any, has_times: bool) -> sparse.csr_array:
     """The histories as they were after each user's first `counts` items, or as many drawn ones."""
     draws = np.random.default_rng(0).random(histories.nnz)
-    ages = _later(histories, -histories.data if has_times else draws)
+    ages = ages_by(histories, -histories.data if has_times else draws)
     later = np.maximum(np.diff(histories.indptr) - counts, 0)[entry_rows(histories)]
-    return _places(
-        _entries(histories, ages >= later), (ages - later)[ages >= later] if has_times else None
-    )
+    is_kept = ages >= later
+    return _places(_entries(histories, is_kept), (ages - later)[is_kept] if has_times else None)
 
 
 def pair_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -253,11 +249,8 @@ class _Events:
     def __init__(self, interactions: Interactions, seed: int) -> None:
         if not interactions.matrix.has_sorted_indices:
             interactions = interactions.filtered(min_user=0, min_item=0)
-        self.log, self.matrix, self.rng = (
-            interactions,
-            interactions.matrix,
-            np.random.default_rng(seed),
-        )
+        self.log, self.matrix = interactions, interactions.matrix
+        self.rng = np.random.default_rng(seed)
         self.first = self.matrix.data if interactions.ticks is None else interactions.ticks
         # Where no user has two different times, the times say nothing.
         is_change = np.pad(self.first[1:] != self.first[:-1], 1)
@@ -279,14 +272,12 @@ class _Events:
     def ages(
         self, pairs: sparse.csr_array, times: np.ndarray, at: np.ndarray | slice
     ) -> np.ndarray:
-        return _later(pairs, self.draws[at], *([times[at]] if self.has_times else []))
+        return ages_by(pairs, self.draws[at], *([times[at]] if self.has_times else []))
 
     def split(self, parts: np.ndarray, kind: str, *, final: bool = False) -> Split:
         """`parts` gives each pair 0, 1 or 2, for training, validation or test."""
-        log, (train, validation, test) = (
-            self.log,
-            (_entries(self.matrix, parts == n) for n in range(3)),
-        )
+        log = self.log
+        train, validation, test = (_entries(self.matrix, parts == n) for n in range(3))
         for name, part in zip(PARTS, (train, validation, test), strict=True):
             if not part.nnz and kind != WHOLE:
                 raise InputError(
@@ -350,7 +341,7 @@ class _Events:
         return last, np.maximum(log.weights - added + kept, 1e-7 * log.weights).astype(np.float32)
 
 
-def _later(matrix: sparse.csr_array, *keys: np.ndarray) -> np.ndarray:
+def ages_by(matrix: sparse.csr_array, *keys: np.ndarray) -> np.ndarray:
     """For each entry, how many of its row's have larger keys. The last key counts first."""
     later = np.empty(matrix.nnz, np.int32)
     edges = np.searchsorted(matrix.indptr, [*range(0, matrix.nnz, BLOCK), matrix.nnz])

@@ -1,25 +1,17 @@
 """Anchor-based collaborative filtering (Barkan et al., 2021)."""
 
-import dataclasses
-
 import flax.linen as nn
 from jaxtyping import Array, ArrayLike, Float
 
 from ..hyperparameters import Hyperparameters
-from .towers import Encoding, TwoTowers
+from .towers import Encoding, SignedTowers
 
 
-class ACF(TwoTowers):
+class ACF(SignedTowers):
     """Score = (Aᵀ softmax(A u))·(Aᵀ softmax(A t)), with one anchor matrix A for both sides."""
 
     anchors: int = 64
     anchor_std: float = 0.1
-    signed: bool = dataclasses.field(default=False, kw_only=True)
-    """Mix the anchors by how far the coefficients are from even."""
-
-    @nn.nowrap
-    def for_unit_length(self) -> TwoTowers:
-        return self.clone(signed=True)
 
     def setup(self) -> None:
         draw = nn.initializers.normal(self.anchor_std)

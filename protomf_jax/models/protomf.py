@@ -1,7 +1,5 @@
 """The three prototype models of Melchiorre et al. (2022), with Prototype K-filtering."""
 
-import dataclasses
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import lax
@@ -11,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 from consistency_jax.masks import Mask, hard_mask
 
 from ..hyperparameters import Hyperparameters
-from .towers import Encoding, TwoTowers, inverse_lengths, unit_rows
+from .towers import Encoding, SignedTowers, inverse_lengths, unit_rows
 
 
 def k_filter(
@@ -81,16 +79,7 @@ def _conditioned(weights: Float[Array, "n prototypes"], hyper: Hyperparameters) 
     return (weights - weights.mean(-1, keepdims=True) * hyper.centering) * hyper.score_scale
 
 
-class _PrototypeTowers(TwoTowers):
-    signed: bool = dataclasses.field(default=False, kw_only=True)
-    """Take rows at unit length, and score with the cosines themselves, without the 1."""
-
-    @nn.nowrap
-    def for_unit_length(self) -> TwoTowers:
-        return self.clone(signed=True)
-
-
-class ProtoMF(_PrototypeTowers):
+class ProtoMF(SignedTowers):
     """Score = u*·(W_t t) + (W_u u)·t*, where u* and t* hold 1 + cosine to each prototype.
 
     K-filtering multiplies u* and t* by `mask(similarities, k, temperature)`, with k and the
@@ -132,7 +121,7 @@ class ProtoMF(_PrototypeTowers):
         return self.item(rows, hyper.k_item, hyper, -1)
 
 
-class _OneSided(_PrototypeTowers):
+class _OneSided(SignedTowers):
     prototypes: int = 64
     mask: Mask = hard_mask
     prototype_std: float = 0.1

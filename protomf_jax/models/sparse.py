@@ -165,11 +165,8 @@ def cluster_items(key: PRNGKeyArray, params: Parameters, counts: Array) -> Param
 
     chosen, shares = members[popular].astype(jnp.int32), unit_rows(weights[popular])
     products = (importance * shares)[:, :, None] * shares[:, None]
-    gram = (
-        jnp.zeros((prototypes,) * 2, rows.dtype)
-        .at[chosen[:, :, None], chosen[:, None]]
-        .add(products)
-    )
+    gram = jnp.zeros((prototypes, prototypes), rows.dtype)
+    gram = gram.at[chosen[:, :, None], chosen[:, None]].add(products)
     _, totals = jax.vjp(lambda vectors: mixed_vectors(vectors, chosen, shares), centres)
     diagonal = jnp.diag(gram)[:, None]
     ridge = _RIDGE * diagonal.mean()

@@ -69,10 +69,8 @@ class UserTable(UserEncoder):
         table: Any = params.users
         if users is not None:
             return take_rows(table, users)
-        count, owners = (
-            len(histories.starts) - 1,
-            histories.owners(jnp.arange(len(histories.items))),
-        )
+        count = len(histories.starts) - 1
+        owners = histories.owners(jnp.arange(len(histories.items)))
         weights = jnp.exp(-jnp.log1p(histories.ages) * hyper.recency)
         if histories.strengths is not None:
             weights *= histories.strengths

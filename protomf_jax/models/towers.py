@@ -34,9 +34,6 @@ class Encoding(Result):
         """Of a side without prototypes."""
         return cls(vectors, vectors[:, :0], vectors[:0])
 
-    def map_rows(self, function: Callable[[Any], Any]) -> "Encoding":
-        return Encoding(function(self.vectors), function(self.similarities), self.prototypes)
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +80,18 @@ class TwoTowers(nn.Module):
     ) -> tuple[Encoding, Encoding]:
         """Encode users and items. Scores are `users.vectors @ items.vectors.T`."""
         return self.user_tower(user_rows, hyper), self.item_tower(item_rows, hyper)
+
+
+class SignedTowers(TwoTowers):
+    """Towers whose outputs share a constant part, which histories must do without."""
+
+    signed: bool = dataclasses.field(default=False, kw_only=True)
+    """Take rows at unit length, and score with cosines less the 1, or with how far ACF's
+    coefficients are from even."""
+
+    @nn.nowrap
+    def for_unit_length(self) -> TwoTowers:
+        return self.clone(signed=True)
 
 
 def item_tables(params: Parameters) -> dict[str, Any]:

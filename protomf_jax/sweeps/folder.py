@@ -98,9 +98,7 @@ def run_sweep(
     checked = operator.attrgetter("catalogue", "users", "batch_size", "inclusion", *_AIMS)
     for config in {(c.trainer(), checked(c)): c for c in configs}.values():
         stage._replace(config=config).check(code[0])
-    extras = dict.fromkeys(
-        tuple(sorted((n, float(v)) for n, v in c.values().items())) for c in code
-    )
+    extras = dict.fromkeys(tuple(sorted(own.values().items())) for own in code)
     settings = [Setting(config, values) for config in configs for values in extras]
     # Where a default differs between the settings, the table must show it.
     chosen = [
@@ -193,9 +191,8 @@ def _ranking(table: pd.DataFrame, grid: Grid) -> pd.DataFrame:
     # One diverged seed rules a setting out.
     is_whole = figures.count() == len(grid.seeds)
     ranking = settings[list(grid.columns)].first().reindex(is_whole.index)
-    ranking["mean"], ranking["stderr"] = (
-        v.where(is_whole) for v in (figures.mean(), figures.sem())
-    )
+    ranking["mean"] = figures.mean().where(is_whole)
+    ranking["stderr"] = figures.sem().where(is_whole)
     ranking["diverged"] = settings["status"].agg(lambda status: (status == "diverged").sum())
     ranking.attrs["select"] = grid.select
     return ranking.sort_values("mean", ascending=False, kind="stable").reset_index()

@@ -3,15 +3,14 @@
 import dataclasses
 import itertools
 import math
-import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
 from consistency_jax.common.errors import InputError, unknown_name
 
-from ..config.fields import checked
+from ..config.fields import checked, checked_number
 from ..config.settings import TrainConfig
 
 _MOST_RUNS = 100_000
@@ -33,11 +32,9 @@ class Grid:
     def __post_init__(self) -> None:
         if self.select not in SELECTABLE:
             raise unknown_name("figure to select by", self.select, SELECTABLE)
-        for seed in self.seeds:
-            if not _is_whole(seed, 0, 2**32 - 1):
-                raise InputError(f"A seed is a whole number from 0 to 2^32 - 1, not {seed!r}.")
+        seeds = (checked_number("A seed", seed, 0, 2**32 - 1, whole=True) for seed in self.seeds)
         object.__setattr__(self, "configs", tuple(dict.fromkeys(self.configs)))
-        object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, self.seeds))))
+        object.__setattr__(self, "seeds", tuple(dict.fromkeys(seeds)))
         if not (self.configs and self.seeds):
             raise InputError("A grid needs at least one setting and one seed.")
         _check_size(len(self.configs) * len(self.seeds))
@@ -58,22 +55,19 @@ class Grid:
         >>> len(Grid.from_cases({"model": ["mf", "acf"], "dim": [8, 16]}, {"k_item": 4}).configs)
         5
         """
-        if draws is not None and not _is_whole(draws, 1, _MOST_RUNS):
-            raise InputError(f"draws must be from 1 to {_MOST_RUNS:,} and whole, not {draws!r}.")
+        if draws is not None:
+            draws = checked_number("draws", draws, 1, _MOST_RUNS, whole=True)
         settings: list[dict[str, Any]] = []
         for number, case in enumerate(cases):
             axes = {name: _axis(name, value) for name, value in case.items()}
             rng = np.random.default_rng([search_seed, number])
-            settings += _every(axes) if draws is None else _drawn(axes, int(draws), rng)
+            settings += _every(axes) if draws is None else _drawn(axes, draws, rng)
             _check_size(len(settings) * len(seeds))
         columns = tuple(dict.fromkeys(name for case in cases for name in case))
         return cls(tuple(map(_config, settings)), tuple(seeds), columns, select)
 
 
 def _config(settings: dict[str, Any]) -> TrainConfig:
-    for name, value in settings.items():
-        if value is not None:
-            checked(_FIELDS[name], value)
     try:
         return TrainConfig(**settings)
     except InputError as error:
@@ -104,7 +98,7 @@ def _axis(name: str, value: Any) -> list | _Range:
     values = list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
     if not values:
         raise InputError(f"The list for {name} is empty.")
-    return values
+    return [None if one is None else checked(_FIELDS[name], one) for one in values]
 
 
 def _range(name: str, written: Mapping[str, Any]) -> _Range:
@@ -113,18 +107,15 @@ def _range(name: str, written: Mapping[str, Any]) -> _Range:
             raise unknown_name(f"key in the range of {name}", key, ("low", "high", "log"))
     if "range" not in (rules := _FIELDS[name].metadata):
         raise InputError(f"{name} takes a name or a list of names, not a range.")
-    low, high, log = written.get("low"), written.get("high"), written.get("log", False)
-    least, most = rules["range"]
-    if not (_is_number(low) and _is_number(high) and least <= low < high <= most):
-        raise InputError(
-            f"The range of {name} needs low < high, from {least:g} to {most:g}; "
-            f"it has {low!r} and {high!r}."
-        )
+    ends, log = (written.get("low"), written.get("high")), written.get("log", False)
+    low, high = (checked(_FIELDS[name], end) for end in ends)
+    if low >= high:
+        raise InputError(f"The range of {name} needs low < high; it has {low:g} and {high:g}.")
     if not isinstance(log, bool) or (log and low <= 0):
         raise InputError(f"In the range of {name}, log is true or false, and true needs low > 0.")
     if name in ("k_user", "k_item") and low <= 0:
         raise InputError(f"The range of {name} must start above 0. Give -1 a [[case]] of its own.")
-    is_k = name in ("k_user", "k_item") and isinstance(low, int) and isinstance(high, int)
+    is_k = name in ("k_user", "k_item") and all(isinstance(end, int) for end in ends)
     return _Range(low, high, log, rules["whole"] or is_k)
 
 
@@ -138,10 +129,6 @@ def _every(axes: dict[str, Any]) -> list[dict[str, Any]]:
 def _drawn(axes: dict[str, Any], draws: int, rng: np.random.Generator) -> list[dict[str, Any]]:
     """More draws begin with the same ones, so a search can be extended."""
     lists = {name: axis for name, axis in axes.items() if isinstance(axis, list)}
-    # A bad value is refused even if no draw would hit it.
-    for name, values in lists.items():
-        for value in values:
-            checked(_FIELDS[name], value)
     if len(lists) == len(axes) and math.prod(map(len, lists.values())) <= _MOST_RUNS:
         every = _every(axes)
         return [every[number] for number in rng.permutation(len(every))[:draws]]
@@ -157,11 +144,3 @@ def _drawn(axes: dict[str, Any], draws: int, rng: np.random.Generator) -> list[d
 def _check_size(runs: int) -> None:
     if runs > _MOST_RUNS:
         raise InputError(f"The grid has {runs:,} runs or more; the limit is {_MOST_RUNS:,}.")
-
-
-def _is_number(value: Any) -> TypeGuard[float]:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _is_whole(value: Any, low: int, high: int) -> bool:
-    return _is_number(value) and low <= value <= high and value == int(value)

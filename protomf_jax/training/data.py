@@ -71,10 +71,8 @@ class TrainingData(Result):
         else:
             spare = (power_of_two(len(counts)) - len(counts)) * padded
             size = power_of_two(min(size, len(counts)) + 1) // 2 if padded else size
-            sampler, counts = (
-                SharedNegatives.from_counts(counts, size, spare),
-                np.pad(counts, (0, spare)),
-            )
+            sampler = SharedNegatives.from_counts(counts, size, spare)
+            counts = np.pad(counts, (0, spare))
         on_host = cls(
             layout=Layout.from_matrix(histories, has_times, cut, batch_size, padded),
             sampler=sampler,

@@ -74,7 +74,8 @@ def forward(
         items = item_tower(scored)
         targets = take_rows(items.vectors, draw.targets)
         if (candidates := draw.candidates) is not None:
-            items = items.map_rows(lambda values: take_rows(values, candidates))
+            drawn = take_rows(items.vectors, candidates), take_rows(items.similarities, candidates)
+            items = Encoding(*drawn, items.prototypes)
         read = take_rows(inputs, draw.targets), take_rows(inputs, active.earlier)
     else:
         # Slices would be padded on the way back, in one slow fusion with the tower's own gradient.

@@ -54,10 +54,8 @@ class Needs(NamedTuple):
 
 
 def check_training_fits(split: Split, config: TrainConfig, extensions: Extensions) -> None:
-    (state, step, serving), (users, items) = (
-        Needs.estimate(split, config, extensions),
-        split.train.shape,
-    )
+    state, step, serving = Needs.estimate(split, config, extensions)
+    users, items = split.train.shape
     job = f"Training on {users:,} users and {items:,} items at dim = {config.dim}"
     remedy = "Lower `dim`, or drop rare items with `min_item`."
     if step > state:

@@ -233,10 +233,8 @@ class Trainer:
         if data.validation is not None:
             vectors = data.validation.vectors(self.model, params, hyper, data.items)
             figures, is_sane = data.validation.figures(*lax.stop_gradient(vectors))
-            score, is_sound = (
-                figures[STOPPING_FIGURES[self.stop_on]].astype(score.dtype),
-                is_sound & is_sane,
-            )
+            score = figures[STOPPING_FIGURES[self.stop_on]].astype(score.dtype)
+            is_sound &= is_sane
             report |= figures
         diverged = state.diverged | ~is_sound
         is_best = (score > state.best_score) & ~diverged

@@ -10,7 +10,7 @@ row's own pairs alone.
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,21 +62,15 @@ class _Chunks(NamedTuple):
         first_row, shape = np.array(firsts)[chunk], (len(firsts) - 1, segments, _SEGMENT)
         slot, at = np.arange(rows) - first_row, chunk * segments + starts[:-1] - starts[first_row]
 
-        packed: Any = cls._make(
-            (
-                np.zeros(shape, np.int32),
-                np.full(shape, -1, np.float32),
-                np.zeros(shape[:2], np.int32),
-                np.full((shape[0], slots), rows, np.int32),
-            )
-        )
+        columns, confidences = np.zeros(shape, np.int32), np.full(shape, -1, np.float32)
+        owners, places = np.zeros(shape[:2], np.int32), np.full((shape[0], slots), rows, np.int32)
         entries = np.repeat(at * _SEGMENT - matrix.indptr[:-1], lengths) + np.arange(matrix.nnz)
-        packed.columns.ravel()[entries] = matrix.indices
-        packed.confidences.ravel()[entries] = matrix.data
+        columns.ravel()[entries] = matrix.indices
+        confidences.ravel()[entries] = matrix.data
         own_segments = np.repeat(at - starts[:-1], counts) + np.arange(starts[-1])
-        packed.owners.ravel()[own_segments] = np.repeat(slot, counts)
-        packed.rows[chunk, slot] = np.arange(rows)
-        return packed
+        owners.ravel()[own_segments] = np.repeat(slot, counts)
+        places[chunk, slot] = np.arange(rows)
+        return cls._make((columns, confidences, owners, places))
 
 
 class _Basis(NamedTuple):

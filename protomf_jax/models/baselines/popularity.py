@@ -38,6 +38,5 @@ def fading_counts(split: Split, half_life: float) -> Float[np.ndarray, "items 1"
         )
     times = split.log.first[split.parts() == 0]
     weights = np.exp2((times - times.max()) / (half_life * _DAY))
-    return np.bincount(split.train.indices, weights, len(split.item_ids)).astype(np.float32)[
-        :, None
-    ]
+    counts = np.bincount(split.train.indices, weights, len(split.item_ids))
+    return counts.astype(np.float32)[:, None]
