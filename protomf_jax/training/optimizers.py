@@ -25,6 +25,7 @@ ROW_TABLES = {"users": "users", "items": "items", "weights": "items"}
 # The epsilon inside the root keeps gradients through a run finite.
 ADAM = optax.scale_by_adam(eps_root=1e-20)
 ADAGRAD = optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-20)
+_PROBED_STEPS = 1000
 
 
 def warm_cosine(step: Array, steps: ArrayLike) -> Array:
@@ -119,11 +120,23 @@ def update_rows(
     return table.at[rows].add(-steps[:, None] * totals), squares
 
 
-def _has_own_rate(optimizer: optax.GradientTransformation, params: Parameters) -> Array:
+def _has_own_rate(optimizer: optax.GradientTransformation, params: Parameters) -> ArrayLike:
     """`optax.adam(rate)` steps against a gradient of ones, and `scale_by_adam()` along it."""
+    if optimizer in (ADAM, ADAGRAD):
+        return False
     ones = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim, leaf.dtype), params)
-    updates, _ = optimizer.update(ones, optimizer.init(ones), ones)
-    return lax.stop_gradient(optax.tree.sum(updates)) <= 0
+
+    def step(carry: tuple) -> tuple:
+        steps, _, state = carry
+        updates, state = optimizer.update(ones, state, ones)
+        return lax.stop_gradient((steps + 1, optax.tree.sum(updates), state))
+
+    def has_not_moved(carry: tuple) -> Array:
+        """A warm-up, or the accumulation of gradients, begins with steps of zero."""
+        steps, change, _ = carry
+        return (change == 0) & (steps < _PROBED_STEPS)
+
+    return lax.while_loop(has_not_moved, step, step((0, None, optimizer.init(ones))))[1] <= 0
 
 
 def _dense_part(params: Parameters, data: TrainingData) -> Parameters:

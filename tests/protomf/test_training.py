@@ -27,6 +27,7 @@ from protomf_jax import (
     synthetic_dataset,
     train,
 )
+from protomf_jax.training import optimizers
 from tests.steps import KEY, first_batch
 
 DATASET = synthetic_dataset(users=400, items=300)
@@ -85,6 +86,16 @@ def test_a_step_is_adam_on_the_gradient_plus_l2(given, rate):
     for _ in range(3):
         plain, (state, _) = plain_step(*plain), step(KEY, state, DATA, users, hyper)
     np.testing.assert_allclose(leaves(state.params), leaves(plain[0]), atol=1e-4)
+
+
+@pytest.mark.parametrize("has_rate", [False, True])
+def test_an_optimizer_that_begins_with_steps_of_zero_is_not_taken_to_have_a_rate(has_rate):
+    def signed(rate):
+        inner = optax.adam(rate) if has_rate else optax.scale_by_adam()
+        accumulating = optax.MultiSteps(inner, 3).gradient_transformation()
+        return jnp.where(optimizers._has_own_rate(accumulating, jnp.ones(2)), rate, -rate)
+
+    assert jax.jit(jax.grad(signed))(0.1) == (1 if has_rate else -1)
 
 
 @pytest.mark.long
