@@ -227,7 +227,8 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
         if name not in choices:
             raise unknown_name(field.name, value, choices)
         return name
-    return checked_number(field.name, value, *field.metadata["range"], field.metadata["whole"])
+    low, high = field.metadata["range"]
+    return checked_number(field.name, value, low, high, field.metadata["whole"])
 
 
 def checked_number(name: str, value: Any, low: float, high: float, whole: bool) -> Any:

@@ -29,7 +29,7 @@ class Queries(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class UserEncoder:
-    """`UserTable` and `UserHistory` fill this in. The forward pass never asks which it has."""
+    """`UserTable` and `UserHistory` fill this in."""
 
     def cut(self, activity: np.ndarray, has_times: bool, is_sampled: bool) -> Cut:
         """How training cuts the histories, given each user's number of items."""
