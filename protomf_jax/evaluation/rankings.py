@@ -103,6 +103,7 @@ def rank_users(
     histories, held_out = split.history(part)[users], getattr(split, part)[users]
     candidates = np.zeros((len(users), 0), np.int32) if candidates is None else candidates
     listed, counts, parts = min(depth, len(split.item_ids)), np.diff(held_out.indptr), []
+    kept = listed + candidates.shape[1]
     found, doubled = min(listed, counts.max()), np.zeros(candidates.shape, np.uint8)
 
     def rank(rows: slice, batch: Batch, report: Progress | None) -> tuple[np.ndarray, ...]:
@@ -124,9 +125,7 @@ def rank_users(
 
     with ThreadPoolExecutor(1) as background:
         pending = None
-        for rows, batch in scored_batches(
-            model, split, users, histories, listed + doubled.shape[1]
-        ):
+        for rows, batch in scored_batches(model, split, users, histories, kept):
             report = shifted(progress, rows.start, len(users))
             if isinstance(batch, VectorBatch):
                 parts.append(rank(rows, batch, report))
