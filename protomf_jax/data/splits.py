@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from .strengths import weighted
 PARTS = ("train", "validation", "test")
 LEAVE_ONE_OUT, RANDOM_SHARE, GIVEN, WHOLE = "leave-one-out", "random share", "given", "none"
 _MIN_TO_HOLD_OUT = 3
+# More would wait for the interpreter.
+_THREADS = 2
 
 
 @acts_as(Result)
@@ -345,7 +347,8 @@ def ages_by(matrix: sparse.csr_array, *keys: np.ndarray) -> np.ndarray:
     """For each entry, how many of its row's have larger keys. The last key counts first."""
     later = np.empty(matrix.nnz, np.int32)
     edges = np.searchsorted(matrix.indptr, [*range(0, matrix.nnz, BLOCK), matrix.nnz])
-    for first, last in itertools.pairwise(edges):
+
+    def fill(first: int, last: int) -> None:
         starts = matrix.indptr[first : last + 1]
         block, ends = slice(starts[0], starts[-1]), np.repeat(starts[1:], np.diff(starts))
         order = stable_order(keys[0][block])
@@ -355,6 +358,9 @@ def ages_by(matrix: sparse.csr_array, *keys: np.ndarray) -> np.ndarray:
         rows = np.arange(last - first, dtype=np.min_scalar_type(last - first))
         order = order[np.repeat(rows, np.diff(starts))[order].argsort(kind="stable")]
         later[block][order] = ends - 1 - np.arange(starts[0], starts[-1])
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(fill, edges[:-1], edges[1:]))
     return later
 
 
