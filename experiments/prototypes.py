@@ -10,11 +10,11 @@ import typer
 from scipy import sparse
 
 import protomf_jax as pm
-from protomf_jax.data.splits import pair_matrix
 from protomf_jax.evaluation.lists import Request
 from protomf_jax.report.atlas import map_places
 from protomf_jax.serving.explanations import Explainer
 from protomf_jax.serving.steering import LESS, MORE, steer
+from protomf_jax.serving.terms import typical_matrix
 
 from . import datasets
 from .accuracy import DEFAULT, DENSE, MODELS
@@ -72,8 +72,7 @@ def typical_items(run: pm.Run) -> sparse.csr_array:
     terms = Explainer(run).terms
     assert terms is not None
     lists = [own for own, kind in zip(terms.typical, terms.kinds, strict=True) if "item" in kind]
-    owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-    return pair_matrix(owners, np.concatenate(lists), (len(lists), len(run.split.item_ids))) * 1.0
+    return typical_matrix(lists, len(run.split.item_ids)) * 1.0
 
 
 def group_shares(run: pm.Run, groups: pm.Groups) -> np.ndarray:

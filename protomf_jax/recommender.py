@@ -32,7 +32,7 @@ from .models.fitted import Tables, VectorModel
 from .models.towers import TwoTowers
 from .pipeline import train
 from .run import Run
-from .serving.catalogue import Catalogue, is_many
+from .serving.catalogue import is_many
 from .serving.explanations import Explainer, Explanation
 from .serving.moments import AtMoment
 from .serving.neighbors import similarity_model
@@ -46,6 +46,7 @@ class _Audience(NamedTuple):
 
     names: pd.Index
     request: Request
+    offsets: np.ndarray | None
     asked: Histories | None = None
     """None for known users."""
     skipped: int = 0
@@ -62,12 +63,10 @@ class Recommender(PlottedResult):
 
     def __init__(self, run: Run) -> None:
         self.run, split = run, run.split
-        self._catalogue, self._explainer = Catalogue(split.user_ids, split.item_ids), Explainer(run)
+        self._explainer = Explainer(run)
+        self._catalogue = self._explainer.catalogue
         self._seen, self._histories = run.not_to_list(), split.whole_history()
-        self._users, self._items = (
-            pd.Index(split.user_ids, object),
-            pd.Index(split.item_ids, object),
-        )
+        self._users, self._items = (pd.Index(i, object) for i in (split.user_ids, split.item_ids))
 
     @classmethod
     def fit(
@@ -107,8 +106,8 @@ class Recommender(PlottedResult):
         return type(self)(update_run(self.run, log, **options))
 
     def warm_up(self) -> "Recommender":
-        """Do now what first requests would wait for. No request of up to 32 users then compiles,
-        if their histories hold 16,384 items at most."""
+        """Do now what first requests would wait for. No list for up to 32 users then compiles, if
+        their histories hold 16,384 items at most. The first steering and explanations still do."""
         for count, length in itertools.product((1, 2), _WARM_LENGTHS):
             # Several users together can have more items than the catalogue.
             users = max(count, ceil_div(length, len(self._items)))
@@ -150,7 +149,7 @@ class Recommender(PlottedResult):
         `less_of` are prototypes, by number or name, or a mapping from those to strengths. A
         strength is the share of the other places that they take, or of their own that they lose.
         """
-        names, request, asked, skipped = self._audience(users, history, skip_unknown, at)
+        names, request, offsets, asked, skipped = self._audience(users, history, skip_unknown, at)
         seen = sparse.csr_array(request.seen.shape, dtype=bool) if allow_seen else request.seen
         if exclude is not None:
             seen = seen + excluded_pairs(exclude, names, self._users, self._items, self.run.sources)
@@ -161,7 +160,6 @@ class Recommender(PlottedResult):
         rules = [name for name, value in given.items() if value is not None]
         rules += ["top"] * bool(top != CUTOFF) + ["allow_seen"] * bool(allow_seen)
         is_usual = users is None and asked is None and not rules
-        offsets = self.run.offsets_for("visitors" if asked else "known")
         if offsets is not None and len(names) >= MANY_LISTS and not is_usual:
             offsets, rules = self.run.offsets_for(request), []
         rules += ["more_of"] * (more_of is not None) + ["less_of"] * (less_of is not None)
@@ -176,7 +174,7 @@ class Recommender(PlottedResult):
             # One list for all can pass a floor, though it cannot meet an exact share.
             offsets = self.run.offsets_for(popular) if self.run.aims.inclusion_floors else None
             scores[empty], items[empty] = popular.lists(offsets)
-        frame = self._frame("user", names, scores, items)
+        frame = pd.DataFrame(self._catalogue.listed("user", names, scores, items))
         if asked and (len(empty) or asked.source):
             is_popular = np.isin(np.nonzero(items >= 0)[0], empty)
             frame["source"] = np.where(is_popular, "popular", "model")
@@ -192,8 +190,7 @@ class Recommender(PlottedResult):
         Their inner product is the score of `recommend`. The items' vectors differ between known
         and new users only by inclusion, and between moments only in a run with dates.
         """
-        _, request, asked, _ = self._audience(users, history, skip_unknown, at)
-        offsets = self.run.offsets_for("visitors" if asked else "known")
+        _, request, offsets, *_ = self._audience(users, history, skip_unknown, at)
         model = self.run.finished(request.model, offsets)
         if not isinstance(model, VectorModel):
             raise InputError(f"The model {self.run.name} only scores, so it has no vectors.")
@@ -211,7 +208,7 @@ class Recommender(PlottedResult):
         queries = rows if isinstance(self._similar, Tables) else None
         allowed = self._allowed(only, block)
         request = Request(self._similar, queries, alone.astype(np.int32), alone, top, allowed)
-        return self._frame("query", self._items[rows], *request.lists())
+        return pd.DataFrame(self._catalogue.listed("query", self._items[rows], *request.lists()))
 
     def explain(
         self,
@@ -228,14 +225,14 @@ class Recommender(PlottedResult):
 
         `at`, `more_of` and `less_of` are as in `recommend`, for a list of ten.
         """
-        if (user is None) == (history is None) or item is None or is_many(user) or is_many(item):
+        if (user is None) == (history is None) or item is None or is_many(item):
             raise InputError("An explanation needs one item, and one user or a history.")
         (row,) = self._catalogue.rows("item", item)
-        history = None if history is None else Histories(None, {None: history})
-        request = self._audience(user, history, skip_unknown, at).request
+        names, request, offsets, *_ = self._audience(user, history, skip_unknown, at)
+        if len(names) > 1:
+            raise InputError(f"An explanation needs one user, not {len(names):,}.")
         if user is None and not request.histories.nnz:
             raise InputError("The history has no known item, so there is nothing to explain.")
-        offsets = self.run.offsets_for("visitors" if user is None else "known")
         added = {} if offsets is None else {"inclusion": float(offsets[row])}
         if adjust := self._steered(request, more_of, less_of).adjust:
             added["steering"] = float(adjust(request.scores(offsets))[0, row])
@@ -266,16 +263,19 @@ class Recommender(PlottedResult):
             rows = rows if users is None else self._catalogue.rows("user", users)
             histories = self._histories if moment is None else split.whole_history(moment)
             request = Request(model, rows, histories[rows], self._seen[rows], top)
-            return _Audience(self._users[rows], request)
+            return _Audience(self._users[rows], request, self.run.offsets_for("known"))
         asked = asked_histories(history, self.run)
+        if moment is not None and asked.last_seen is not None and asked.last_seen.max() > moment:
+            raise InputError(f"{asked.source} has events after `at`. Leave them out.")
         histories, skipped = asked.rows(self._catalogue, split.train_age is not None, skip_unknown)
-        names, seen, new_rows = pd.Index(list(asked.items), object), histories.astype(bool), None
+        names, seen = pd.Index(asked.users, object), histories.astype(bool)
         if asked.left_out is not None:
             seen = seen + asked.left_out.among(names, split.item_ids)
+        request = Request(model, None, histories, seen, top)
         if asked.last_seen is not None and isinstance(model, AtMoment):
-            vectors = model.user_vectors(None, histories, asked.last_seen)
-            model, new_rows = Tables(vectors, model.item_vectors()), np.arange(len(names))
-        return _Audience(names, Request(model, new_rows, histories, seen, top), asked, skipped)
+            model = model.changed(last_seen=asked.last_seen)
+            request = request._replace(model=model, users=np.arange(len(names)))
+        return _Audience(names, request, self.run.offsets_for("visitors"), asked, skipped)
 
     def _steered(self, request: Request, more_of: Any, less_of: Any) -> Request:
         wished = self._explainer.wishes
@@ -294,12 +294,4 @@ class Recommender(PlottedResult):
         return Tables(np.ones((1, 1), np.float32), shares.astype(np.float32))
 
     def _allowed(self, only: Any, block: Any) -> np.ndarray | None:
-        return self._catalogue.allowed(read_ids(only), read_ids(block))
-
-    def _frame(
-        self, key: str, names: pd.Index, scores: np.ndarray, items: np.ndarray
-    ) -> pd.DataFrame:
-        owners, places = np.nonzero(items >= 0)
-        columns = {key: names[owners], "rank": places + 1}
-        columns |= self._explainer.named(items[owners, places])
-        return pd.DataFrame(columns | {"score": scores[owners, places]})
+        return self._catalogue.allowed(read_ids(only, "only"), read_ids(block, "block"))

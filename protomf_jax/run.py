@@ -12,7 +12,6 @@ import pandas as pd
 from jaxtyping import ArrayLike, Float
 from scipy import sparse
 
-from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import PlottedResult
@@ -31,14 +30,13 @@ from .evaluation.protocol import Evaluation, evaluate_model
 from .evaluation.rankings import CUTOFF, Rankings, held_out_part, rank_items
 from .inclusion.effects import inclusion_effects
 from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
-from .inclusion.targets import Targets, aimed_groups
+from .inclusion.targets import Targets
 from .models.baselines import Arrays, baseline_model
 from .models.encoding import ENCODERS
 from .models.fitted import FittedModel, PastValidation
-from .models.forecast import forecast_for_lists, forecast_for_part
 from .models.towers import Encoding, Parameters
 from .provenance import versions
-from .serving.moments import AtMoment, knows_moments
+from .serving.moments import AtMoment, timed
 from .serving.new_items import check_takes_features, new_items, with_feature_rows
 from .serving.towers import TowerModel
 from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors, has_read_validation
@@ -63,8 +61,6 @@ class Run(PlottedResult):
     """As they were after `best_epoch`. A baseline has its arrays, by name."""
     given: FittedModel | None = None
     """A model from elsewhere, or the vectors that were stored in place of your code."""
-    given_for_lists: FittedModel | None = None
-    """Beside those stored vectors: the ones that have read all of each user's items."""
     own: Extensions = NO_EXTENSIONS
     """Your own towers, terms and mask. They are never stored."""
     custom: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -215,35 +211,27 @@ class Run(PlottedResult):
             raise unknown_name("part", part, PARTS[1:])
         if part == "validation" and has_read_validation(self.given):
             raise InputError(PastValidation.REFUSAL)
-        return self._at(part)
+        return self._timed(part)
 
     def served_model(self, moment: float | None = None) -> FittedModel:
         """Before inclusion, at a moment in seconds since 1970. The default is the log's end."""
-        if self.given is None or self.given_for_lists is None:
-            return self._at(moment)
-        if moment is not None:
+        stored = getattr(self.given, "for_lists", None)
+        if moment is None:
+            return stored or self._timed(None)
+        if stored:
             raise InputError("`at` needs this run's own `towers` or `mask`. Pass them to load_run.")
-        return self.given_for_lists
+        if isinstance(last := self._timed(None), AtMoment) and moment > last.forecast.moment:
+            return last.changed(moment=moment)
+        return self._timed(moment)
 
-    @functools.cached_property
-    def _at(self) -> Any:
-        plain, split = self.plain_model(), self.split
-
-        @functools.lru_cache(_KEPT_MOMENTS)
-        def at(when: str | float | None) -> FittedModel:
-            if not knows_moments(plain):
-                return plain
-            if (
-                isinstance(when, float)
-                and isinstance(last := at(None), AtMoment)
-                and when > last.forecast.moment
-            ):
-                return last.later(when)
-            timed = forecast_for_part if isinstance(when, str) else forecast_for_lists
-            forecast = timed(split, when)  # type: ignore[arg-type]
-            return plain if forecast is None else AtMoment(plain, forecast)  # type: ignore[arg-type]
-
-        return at
+    def _timed(self, when: str | float | None) -> FittedModel:
+        """For a part, at a moment, or at the log's end. A forecast is slow, so a few are kept."""
+        kept = vars(self).setdefault("_moments", {})
+        if (model := kept.get(when)) is None:
+            if len(kept) == _KEPT_MOMENTS:
+                kept.clear()
+            model = kept[when] = timed(self.plain_model(), self.split, when)
+        return model
 
     def not_to_list(self) -> sparse.csr_array:
         """Every pair that the run has read, whatever kept it from training."""
@@ -315,8 +303,8 @@ class Run(PlottedResult):
         plain = dataclasses.replace(self, config=config, inclusion=None)
         if (targets := inclusion_targets(self.split, self.groups, aims)) is None:
             return plain
-        solved = solve_inclusion(plain._lists_of("test"), targets, aims)
-        return dataclasses.replace(plain, inclusion=solved)
+        solved = solve_inclusion(plain._lists_of("test"), targets, aims.inclusion)
+        return dataclasses.replace(plain, inclusion=Inclusion(*solved, aims, self.groups))
 
     def offsets_for(self, lists: str | Request) -> np.ndarray | None:
         """The offsets that meet inclusion's aims in other lists.
@@ -326,15 +314,16 @@ class Run(PlottedResult):
         if self.inclusion is None or (isinstance(lists, str) and lists == "test"):
             return self.offsets
         if isinstance(lists, Request):
-            return solve_inclusion(lists, self._targets, self.aims).offsets
+            return solve_inclusion(lists, self._targets, self.aims.inclusion)[0]
         if lists not in self.inclusion.others:
             self.inclusion.others[lists] = self.offsets_for(self._lists_of(lists))  # type: ignore[assignment]
         return self.inclusion.others[lists]
 
     @functools.cached_property
     def _targets(self) -> Any:
+        assert self.inclusion is not None
         with warnings.catch_warnings(action="ignore"):  # Training has given them.
-            return inclusion_targets(self.split, self.groups, self.aims)
+            return inclusion_targets(self.split, self.inclusion.groups, self.aims)
 
     def _lists_of(self, whom: str) -> Request:
         users, top = np.arange(len(self.split.user_ids)), min(CUTOFF, len(self.split.item_ids))
@@ -358,8 +347,7 @@ class Run(PlottedResult):
         """
         if self.offsets is None:
             raise InputError("This run has no inclusion. Give it some by `with_inclusion(1)`.")
-        groups = aimed_groups(item_counts(self.split.train), self.groups, self.aims.inclusion_by)
-        offsets: Any = self.offsets_for(part)
+        offsets, groups = self.offsets_for(part), self._targets.groups
         return inclusion_effects(
             self.timed_model(part), offsets, self.split, groups, part, progress
         )
@@ -371,21 +359,14 @@ class Run(PlottedResult):
         Users who are histories have read the parts before `part`.
         """
         users, items = all_vectors(self.model(part), self.split, part)
-        differs = self.inclusion or (
-            self.params is not None and getattr(self.params, "users", None) is None
-        )
-        differs = differs or getattr(self.given, "validation_users", None) is not None
-        return users.view(PastValidation) if differs and part == "test" else users, items
+        has_no_table = self.params is not None and getattr(self.params, "users", None) is None
+        has_earlier = getattr(self.given, "validation_users", None) is not None
+        is_past = part == "test" and (self.inclusion or has_no_table or has_earlier)
+        return users.view(PastValidation) if is_past else users, items
 
     def encodings(self) -> tuple[Encoding, Encoding]:
         """`vectors`, with each side's prototypes and the similarities to them."""
-        users, items = (
-            dataclasses.replace(side, vectors=vectors)  # type: ignore[arg-type]
-            for side, vectors in zip(
-                encodings_of(self.plain_model(), self.split), self.vectors(), strict=True
-            )
-        )
-        return users, items
+        return encodings_of(self.plain_model(), *self.vectors())
 
     def evaluate(
         self,
@@ -417,21 +398,16 @@ class Run(PlottedResult):
         return rank_items(self.model(part), self.split, part=part, depth=depth, progress=progress)
 
     def check_testable(self) -> None:
-        if self.is_refitted and self.is_imported:
-            raise InputError(
-                f"The split of this {self.name} has no row whose part is test, so there is "
-                "nothing to evaluate it on."
-            )
-        if self.is_refitted and self.is_updated:
-            raise InputError(
-                "Since its update, all of this run's pairs train, so nothing is left to evaluate "
-                "it on. An update with `test_file` gives it a new test part."
-            )
-        if self.is_refitted:
-            raise InputError(
-                "This run was refitted on all the data, so nothing is left to evaluate it on. "
-                "Train without `refit=True` for its figures."
-            )
+        if not self.is_refitted:
+            return
+        cause = "This run was refitted on all the data"
+        remedy = " Train without `refit=True` for its figures."
+        if self.is_imported:
+            cause, remedy = f"The split of this {self.name} has no row whose part is test", ""
+        elif self.is_updated:
+            cause = "Since its update, all of this run's pairs train"
+            remedy = " An update with `test_file` gives it a new test part."
+        raise InputError(f"{cause}, so nothing is left to evaluate it on.{remedy}")
 
 
 def inclusion_targets(

@@ -1,8 +1,9 @@
 """From a run and a later log to a run that knows both, without training anew."""
 
+import collections
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,15 +12,15 @@ from scipy import sparse
 
 from consistency_jax.common.devices.programs import limit_programs
 from consistency_jax.common.errors import InputError, warn
-from consistency_jax.common.progress import REMARKS, RemarkedProgress
+from consistency_jax.common.progress import RemarkedProgress
 
 from .config.settings import TrainConfig
 from .data.dataset import Dataset
 from .data.features import ItemFeatures
-from .data.growth import grown, grown_groups, joined, places_in
+from .data.growth import grown, grown_groups, places_in
 from .data.interactions import REPEATED, Interactions, item_counts
 from .data.left_out import all_left_out
-from .data.splits import Split, pair_matrix, training_subset
+from .data.splits import Split, training_subset
 from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
 from .models.sparse import SparseProtoMF, with_memberships
@@ -59,10 +60,9 @@ def updated(
     )
     ids = later.interactions.user_ids, later.interactions.item_ids
     users, items = places_in(split.user_ids, ids[0]), places_in(split.item_ids, ids[1])
-    counts = {
-        why: sum(own.get(why, 0) for own in (run.dropped, log.dropped, dropped))
-        for why in {**run.dropped, **log.dropped, **dropped}
-    }
+    counts = collections.Counter(run.dropped)
+    counts.update(log.dropped)
+    counts.update(dropped)
     new = dataclasses.replace(
         run,
         split=split,
@@ -73,7 +73,7 @@ def updated(
         recorded={},
         titles=_titles(run, later, split),
         features=_features(run, later, split),
-        dropped=counts,
+        dropped=dict(counts),
         sources=run.sources + later.sources,
         versions=versions(),
         inclusion=None,
@@ -83,7 +83,6 @@ def updated(
         config = dataclasses.replace(config, inclusion_by="popularity")
         new = dataclasses.replace(new, config=config)
     _check_described(run, new)
-    _say_regrouped(run, new)
     _warn_of_repeats(run.split, log, dropped[REPEATED], added, count_repeats)
     if test is None and not refit:
         _warn_of_test_part(run.split, split)
@@ -141,22 +140,6 @@ def _check_described(run: Run, new: Run) -> None:
             warn(f"{ungrouped:,} of the {len(sizes):,} new items have no group: see `item_file`.")
 
 
-def _say_regrouped(run: Run, new: Run) -> None:
-    for kind, before, now in (
-        ("items", run.groups, new.groups),
-        ("users", run.user_groups, new.user_groups),
-    ):
-        if before is None or now is None:
-            continue
-        (count, width), names = before.membership.shape, joined(before.names, now.names)
-        rows, columns = now.membership[:count].nonzero()
-        own = pair_matrix(rows, places_in(names, now.names)[columns], (count, len(names)))
-        if changed := np.count_nonzero(
-            (own[:, :width] != before.membership).sum(1) + own[:, width:].sum(1)
-        ):
-            REMARKS.info(f"Changed the groups of {changed:,} known {kind}.")
-
-
 def _warn_of_repeats(
     split: Split, log: Interactions, repeats: int, added: int, count_repeats: bool
 ) -> None:
@@ -194,15 +177,9 @@ def _counts_before(run: Run, new: Run) -> np.ndarray:
 def _titles(run: Run, later: Dataset, split: Split) -> tuple[str, ...] | None:
     if run.titles is None and later.titles is None:
         return None
-    named: Mapping[str, str] = {
-        item: title
-        for ids, own in (
-            (run.split.item_ids, run.titles),
-            (later.interactions.item_ids, later.titles),
-        )
-        for item, title in zip(ids, own or (), strict=False)
-        if title
-    }
+    before = zip(run.split.item_ids, run.titles or (), strict=False)
+    since = zip(later.interactions.item_ids, later.titles or (), strict=False)
+    named = {item: title for item, title in (*before, *since) if title}
     return tuple(named.get(item, "") for item in split.item_ids)
 
 

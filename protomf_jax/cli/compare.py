@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -93,40 +93,32 @@ def _evaluated(
 ) -> dict[str, dict[int, "Evaluation"]]:
     """Evaluations by model and seed. Only the first run stays in memory."""
     jobs = [(a, path) for a, paths in zip(arguments, folders, strict=True) for path in paths]
-    shared: dict[str, Any] = {}
     arms: dict[tuple, dict[int, Evaluation]] = {}
-    sources: dict[tuple, list[tuple[Path, Path]]] = {}
+    firsts: dict[tuple, tuple[Path, Path]] = {}
     # Two single runs of one setting can only mean a comparison with each other.
     is_pair = len(arguments) == 2 == len(jobs)
     with progress_bar("runs evaluated") as progress:
-        for number, ((argument, path), run) in enumerate(
-            zip(jobs, on_one_split(folders), strict=True)
-        ):
-            shared = shared or {
-                "groups": run.groups,
-                "split_seed": run.split_seed if seed is None else seed,
-            }
+        for number, run in enumerate(on_one_split(folders)):
+            argument, path = jobs[number]
+            if not number:
+                groups, split_seed = run.groups, run.split_seed if seed is None else seed
             # Nothing tells whether two exports are seeds of one model, unless they share a folder.
             is_alone = is_pair or (argument == path and is_export(path))
             model = (number if is_alone else argument if argument != path else None), run.recipe
+            _, first = firsts.setdefault(model, (argument, path))
             if run.seed in arms.setdefault(model, {}):
-                raise InputError(
-                    f"{path} repeats seed {run.seed} of {sources[model][0][1]}'s model."
-                )
-            arms[model][run.seed] = dataclasses.replace(run, **shared).evaluate(
-                part, metrics=metrics
-            )
-            sources.setdefault(model, []).append((argument, path))
+                raise InputError(f"{path} repeats seed {run.seed} of {first}'s model.")
+            run = dataclasses.replace(run, groups=groups, split_seed=split_seed)
+            arms[model][run.seed] = run.evaluate(part, metrics=metrics)
             progress(number + 1, len(jobs))
     if len(arms) < 2:
         raise InputError(
             "These runs are all seeds of one model. Add another model's runs, or give two "
             "folders of runs."
         )
-    owners = [sources[model][0][0] for model in arms]
+    owners = [argument for argument, _ in firsts.values()]
     named: dict[str, dict[int, Evaluation]] = {}
-    for model, arm in arms.items():
-        argument, path = sources[model][0]
+    for (argument, path), arm in zip(firsts.values(), arms.values(), strict=True):
         name = str(argument if owners.count(argument) == 1 else path)
         named[f"{name} again" if name in named else name] = arm
     return named

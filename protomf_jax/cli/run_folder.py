@@ -41,7 +41,7 @@ def train_into(
     from ..config.extensions import NO_EXTENSIONS
     from ..config.settings import TrainConfig
     from ..io.checkpoints import Checkpoints
-    from ..io.migrations import as_begun, as_split_before
+    from ..io.migrations import as_finished
     from ..io.run_files import read_manifest
     from ..io.storage import load_run, save_run
     from ..pipeline import Training, planned_stages
@@ -49,9 +49,8 @@ def train_into(
 
     checkpoints = Checkpoints(out / CHECKPOINTS, every=every)
     is_finished = resume and (out / MANIFEST).exists() and not _is_unfinished(out)
-    if is_finished and (manifest := read_manifest(out))["version"] < 6 and manifest["config"]:
-        dataset = as_split_before(dataset)
-        config = config if config.is_baseline else as_begun(config, manifest["config"])
+    if is_finished:
+        dataset, config = as_finished(dataset, config, read_manifest(out))
     elif resume:
         dataset, config = checkpoints.continued(dataset, config)
     stages = planned_stages(dataset, config, split_seed, refit, NO_EXTENSIONS)

@@ -36,41 +36,30 @@ def runs_in(path: Path) -> list[Path]:
 def on_one_split(folders: Sequence[Sequence[Path]]) -> Iterator["Run"]:
     """Open each in turn, on the split of the first saved run, or else of the first export.
 
-    Exports are aligned by id and checked first. Those of one folder are numbered as seeds.
+    Vectors from elsewhere are aligned by id. The exports of one folder are numbered as seeds.
     """
+    from ..io.imported import aligned
     from ..io.storage import load_run
 
-    paths = [path for own in folders for path in own]
-    home = next((path for path in paths if not is_export(path)), paths[0])
-    like = load_run(home)
-
-    def opened(path: Path, place: int) -> "Run":
-        run = like if path == home else _on_split_of(load_run(path), path, like, home)
-        return dataclasses.replace(run, seed=place) if is_export(path) else run
-
     places = [(path, place) for own in folders for place, path in enumerate(own)]
-    exports = {(path, place): opened(path, place) for path, place in places if is_export(path)}
+    home = next((path for path, _ in places if not is_export(path)), places[0][0])
+    like = load_run(home)
     for path, place in places:
-        yield exports.get((path, place)) or opened(path, place)
-
-
-def _on_split_of(run: "Run", path: Path, like: "Run", home: Path) -> "Run":
-    from ..io.imported import aligned
-
-    if run.split.fingerprint() == like.split.fingerprint() and not is_export(path):
-        return run
-    if run.is_imported:
+        run = like if path == home else load_run(path)
         try:
-            return aligned(run, like)
+            run = aligned(run, like) if run.is_imported and run is not like else run
         except InputError as error:
             raise InputError(f"{path} is on another split than {home}: {error}.") from None
-    shapes = (
-        f"{r.split.interactions:,} interactions and split seed {r.split_seed}" for r in (like, run)
-    )
-    raise InputError(
-        f"{home} and {path} were trained on different splits ({', against '.join(shapes)}), so "
-        "they cannot be compared. Train both on the same data, filters and --split-seed."
-    )
+        if run.split.fingerprint() != like.split.fingerprint():
+            shapes = ", against ".join(
+                f"{own.split.interactions:,} interactions and split seed {own.split_seed}"
+                for own in (like, run)
+            )
+            raise InputError(
+                f"{home} and {path} were trained on different splits ({shapes}), so they cannot "
+                "be compared. Train both on the same data, filters and --split-seed."
+            )
+        yield dataclasses.replace(run, seed=place) if is_export(path) else run
 
 
 def regrouped(

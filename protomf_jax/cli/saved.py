@@ -142,13 +142,13 @@ def prototypes(
     rows = (explainer := Explainer(load_run(run))).prototypes()
     if rows.empty:
         raise InputError(f"The model in {run} has no prototypes.")
+    ordered = rows.sort_values("demand", ascending=False, kind="stable")
     if path:
-        write_results(path.parent, {path.name: atlas(explainer)}, overwrite)
+        write_results(path.parent, {path.name: atlas(ordered, explainer.positions())}, overwrite)
     if as_json:
         return show_json({"rows": records(rows)})
-    table = prototype_table(rows.sort_values("demand", ascending=False, kind="stable"))
     finding = f"{len(rows):,} prototypes. Those whose typical items are most popular come first."
-    show_view(View([finding], [Section(table=table)]), all_rows=all_rows)
+    show_view(View([finding], [Section(table=prototype_table(ordered))]), all_rows=all_rows)
 
 
 def _page(out: Path, name: str, overwrite: bool) -> Path:

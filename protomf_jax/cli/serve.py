@@ -98,9 +98,8 @@ def recommend(
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
     from ..io.known_users import stored_lists
-    from ..io.requests import read_histories, read_ids
 
-    rules = {"only": read_ids(only), "block": read_ids(block), "allow_seen": allow_seen}
+    rules: dict[str, Any] = {"only": only, "block": block, "allow_seen": allow_seen}
     wishes = chosen(flags, _WISHES)
     is_plain = exclude is None and out is None and not (skip_unknown or wishes)
     if user and is_plain and (rows := stored_lists(run, user, top=length, **rules)) is not None:
@@ -108,6 +107,7 @@ def recommend(
 
     from ..data.readers.exclusions import read_exclusions
     from ..io.lists import save_lists
+    from ..io.requests import read_histories
     from ..recommender import Recommender
 
     model = Recommender.load(run)

@@ -73,8 +73,8 @@ def update(
         "items": len(new.split.item_ids) - len(earlier.split.item_ids),
         "training_pairs": int(new.split.train.nnz - earlier.split.train.nnz),
     }
-    counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in added.items())
-    say(f"Added {counts} in {time.perf_counter() - start:.1f} s")
+    counts = ", ".join(f"{count:+,} {name.replace('_', ' ')}" for name, count in added.items())
+    say(f"Updated in {time.perf_counter() - start:.1f} s: {counts}")
     save_run(new, out, overwrite=overwrite)
     say(f"Saved the run to {out}")
     report(new, start, lengths, as_json=as_json, all_rows=all_rows, added=added)

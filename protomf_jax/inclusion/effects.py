@@ -18,7 +18,7 @@ from .targets import with_ungrouped
 
 def inclusion_effects(
     model: FittedModel,
-    offsets: np.ndarray,
+    offsets: np.ndarray | None,
     split: Split,
     groups: Groups,
     part: str,

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from consistency_jax.common.results import Result
 
+from ..data.groups import Groups
 from ..evaluation.lists import Request
 from ..models.fitted import FittedModel, VectorModel
 from .targets import Targets, with_ungrouped
@@ -36,6 +37,8 @@ class Inclusion(Result):
     that the offsets were solved on, and a group without a target has None."""
     settings: Any
     """The `InclusionSettings` that asked for them."""
+    groups: Groups | None = None
+    """The run's groups at that time. Its figures may later be taken by others."""
     others: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
     """The offsets for other lists than the test part's, once `Run.offsets_for` has solved them."""
 
@@ -88,9 +91,8 @@ class _Aims(NamedTuple):
         return np.where(self.is_floor, np.where(miss > 0, miss + 1, excess), miss)
 
 
-def solve_inclusion(request: Request, targets: Targets, settings: Any) -> Inclusion:
-    """Move each group's exposure in these lists the share `settings.inclusion` of the way to its
-    target."""
+def solve_inclusion(request: Request, targets: Targets, strength: float) -> tuple[np.ndarray, Any]:
+    """The `offsets` and `rows` that move exposure in these lists this far towards the targets."""
     (users, items), model, top = request.seen.shape, request.model, request.top
     # A model that only scores is taken to add a row for each item of a history.
     is_vector = isinstance(model, VectorModel)
@@ -109,7 +111,7 @@ def solve_inclusion(request: Request, targets: Targets, settings: Any) -> Inclus
 
     scores, rows, listed = search()
     places, before = max(listed.sum(), 1), listed @ members
-    aims, after = _aims(targets, members, listed, settings.inclusion), before
+    aims, after = _aims(targets, members, listed, strength), before
     best, reach = (offsets, after), _reach(scores, rows)
     for _ in range(_MOST_SEARCHES):
         if np.abs(miss := aims.misses(after, offsets)).max() <= 1 or rows.shape[1] <= top:
@@ -132,7 +134,7 @@ def solve_inclusion(request: Request, targets: Targets, settings: Any) -> Inclus
         | {n: None if np.isnan(v[group]) else float(v[group]) for n, v in columns.items()}
         for group, name in enumerate(names)
     )
-    return Inclusion((members @ offsets).astype(np.float32), table, settings)
+    return (members @ offsets).astype(np.float32), table
 
 
 def _aims(

@@ -44,7 +44,9 @@ class Targets:
         ungrouped: str = "rest",
     ) -> "Targets":
         counts, seen = item_counts(split.train), split.train + split.validation
-        groups = aimed_groups(counts, groups, by)
+        if by == "groups" and groups is None:
+            raise InputError("Inclusion by groups needs some: give `item_file` and `group_by`.")
+        groups = popularity_bands(counts) if groups is None or by == "popularity" else groups
         members, items = groups.membership.astype(float), len(counts)
         weights = np.ones(items) if target == CATALOGUE else counts
         shares, is_given = _asked(groups, weights @ members / weights.sum(), target, floors)
@@ -115,12 +117,6 @@ def _asked(
     if np.isfinite(shares).sum() < len(given):
         raise InputError(f"The target {floors or target} names one group twice.")
     return shares, is_given
-
-
-def aimed_groups(counts: np.ndarray, groups: Groups | None, by: str) -> Groups:
-    if by == "groups" and groups is None:
-        raise InputError("Inclusion by groups needs some: give `item_file` and `group_by`.")
-    return popularity_bands(counts) if groups is None or by == "popularity" else groups
 
 
 def _limits(members: sparse.csr_array, seen: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

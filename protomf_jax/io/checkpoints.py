@@ -14,7 +14,7 @@ import numpy as np
 from consistency_jax.common.devices.cluster import agreed, has_peers, is_leader
 from consistency_jax.common.devices.sharding import on_host
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import staged
+from consistency_jax.common.files import write_files
 from consistency_jax.common.signals import uninterrupted
 
 from ..config.settings import TrainConfig
@@ -24,6 +24,7 @@ from ..training.loop import Snapshot
 from ..training.placement import placed_like
 from ..training.trainer import TrainState
 from .migrations import ADDED_SETTINGS, as_begun, as_split_before, current_history, current_state
+from .run_files import damage_named
 
 FORMAT, VERSION = "protomf-checkpoint", 2
 
@@ -49,13 +50,8 @@ class Checkpoints:
         return as_split_before(dataset), as_begun(config, self._identity())
 
     def _identity(self) -> dict[str, Any]:
-        path = self.folder / IDENTITY
-        try:
+        with damage_named(path := self.folder / IDENTITY, "`overwrite=True` starts again."):
             return ADDED_SETTINGS | dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). `overwrite=True` starts again."
-            ) from None
 
     def begin(self, identity: dict[str, Any]) -> None:
         """Claim the folder for this training, or check that it is already its own."""
@@ -66,8 +62,7 @@ class Checkpoints:
                 raise InputError(
                     f"{self.folder} holds {other.name}; checkpoints need their own folder."
                 )
-            with staged(self.folder, [IDENTITY], overwrite=False) as scratch:
-                (scratch / IDENTITY).write_text(json.dumps(identity, indent=2))
+            write_files(self.folder, {IDENTITY: json.dumps(identity, indent=2)}, overwrite=False)
         agreed()
         earlier = self._identity()
         identity["version"] = 1 if earlier.get("version") == 1 else VERSION

@@ -1,12 +1,13 @@
 """A run's vectors, ids and split, in files that other tools read."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import staged
+from consistency_jax.common.files import write_files
 from consistency_jax.io.embeddings.base import Embeddings, id_lines
 
 from ..data.interactions import entry_rows
@@ -27,23 +28,17 @@ def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None
     docs/reference/formats.md describes them, and the files that some models add.
     """
     model, split = run.model(), run.split
-    sides = {side: id_lines(getattr(split, f"{side}_ids"), side) for side in ("user", "item")}
-    tables = all_vectors(model, split)
-    earlier = validation_vectors(model, split, tables[0])
+    ids = id_lines(split.user_ids, "user"), id_lines(split.item_ids, "item")
+    users, items = all_vectors(model, split)
+    contents = users, items, *ids, functools.partial(_write_split, split)
+    files: dict[str, Any] = dict(zip(EXPORTED, contents, strict=True))
     if split.validation.nnz and (run.inclusion or isinstance(run.timed_model(), AtMoment)):
-        earlier = tables[0][:0]  # The items' offsets or trend have seen that part.
-    archives = {PROTOTYPES: _prototypes(run), NEW_USERS: _for_new_users(run)}
-    archives = {name: arrays for name, arrays in archives.items() if arrays}
-    names = [*EXPORTED, *[VALIDATION_USERS] * (earlier is not None), *archives]
-    with staged(Path(folder), names, overwrite=overwrite) as scratch:
-        for (side, ids), vectors in zip(sides.items(), tables, strict=True):
-            np.save(scratch / f"{side}_vectors.npy", vectors)
-            (scratch / f"{side}_ids.txt").write_bytes(ids)
-        _write_split(split, scratch / "split.parquet")
-        if earlier is not None:
-            np.save(scratch / VALIDATION_USERS, earlier)
-        for name, arrays in archives.items():
-            np.savez(scratch / name, **arrays)
+        files[VALIDATION_USERS] = users[:0]  # The items' offsets or trend have seen that part.
+    elif (earlier := validation_vectors(model, split, users)) is not None:
+        files[VALIDATION_USERS] = earlier
+    for name, arrays in {PROTOTYPES: _prototypes(run), NEW_USERS: _for_new_users(run)}.items():
+        files |= {name: functools.partial(np.savez, **arrays)} if arrays else {}
+    write_files(Path(folder), files, overwrite=overwrite)
 
 
 def _prototypes(run: Run) -> dict[str, Any]:
@@ -51,7 +46,6 @@ def _prototypes(run: Run) -> dict[str, Any]:
     if getattr(run.params, "members", None) is None or run.given is not None:
         return {}
     terms, names = (explainer := Explainer(run)).terms, explainer.names
-    assert terms is not None
     parts = {name: getattr(terms.weights, name) for name in ("data", "indices", "indptr", "shape")}
     return parts | {"format": b"csr", "vectors": terms.basis, "names": names}
 
@@ -77,22 +71,14 @@ def run_embeddings(folder: Path, side: str) -> Embeddings:
 
 
 def _write_split(split: Split, path: Path) -> None:
-    import duckdb
-    import pandas as pd
+    import pyarrow as pa
+    from pyarrow import parquet
 
-    matrices = [getattr(split, part) for part in PARTS]
+    pairs, coded = split.known(), pa.DictionaryArray.from_arrays
     columns = {
-        "user": ([entry_rows(matrix) for matrix in matrices], split.user_ids),
-        "item": ([matrix.indices for matrix in matrices], split.item_ids),
-        "part": ([np.full(m.nnz, number) for number, m in enumerate(matrices)], PARTS),
+        "user": coded(entry_rows(pairs), pa.array(split.user_ids)),
+        "item": coded(pairs.indices, pa.array(split.item_ids)),
+        "part": coded(split.parts(), pa.array(PARTS)),
     }
-    frame = pd.DataFrame(
-        {
-            name: pd.Categorical.from_codes(np.concatenate(codes), labels)
-            for name, (codes, labels) in columns.items()
-        }
-    )
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        database.execute("SET enable_progress_bar = false")
-        as_text = ", ".join(f'"{name}"::VARCHAR AS "{name}"' for name in columns)
-        database.from_df(frame).project(as_text).write_parquet(str(path.resolve()))
+    # Without Arrow's own schema, every reader sees plain text.
+    parquet.write_table(pa.table(columns), path, store_schema=False)

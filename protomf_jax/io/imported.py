@@ -17,11 +17,12 @@ from consistency_jax.io.embeddings.base import positions
 from consistency_jax.io.embeddings.loader import load_embeddings, load_table
 
 from ..data.splits import GIVEN, PARTS, WHOLE, Split, pair_matrix
-from ..models.fitted import PastValidation
+from ..inclusion.offsets import Inclusion
 from ..names import EXPORTED, VALIDATION_USERS
-from ..run import Run
+from ..run import DESCRIBED, Run
 from ..serving.vectors import FixedVectors, fixed_vectors
 
+_NO_PART = "split.parquet has no row whose part is {}."
 _NO_ROWS = 128  # Bytes of a .npy file that has only its header.
 _PART = Role("part", "part", (("part",), ("split",)))
 _PART_NUMBERS = {name: number for number, name in enumerate(PARTS)} | {"val": 1, "valid": 1}
@@ -42,12 +43,13 @@ def load_export(folder: str | Path) -> Export:
     The users' vectors are those for the test part. If they have read the validation items,
     `evaluate` refuses that part, which `load_run(folder).evaluate("validation")` scores.
     """
-    users, items, split = _read_export(Path(folder), must_test=True)
-    has_read = (Path(folder) / VALIDATION_USERS).exists()
-    return Export(users.view(PastValidation) if has_read else users, items, split)
+    run = exported_run(Path(folder))
+    if not run.split.test.nnz:
+        raise InputError(_NO_PART.format("test"))
+    return Export(*run.vectors(), run.split)
 
 
-def _read_export(folder: Path, *, must_test: bool) -> Export:
+def exported_run(folder: Path) -> Run:
     if missing := [name for name in EXPORTED if not (folder / name).exists()]:
         raise InputError(
             f"{folder} is no saved run, and as an export it lacks {', '.join(missing)}."
@@ -65,26 +67,22 @@ def _read_export(folder: Path, *, must_test: bool) -> Export:
             )
         )
         parts = _looked_up(table, part, _PART_NUMBERS, " or ".join(PARTS), fold=True)
-        shape = len(users.ids), len(items.ids)
-        train, validation, test = (
-            pair_matrix(rows[parts == n], columns[parts == n], shape) for n in range(3)
-        )
-        # The export of a refitted run holds nothing out, and can still be served.
-        kind = GIVEN if must_test or validation.nnz or test.nnz else WHOLE
-        split = Split(users.ids, items.ids, train, validation, test, kind=kind)
-        _check_parts(split, table.name)
-    return Export(users.vectors, items.vectors, split)
-
-
-def exported_run(folder: Path) -> Run:
-    users, items, split = _read_export(folder, must_test=False)
+    shape = len(users.ids), len(items.ids)
+    train, validation, test = (
+        pair_matrix(rows[parts == n], columns[parts == n], shape) for n in range(3)
+    )
+    # The export of a refitted run holds nothing out, and can still be served.
+    kind = GIVEN if parts.any() else WHOLE
+    split = Split(users.ids, items.ids, train, validation, test, kind=kind)
+    _check_parts(split)
     earlier = None
     if (path := folder / VALIDATION_USERS).exists():
-        earlier = users[:0] if path.stat().st_size == _NO_ROWS else load_table(path)
+        earlier = users.vectors[:0] if path.stat().st_size == _NO_ROWS else load_table(path)
     try:
-        return Run.from_model(fixed_vectors(users, items, split, earlier), split, name="export")
+        model = fixed_vectors(users.vectors, items.vectors, split, earlier)
     except InputError as error:
         raise InputError(f"In {folder}: {error}") from None
+    return Run.from_model(model, split, name="export")
 
 
 def aligned(run: Run, like: Run) -> Run:
@@ -92,15 +90,13 @@ def aligned(run: Run, like: Run) -> Run:
 
     The two must have the same pairs in each part.
     """
-    split, given = like.split, run.given
-    if not (run.is_imported and isinstance(given, FixedVectors)):
-        raise InputError("Only vectors from elsewhere can be put on another run's split.")
-    orders = []
+    split, given, orders = like.split, run.given, []
+    assert isinstance(given, FixedVectors)
     for side in ("user", "item"):
-        own, wanted = (pd.Index(getattr(s, f"{side}_ids")) for s in (run.split, split))
-        if len(odd := own.symmetric_difference(wanted)):
+        ids, wanted = (pd.Index(getattr(s, f"{side}_ids")) for s in (run.split, split))
+        if len(odd := ids.symmetric_difference(wanted)):
             raise InputError(f"the {side} {odd[0]!r} is in only one of them")
-        orders.append(own.get_indexer(wanted))
+        orders.append(ids.get_indexer(wanted))
     users, items = orders
     for part in PARTS:
         if (odd := (getattr(run.split, part)[users][:, items] != getattr(split, part)).tocoo()).nnz:
@@ -111,24 +107,10 @@ def aligned(run: Run, like: Run) -> Run:
     earlier = given.validation_users
     earlier = earlier if earlier is None or not len(earlier) else earlier[users]
     tables = np.asarray(given.users.vectors)[users], given.item_vectors()[items]
-    known = (
-        "split",
-        "split_seed",
-        "groups",
-        "user_groups",
-        "titles",
-        "artists",
-        "left_out",
-        "dropped",
-        "sources",
-    )
-    return dataclasses.replace(
-        run,
-        given=fixed_vectors(*tables, split, earlier),
-        inclusion=run.inclusion
-        and dataclasses.replace(run.inclusion, offsets=run.inclusion.offsets[items]),
-        **{name: getattr(like, name) for name in known},
-    )
+    known = {n: getattr(like, n) for n in ("split", "split_seed", "dropped", *DESCRIBED)}
+    if own := run.inclusion:
+        known["inclusion"] = Inclusion(own.offsets[items], own.rows, own.settings, like.groups)
+    return dataclasses.replace(run, given=fixed_vectors(*tables, split, earlier), **known)
 
 
 def _looked_up(
@@ -141,11 +123,13 @@ def _looked_up(
     return found
 
 
-def _check_parts(split: Split, name: str) -> None:
+def _check_parts(split: Split) -> None:
     for part in ("train",) if split.kind == WHOLE else ("train", "test"):
         if not getattr(split, part).nnz:
-            raise InputError(f"{name} has no row whose part is {part}.")
+            raise InputError(_NO_PART.format(part))
     counts = (split.train.astype(np.int8) + split.validation + split.test).tocoo()
     if counts.data[most := counts.data.argmax()] > 1:
         user, item = split.user_ids[counts.row[most]], split.item_ids[counts.col[most]]
-        raise InputError(f"{name} has user {user!r} with item {item!r} in more than one part.")
+        raise InputError(
+            f"split.parquet has user {user!r} with item {item!r} in more than one part."
+        )

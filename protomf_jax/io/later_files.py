@@ -20,7 +20,6 @@ from ..data.readers.features import read_features
 from ..data.readers.later import continuing, later_log
 from ..data.readers.recorded import LOG, completed, recorded
 from ..run import Run
-from ..serving.catalogue import IdFile, as_list
 from ..updates import check_updatable, updated
 from .requests import read_ids
 
@@ -56,7 +55,8 @@ def update_run(
     if refit and test_file is not None:
         raise InputError("`refit=True` holds nothing out, so it does not go with `test_file`.")
     describing = {name: options.pop(name) for name in DESCRIBING if name in options}
-    forgotten = _forgotten(run, forget_users)
+    forget = read_ids(forget_users, "forget_users")
+    forgotten = forget.names if forget else []
     if log is None and (refit or not (describing or test_file is not None or forgotten)):
         raise InputError(
             "Give a new log. Without one, an update can only take `item_features`, an `item_file`, "
@@ -82,16 +82,17 @@ def update_run(
         known = run.features.rows(places_in(run.split.item_ids, later.interactions.item_ids))
         later = dataclasses.replace(later, features=later.features.over(known))
     test = None if test_file is None else read(test_file).interactions
+    forgotten = forgotten and _spelled_users(forgotten, run, later)
     how: dict[str, Any] = {"refit": refit, "forgotten": forgotten, "count_repeats": count_repeats}
     return updated(run, later, test, **how, seed=seed, progress=progress)
 
 
-def _forgotten(run: Run, asked: Any) -> list[str]:
-    if (ids := read_ids(asked)) is None:
-        return []
-    names = [*filter(None, ids.lines if isinstance(ids, IdFile) else map(str, as_list(ids)))]
-    known = [*run.split.user_ids, *(run.left_out.user_ids if run.left_out else ())]
-    unknown = sorted(set(names := [*spelled_as(known, names)]) - set(known))
+def _spelled_users(asked: list[str], run: Run, later: Dataset) -> list[str]:
+    """Those to forget, as the run or the new log spells them."""
+    logs = run.split, run.left_out, later.interactions, later.left_out
+    known = list(dict.fromkeys(user for log in logs if log for user in log.user_ids))
+    names = [*spelled_as(known, asked)]
+    unknown = sorted(set(names) - set(known))
     if len(unknown) == len(set(names)):
         raise InputError(
             f"None of the {len(names):,} ids in `forget_users` is a user of the run, whose ids "

@@ -13,6 +13,7 @@ from ..config.effects import OF_BASELINES
 from ..config.settings import TrainConfig
 from ..data.dataset import Dataset
 from ..data.interactions import BY_DATE
+from ..data.splits import LEAVE_ONE_OUT
 from ..models.towers import Parameters
 from ..training.trainer import TrainState
 
@@ -85,12 +86,28 @@ def as_split_before(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, interactions=log, whole=None)
 
 
+def as_finished(
+    dataset: Dataset, config: TrainConfig, manifest: Mapping[str, Any]
+) -> tuple[Dataset, TrainConfig]:
+    """As the release that saved this run would have taken them."""
+    if manifest["version"] >= 6 or not manifest["config"]:
+        return dataset, config
+    begun = config if config.is_baseline else as_begun(config, manifest["config"])
+    return as_split_before(dataset), begun
+
+
 def current_run(manifest: dict[str, Any], tree: dict[str, Any]) -> None:
     """Bring the manifest and the arrays of a run up to date, in place."""
     if manifest["version"] >= 6:
         return
+    lacking: dict[str, Any] = {
+        "split": LEAVE_ONE_OUT,
+        "is_validation_trained": False,
+        "sources": (),
+    }
+    manifest |= lacking | {"custom": {}, "versions": {}, "recorded": {}} | manifest
     params, config = tree["params"], manifest["config"]
-    if "model" in manifest.get("custom", {}):
+    if "model" in manifest["custom"]:
         manifest["config"], tree["params"] = None, None
         manifest["aims"] = {n: v for n, v in config.items() if n.startswith("inclusion")}
     elif name := _BASELINE_ARRAYS.get(config["model"]):

@@ -7,6 +7,7 @@ import collections
 import itertools
 import math
 import numbers
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,19 +22,23 @@ from ..data.dataset import Dataset
 from ..data.growth import places_in
 from ..data.interactions import entry_rows
 from ..data.left_out import LeftOut
-from ..data.splits import pair_log_of
+from ..data.splits import PairLog, pair_log_of
 from ..data.strengths import weighted
-from ..serving.catalogue import Catalogue, IdFile, as_list
+from ..serving.catalogue import Catalogue, Ids, as_list
 
 if TYPE_CHECKING:
     from ..run import Run
 
 
 class Histories(NamedTuple):
-    source: str | None
+    """New users, with an entry for each of their items: user by user, and oldest first."""
+
+    users: list[Any]
+    owners: np.ndarray
+    items: list[Any]
+    counts: np.ndarray | None
+    source: str | None = None
     """The log that they were read from, if any."""
-    items: Mapping[Any, Any]
-    """Of each user, oldest first: a list, or a mapping from item to count."""
     read: Mapping[str, Any] | None = None
     """Of a log: its `sources`, and the rows that were `dropped`."""
     last_seen: np.ndarray | None = None
@@ -47,14 +52,12 @@ class Histories(NamedTuple):
 
         A repeated item takes its last place, as in training.
         """
-        histories = list(map(_one_history, self.items.values()))
-        if not (lists := list(map(as_list, histories))):
+        if not self.users:
             raise InputError("There is no history.")
-        names, shape = list(itertools.chain(*lists)), (len(lists), len(catalogue.ids["item"]))
-        owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-        items = catalogue.find("item", names)
+        names, owners = self.items, self.owners
+        items, shape = catalogue.find("item", names), (len(self.users), len(catalogue.ids["item"]))
         if skipped := int((items < 0).sum()):
-            name, user = names[items.argmin()], list(self.items)[owners[items.argmin()]]
+            name, user = names[items.argmin()], self.users[owners[items.argmin()]]
             count = f"{skipped:,} of the {len(names):,} items in {self.source or 'the history'}"
             first = f"the first is {str(name)!r}" + (f", of {user!r}" if user is not None else "")
             if not skip_unknown:
@@ -68,8 +71,8 @@ class Histories(NamedTuple):
         owners, items = owners[kept], items[kept]
         ages = np.searchsorted(owners, owners, "right") - np.arange(len(owners)) - 1
         rows = sparse.csr_array(((1 + ages * has_times).astype(np.int32), (owners, items)), shape)
-        if (counts := _counts(histories)) is not None:
-            rows = weighted(rows, sparse.csr_array((counts[kept], (owners, items)), shape))
+        if self.counts is not None:
+            rows = weighted(rows, sparse.csr_array((self.counts[kept], (owners, items)), shape))
         return rows, skipped
 
 
@@ -81,17 +84,32 @@ def asked_histories(history: Any, run: "Run") -> Histories:
         return read_histories(history, run)
     is_one = not isinstance(history, Mapping) or isinstance(history, collections.Counter)
     is_one = is_one or (history and all(isinstance(n, numbers.Real) for n in history.values()))
-    return Histories(None, {None: history} if is_one else history)
+    named = {None: history} if is_one else history
+    histories = list(map(_one_history, named.values()))
+    lists = list(map(as_list, histories))
+    owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+    counts = None
+    if any(isinstance(own, Mapping) for own in histories):
+        entries = zip(histories, lists, strict=True)
+        counts = np.array([_count(own, item) for own, items in entries for item in items], float)
+    return Histories([*named], owners, [*itertools.chain(*lists)], counts)
 
 
-def read_ids(ids: Any) -> Any:
-    """A `Path` holds one id a line. Anything else is passed on."""
+def read_ids(ids: Any, argument: str) -> Ids | None:
+    """From one id, several, or the `Path` of a file with one a line."""
+    if ids is None:
+        return None
     if not isinstance(ids, Path):
-        return ids
+        return Ids([*map(str, as_list(ids))], f"`{argument}`")
     from consistency_jax.common.tabular.files import check_file, lines_of
 
     check_file(ids, "save its ids as text, one a line")
-    return IdFile(str(ids), [line.strip() for line in lines_of(ids)])
+    try:
+        lines = [line.strip() for line in lines_of(ids)]
+    except InputError as error:
+        # No flag names the encoding of these files.
+        raise InputError(re.sub("Name its encoding.*", "Save it as UTF-8.", str(error))) from None
+    return Ids([*filter(None, lines)], f"`{argument}` {ids}", lines)
 
 
 def read_moment(at: Any, run: "Run") -> float | None:
@@ -125,22 +143,14 @@ def _one_history(history: Any) -> Any:
     return history
 
 
-def _counts(histories: list[Any]) -> np.ndarray | None:
-    """The count of each item of each history in turn, or None if all are lists."""
-    if not any(isinstance(own, Mapping) for own in histories):
-        return None
-    counts = []
-    for own in histories:
-        for item, count in (
-            own.items() if isinstance(own, Mapping) else ((i, 1) for i in as_list(own))
-        ):
-            if not (isinstance(count, numbers.Real) and 0 < float(count) < math.inf):
-                raise InputError(
-                    f"The history gives the item {str(item)!r} the count {count!r}, which is "
-                    "not a finite number above 0."
-                )
-            counts.append(count)
-    return np.array(counts, float)
+def _count(history: Any, item: Any) -> float:
+    count = history[item] if isinstance(history, Mapping) else 1
+    if not (isinstance(count, numbers.Real) and 0 < float(count) < math.inf):
+        raise InputError(
+            f"The history gives the item {str(item)!r} the count {count!r}, which is not a finite "
+            "number above 0."
+        )
+    return float(count)
 
 
 def read_histories(log: Any, run: "Run", **options: Any) -> Histories:
@@ -155,30 +165,19 @@ def read_histories(log: Any, run: "Run", **options: Any) -> Histories:
     if data is log and run.split.train_age is not None and not data.interactions.has_times:
         warn("The run weighs recent items more, and these histories have no times.")
     pairs = data.interactions
-    owners, log_of_pairs = (
-        entry_rows(pairs.matrix),
-        pair_log_of(pairs) if pairs.matrix.nnz else None,
-    )
-    ages = log_of_pairs and log_of_pairs.ages
-    order = np.lexsort((pairs.matrix.data if ages is None else -ages, owners))
-    ids = np.array(spelled_as(run.split.item_ids, pairs.item_ids), object)
-    names = ids[pairs.matrix.indices[order]].tolist()
-    spans = [slice(*ends) for ends in itertools.pairwise(pairs.matrix.indptr)]
-    lists: list[Any] = [names[span] for span in spans]
-    if pairs.weights is not None:
-        counts = pairs.weights[order].tolist()
-        lists = [dict(zip(names[span], counts[span], strict=True)) for span in spans]
-    elif run.split.weights is not None and names:
+    if pairs.weights is None and run.split.weights is not None and pairs.matrix.nnz:
         warn("The run has weights, and these histories have none. `weight_column` names them.")
-    items = dict(zip(pairs.user_ids, lists, strict=True))
-    dropped = {why: count for why, count in pairs.dropped.items() if count}
-    if data is not log and data.left_out:
-        # A user who lost every row still gets a list.
-        items = {user: items.get(user, []) for user in data.left_out.user_ids}
+    # A user who lost every row still gets a list.
+    users = data.left_out.user_ids if data is not log and data.left_out else pairs.user_ids
+    owners = places_in(users, pairs.user_ids)[entry_rows(pairs.matrix)]
+    times = pair_log_of(pairs) if pairs.matrix.nnz else PairLog(None, None)
+    order = np.lexsort((pairs.matrix.data if times.ages is None else -times.ages, owners))
+    ids = np.array(spelled_as(run.split.item_ids, pairs.item_ids), object)
+    items, last_seen = ids[pairs.matrix.indices[order]].tolist(), None
+    if times.is_dated:
+        np.maximum.at(last_seen := np.zeros(len(users)), owners, times.last)  # type: ignore[arg-type]
+    counts = None if pairs.weights is None else pairs.weights[order].astype(float)
     source = data.sources[0]["file"] if data.sources else "the histories"
-    last_seen = None
-    if log_of_pairs and log_of_pairs.is_dated:
-        np.maximum.at(latest := np.zeros(len(pairs.user_ids) + 1), owners, log_of_pairs.last)  # type: ignore[arg-type]
-        last_seen = latest[places_in(pairs.user_ids, list(items))]
+    dropped = {why: count for why, count in pairs.dropped.items() if count}
     read = {"sources": list(data.sources), "dropped": dropped}
-    return Histories(source, items, read, last_seen, data.left_out)
+    return Histories([*users], owners[order], items, counts, source, read, last_seen, data.left_out)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from consistency_jax.common.errors import InputError
 
+from ..data.left_out import LeftOut
 from ..names import CHECKPOINTS, MANIFEST
 
 FORMAT, VERSION = "protomf-run", 6
@@ -20,14 +21,27 @@ SEAL, _SEALED_FROM = "manifest_sha256", 4
 
 
 @contextlib.contextmanager
-def damage_named(folder: Path) -> Iterator[None]:
-    """What does not fit in a manifest becomes one error."""
+def damage_named(path: Path, remedy: str = "") -> Iterator[None]:
+    """What does not fit in a file of JSON becomes one error."""
     try:
         yield
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{folder / MANIFEST} is damaged ({error!r}).") from None
+        raise InputError(f"{path} is damaged ({error!r}). {remedy}".strip()) from None
+
+
+def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """The manifest of a `run` or a `sweep`."""
+    manifest = json.loads(path.read_bytes())
+    if not isinstance(manifest, dict) or manifest.get("format") != f"protomf-{kind}":
+        raise InputError(f"{path} does not describe a {kind} of protomf.")
+    if manifest["version"] not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format version {manifest['version']}; this release reads up to "
+            f"{newest}. Upgrade the package."
+        )
+    return manifest
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -38,14 +52,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
                 f"{folder} has no {MANIFEST} yet. If its training stopped, `resume` it."
             )
         raise InputError(f"{folder} is not a saved run: it holds no {MANIFEST}.")
-    manifest = json.loads(path.read_bytes())
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise InputError(f"{path} does not describe a run of protomf.")
-    if manifest["version"] not in range(1, VERSION + 1):
-        raise InputError(
-            f"{path} has format version {manifest['version']}; this release reads up to "
-            f"{VERSION}. Upgrade the package."
-        )
+    manifest = read_versioned(path, "run", VERSION)
     is_sealed = SEAL in manifest or manifest["version"] >= _SEALED_FROM
     if is_sealed and manifest.get(SEAL) != seal(manifest):
         raise InputError(
@@ -79,3 +86,10 @@ def stored_matrix(arrays: dict[str, np.ndarray], name: str, columns: int) -> spa
     indices, indptr = arrays[f"{name}/indices"], arrays[f"{name}/indptr"]
     shape = (len(indptr) - 1, columns)
     return sparse.csr_array((np.ones(len(indices), bool), indices, indptr), shape=shape)
+
+
+def stored_left_out(arrays: dict[str, np.ndarray], labels: dict[str, Any]) -> LeftOut | None:
+    if not (ids := labels.get("left_out")):
+        return None
+    pairs = stored_matrix(arrays, "left_out", len(ids["items"]))
+    return LeftOut(tuple(ids["users"]), tuple(ids["items"]), pairs)

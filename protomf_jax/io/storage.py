@@ -23,30 +23,21 @@ from ..config.fields import InclusionSettings
 from ..data.features import ItemFeatures
 from ..data.groups import Groups
 from ..data.interactions import with_values
-from ..data.left_out import LeftOut
-from ..data.splits import LEAVE_ONE_OUT, PARTS, PairLog, Split
+from ..data.splits import PARTS, PairLog, Split
 from ..inclusion.offsets import Inclusion
-from ..models.fitted import VectorModel
+from ..models.fitted import FittedModel, VectorModel
 from ..models.towers import Encoding, Parameters, TwoTowers
 from ..names import MANIFEST, is_export
 from ..run import Run
 from ..serving.vectors import FixedVectors, all_vectors, snapshot
+from . import run_files
 from .imported import exported_run
 from .migrations import config_of, current_run
-from .run_files import (
-    FORMAT,
-    SEAL,
-    VERSION,
-    arrays_name,
-    damage_named,
-    read_arrays,
-    read_manifest,
-    seal,
-    stored_matrix,
-)
 
 # Stored vectors spare a short command the model. In a larger run, reading takes most of its time.
 _MOST_KNOWN_ENTRIES = 2**24
+_MAPPINGS = ("dropped", "versions", "custom", "recorded")
+_PLAIN = ("seed", "split_seed", "best_epoch", "history", *_MAPPINGS)
 _GROUPS = ("groups", "user_groups", "artists")
 
 
@@ -72,35 +63,34 @@ def _commit(run: Run, arrays: dict[str, np.ndarray], written: Path, folder: Path
     with written.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     manifest = {
-        "format": FORMAT,
-        "version": VERSION,
+        "format": run_files.FORMAT,
+        "version": run_files.VERSION,
         "arrays_sha256": digest,
         "config": run.config and dataclasses.asdict(run.config),
         "aims": None if run.config else vars(run.aims),
         "seed": int(run.seed),
         "split_seed": int(run.split_seed),
         "best_epoch": run.best_epoch,
-        "dropped": dict(run.dropped),
         "data_fingerprint": run.split.fingerprint(),
-        "versions": dict(run.versions),
         "sources": run.sources,
         "split": run.split.kind,
         "history": run.history,
         "inclusion": run.inclusion.rows if run.inclusion else None,
-        "custom": dict(run.custom),
-        "recorded": dict(run.recorded),
+        **{name: dict(getattr(run, name)) for name in _MAPPINGS},
         "is_validation_trained": run.split.is_validation_trained,
         "is_dated": bool(run.split.log and run.split.log.is_dated),
         "vectors": next((n for n in ("served", "known") if f"{n}/users/vectors" in arrays), None),
     }
-    manifest[SEAL] = seal(json.loads(json.dumps(manifest)))
-    earlier, name = _earlier_arrays(folder), arrays_name(digest)
+    manifest[run_files.SEAL] = run_files.seal(json.loads(json.dumps(manifest)))
+    name = run_files.arrays_name(digest)
+    # With those of a save that was killed, since they may hold users who are to be forgotten.
+    earlier = set(folder.glob(f"arrays-{'[0-9a-f]' * 16}.safetensors")) - {folder / name}
     # The arrays are named after their content, so the manifest's move is the only switch.
     with staged(folder, [name, MANIFEST], overwrite=True) as scratch:
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
         shutil.copymode(scratch / MANIFEST, written.replace(scratch / name))
-    if earlier not in (None, name):
-        (folder / earlier).unlink(missing_ok=True)
+    for path in earlier:
+        path.unlink(missing_ok=True)
 
 
 def load_run(
@@ -116,10 +106,10 @@ def load_run(
 
 
 def _saved_run(folder: Path) -> Run:
-    with damage_named(folder):
-        manifest = read_manifest(folder)
-        run = _run_of(manifest, read_arrays(folder, manifest))
-        return run if SEAL in manifest else _checked(run)
+    with run_files.damage_named(folder / MANIFEST):
+        manifest = run_files.read_manifest(folder)
+        run = _run_of(manifest, run_files.read_arrays(folder, manifest))
+        return run if run_files.SEAL in manifest else _checked(run)
 
 
 def _with_code(run: Run, folder: Path, towers: TwoTowers | None, mask: Mask | None) -> Run:
@@ -155,13 +145,6 @@ def _checked(run: Run) -> Run:
     except InputError:
         raise ValueError("the settings do not fit the parameters") from None
     return run
-
-
-def _earlier_arrays(folder: Path) -> str | None:
-    try:
-        return arrays_name(json.loads((folder / MANIFEST).read_bytes())["arrays_sha256"])
-    except (OSError, KeyError, TypeError, ValueError):
-        return None
 
 
 def _arrays_of(run: Run) -> dict[str, Any]:
@@ -201,18 +184,13 @@ def _arrays_of(run: Run) -> dict[str, Any]:
             "last": None if split.log.last is split.log.first else split.log.last
         }
         tree["log"] = {n: values for n, values in columns.items() if isinstance(values, np.ndarray)}
-    model = run.plain_model()
-    if run.given is not None or run.own.towers is not None or run.own.mask:
+    has_code = run.given is not None or run.own.towers is not None or run.own.mask
+    if has_code:
         fixed = snapshot(run.timed_model(), split)
         tree["served"] = {"users": _present(fixed.users), "items": _present(fixed.items)}
         if fixed.validation_users is not None:
             tree["served"]["validation_users"] = fixed.validation_users
-    is_needed = "served" in tree and not run.is_imported
-    if is_needed or (
-        "served" not in tree
-        and isinstance(model, VectorModel)
-        and _has_room_for_vectors(model, split)
-    ):
+    if not run.is_imported and (has_code or _has_room_for_vectors(run.plain_model(), split)):
         served: Any = run.served_model()
         users = served.user_vectors(np.arange(len(split.user_ids)), split.whole_history())
         tree["known"] = {"users": {"vectors": users}, "items": {"vectors": served.item_vectors()}}
@@ -224,9 +202,9 @@ def _arrays_of(run: Run) -> dict[str, Any]:
     return flatten_dict(tree, sep="/")
 
 
-def _has_room_for_vectors(model: VectorModel, split: Split) -> bool:
+def _has_room_for_vectors(model: FittedModel, split: Split) -> bool:
     """Of several processes only the leader saves, and it cannot compute alone."""
-    if has_peers():
+    if has_peers() or not isinstance(model, VectorModel):
         return False
     return sum(split.train.shape) * model.item_vectors().shape[1] <= _MOST_KNOWN_ENTRIES
 
@@ -239,7 +217,7 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
     tree = unflatten_dict(arrays, sep="/")
     current_run(manifest, tree)
     labels = json.loads(tree["labels"].tobytes())
-    matrix = functools.partial(stored_matrix, arrays)
+    matrix = functools.partial(run_files.stored_matrix, arrays)
 
     def groups(side: str) -> Groups | None:
         if side not in labels:
@@ -247,7 +225,6 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         names, under, over = (tuple(labels[side][key]) for key in ("names", "under", "over"))
         return Groups(names, matrix(side, len(names)), under, over)
 
-    kind = manifest.get("split", LEAVE_ONE_OUT)
     users, items = tuple(labels["users"]), tuple(labels["items"])
     train, validation, test = (matrix(part, len(items)) for part in PARTS)
     try:
@@ -255,31 +232,31 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         aims = config or InclusionSettings(**manifest["aims"])
     except InputError as error:
         raise ValueError(str(error)) from None
-    params, given, for_lists = tree.get("params"), None, None
+    params, given = tree.get("params"), None
     if config and not config.is_baseline:
         params = Parameters(**{"users": None, "towers": {}, **tree["params"]})
     if served := tree.get("served"):
         sides = Encoding(**served["users"]), Encoding(**served["items"])
         given = FixedVectors(*sides, served.get("validation_users"), np.diff(train.indptr))
         if known := tree.get("known"):
-            sides = (
-                Encoding.plain(known["users"]["vectors"]),
-                Encoding.plain(known["items"]["vectors"]),
-            )
-            for_lists = FixedVectors(*sides)
+            first, second = (Encoding.plain(known[side]["vectors"]) for side in ("users", "items"))
+            given = dataclasses.replace(given, for_lists=FixedVectors(first, second))
     train_age, validation_age = (tree[part].get("age") for part in PARTS[:2])
-    split = Split(users, items, train, validation, test, train_age, kind, validation_age)
-    if manifest["version"] >= 6:
-        log = dict.fromkeys(("ages", "weights", "first")) | tree.get("log", {})
+    split = Split(
+        users,
+        items,
+        train,
+        validation,
+        test,
+        train_age,
+        manifest["split"],
+        validation_age,
+        is_validation_trained=manifest["is_validation_trained"],
+    )
+    if "log" in tree:
+        log = dict.fromkeys(("ages", "weights", "first")) | tree["log"]
         log = PairLog(**{"last": log["first"], **log}, is_dated=manifest["is_dated"])
-        is_trained = manifest["is_validation_trained"]
-        split = dataclasses.replace(
-            split, log=log if "log" in tree else None, is_validation_trained=is_trained
-        )
-    left_out = None
-    if ids := labels.get("left_out"):
-        pairs = matrix("left_out", len(ids["items"]))
-        left_out = LeftOut(tuple(ids["users"]), tuple(ids["items"]), pairs)
+        split = dataclasses.replace(split, log=log)
     if "weights" in tree:
         weights = with_values(split.known().sorted_indices(), tree["weights"])
         split = dataclasses.replace(split, weights=weights)
@@ -290,26 +267,20 @@ def _run_of(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> Run:
         if columns:
             values = with_values(matrix("features", len(terms)), values)
         features = ItemFeatures(values, columns, terms)
+    grouped: dict[str, Any] = {side: groups(side) for side in _GROUPS}
+    inclusion = None
+    if "offsets" in tree:
+        rows, others = tuple(manifest["inclusion"]), tree.get("other_offsets", {})
+        inclusion = Inclusion(tree["offsets"], rows, aims, grouped["groups"], others)
     return Run(
-        features=features,
+        split=split,
         config=config,
         params=params,
         given=given,
-        given_for_lists=for_lists,
-        custom=manifest.get("custom", {}),
-        split=split,
-        groups=groups("groups"),
-        user_groups=groups("user_groups"),
-        artists=groups("artists"),
-        left_out=left_out,
-        recorded=manifest.get("recorded", {}),
-        inclusion=Inclusion(
-            tree["offsets"], tuple(manifest["inclusion"]), aims, tree.get("other_offsets", {})
-        )
-        if "offsets" in tree
-        else None,
-        versions=manifest.get("versions", {}),
-        sources=tuple(manifest.get("sources", ())),
+        inclusion=inclusion,
+        features=features,
+        left_out=run_files.stored_left_out(arrays, labels),
+        sources=tuple(manifest["sources"]),
         titles=None if labels["titles"] is None else tuple(labels["titles"]),
-        **{n: manifest[n] for n in ("seed", "split_seed", "best_epoch", "history", "dropped")},
+        **grouped | {name: manifest[name] for name in _PLAIN},
     )

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from consistency_jax.common.errors import InputError
-from consistency_jax.common.files import check_free, staged
+from consistency_jax.common.files import check_free, write_files
 
 from ..config.settings import TrainConfig
 from ..names import MANIFEST as RUN_MANIFEST
 from .migrations import config_of
+from .run_files import damage_named, read_versioned
 
 FORMAT, VERSION = "protomf-sweep", 2
 MANIFEST, RESULTS, BEST, RESULT = "sweep.json", "results.csv", "best.toml", "result.json"
@@ -48,25 +49,13 @@ class Manifest(NamedTuple):
     def read(cls, folder: Path) -> "Manifest | None":
         if not (path := folder / MANIFEST).exists():
             return None
-        stored = _read(path, f"Pass {_ANEW}")
-        if stored.get("format") != FORMAT:
-            raise InputError(f"{path} does not describe a sweep of protomf.")
-        if stored.get("version") not in range(1, VERSION + 1):
-            raise InputError(
-                f"{path} has format version {stored.get('version')}; this release reads up to "
-                f"{VERSION}. Upgrade the package."
-            )
-        try:
+        with damage_named(path, f"Pass {_ANEW}"):
+            stored = read_versioned(path, "sweep", VERSION)
             names = {Setting.from_values(values): n for n, values in stored["settings"].items()}
             grid = {setting for setting, name in names.items() if name in stored["grid"]}
-            manifest = cls(
-                stored["version"], {**stored["data"]}, sorted(stored["seeds"]), names, grid
-            )
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged ({error!r}).") from None
-        if list(names.values()) != [f"setting-{number + 1}" for number in range(len(names))]:
-            raise InputError(f"{path} is damaged: its settings are not numbered in order.")
-        return manifest
+            if list(names.values()) != [f"setting-{number + 1}" for number in range(len(names))]:
+                raise ValueError("its settings are not numbered in order")
+            return cls(stored["version"], {**stored["data"]}, sorted(stored["seeds"]), names, grid)
 
     @classmethod
     def planned(
@@ -126,7 +115,8 @@ def earlier_result(place: Path, keep_runs: bool) -> dict[str, Any] | None:
     """None if the run is still to do, as it is when its model is wanted and was not kept."""
     if not (place / RESULT).exists():
         return None
-    result = _read(place / RESULT, "Delete it to train that run again.")
+    with damage_named(place / RESULT, "Delete it to train that run again."):
+        result = {**json.loads((place / RESULT).read_bytes())}
     lacks_model = result.get("status") == "finished" and not (place / RUN_MANIFEST).exists()
     return None if keep_runs and lacks_model else result
 
@@ -139,8 +129,7 @@ def write_winner(folder: Path, best: Setting) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with staged(path.parent, [path.name], overwrite=True) as scratch:
-        (scratch / path.name).write_bytes(text.encode())
+    write_files(path.parent, {path.name: text}, overwrite=True)
 
 
 def _changes(before: set[Setting], now: set[Setting]) -> list[str]:
@@ -153,13 +142,3 @@ def _changes(before: set[Setting], now: set[Setting]) -> list[str]:
     ]
     counts = f"{len(now - before)} settings are new and {len(before - now)} are gone"
     return [counts + (f", with other values of {', '.join(names)}" if names else "")]
-
-
-def _read(path: Path, remedy: str) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). {remedy}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} is damaged: it holds no JSON object. {remedy}")
-    return content

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import jinja2
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float
 
 from consistency_jax.common.errors import InputError
 
 from ..models.towers import unit_rows
-from ..serving.explanations import Explainer, item_names
+from ..serving.explanations import item_names
 
 _NEIGHBORS, _STEPS, _EARLY_STEPS, _EARLY_PULL = 10, 200, 60, 8.0
 _MOST_PROTOTYPES, _SHOWN_ITEMS = 8192, 10
@@ -45,12 +46,11 @@ def map_places(vectors: Float[Array, "n d"]) -> Float[Array, "n 2"]:
     return (places - places.min(0)) / (jnp.ptp(places, 0) + 1e-9)
 
 
-def atlas(explainer: Explainer) -> bytes:
-    """It needs no network, and names no user."""
-    rows = explainer.prototypes().sort_values("demand", ascending=False, kind="stable")
-    if not 0 < len(rows) <= _MOST_PROTOTYPES:
-        raise InputError(f"A map needs 1 to {_MOST_PROTOTYPES:,} prototypes, not {len(rows):,}.")
-    places = np.asarray(map_places(explainer.positions()))[rows.index]
+def atlas(rows: pd.DataFrame, positions: np.ndarray) -> bytes:
+    """For rows of `Recommender.prototypes`. It needs no network, and names no user."""
+    if len(rows) > _MOST_PROTOTYPES:
+        raise InputError(f"A map takes up to {_MOST_PROTOTYPES:,} prototypes, not {len(rows):,}.")
+    places = np.asarray(map_places(positions))[rows.index]
     leading = rows["groups"].str[0]
     colors = dict(zip(leading.value_counts().index, _COLORS, strict=False))
     prototypes = [

@@ -51,7 +51,7 @@ def _(explanation: Explanation, top: int = 8) -> View:
         grid = table(("Because of", "Adds"), rows, [("Not from the history", explanation.bias)])
         sections.append(Section("By history", "What each of the user's items adds.", grid))
     findings = [
-        f"Because you like {listed([term['name']])}"
+        f"Because you like {term['name']}"
         + f", through {listed(term['through'])}" * bool(term["through"])
         + "."
         for term in terms[:_REASONS]
@@ -70,7 +70,7 @@ def term_name(term: Mapping[Any, Any]) -> str:
 def explanations(model: Recommender, users: Sequence[str]) -> list[Section]:
     """Of each user's first recommendation."""
     sections: list[Section] = []
-    for best in model.recommend(users, top=1).to_dict("records"):
+    for best in model.recommend(users).query("rank == 1").to_dict("records"):
         findings, (first, *others), *_ = view(model.explain(best["user"], best["item"]))
         title = f"Why user {best['user']} gets {best.get('title') or best['item']}"
         sections += first._replace(title=title, text=" ".join([*findings, first.text])), *others

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from consistency_jax.common.files import staged
+from consistency_jax.common.files import write_files
 from consistency_jax.common.grids import Grid
 from consistency_jax.common.page import render
 from consistency_jax.common.progress import Progress
@@ -61,8 +61,7 @@ def save_report(
     ]
     source = f" on {run.sources[0]['file']}" if run.sources else ""
     page = render(f"Recommender report: {run.name}{source}", View(findings, sections, shown.notes))
-    with staged(path.parent, [path.name], overwrite=overwrite) as scratch:
-        (scratch / path.name).write_bytes(page)
+    write_files(path.parent, {path.name: page}, overwrite=overwrite)
 
 
 def _against_popularity(run: Run, test: Evaluation) -> str:
@@ -78,9 +77,12 @@ def _against_popularity(run: Run, test: Evaluation) -> str:
 
 
 def _other_strengths(run: Run) -> Sequence[Section]:
-    has_aims = run.inclusion and any(row["target"] is not None for row in run.inclusion.rows)
-    if not has_aims or run.is_refitted or np.prod(run.split.train.shape) > _MOST_SCORES:
+    if not run.inclusion or all(row["target"] is None for row in run.inclusion.rows):
         return []
+    if run.is_refitted or np.prod(run.split.train.shape) > _MOST_SCORES:
+        return []
+    if run.groups and run.groups.names != getattr(run.inclusion.groups, "names", ()):
+        run = dataclasses.replace(run, groups=run.inclusion.groups)
     return view(frontier([run], [0.5, 1.0, run.aims.inclusion])).sections
 
 

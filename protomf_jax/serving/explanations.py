@@ -1,8 +1,9 @@
 """A run's prototypes by name, and a score split among them and among a history's items."""
 
 import functools
+import numbers
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,19 +14,17 @@ from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import PlottedResult
 
 from ..data.groups import Groups
+from ..evaluation.lists import Request
 from ..models.baselines.ease import EASE
 from ..models.baselines.knn import ItemKNN
+from ..models.baselines.recency import recency_weights
 from ..models.fitted import VectorModel
+from .catalogue import Catalogue, as_list
 from .diagnostics import diagnose_prototypes
 from .moments import AtMoment
 from .names import commonest, named_prototype, prototype_names
-from .reasons import additive_contributions
 from .steering import Wish
-from .terms import Terms, has_bias
-from .vectors import encodings_of
-
-if TYPE_CHECKING:
-    from ..evaluation.lists import Request
+from .terms import Terms, has_bias, typical_matrix
 
 _SHOWN_ITEMS, _THROUGH = 5, 3
 
@@ -51,61 +50,47 @@ class Explanation(_ScoreAndRows, PlottedResult):
 class Explainer:
     def __init__(self, run: Any) -> None:
         self._run, self._model = run, run.plain_model()
-        self._ids = np.array(run.split.item_ids, object)
-        self._titles = None if run.titles is None else np.array(run.titles, object)
+        self.catalogue = Catalogue(run.split.user_ids, run.split.item_ids, run.titles)
 
     @functools.cached_property
-    def terms(self) -> Terms | None:
+    def terms(self) -> Any:
+        """None for a model that only scores."""
         if not isinstance(self._model, VectorModel):
             return None
         return Terms.of_model(self._model, self._run.name, self._run.params, self._run.split)
 
     @functools.cached_property
     def names(self) -> list[str]:
-        assert self.terms is not None
-        titles = (
-            self._ids if self._titles is None else np.where(self._titles, self._titles, self._ids)
-        )
-        return prototype_names(self.terms.typical, [*titles], self._run.groups, self._run.artists)
+        titles = self.catalogue.shown(slice(None))
+        return prototype_names(self.terms.typical, titles, self._run.groups, self._run.artists)
 
     def prototypes(self) -> pd.DataFrame:
         if (terms := self.terms) is None:
             return self._described([]).assign(size=[], demand=[], listeners=[])
-        frame, run = self._described(np.arange(len(terms.kinds)), None), self._run
-        is_sparse = sparse.issparse(terms.weights)
+        train, groups = self._run.split.train, self._run.user_groups
+        typical = typical_matrix(terms.typical, train.shape[1])
         listeners: list[list[str]] = [[] for _ in terms.kinds]
-        if run.user_groups is not None:
-            shares = (self.listeners(run.user_groups.membership)).toarray().T
-            listeners = [commonest(row, run.user_groups.names) for row in shares]
-        counts, sizes = (
-            item_counts(run.split.train),
-            (terms.weights > 0).sum(0) if is_sparse else None,
+        if groups is not None:
+            pairs = typical @ (groups.membership.T.astype(float) @ train).T
+            listeners = [commonest(row, groups.names) for row in pairs.toarray()]
+        return self._described(range(len(terms.kinds)), None).assign(
+            size=(terms.weights > 0).sum(0) if sparse.issparse(terms.weights) else None,
+            demand=typical @ item_counts(train),
+            listeners=listeners,
         )
-        demand = [counts[items].sum() for items in terms.typical]
-        return frame.assign(size=sizes, demand=demand, listeners=listeners)
 
     def positions(self) -> np.ndarray:
         """The mean vector of each prototype's typical items."""
-        assert self.terms is not None
         items = self._model.item_vectors()[:, : len(self.terms.mean_user)]
         return np.stack([items[own].sum(0) / max(len(own), 1) for own in self.terms.typical])
 
-    def listeners(self, groups: sparse.csr_array) -> sparse.csr_array:
-        """Groups of users × prototypes: their pairs with each one's typical items."""
-        assert self.terms is not None
-        typical = self.terms.typical
-        owners = np.repeat(np.arange(len(typical)), list(map(len, typical)))
-        entries = np.ones(len(owners)), (np.concatenate(typical), owners)
-        items = sparse.csr_array(entries, (len(self._ids), len(typical)))
-        return groups.T.astype(float) @ self._run.split.train @ items
-
     def diagnosis(self) -> pd.DataFrame:
         run, terms = self._run, self.terms
-        if terms is None:
+        if not hasattr(self._model, "encodings"):
             return diagnose_prototypes([])
         if sparse.issparse(terms.weights):
             return diagnose_prototypes([("item prototype", terms.basis, terms.weights, run.groups)])
-        users, items = encodings_of(self._model, run.split)
+        users, items = self._model.encodings()
         sides = [("user prototype", users, run.user_groups), ("item prototype", items, run.groups)]
         sides = [("anchor", items, run.groups)] if terms.kinds[0] == "anchor" else sides
         return diagnose_prototypes(
@@ -120,18 +105,17 @@ class Explainer:
             raise InputError("`more_of` and `less_of` need the default model's sparse prototypes.")
         wishes = []
         for names, strength in asked.items() if isinstance(asked, Mapping) else [(asked, usual)]:
-            if not 0 <= strength <= 1:
-                raise InputError(f"A strength of steering is from 0 to 1, not {strength}.")
-            names = [names] if isinstance(names, str | int | np.integer) else list(names)
+            if not (isinstance(strength, numbers.Real) and 0 <= float(strength) <= 1):
+                raise InputError(f"A strength of steering is from 0 to 1, not {strength!r}.")
             chosen = np.zeros(len(self.names), np.float32)
-            chosen[[named_prototype(name, self.names) for name in names]] = 1
+            chosen[[named_prototype(name, self.names) for name in as_list(names)]] = 1
             weights = self.terms.weights @ chosen
             # Every member counts at least half, or the faintest would need a boundless push.
             weights = (weights > 0) * (1 + weights / max(weights.max(), 1e-30)) / 2
-            wishes += [Wish(weights, sign * strength)] if weights.any() else []
+            wishes += [Wish(weights, sign * float(strength))] if weights.any() else []
         return wishes
 
-    def explain(self, request: "Request", item: int, added: Mapping[str, float]) -> Explanation:
+    def explain(self, request: Request, item: int, added: Mapping[str, float]) -> Explanation:
         """For a request of one user. `added` are the terms that come from outside the model."""
         model, users, history, *_ = request
         terms, because = self.terms, self._contributions(request, item)
@@ -140,10 +124,10 @@ class Explainer:
             rows, added = self._described([]), {"history": score, **added}
         else:
             (user,), vector = model.user_vectors(users, history), model.item_vectors()[item]
-            numbers, columns = terms.of_pair(user, item)
-            leading = numbers[: _THROUGH * (because is not None)]
-            through = [self._through(request, term) if term in leading else [] for term in numbers]
-            rows = self._described(numbers).assign(**columns, through=through)
+            own, columns = terms.of_pair(user, item)
+            leading = own[: _THROUGH * (because is not None)]
+            through = [self._through(request, term) if term in leading else [] for term in own]
+            rows = self._described(own).assign(**columns, through=through)
             beyond = (user * vector.astype(float))[len(terms.mean_user) :]
             added = {**dict(zip(("bias", "trend"), beyond.tolist(), strict=False)), **added}
         lists = [name for name in rows if name in ("items", "titles", "groups")]
@@ -156,49 +140,50 @@ class Explainer:
         rows = rows.astype({"contribution": float, "specific": float, "shared": bool})
         explanation = Explanation(float(rows["contribution"].sum()), rows)
         if because is not None:
-            reasons = pd.DataFrame(self.named(history.indices) | {"contribution": because})
+            reasons = pd.DataFrame(
+                self.catalogue.named(history.indices) | {"contribution": because}
+            )
             explanation.because = reasons.sort_values(
                 "contribution", ascending=False, kind="stable", ignore_index=True
             )
             explanation.bias = sum(value for kind, value in added.items() if kind != "history")
         return explanation
 
-    def named(self, items: np.ndarray) -> dict[str, Any]:
-        titles = {} if self._titles is None else {"title": self._titles[items]}
-        return {"item": self._ids[items]} | titles
-
-    def _contributions(self, request: "Request", item: int) -> np.ndarray | None:
+    def _contributions(self, request: Request, item: int) -> np.ndarray | None:
         model, users, history, *_ = request
         if isinstance(model, EASE | ItemKNN):
-            return additive_contributions(model, history, item, model.recency)
+            if isinstance(model, EASE):
+                votes = model.weights[history.indices, item]
+            else:
+                is_near = model.neighbors[history.indices] == item
+                votes = model.similarities[history.indices].sum(1, where=is_near)
+            return votes.astype(float) * recency_weights(history, model.recency).data
         if not (has_bias(self._run.params) and hasattr(model, "contributions")):
             return None
         vector = model.item_vectors()[item, : -2 if isinstance(model, AtMoment) else -1]  # type: ignore[attr-defined]
         return model.contributions(users, history, vector)
 
-    def _through(self, request: "Request", term: int) -> list[str]:
-        assert self.terms is not None
+    def _through(self, request: Request, term: int) -> list[str]:
         model: Any = request.model
         shares = model.contributions(request.users, request.histories, self.terms.basis[term])
         leading = np.argsort(-shares, kind="stable")[:_THROUGH]
-        named = self.named(request.histories.indices[leading[shares[leading] > 0]])
-        return item_names({"items": named["item"], "titles": named.get("title", named["item"])})
+        return self.catalogue.shown(request.histories.indices[leading[shares[leading] > 0]])
 
-    def _described(self, numbers: Any, shown: int | None = _SHOWN_ITEMS) -> pd.DataFrame:
-        terms: Any = self.terms
-        groups = self._run.groups or Groups((), sparse.csr_array((len(self._ids), 0)))
-        labels = {"items": self._ids}
-        labels |= {} if self._titles is None else {"titles": self._titles}
+    def _described(self, chosen: Any, shown: int | None = _SHOWN_ITEMS) -> pd.DataFrame:
+        terms, named = self.terms, self.catalogue.named
+        groups = self._run.groups or Groups(
+            (), sparse.csr_array((len(self._run.split.item_ids), 0))
+        )
         rows = [
             (
                 *(terms.kinds[n], terms.numbers[n], self.names[n]),
-                *(list(values[terms.typical[n][:shown]]) for values in labels.values()),
+                *map(list, named(terms.typical[n][:shown]).values()),
                 commonest(groups.membership[terms.typical[n]].sum(0), groups.names),
             )
-            for n in numbers
+            for n in chosen
         ]
-        frame = pd.DataFrame(rows, columns=["kind", "prototype", "name", *labels, "groups"])
-        return frame.astype({"prototype": object})
+        columns = "kind", "prototype", "name", *(f"{label}s" for label in named([])), "groups"
+        return pd.DataFrame(rows, columns=columns).astype({"prototype": object})
 
 
 def item_names(row: Mapping[Any, Any]) -> list[str]:

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ..data.interactions import with_values
+from ..data.splits import Split
 from ..data.strengths import strengths_in
 from ..models.fitted import FittedModel
-from ..models.forecast import Forecast
+from ..models.forecast import Forecast, forecast_for_lists, forecast_for_part
 from ..models.towers import Encoding
 from .towers import TowerModel
 from .vectors import InnerProduct
@@ -22,23 +24,20 @@ class AtMoment(InnerProduct):
     model: TowerModel
     forecast: Forecast
 
-    def user_vectors(
-        self,
-        users: np.ndarray | None,
-        histories: sparse.csr_array,
-        last_seen: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """New users are within a visit, unless they were `last_seen` earlier."""
-        plain, pauses = self.model.user_vectors(users, histories), self._pauses(users, last_seen)
-        pauses = np.broadcast_to(pauses, len(plain))
+    def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
+        plain = self.model.user_vectors(users, histories)
+        pauses = np.broadcast_to(self._pauses(users), len(plain))
         return self.forecast.user_vectors(plain, _weights(histories) @ self._tastes, pauses)
 
     def item_vectors(self) -> np.ndarray:
         return self._items
 
-    def later(self, moment: float) -> "AtMoment":
-        """After the log's end only the pauses grow, so the items' vectors are shared."""
-        moved = AtMoment(self.model, self.forecast._replace(moment=moment))
+    def changed(self, **timing: Any) -> "AtMoment":
+        """At a `moment` after the log's end, or for other users, who were `last_seen` then.
+
+        Only the pauses change, so the items' vectors are shared.
+        """
+        moved = AtMoment(self.model, self.forecast._replace(**timing))
         vars(moved).update(_tastes=self._tastes, _items=self._items)
         return moved
 
@@ -56,10 +55,11 @@ class AtMoment(InnerProduct):
         shares = self.model.contributions(users, history, vector)
         return recent * shares + lasting * weights.data * (self._tastes[history.indices] @ vector)
 
-    def _pauses(self, users: np.ndarray | None, last_seen: np.ndarray | None = None) -> np.ndarray:
-        if users is not None:
-            last_seen = self.forecast.last_seen[users]
-        return np.zeros(1, np.float32) if last_seen is None else self.forecast.pauses(last_seen)
+    def _pauses(self, users: np.ndarray | None) -> np.ndarray:
+        """A bare history is a visit in progress."""
+        if users is None:
+            return np.zeros(1, np.float32)
+        return self.forecast.pauses(self.forecast.last_seen[users])
 
     @functools.cached_property
     def _tastes(self) -> np.ndarray:
@@ -70,8 +70,14 @@ class AtMoment(InnerProduct):
         return self.forecast.item_vectors(self.model.item_vectors())
 
 
-def knows_moments(model: FittedModel) -> bool:
-    return isinstance(model, TowerModel) and model.params.history is not None
+def timed(model: FittedModel, split: Split, when: str | float | None) -> FittedModel:
+    """For a part, at a moment, or at the log's end. Only histories with dates change by that."""
+    if not isinstance(model, TowerModel) or model.params.history is None:
+        return model
+    forecast = (
+        forecast_for_part(split, when) if isinstance(when, str) else forecast_for_lists(split, when)
+    )
+    return model if forecast is None else AtMoment(model, forecast)
 
 
 def _weights(histories: sparse.csr_array) -> sparse.csr_array:

@@ -11,7 +11,7 @@ from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.grids import shortened
 
 from ..data.groups import Groups
-from ..data.splits import pair_matrix
+from .terms import typical_matrix
 
 # A label is telling if this share of the typical items have it, and many more than of all items.
 _LEAST_SHARE = {"group": 0.5, "artist": 0.2, "word": 0.25}
@@ -31,8 +31,7 @@ def prototype_names(
     Each has its telling groups, and then its artist, or else words, or else the leading artists
     or titles.
     """
-    owners = np.repeat(np.arange(len(typical)), list(map(len, typical)))
-    items = pair_matrix(owners, np.concatenate(typical), (len(typical), len(titles)))
+    items = typical_matrix(typical, len(titles))
     labels = {"group": groups, "artist": artists, "word": _words(titles, items)}
     telling = {kind: _telling(items, own, kind) for kind, own in labels.items()}
     names: dict[str, None] = {}

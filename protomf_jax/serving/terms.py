@@ -1,6 +1,7 @@
 """A score as a sum with one term per prototype, and the items that stand for each."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,11 @@ from scipy import sparse
 
 from consistency_jax.common.arrays import item_counts
 
-from ..data.splits import Split
+from ..data.splits import Split, pair_matrix
 from ..models.fitted import VectorModel
-from .vectors import encodings_of
 
 TYPICAL_ITEMS = 20
-_WITH_PROTOTYPES = ("protomf", "u-protomf", "i-protomf", "uprotomf", "iprotomf")
+_WITH_PROTOTYPES = ("protomf", "u-protomf", "i-protomf", "uprotomf", "iprotomf", "acf")
 # Enough users to know the average one.
 _AVERAGED_USERS = 2**12
 
@@ -45,7 +45,7 @@ class Terms:
             parts = (np.split(x, columns.indptr[1:-1]) for x in (columns.indices, columns.data))
             typical = [items[_largest(values)] for items, values in zip(*parts, strict=True)]
         else:
-            counts, basis, weights, nearness = _dense(model, name.lower(), params, split, width)
+            counts, basis, weights, nearness = _dense(model, name.lower(), params, width)
             typical = [_largest(column) for column in nearness.T]
         users = np.arange(0, len(split.user_ids), -(-len(split.user_ids) // _AVERAGED_USERS))
         vectors = model.user_vectors(users, split.history()[users])[:, :width]
@@ -79,13 +79,21 @@ def has_bias(params: Any) -> bool:
     return getattr(params, "history", None) is not None
 
 
-def _dense(model: VectorModel, name: str, params: Any, split: Split, width: int) -> tuple:
+def typical_matrix(typical: Sequence[np.ndarray], items: int) -> sparse.csr_array:
+    """Terms × items, true for each term's typical items."""
+    owners = np.repeat(np.arange(len(typical)), list(map(len, typical)))
+    return pair_matrix(owners, np.concatenate(typical), (len(typical), items))
+
+
+def _dense(model: Any, name: str, params: Any, width: int) -> tuple:
     """The count of each kind of term, the basis, the items' weights and their nearness."""
-    (users, items), weights = encodings_of(model, split), model.item_vectors()[:, :width]
-    prototypes, counts = (
-        np.asarray(items.prototypes),
-        (len(users.prototypes), len(items.prototypes)),
-    )
+    weights = model.item_vectors()[:, :width]
+    factors = {"factor": width}, np.eye(width), weights, weights
+    if name not in _WITH_PROTOTYPES or not hasattr(model, "encodings"):
+        return factors
+    users, items = model.encodings()
+    prototypes = np.asarray(items.prototypes)
+    counts = len(users.prototypes), len(prototypes)
     if name == "acf" and counts[1]:
         mixtures = nearness = np.asarray(items.similarities)
         if has_bias(params):
@@ -93,8 +101,8 @@ def _dense(model: VectorModel, name: str, params: Any, split: Split, width: int)
             mixtures = nearness * len(prototypes) - 1
             mixtures *= _lengths(weights) / _lengths(mixtures @ prototypes)
         return {"anchor": len(prototypes)}, prototypes, mixtures, nearness
-    if name not in _WITH_PROTOTYPES or sum(counts) != width:
-        return {"factor": width}, np.eye(width), weights, weights
+    if sum(counts) != width:
+        return factors
     nearness = weights.copy()
     if counts[1]:
         # The served similarities may be filtered, so nearness is taken afresh.

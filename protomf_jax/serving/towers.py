@@ -61,18 +61,21 @@ class TowerModel(InnerProduct):
             )
 
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
-        return self._of_users(_user_vectors, users, histories)
+        return self._of_users(_jit(encode_users, "vectors"), users, histories)
 
     def item_vectors(self) -> np.ndarray:
         return self._item_vectors
 
     def user_rows(self, histories: sparse.csr_array) -> np.ndarray:
         """The embeddings of new users."""
-        return self._of_users(_user_rows, None, histories)
+        return self._of_users(_jit(_user_rows), None, histories)
 
     def encodings(self) -> tuple[Encoding, Encoding]:
         everyone = np.arange(len(self.split.user_ids)), self.split.history()
-        nearness = self._of_users(_user_similarities, *everyone), self._of_items(_item_similarities)
+        nearness = (
+            self._of_users(_jit(encode_users, "similarities"), *everyone),
+            self._of_items(_jit(encode_items, "similarities")),
+        )
         vectors = self.user_vectors(*everyone), self._item_vectors
         rows = (np.zeros((1, width), np.float32) for width in self.towers.row_widths)
         sides: Any = self.towers.apply({"params": self.params.towers}, *rows, self.hyper)
@@ -84,7 +87,7 @@ class TowerModel(InnerProduct):
         """Items × sparse prototypes. Times the prototypes' vectors, they give the items'."""
         if self.params.members is None:
             return None
-        weights = self._of_items(_item_weights)
+        weights = self._of_items(_jit(_item_weights))
         (items, slots), count = weights.shape, len(self.params.towers["prototypes"])
         places = np.asarray(self.params.members, np.int32).ravel(), slots * np.arange(items + 1)
         matrix = sparse.csr_array((weights.ravel(), *places), (items, count))
@@ -129,7 +132,7 @@ class TowerModel(InnerProduct):
 
     @functools.cached_property
     def _item_vectors(self) -> np.ndarray:
-        return self._of_items(_item_vectors)
+        return self._of_items(_jit(encode_items, "vectors"))
 
     def _of_items(self, function: Callable) -> np.ndarray:
         """A tower's intermediate values are several times its result, so it takes pieces."""
@@ -138,9 +141,7 @@ class TowerModel(InnerProduct):
         for start in range(0, total, size):
             rows = np.arange(start, start + size)
             piece = map_items(lambda t, rows=rows: np.asarray(t).take(rows, 0, mode="clip"), params)
-            pieces.append(
-                np.asarray(_jit(function)(self.towers, piece, self.hyper))[: total - start]
-            )
+            pieces.append(np.asarray(function(self.towers, piece, self.hyper))[: total - start])
         return np.concatenate(pieces)
 
     def _of_users(
@@ -154,34 +155,23 @@ class TowerModel(InnerProduct):
         for start in range(0, max(total, 1), size):
             rows = None if users is None else np.resize(users[start : start + size], size)
             entries = _padded(histories[start : start + size] if total > size else histories, size)
-            piece = _jit(function)(self.towers, self._on_device, hyper, rows, entries, pairs)
+            piece = function(self.towers, self._on_device, hyper, rows, entries, pairs)
             pieces.append(np.asarray(piece)[: total - start])
         return np.concatenate(pieces)
 
 
 @functools.cache
-def _jit(function: Callable) -> Any:
-    return jax.jit(function, static_argnums=0)
+def _jit(function: Callable, field: str | None = None) -> Any:
+    """With a `field`, it computes only that part of an encoding."""
+
+    def part(*arguments: Any) -> jax.Array:
+        return getattr(function(*arguments), field or "")
+
+    return jax.jit(part if field else function, static_argnums=0)
 
 
 def _user_rows(towers: TwoTowers, params: Parameters, *request: Any) -> jax.Array:
     return encoder_of(params).user_rows(towers, params, *request)
-
-
-def _user_vectors(*request: Any) -> jax.Array:
-    return encode_users(*request).vectors
-
-
-def _user_similarities(*request: Any) -> jax.Array:
-    return encode_users(*request).similarities
-
-
-def _item_vectors(*model: Any) -> jax.Array:
-    return encode_items(*model).vectors
-
-
-def _item_similarities(*model: Any) -> jax.Array:
-    return encode_items(*model).similarities
 
 
 @jax.default_matmul_precision("highest")

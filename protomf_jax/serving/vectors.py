@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +44,8 @@ class FixedVectors(InnerProduct):
     no rows if that is unknown."""
     training_sizes: np.ndarray | None = None
     """With those, each user's count of training items, which tells the two histories apart."""
+    for_lists: "FixedVectors | None" = None
+    """The vectors that have read all of each user's items."""
 
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         if users is None:
@@ -125,25 +128,19 @@ def all_vectors(
     return np.concatenate(scores), np.eye(items, dtype=np.float32)
 
 
-def encodings_of(model: FittedModel, split: Split) -> tuple[Encoding, Encoding]:
-    """With the model's prototypes, if it has any."""
-    if own := getattr(model, "encodings", None):
-        return own()
-    users, items = map(Encoding.plain, all_vectors(model, split))  # type: ignore[arg-type]
+def encodings_of(model: FittedModel, *tables: Any) -> tuple[Encoding, Encoding]:
+    """The users' and the items' vectors, with the model's prototypes if it has any."""
+    sides = model.encodings() if hasattr(model, "encodings") else map(Encoding.plain, tables)
+    users, items = (dataclasses.replace(s, vectors=t) for s, t in zip(sides, tables, strict=True))
     return users, items
 
 
 def snapshot(model: FittedModel, split: Split) -> FixedVectors:
     """All that a model gives the split's users, to be stored in place of its code."""
-    users, items = all_vectors(model, split)
-    fixed = fixed_vectors(users, items, split, validation_vectors(model, split, users))
-    if not hasattr(model, "encodings"):
-        return fixed
-    own = (
-        dataclasses.replace(side, vectors=vectors)
-        for side, vectors in zip(model.encodings(), (users, items), strict=True)
-    )
-    return dataclasses.replace(fixed, **dict(zip(("users", "items"), own, strict=True)))
+    tables = all_vectors(model, split)
+    fixed = fixed_vectors(*tables, split, validation_vectors(model, split, tables[0]))
+    users, items = encodings_of(model, fixed.users.vectors, fixed.items.vectors)
+    return dataclasses.replace(fixed, users=users, items=items)
 
 
 def validation_vectors(model: FittedModel, split: Split, served: np.ndarray) -> np.ndarray | None:

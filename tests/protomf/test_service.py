@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
+import gc
+import pickle
 import re
+import weakref
 from pathlib import Path
 
 import jax
@@ -89,6 +92,18 @@ def test_the_manuals_numpy_recipe_gives_the_served_lists(model, settings, tmp_pa
         np.testing.assert_allclose(items[rows] @ query, served["score"], atol=1e-4)
 
 
+def test_a_used_model_pickles_and_is_freed_without_a_collection(model):
+    used = pm.Recommender(dataclasses.replace(model.run))
+    assert used.recommend("user-1").equals(pickle.loads(pickle.dumps(used)).recommend("user-1"))
+    tables = weakref.ref(used.run.plain_model())
+    gc.disable()
+    try:
+        del used
+        assert tables() is None
+    finally:
+        gc.enable()
+
+
 def listed_pairs(model, **request):
     return set(model.recommend(top=200, **request)[["user", "item"]].itertuples(index=False))
 
@@ -140,6 +155,47 @@ def test_a_floor_holds_for_visitors_and_under_a_requests_own_rules():
         assert model.recommend(history=[])["item"].map(is_minor).sum() == 3
     with pytest.warns(UserWarning, match="solved for lists without this `top`"):
         model.recommend("user-1", top=50)
+
+
+def test_inclusion_keeps_its_groups_when_figures_are_taken_by_others(tmp_path):
+    model = pm.Recommender.fit(DATA, **EASE, inclusion=1, inclusion_floors="minor-1=25%")
+    model.save(folder := tmp_path / "run")
+    pd.DataFrame({"item": ITEMS, "half": np.resize(["a", "b"], 200)}).to_csv(tmp_path / "items.csv")
+    found = run_json(
+        app, "evaluate", folder, "--item-file", tmp_path / "items.csv", "--group-by", "half"
+    )
+    assert [row["group"] for row in found["groups"]] == ["a", "b"]
+    assert [row["group"] for row in found["inclusion_effects"]] == [*DATA.groups.names]
+    assert found["validation"]["full"]["ndcg@10"] == model.run.evaluate("validation").full.ndcg
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_day_may_forget_nobody_or_a_user_who_only_came_that_day(tmp_path):
+    model = pm.Recommender.fit(DATA, **EASE)
+    day = pd.DataFrame({"user": ["user-1", "brief"], "item": ITEMS[:2]})
+    assert "brief" in model.update(day, forget_users=[]).run.split.user_ids
+    assert model.update(day, forget_users="brief").run.split.user_ids == model.run.split.user_ids
+    (ids := tmp_path / "ids.txt").write_text("é", "cp1252")
+    with pytest.raises(InputError, match=r"Save it as UTF-8\.$"):
+        model.update(forget_users=ids)
+
+
+def test_saving_removes_the_arrays_of_a_killed_save(tmp_path):
+    (left := tmp_path / f"arrays-{'0' * 16}.safetensors").touch()
+    (own := tmp_path / "arrays-mine.safetensors").touch()
+    pm.Recommender.fit(DATA, model="popularity").save(tmp_path)
+    assert own.exists() and not left.exists()
+
+
+def test_a_log_of_one_visitor_is_explained_and_never_read_past_the_moment():
+    log = PAIRS.assign(time=pd.Timestamp("2024") + pd.to_timedelta(PAIRS.index % 99, "D"))
+    model, visit = pm.Recommender.fit(pm.load_dataset(log), **EASE), log.query("user == 'user-1'")
+    best = model.recommend(history=visit).iloc[0]
+    assert model.explain(item=best["item"], history=visit).score == pytest.approx(best["score"])
+    with pytest.raises(InputError, match="one user, not 400"):
+        model.explain(item=best["item"], history=log)
+    with pytest.raises(InputError, match="has events after `at`"):
+        model.recommend(history=log, at="2024-02-01")
 
 
 @pytest.mark.long_after_first
