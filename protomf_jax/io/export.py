@@ -80,5 +80,6 @@ def _write_split(split: Split, path: Path) -> None:
         "item": coded(pairs.indices, pa.array(split.item_ids)),
         "part": coded(split.parts(), pa.array(PARTS)),
     }
+    table = pa.table(columns).take(np.argsort(split.parts(), kind="stable"))
     # Without Arrow's own schema, every reader sees plain text.
-    parquet.write_table(pa.table(columns), path, store_schema=False)
+    parquet.write_table(table, path, store_schema=False)

@@ -45,6 +45,6 @@ def stored_lists(
     seen = sparse.csr_array(train.shape, dtype=bool) if allow_seen else seen
     allowed = catalogue.allowed(read_ids(only, "only"), read_ids(block, "block"))
     lists = Request(tables, rows, train, seen, top, allowed).lists(offsets)
-    columns = catalogue.listed("user", users, *lists)
+    columns = catalogue.listed("user", np.array(users, object), *lists)
     places = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, place, strict=True)) for place in places]

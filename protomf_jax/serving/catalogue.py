@@ -42,7 +42,7 @@ class Catalogue:
     def listed(self, key: str, names: Any, scores: np.ndarray, items: np.ndarray) -> dict[str, Any]:
         """The columns of some lists, with a row for each place. `key` says whose they are."""
         owners, places = np.nonzero(items >= 0)
-        whose = {key: np.asarray(names, object)[owners], "rank": places + 1}
+        whose = {key: names[owners], "rank": places + 1}
         return whose | self.named(items[owners, places]) | {"score": scores[owners, places]}
 
     def find(self, kind: str, names: Sequence[Any]) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Sparse prototypes: their scores, themes, names and steering."""
 
 import dataclasses
+import gc
+import pickle
 import re
+import weakref
 
 import jax
 import numpy as np
@@ -83,6 +86,24 @@ def test_a_name_falls_back_on_words_and_then_on_titles():
     titles = [*(f"Christmas carol, no. {n}" for n in "abc"), *(f"x{n}" for n in range(60))]
     names = prototype_names([np.arange(3), np.arange(3, 6), np.arange(3, 6)], titles, None, None)
     assert names == ["Christmas carol", "like x0", "like x0 and x1"]
+
+
+def test_a_used_model_pickles_and_is_freed_without_a_collection(model):
+    used = pm.Recommender(dataclasses.replace(model.run))
+    assert used.recommend("0").equals(pickle.loads(pickle.dumps(used)).recommend("0"))
+    tables = weakref.ref(used.run.plain_model())
+    gc.disable()
+    try:
+        del used
+        assert tables() is None
+    finally:
+        gc.enable()
+
+
+def test_steering_by_what_is_no_prototype_or_strength_is_refused(model):
+    for asked, cause in ((3.5, "Unknown prototype '3.5'"), ({3: None}, "from 0 to 1, not None")):
+        with pytest.raises(InputError, match=cause):
+            model.recommend("0", more_of=asked)
 
 
 def test_the_commands_lead_with_names(model, saved):

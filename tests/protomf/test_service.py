@@ -2,10 +2,7 @@
 
 import contextlib
 import dataclasses
-import gc
-import pickle
 import re
-import weakref
 from pathlib import Path
 
 import jax
@@ -90,18 +87,6 @@ def test_the_manuals_numpy_recipe_gives_the_served_lists(model, settings, tmp_pa
         (query,), items = model.query_vectors(history=history)
         rows = list(map(model.run.split.item_ids.index, served["item"]))
         np.testing.assert_allclose(items[rows] @ query, served["score"], atol=1e-4)
-
-
-def test_a_used_model_pickles_and_is_freed_without_a_collection(model):
-    used = pm.Recommender(dataclasses.replace(model.run))
-    assert used.recommend("user-1").equals(pickle.loads(pickle.dumps(used)).recommend("user-1"))
-    tables = weakref.ref(used.run.plain_model())
-    gc.disable()
-    try:
-        del used
-        assert tables() is None
-    finally:
-        gc.enable()
 
 
 def listed_pairs(model, **request):
