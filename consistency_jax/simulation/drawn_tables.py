@@ -124,11 +124,13 @@ def search_table(
     sizes, numbers = jnp.broadcast_arrays(k[:, None], jnp.arange(layout.sets_per_table))
     is_drawn = numbers < sets[:, None]
     # Rows are exchangeable, so the sets may all come from the first piece.
-    drawn = trial_sets(set_key, (sizes * is_drawn).ravel(), numbers.ravel(), rows, max_k)
+    members, where = trial_sets(set_key, sizes.ravel(), numbers.ravel(), rows, max_k)
+    # Masking the sizes instead can make LLVM spend hours on the hash that draws from them.
+    where &= is_drawn.reshape(-1, 1)
     pool = generate(0)
     geometry = Geometry.from_table(pool, "dot", center=False)
     geometry = dataclasses.replace(geometry, scale=geometry.scale * _HEAVY_TAIL_ROOM)
-    asked = SetQueries.from_sets(pool, geometry, *drawn)
+    asked = SetQueries.from_sets(pool, geometry, members, where)
 
     def add_piece(piece: Array, state: tuple[Rivals, Array]) -> tuple[Rivals, Array]:
         rivals, is_finite = state

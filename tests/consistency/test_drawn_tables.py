@@ -48,6 +48,8 @@ def test_memory_does_not_grow_with_the_catalogue():
     assert memory(2**30) < 1.01 * memory(2**20) < 1e9
 
 
+@pytest.mark.exact
 def test_unanimous_trials_still_have_a_standard_error():
-    found = cj.catalog_consistency(KEY, cj.normal(), items=20, dim=256, k=2, trials=100)
-    assert (found.value, found.stderr) == pytest.approx((1, 0.01))
+    """One k and twenty sets in every table is also a shape at which full optimisation can hang."""
+    found = cj.catalog_consistency(KEY, cj.normal(), items=20, dim=256, k=2, trials=1000)
+    assert (found.value, found.stderr) == pytest.approx((1, 0.001))
