@@ -1,13 +1,14 @@
 """`consistency audit`"""
 
 import dataclasses
-import enum
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+import consistency_jax as cj
 
 from ..common.cli.options import AllRows, Json, Overwrite, Seed, parse_counts, parse_optional_count
 from ..common.cli.sources import show_sources, text_option, with_log_flags
@@ -23,21 +24,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ..common.views import View
-    from ..diagnosis.causes import Diagnosis
     from ..io.sets import Sets
-    from ..measure.audit import Audit
-    from ..measure.real_sets import SetAudit
 
 FILES = ("audit.csv", "audit.png", "audit.html")
 _USUAL_K, _ROWS_IN_JSON = 5, 1000
 _Audited = tuple["View", "pd.DataFrame", dict[str, Any]]
 """What people see, the rows, and further keys of the JSON."""
-
-
-class SimilarityName(enum.StrEnum):
-    dot = "dot"
-    cosine = "cosine"
-    euclidean = "euclidean"
 
 
 @with_log_flags
@@ -55,8 +47,9 @@ def audit(
     ] = None,
     center: Annotated[bool, typer.Option("--center", help="Subtract the mean row.")] = False,
     similarity: Annotated[
-        SimilarityName, typer.Option(case_sensitive=False, help="How a mean scores a row.")
-    ] = SimilarityName.dot,
+        Literal["dot", "cosine", "euclidean"],
+        typer.Option(case_sensitive=False, help="How a mean scores a row."),
+    ] = "dot",
     diagnose: Annotated[
         bool, typer.Option("--diagnose", help="Also say why it falls short, and name its hubs.")
     ] = False,
@@ -79,15 +72,16 @@ def audit(
         "k": None if k is None else parse_counts(k, "--k"),
         "trials": parse_optional_count(trials, "--trials"),
         "tolerance": tolerance,
-        "similarity": similarity.value,
-        "center": center,
     }
+    geometry: dict[str, Any] = {"similarity": similarity, "center": center}
     if out is not None:
         check_free(out, FILES, overwrite=overwrite)
     if item_file is None and (group_by or item_file_id):
         raise InputError("--group-by and --item-file-id need an --item-file.")
 
     compile_quickly()
+    import jax
+
     from ..common.page import render
     from ..common.tabular.options import NO_TIMES
     from ..io.embeddings.base import ROW_NUMBERS
@@ -103,13 +97,16 @@ def audit(
     loaded = tables.read_table(table, column, ids, log.encoding)
     given = read_sets(sets, loaded, log, skip_unknown=skip_unknown) if sets else None
     groups = item_file and read_row_groups(item_file, loaded, group_by, item_file_id, log)
-    rows = loaded.vectors
+    key, rows = jax.random.key(seed), loaded.vectors
     with tables.attempt(f"audit {table}"):
-        shown, frame, figures = (
-            _given_sets(rows, given, seed, options) if given else _random_sets(rows, seed, options)
-        )
+        if given:
+            shown, frame, figures = _given_sets(key, rows, given, options, geometry)
+        else:
+            shown, frame, figures = _random_sets(key, rows, options, geometry)
         if diagnose:
-            diagnosis = _diagnosed(rows, frame, groups, seed, options)
+            with progress_bar("surrogate tables") as progress:
+                at = _widest_gap(frame) if "normal" in frame else min(_USUAL_K, len(rows))
+                diagnosis = cj.diagnose(key, rows, at, groups=groups, progress=progress, **geometry)
             why = view(diagnosis, ids=loaded.ids)
             figures["diagnosis"] = _plain(diagnosis, loaded.ids)
             # Its own estimate of consistency would confuse beside the audit's.
@@ -123,8 +120,7 @@ def audit(
         write_results(out, dict(zip(FILES, contents, strict=True)), overwrite)
     if as_json:
         shape = {"table": str(table), "items": len(rows), "dim": rows.shape[1]}
-        settings = {"similarity": similarity.value, "center": center, "seed": seed}
-        show_json(shape | settings | {"rows": records(frame)} | figures)
+        show_json(shape | geometry | {"seed": seed, "rows": records(frame)} | figures)
         return
     show(title)
     if given:
@@ -133,19 +129,15 @@ def audit(
     show_view(shown._replace(notes=notes), all_rows=all_rows or k is not None)
 
 
-def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Audited:
-    import jax
-
-    from ..measure.audit import audit
+def _random_sets(key: Any, rows: "np.ndarray", options: dict, geometry: dict) -> _Audited:
     from ..report.views import view
     from ..simulation.reference import compiling_reference, normal_reference
 
-    key, geometry = jax.random.key(seed), {n: options[n] for n in ("similarity", "center")}
     with (
         progress_bar("trials") as progress,
         compiling_reference(key, rows.shape, options["k"], **geometry),
     ):
-        result = audit(key, rows, progress=progress, **options)
+        result = cj.audit(key, rows, progress=progress, **options, **geometry)
     start = time.perf_counter()
     with progress_bar("trials on normal entries") as progress:
         reference = normal_reference(key, rows.shape, result.k, progress=progress, **geometry)
@@ -155,16 +147,15 @@ def _random_sets(rows: "np.ndarray", seed: int, options: dict[str, Any]) -> _Aud
     return view(result, normal=reference), frame, figures
 
 
-def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]) -> _Audited:
-    import jax
-
-    from ..measure.real_sets import audit_sets
+def _given_sets(
+    key: Any, rows: "np.ndarray", sets: "Sets", options: dict, geometry: dict
+) -> _Audited:
     from ..report.views import view
 
     with progress_bar("sets") as progress:
-        result = audit_sets(jax.random.key(seed), rows, sets.rows, progress=progress, **options)
+        result = cj.audit_sets(key, rows, sets.rows, progress=progress, **options, **geometry)
     overall, chance, frame = result.overall, result.overall_random, result.to_frame()
-    (recall, finding), shown = _recall(rows, sets, seed, options), view(result)
+    (recall, finding), shown = _recall(key, rows, sets, geometry), view(result)
     precision = {"precision": overall.value, "stderr": overall.stderr if overall.freedom else None}
     figures = _figures(result) | {
         "overall": precision | {"random": chance.value, "random_stderr": chance.stderr} | recall,
@@ -178,7 +169,7 @@ def _given_sets(rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, 
     return shown._replace(findings=[*shown.findings, finding], notes=notes), frame, figures
 
 
-def _figures(result: "Audit | SetAudit") -> dict[str, Any]:
+def _figures(result: "cj.Audit | cj.SetAudit") -> dict[str, Any]:
     odd_rows = {
         kind: {"count": len(rows), "rows": rows[:_ROWS_IN_JSON].tolist()}
         for kind, rows in vars(result.odd_rows).items()
@@ -186,24 +177,17 @@ def _figures(result: "Audit | SetAudit") -> dict[str, Any]:
     return {"odd_rows": odd_rows, "seconds": result.seconds}
 
 
-def _plain(diagnosis: "Diagnosis", ids: Sequence[str] | None) -> dict[str, Any]:
+def _plain(diagnosis: "cj.Diagnosis", ids: Sequence[str] | None) -> dict[str, Any]:
     hubs = diagnosis.hubs.assign(item=[str(ids[n] if ids else n) for n in diagnosis.hubs["row"]])
     tables = {"causes": diagnosis.causes, "hubs": hubs, "groups": diagnosis.groups}
     return vars(diagnosis) | {name: records(table) for name, table in tables.items()}
 
 
-def _recall(
-    rows: "np.ndarray", sets: "Sets", seed: int, options: dict[str, Any]
-) -> tuple[dict[str, Any], str]:
-    import jax
-
-    from ..queries.comparison import held_out_recall
-
-    geometry = {name: options[name] for name in ("similarity", "center")}
+def _recall(key: Any, rows: "np.ndarray", sets: "Sets", geometry: dict) -> tuple[dict, str]:
     try:
         with progress_bar("steps") as progress:
             progress(0, 1, "(recall on held-out items)")
-            found = held_out_recall(jax.random.key(seed), rows, sets.rows, **geometry)
+            found = cj.held_out_recall(key, rows, sets.rows, **geometry)
             progress(1, 1, "(recall on held-out items)")
     except InputError as error:
         reason = str(error)
@@ -217,17 +201,6 @@ def _recall(
     return figures, f"Recall was not measured. {reason}"
 
 
-def _diagnosed(
-    rows: "np.ndarray", frame: "pd.DataFrame", groups: Any, seed: int, options: dict[str, Any]
-) -> "Diagnosis":
-    """At the audited k whose gap to normal entries is widest."""
-    import jax
-
-    from ..diagnosis.causes import diagnose
-
-    k = min(_USUAL_K, len(rows))
-    if "normal" in frame:
-        k = int(frame["k"][(frame["normal"] - frame["consistency"]).idxmax()])
-    geometry = {name: options[name] for name in ("similarity", "center")}
-    with progress_bar("surrogate tables") as progress:
-        return diagnose(jax.random.key(seed), rows, k, groups=groups, progress=progress, **geometry)
+def _widest_gap(frame: "pd.DataFrame") -> int:
+    """The audited k at which the table lies furthest below normal entries."""
+    return int(frame["k"][(frame["normal"] - frame["consistency"]).idxmax()])

@@ -1,11 +1,12 @@
 """`consistency queries`"""
 
 import dataclasses
-import enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+import consistency_jax as cj
 
 from ..common.cli.options import Json, Overwrite, Seed
 from ..common.cli.sources import show_sources, with_log_flags
@@ -15,20 +16,13 @@ from ..common.files import check_free
 from . import tables
 
 if TYPE_CHECKING:
-    from ..io.embeddings.base import Embeddings
     from ..io.sets import Sets
-    from ..queries.methods import QueryMethod
 
 _VECTORS = ("item_vectors.npy", "item_ids.txt", "query_vectors.npy", "set_ids.txt")
 _METHOD, _PAGE = "method.safetensors", "queries.html"
 _IN_JSON = ("best_query", "origin", "is_tested", "withheld", "measured_on", "seconds")
 # Where most of a log misses the table, the ids are probably of another kind.
 _MOST_UNKNOWN = 0.5
-
-
-class MayChange(enum.StrEnum):
-    query = "query"
-    table = "table"
 
 
 @with_log_flags
@@ -40,8 +34,8 @@ def queries(
         Path | None, typer.Option(help="Their further items, which the table never saw.")
     ] = None,
     may_change: Annotated[
-        MayChange, typer.Option(help="With query, your index stays as it is.")
-    ] = MayChange.table,
+        Literal["query", "table"], typer.Option(help="With query, your index stays as it is.")
+    ] = "table",
     saved: Annotated[
         Path | None, typer.Option("--apply", help="A saved method, in place of the comparison.")
     ] = None,
@@ -58,7 +52,7 @@ def queries(
     as_json: Json = False,
 ) -> None:
     """Should you recommend from the mean of a set's rows of TABLE, and what is better?"""
-    if saved is not None and (out is None or test_sets or may_change != MayChange.table):
+    if saved is not None and (out is None or test_sets or may_change != "table"):
         raise InputError("--apply needs --out, and takes neither --test-sets nor --may-change.")
     if saved is not None:
         tables.warn_if_idle({"--seed": seed != 0})
@@ -72,7 +66,6 @@ def queries(
     from ..io.embeddings.base import id_lines
     from ..io.query_methods import load_query_method, method_bytes
     from ..io.sets import aligned, read_sets
-    from ..queries.comparison import compare_queries
     from ..report.views import view
 
     log = tables.log_options(sets, skip_unknown, min_rating, reading)
@@ -99,13 +92,13 @@ def queries(
         return
     further, strays = aligned(tests[0], given) if tests else (None, 0)
     with tables.attempt(f"compare queries for {table}"), progress_bar("steps") as progress:
-        found = compare_queries(
+        found = cj.compare_queries(
             jax.random.key(seed),
             loaded.vectors,
             given.rows,
             times=given.times,
             test_sets=further,
-            may_change=may_change.value,
+            may_change=may_change,
             progress=progress,
         )
     shown = view(found)
@@ -135,7 +128,7 @@ def queries(
         show_sources([source.source], source.dropped)
 
 
-def _vectors(method: "QueryMethod", table: "Embeddings", sets: "Sets") -> dict[str, Any]:
+def _vectors(method: "cj.QueryMethod", table: "cj.Embeddings", sets: "Sets") -> dict[str, Any]:
     from ..io.embeddings.base import id_lines
     from ..measure.inspection import inspect_rows
 

@@ -1,10 +1,11 @@
 """`consistency repair`"""
 
-import enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
+
+import consistency_jax as cj
 
 from ..common.cli.options import Json, Overwrite, Seed, parse_counts, parse_names
 from ..common.cli.sources import show_sources, text_option, with_log_flags
@@ -14,17 +15,8 @@ from ..common.files import check_free, write_files
 from ..common.folders import repair_files
 from . import tables
 
-if TYPE_CHECKING:
-    from ..io.embeddings.base import Embeddings
-    from ..repair.transforms import Repair
-
 _ENTRIES_AT_ONCE = 2**24
 _SIZES, _KINDS = "5,20", "center,whiten,temper,learned"
-
-
-class IndexSimilarity(enum.StrEnum):
-    dot = "dot"
-    cosine = "cosine"
 
 
 @with_log_flags
@@ -42,8 +34,9 @@ def repair(
         str, text_option("LIST", "The kinds to try. center,whiten can act on queries alone.")
     ] = _KINDS,
     similarity: Annotated[
-        IndexSimilarity, typer.Option(case_sensitive=False, help="How your index scores a row.")
-    ] = IndexSimilarity.dot,
+        Literal["dot", "cosine"],
+        typer.Option(case_sensitive=False, help="How your index scores a row."),
+    ] = "dot",
     saved: Annotated[
         Path | None, typer.Option("--apply", help="A saved repair, in place of the search.")
     ] = None,
@@ -67,9 +60,7 @@ def repair(
 
     import jax
 
-    from ..io.repairs import load_repair
     from ..io.sets import read_sets
-    from ..repair.choice import find_repair
     from ..report.views import view
 
     log = tables.log_options(sets, skip_unknown, min_rating, reading)
@@ -78,12 +69,12 @@ def repair(
     check_free(out.parent, repair_files(out.stem)[: 3 if loaded.ids else 2], overwrite=overwrite)
     result = {"table": str(table), "items": len(loaded.vectors), "dim": loaded.vectors.shape[1]}
     if saved is not None:
-        files = _write(loaded, load_repair(saved), out, similarity, overwrite)
+        files = _write(loaded, cj.load_repair(saved), out, similarity, overwrite)
         show_json(result | {"files": files}) if as_json else show(f"Wrote {', '.join(files)}")
         return
     kinds = [name.lower().replace("centre", "center") for name in parse_names(using)]
     with tables.attempt(f"repair {table}"), progress_bar("repairs tried") as progress:
-        found = find_repair(
+        found = cj.find_repair(
             jax.random.key(seed),
             loaded.vectors,
             sizes,
@@ -91,7 +82,7 @@ def repair(
             times=given.times if given else None,
             keep=keep,
             using=kinds,
-            similarity=similarity.value,
+            similarity=similarity,
             progress=progress,
         )
     files = _write(loaded, found.repair, out, similarity, overwrite)
@@ -100,7 +91,7 @@ def repair(
         usefulness |= {"gain": found.gain, "gain_stderr": found.gain_stderr}
         figures = {"rows": rows, "usefulness": usefulness, "tried": records(found.tried)}
         outcome = {"recipe": found.recipe, "helps": bool(found.repair.steps), "files": files}
-        result |= {"similarity": similarity.value, "withheld": found.withheld}
+        result |= {"similarity": similarity, "withheld": found.withheld}
         result |= {"origin": found.origin, "recall_checked": given is not None}
         result["measured_on"] = found.measured_on
         show_json(result | outcome | figures | {"seed": seed, "seconds": found.seconds})
@@ -113,7 +104,7 @@ def repair(
 
 
 def _write(
-    table: "Embeddings", found: "Repair", out: Path, similarity: str, overwrite: bool
+    table: "cj.Embeddings", found: "cj.Repair", out: Path, similarity: str, overwrite: bool
 ) -> list[str]:
     import numpy as np
 

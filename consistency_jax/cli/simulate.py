@@ -1,11 +1,12 @@
 """`consistency simulate` and `consistency plan`"""
 
-import enum
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+import consistency_jax as cj
 
 from ..common.cli.options import (
     Json,
@@ -28,17 +29,6 @@ _LAW_HELP = (
 )
 
 
-class MethodName(enum.StrEnum):
-    conditional = "conditional"
-    catalog = "catalog"
-    formula = "formula"
-
-
-class PlanningMethodName(enum.StrEnum):
-    conditional = "conditional"
-    formula = "formula"
-
-
 def simulate(
     distribution: Annotated[str, typer.Option(metavar="LAWS", help=_LAW_HELP)] = "normal",
     items: Annotated[str, typer.Option(metavar="LIST", help="Catalogue sizes N.")] = "1e6",
@@ -46,7 +36,9 @@ def simulate(
     k: Annotated[
         str | None, typer.Option("--k", metavar="LIST", help="Set sizes. [default: 2:50]")
     ] = None,
-    method: Annotated[MethodName, typer.Option(case_sensitive=False)] = MethodName.conditional,
+    method: Annotated[
+        Literal["conditional", "catalog", "formula"], typer.Option(case_sensitive=False)
+    ] = "conditional",
     trials: Annotated[
         str | None, typer.Option(metavar="N", help="Random sets for each point. [default: 1000]")
     ] = None,
@@ -83,17 +75,16 @@ def simulate(
     from ..distributions.builtin import parse_distribution
     from ..report.plots import sweep_figure
     from ..report.views import view
-    from ..simulation import simulator
 
     laws, start = [parse_distribution(name) for name in names], time.perf_counter()
     with progress_bar("trials") as progress:
-        result = simulator.simulate(
+        result = cj.simulate(
             jax.random.key(seed),
             laws,
             items=counts,
             dim=widths,
             k=sizes,
-            method=method.value,
+            method=method,
             trials=count,
             tolerance=tolerance,
             allow_long=allow_long,
@@ -105,7 +96,7 @@ def simulate(
         write_results(out, dict(zip(_FILES, (frame, chart), strict=True)), overwrite)
     if as_json:
         rows = frame.to_dict("records")
-        show_json({"method": method.value, "seed": seed, "rows": rows, "seconds": seconds})
+        show_json({"method": method, "seed": seed, "rows": rows, "seconds": seconds})
         return
     show_view(view(result, names=names), all_rows=True)
     show(f"The {method} method took {seconds:.1f} s, compilation included")
@@ -118,8 +109,8 @@ def plan(
     dim: Annotated[str | None, typer.Option(metavar="D", help="Width.")] = None,
     k: Annotated[str | None, typer.Option("--k", metavar="K", help="Set size.")] = None,
     method: Annotated[
-        PlanningMethodName, typer.Option(case_sensitive=False)
-    ] = PlanningMethodName.conditional,
+        Literal["conditional", "formula"], typer.Option(case_sensitive=False)
+    ] = "conditional",
     tolerance: Annotated[float, typer.Option(help="The standard error of each try.")] = 0.002,
     seed: Seed = 0,
     as_json: Json = False,
@@ -133,16 +124,15 @@ def plan(
 
     from ..distributions.builtin import parse_distribution
     from ..report.views import view
-    from ..simulation import plans
 
     law, start = parse_distribution(distribution), time.perf_counter()
     with progress_bar("tries") as progress:
-        result = plans.plan(
+        result = cj.plan(
             jax.random.key(seed),
             law,
             target,
             **shape,
-            method=method.value,
+            method=method,
             tolerance=tolerance,
             progress=progress,
         )

@@ -22,6 +22,16 @@ def take_rows(table: Array, rows: Array) -> Array:
     return jnp.take(table, rows, axis=0, mode="clip")
 
 
+def product(left: Array, right: Array) -> Array:
+    """In full float32 on every device."""
+    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def directions(rows: np.ndarray) -> np.ndarray:
+    """Rows of length 1 or 0, on the host and without a compilation."""
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+
+
 def map_chunks(function: Callable[[Any], Any], arrays: Any, most: int) -> Any:
     """Apply a batched function to equal chunks of at most `most` rows, compiling it once."""
     size = len(jax.tree.leaves(arrays)[0])

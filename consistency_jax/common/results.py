@@ -4,7 +4,6 @@ A result's class only inherits from here. Its package's `report/views.py` says h
 is imported on first use, so the numerical core loads neither pandas nor Matplotlib.
 """
 
-import functools
 import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -68,11 +67,7 @@ def acts_as(kind: type[Result]) -> Callable[[_Class], _Class]:
 
 
 def _views(result: object) -> Any:
-    return _loaded(frozenset(base.__module__.partition(".")[0] for base in type(result).__mro__))
-
-
-@functools.cache
-def _loaded(packages: frozenset[str]) -> Any:
+    packages = {base.__module__.partition(".")[0] for base in type(result).__mro__}
     for package in packages & {"consistency_jax", "protomf_jax"}:
         importlib.import_module(f"{package}.report.views")
     return importlib.import_module("consistency_jax.common.views")

@@ -6,6 +6,8 @@ unequal. So a surrogate keeps only the part of its property that the others do n
 
 import numpy as np
 
+from ..common.arrays import directions
+
 _QUERIES, _BINS = 512, 200
 _COSINES_AT_ONCE = 2**23
 # Clusters must hold twice the pairs that chance gives, and this many standard errors more.
@@ -88,10 +90,10 @@ def _excess(variance: float, explained: float) -> float:
 def _clustered(rng: np.random.Generator, centred: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Clusters at random places, as large and as tight as the rows' excess of near neighbours."""
     chosen = rng.permutation(len(centred))[:_QUERIES]
-    queries = _directions(centred[chosen])
+    queries = directions(centred[chosen])
     unclustered = _with_covariance_of(centred, noise), _shuffled(rng, centred) * centred.std(0)
     own, *chances = (
-        _cosine_counts(queries, _directions(rows), chosen) for rows in (centred, *unclustered)
+        _cosine_counts(queries, directions(rows), chosen) for rows in (centred, *unclustered)
     )
     chance = np.where(chances[0].sum(0) >= chances[1].sum(0), *chances)
     above, expected = (np.cumsum(counts.sum(0)[::-1])[::-1] for counts in (own, chance))
@@ -108,10 +110,6 @@ def _clustered(rng: np.random.Generator, centred: np.ndarray, noise: np.ndarray)
     shared = tightness[kinds[labels], None].astype(np.float32)
     centres = rng.standard_normal((labels[-1] + 1, noise.shape[1]), np.float32)
     return np.sqrt(shared) * centres[labels] + np.sqrt(1 - shared) * noise
-
-
-def _directions(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 
 def _cosine_counts(queries: np.ndarray, rows: np.ndarray, own: np.ndarray) -> np.ndarray:

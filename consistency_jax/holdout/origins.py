@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..common.arrays import entry_rows, item_counts
+from ..common.arrays import directions, entry_rows, item_counts
 from .sets import with_entries
 from .twins import Als, Svd
 
@@ -52,10 +52,10 @@ def scatter_ratio(table: np.ndarray, sets: sparse.csr_array) -> float:
     A row that never saw the sets cannot tell which way their mean errs, so the ratio of the two
     variances is at least 1. Training pulls the row towards that very mean.
     """
-    rows = _unit(table)
+    rows = directions(table)
     rows = rows - rows.mean(0)
     variances, axes = np.linalg.eigh(rows.T @ rows)
-    rows = _unit(rows @ (axes / np.sqrt(np.abs(variances) + 1e-3 * variances.mean() + 1e-30)))
+    rows = directions(rows @ (axes / np.sqrt(np.abs(variances) + 1e-3 * variances.mean() + 1e-30)))
     counts = item_counts(sets)
     rare = np.flatnonzero((counts > 1) & table.any(1))
     rare = rare[np.argsort(counts[rare], kind="stable")][: min(len(rare) // 3, _MOST_RARE_ITEMS)]
@@ -64,17 +64,13 @@ def scatter_ratio(table: np.ndarray, sets: sparse.csr_array) -> float:
         return np.nan
     holders, counts = sets.T.tocsr()[rare], counts[rare, None]
     items = entry_rows(holders)
-    others = _unit((sets @ rows)[holders.indices] - rows[rare][items])
+    others = directions((sets @ rows)[holders.indices] - rows[rare][items])
 
     def by_item(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, holders.indptr[:-1])
 
-    along = _unit(rows[rare] @ np.linalg.lstsq(rows[rare], by_item(others) / counts)[0])[items]
+    along = directions(rows[rare] @ np.linalg.lstsq(rows[rare], by_item(others) / counts)[0])[items]
     across = others - along * np.sum(others * along, 1, keepdims=True)
     means = by_item(across) / counts
     within = by_item(np.square(across - means[items])) / (counts - 1)
     return float(np.sum(counts * means**2) / max(within.sum(), 1e-30))
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)

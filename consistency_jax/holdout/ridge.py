@@ -1,15 +1,13 @@
 """The least-squares problem that ALS solves for one set (Hu, Koren and Volinsky, 2008)."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.scipy import linalg
 from jaxtyping import Array, ArrayLike, Float
 from scipy import sparse
 
+from ..common.arrays import product
 from .sets import map_sets
 
 
@@ -17,12 +15,12 @@ def ridge_in_white(
     rows: Float[Array, "members d"], weights: Float[Array, " members"], confidence: ArrayLike
 ) -> Float[Array, " d"]:
     """Solve (I + confidence · Σ w z zᵀ) x = Σ w z, in the smaller of its two forms."""
-    times = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     weighted, eye = rows * weights[:, None], jnp.eye(min(rows.shape))
     if len(rows) < rows.shape[1]:
         # The symmetric form needs roots of the weights, which have no derivative at 0.
-        return times(jnp.linalg.solve(eye + confidence * times(weighted, rows.T), weights), rows)
-    factor = linalg.cho_factor(eye + confidence * times(rows.T, weighted))
+        shares = jnp.linalg.solve(eye + confidence * product(weighted, rows.T), weights)
+        return product(shares, rows)
+    factor = linalg.cho_factor(eye + confidence * product(rows.T, weighted))
     return linalg.cho_solve(factor, weighted.sum(0))
 
 

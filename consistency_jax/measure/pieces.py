@@ -4,8 +4,7 @@ Counts of rivals add up over pieces, so only the members' rows need to be in one
 """
 
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,13 +22,6 @@ from .random_sets import trial_sets
 
 _set_queries = jax.jit(SetQueries.from_sets)
 _shares = jax.jit(retrieved_share)
-
-
-class Piece(NamedTuple):
-    """Each device's rows, and how many of them are no padding."""
-
-    rows: Array
-    real: Array
 
 
 class PieceTrials:
@@ -77,29 +69,27 @@ class PieceTrials:
         asked = _set_queries(rows, *placed((self.geometry, places, where)))
         needed = on_host(asked.places)
         rivals = Rivals(0 * needed, 0 * needed)
-        for number, piece in enumerate(self._pieces(), 1):
+        for number, piece in enumerate(self.resident or map(self._piece, self.starts), 1):
             left = asked._replace(places=placed(np.maximum(needed - rivals.above, 0)))
             found = on_host(self.count((placed(self.geometry), rows, left), piece))
             rivals = Rivals(*(a + b.sum(0, np.int32) for a, b in zip(rivals, found, strict=True)))
             report(number, len(self.starts))
         return np.asarray(_shares(rivals, needed))
 
-    def _pieces(self) -> Iterator[Piece]:
-        return iter(self.resident or map(self._piece, self.starts))
-
-    def _piece(self, start: int) -> Piece:
+    def _piece(self, start: int) -> tuple[Array, Array]:
+        """Each device's rows, and how many of them are no padding."""
         devices, size = jax.device_count(), self.piece_rows
         real = np.clip(len(self.table) - start - size * np.arange(devices), 0, size)
         rows = placed_rows(self.table[start : start + devices * size], devices * size)
-        return Piece(rows, placed(real.astype(np.int32), BY_ROWS))
+        return rows, placed(real.astype(np.int32), BY_ROWS)
 
 
 @functools.cache
 def _counter(max_k: int) -> Any:
-    def count(shared: tuple[Geometry, Array, SetQueries], piece: Piece) -> Rivals:
-        geometry, members, asked = shared
-        index = BlockIndex.from_table(piece.rows, geometry, max_k, piece.real[0])
-        found = count_rivals(piece.rows, index, members, asked)
+    def count(shared: tuple[Geometry, Array, SetQueries], piece: tuple[Array, Array]) -> Rivals:
+        (geometry, members, asked), (rows, real) = shared, piece
+        index = BlockIndex.from_table(rows, geometry, max_k, real[0])
+        found = count_rivals(rows, index, members, asked)
         return jax.tree.map(lambda counts: jnp.expand_dims(counts, 0), found)
 
     return over_devices(count)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..common.errors import InputError
 from ..search.rivals import BlockIndex, Rivals, SetQueries, count_rivals
-from ..search.similarity import Geometry, Similarity, check_table
+from ..search.similarity import Geometry, Similarity, checked_members
 
 
 @functools.partial(jax.jit, static_argnames=("similarity", "center"))
@@ -33,17 +32,14 @@ def set_precision(
     [0.5, 1.0]
     """
     table, sets = lax.stop_gradient(jnp.asarray(table)), jnp.asarray(sets)
-    check_table(table)
-    if sets.ndim == 0 or sets.shape[-1] == 0 or not jnp.issubdtype(sets.dtype, jnp.integer):
-        raise InputError(f"Sets must be rows of integers, not {sets.dtype} of shape {sets.shape}.")
+    real, is_wrong = checked_members(table, sets, where)
     if sets.size == 0:
-        return jnp.zeros(sets.shape[:-1], jnp.float32)
+        return jnp.full(sets.shape[:-1], jnp.nan, jnp.float32)
     batch, width = sets.shape[:-1], sets.shape[-1]
-    real = jnp.broadcast_to(jnp.asarray(True if where is None else where, bool), sets.shape)
-    sets, real = sets.reshape(-1, width).astype(jnp.int32), real.reshape(-1, width)
+    sets, real = sets.reshape(-1, width).astype(jnp.int32), real.reshape(-1, width).astype(bool)
 
     ordered = jnp.sort(jnp.where(real, sets, -1 - jnp.arange(width)))
-    is_valid = (jnp.diff(ordered) > 0).all(-1) & (~real | (sets >= 0) & (sets < len(table))).all(-1)
+    is_valid = (jnp.diff(ordered) > 0).all(-1) & ~is_wrong.any(-1).ravel()
     is_valid &= jnp.isfinite(table).all()
     index = BlockIndex.from_table(table, Geometry.from_table(table, similarity, center), width)
     return valid_set_precision(table, index, sets, real & is_valid[:, None]).reshape(batch)

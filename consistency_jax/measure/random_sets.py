@@ -15,6 +15,7 @@ from ..search.rivals import BlockIndex
 from ..search.similarity import Geometry, Similarity, check_table
 from .estimate import Estimate
 from .precision import valid_set_precision
+from .trials import Budget
 
 MOST_COPIED_BYTES = 2**26
 _place, _index = jax.jit(Geometry.place), jax.jit(BlockIndex.from_table, static_argnums=2)
@@ -120,8 +121,7 @@ def consistency(
     """
     table = jnp.asarray(table)
     check_table(table)
-    if trials < 2:
-        raise InputError(f"A standard error needs at least 2 trials, not {trials}.")
+    Budget(trials)
     max_k = largest_k(k, max_k, len(table))
     return _consistency(key, table, jnp.asarray(k, jnp.int32), trials, similarity, center, max_k)
 

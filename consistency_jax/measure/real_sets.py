@@ -95,15 +95,16 @@ def audit_sets(
         asked = "2 or more items" if k is None else "one of the sizes in `k`"
         raise InputError(f"None of the {len(lengths):,} sets has {asked}.")
     tolerance = _DEFAULT_TOLERANCE if trials is None and tolerance is None else tolerance
+    options: dict[str, Any] = {"trials": trials, "tolerance": tolerance, "progress": progress}
+    geometry: dict[str, Any] = {"similarity": similarity, "center": center}
 
     precisions, randoms = np.full(len(members), np.nan), []
     classes = np.searchsorted(_WIDTHS, sizes)
     for alike in (sizes[classes == number] for number in np.unique(classes)):
-        options = {"trials": trials, "tolerance": tolerance, "progress": progress}
-        randoms.append(audit(key, table, alike, similarity=similarity, center=center, **options))  # type: ignore[arg-type]
+        randoms.append(audit(key, table, alike, **options, **geometry))
         chosen = np.flatnonzero(np.isin(lengths, alike))
         given = [members[number] for number in chosen]
-        precisions[chosen] = _precisions_of(table, given, similarity, center, progress)
+        precisions[chosen] = _precisions_of(table, given, geometry, progress)
 
     by_size = [precisions[lengths == size] for size in sizes]
     counts = np.array([len(own) for own in by_size])
@@ -115,18 +116,13 @@ def audit_sets(
 
 
 def _precisions_of(
-    table: np.ndarray,
-    sets: list[np.ndarray],
-    similarity: Similarity,
-    center: bool,
-    progress: Progress | None,
+    table: np.ndarray, sets: list[np.ndarray], geometry: dict[str, Any], progress: Progress | None
 ) -> np.ndarray:
     width, rows = max(map(len, sets)), jax.device_put(np.asarray(table, np.float32))
     most = min(sets_per_pass(len(table), width), max(16, _MOST_MEMBERS_PER_BATCH // width))
     batch, found = batch_size(len(sets), most), []
     for start in range(0, len(sets), batch):
         padded = padded_rows(sets[start : start + batch], (batch, width))
-        geometry: dict[str, Any] = {"similarity": similarity, "center": center}
         found.append(np.asarray(set_precision(rows, padded, where=padded >= 0, **geometry)))
         if progress:
             progress(min(start + batch, len(sets)), len(sets))

@@ -11,9 +11,10 @@ from ..common.arrays import ceil_div, map_chunks, take_rows
 from ..common.errors import InputError
 from ..masks import soft_mask
 from ..search.neighbors import top_k_search
-from ..search.similarity import Similarity, check_table, ranking_scores
+from ..search.similarity import Similarity, check_table, checked_members, ranking_scores
 from .estimate import Estimate
 from .random_sets import largest_k, trial_sets
+from .trials import Budget
 
 _SAMPLED_ROWS = 256
 _ROWS_AT_ONCE = 2**16
@@ -35,7 +36,7 @@ def soft_set_precision(
     An exact search without gradient finds each set's k + `rivals` best rows, and the mask is
     taken over those and the members. The temperature is in standard deviations of the set's
     scores, so scaling the table changes nothing. As it falls, the result tends to the exact
-    precision, unless more than `rivals` rows tie at the k-th place.
+    precision, unless more than `rivals` rows tie at the k-th place. A row out of range gives NaN.
 
     >>> table = jnp.array([[1.0, 0.0], [0.0, 1.0], [2.0, 2.0]])
     >>> found = soft_set_precision(table, jnp.array([[0, 1], [0, 2]]), temperature=1e-3)
@@ -43,16 +44,15 @@ def soft_set_precision(
     [0.5, 1.0]
     """
     table, sets = jnp.asarray(table), jnp.asarray(sets)
-    check_table(table)
-    if sets.ndim == 0 or sets.size == 0 or not jnp.issubdtype(sets.dtype, jnp.integer):
-        raise InputError(f"Sets must be rows of integers, not {sets.dtype} of shape {sets.shape}.")
+    real, is_wrong = checked_members(table, sets, where)
+    if sets.size == 0:
+        return jnp.full(sets.shape[:-1], jnp.nan, jnp.float32)
     if rivals < 0:
         raise InputError(f"rivals must be 0 or more, not {rivals}.")
     table = table.astype(jnp.promote_types(table.dtype, jnp.float32))
     table = table - table.mean(0) if center else table
     table /= jnp.maximum(lax.stop_gradient(jnp.abs(table).max()), jnp.finfo(table.dtype).tiny)
     width, depth = sets.shape[-1], min(len(table), sets.shape[-1] + rivals)
-    real = jnp.broadcast_to(jnp.asarray(True if where is None else where, bool), sets.shape)
     sample = table[:: ceil_div(len(table), _SAMPLED_ROWS)]
 
     @jax.checkpoint
@@ -71,8 +71,9 @@ def soft_set_precision(
         best = top_k_search(fixed, _means(fixed, *chunk), depth, similarity=similarity).indices
         return precision(*chunk, best)
 
-    flat = sets.reshape(-1, width), real.reshape(-1, width)
-    return map_chunks(of_chunk, flat, max(1, _ROWS_AT_ONCE // depth)).reshape(sets.shape[:-1])
+    flat = sets.reshape(-1, width), real.reshape(-1, width).astype(bool)
+    found = map_chunks(of_chunk, flat, max(1, _ROWS_AT_ONCE // depth)).reshape(sets.shape[:-1])
+    return found * jnp.where(is_wrong.any(-1), jnp.nan, 1)
 
 
 def soft_consistency(
@@ -97,8 +98,7 @@ def soft_consistency(
     """
     table = jnp.asarray(table)
     check_table(table)
-    if trials < 2:
-        raise InputError(f"A standard error needs at least 2 trials, not {trials}.")
+    Budget(trials)
     max_k = largest_k(k, max_k, len(table))
     sizes, numbers = jnp.broadcast_arrays(jnp.asarray(k, jnp.int32)[..., None], jnp.arange(trials))
     sets, where = trial_sets(key, sizes.ravel(), numbers.ravel(), len(table), max_k)

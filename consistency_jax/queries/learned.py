@@ -14,12 +14,11 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse
 
-from ..common.arrays import item_counts, take_rows
+from ..common.arrays import item_counts, product, take_rows
 from ..common.devices.sizes import sizes
 from ..holdout.sets import sizes_of
 from ..repair.network import Network
-from ..repair.rows import product
-from ..search.similarity import unit_rows
+from ..search.similarity import checked_members, unit_rows
 from .batches import Batch, Batches
 
 # All of these were chosen on validation parts of five data sets. The first are the network's.
@@ -62,14 +61,16 @@ def leave_out_loss(
 
     Rows are taken at unit length, and score cosine / `temperature` + `bias`. A member is scored by
     the sum of the other members, and outsiders by the whole sum. It holds sets × items scores.
+    A row out of range gives NaN.
     """
     rows, sets = unit_rows(table), jnp.asarray(sets)
-    is_real = jnp.broadcast_to(jnp.asarray(True if where is None else where), sets.shape).ravel()
+    is_real, is_wrong = map(jnp.ravel, checked_members(rows, sets, where))
     zeros, members = jnp.zeros(items := len(rows)), jnp.where(is_real, sets.ravel(), 0)
     codes = rows, zeros + bias, zeros + 1
     owners, slots = jnp.arange(sets.size) // sets.shape[1], jnp.where(is_real, members, items)
     batch = Batch(members, jnp.arange(items), owners, is_real, is_real, slots, len(sets))
-    return _loss([part[members] for part in codes], codes, batch, temperature)[0]
+    loss = _loss([part[members] for part in codes], codes, batch, temperature)[0]
+    return loss * jnp.where(is_wrong.any(), jnp.nan, 1)
 
 
 def _loss(

@@ -11,14 +11,13 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import sparse
 
-from ..common.arrays import item_counts
+from ..common.arrays import directions, item_counts, product
 from ..common.errors import InputError, unknown_name
 from ..common.results import Result
 from ..holdout.ridge import ridge_of_sets
 from ..holdout.sets import Ragged, incidence, map_sets, seed_of, with_entries
 from ..repair.network import Network
 from ..repair.recipes import Recipe
-from ..repair.rows import product
 from ..repair.transforms import Repair, scaling, whitening
 from ..search.similarity import unit_rows
 from .learned import decoded, encoded, learn_corrections, learn_network
@@ -138,8 +137,7 @@ class QueryMethod(Result):
         else:
             rows = map_sets(functools.partial(mean_query, members), sets)
         if self.encoder is not None:
-            lengths = np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-            rows = np.column_stack([rows / lengths / settings["temperature"], np.ones(len(rows))])
+            rows = np.column_stack([directions(rows) / settings["temperature"], np.ones(len(rows))])
         elif self.basis is not None:
             rows = rows @ np.asarray(self.basis).T
         return rows[:, None].astype(np.float32)
@@ -230,5 +228,5 @@ def _codes(encoder: Network, basis: jax.Array, rows: jax.Array) -> jax.Array:
 
 @jax.jit
 def _learned_sides(codes: jax.Array) -> tuple[jax.Array, jax.Array]:
-    directions, biases, weights = decoded(codes)
-    return directions * weights[:, None], jnp.column_stack([directions, biases])
+    units, biases, weights = decoded(codes)
+    return units * weights[:, None], jnp.column_stack([units, biases])

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax.scipy import linalg
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ..common.errors import InputError
+from ..common.arrays import product
 from ..holdout.ridge import ridge_in_white
-from ..repair.rows import product
-from ..search.similarity import check_table, unit_rows
+from ..search.similarity import checked_members, unit_rows
 
 Table = Float[ArrayLike, "items d"]
 Members = Int[ArrayLike, "*batch longest"]
@@ -111,11 +110,7 @@ def white_basis(table: Table, l2: ArrayLike) -> Float[Array, "d d"]:
 
 def _gathered(table: Table, sets: Members, weights: Weights) -> tuple[Array, Array]:
     table, sets = jnp.asarray(table), jnp.asarray(sets)
-    check_table(table)
-    if sets.ndim == 0 or not jnp.issubdtype(sets.dtype, jnp.integer):
-        raise InputError(f"Sets must be rows of integers, not {sets.dtype} of shape {sets.shape}.")
-    weights = jnp.broadcast_to(jnp.asarray(1 if weights is None else weights), sets.shape)
-    is_wrong = (weights != 0) & ((sets < 0) | (sets >= len(table)))
+    weights, is_wrong = checked_members(table, sets, weights)
     rows = jnp.take(table, sets, 0, mode="clip").astype(jnp.float32)
     return jnp.where(is_wrong[..., None], jnp.nan, rows), weights.astype(jnp.float32)
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from ..common.arrays import product
 from ..common.gradients import without_gradient
 from ..measure.random_sets import largest_k
 from ..measure.soft import soft_consistency
 from ..search.similarity import unit_rows
-from .rows import product
 from .transforms import Learned, Repair
 
 _UNITS, _POOL, _SETS, _QUERIES, _RATE = 64, 4096, 96, 192, 3e-3

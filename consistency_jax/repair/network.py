@@ -9,7 +9,20 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .rows import log_lengths, product, usual_length
+from ..common.arrays import product
+
+# Below this share of the usual length lies rounding, which must not be blown up.
+_LEAST_LENGTH = 1e-3
+
+
+def usual_length(table: Array) -> Array:
+    """The geometric mean of the rows' lengths."""
+    root_mean_square = jnp.sqrt(jnp.sum(table**2, -1).mean() + 1e-30)
+    return root_mean_square * jnp.exp(log_lengths(table, root_mean_square).mean())
+
+
+def log_lengths(rows: Array, unit: Array) -> Float[Array, "*batch 1"]:
+    return jnp.log(jnp.sum((rows / unit) ** 2, -1, keepdims=True) + _LEAST_LENGTH**2) / 2
 
 
 class Network(NamedTuple):

@@ -1,13 +1,12 @@
 """Bendada et al.'s two suggestions for training: a penalty, and a projection between steps."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float
 
-from .rows import log_lengths, product
+from ..common.arrays import product
+from .network import log_lengths
 from .transforms import centering, tempering, whitening
 
 
@@ -38,16 +37,13 @@ def normal_projection(strength: ArrayLike = 0.05) -> optax.GradientTransformatio
     table, so choose them with `optax.masked`.
     """
 
-    def project(table: Array) -> Array:
+    def projected(update: Array, before: Array | None) -> Array:
+        if before is None:
+            raise ValueError("normal_projection needs the parameters: pass them to update.")
+        table = before + update
         table = table + strength * (centering(table)(table) - table)
         table = whitening(table, strength)(table)
-        return tempering(table, strength, axis=jnp.zeros(table.shape[1]))(table)
+        table = tempering(table, strength, axis=jnp.zeros(table.shape[1]))(table)
+        return (table - before).astype(update.dtype)
 
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        if params is None:
-            raise ValueError("normal_projection needs the parameters: pass them to update.")
-        return jax.tree.map(
-            lambda u, p: (project(p + u) - p).astype(u.dtype), updates, params
-        ), state
-
-    return optax.GradientTransformation(lambda _: optax.EmptyState(), update)
+    return optax.stateless_with_tree_map(projected)

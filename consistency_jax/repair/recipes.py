@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .rows import product
+from ..common.arrays import product
 from .transforms import Linear, Repair, centering, quietest_axis, tempering, whitening
 
 _FITTED_ROWS = 2**17

@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from ..common.arrays import product
 from ..common.errors import InputError
 from ..common.results import Result
 from ..measure.inspection import inspect_rows
-from .network import Network
-from .rows import log_lengths, product, usual_length
+from .network import Network, log_lengths, usual_length
 
 # Below this share of the usual variance lies rounding, which must not be blown up.
 _LEAST_VARIANCE = 1e-4

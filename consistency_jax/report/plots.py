@@ -1,4 +1,4 @@
-"""Plots of consistency curves."""
+"""Plots of consistency curves, gains and repairs."""
 
 import itertools
 from collections.abc import Mapping
@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ..common.drawing import Place, as_written, canvas
+from ..common.drawing import BLUE, GREY, ORANGE, Place, as_written, canvas, dots, name_rows
 from ..common.grids import shortened
+from ..common.margins import Z, margin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,3 +67,25 @@ def sweep_figure(frame: pd.DataFrame, on: Place = None, *, title: str = "") -> "
         for values, curve in frame.groupby(others, sort=False)
     }
     return curve_figure(curves, on, title=title, along=along)
+
+
+def gains_figure(rows: pd.DataFrame, on: Place = None) -> "Figure":
+    rows = rows[1:].dropna(subset="gain").sort_values("gain", ascending=False)
+    figure, axes = canvas(on, 1.2, rows=len(rows))
+    colors = [BLUE if own == "table" else ORANGE for own in rows["changes"]]
+    places = name_rows(axes, list(rows["method"]))
+    axes.barh(places, rows["gain"], xerr=Z * rows["gain_stderr"].fillna(0), color=colors)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set(xlabel="Gain in Recall@20, with 95% margin\nBlue needs a new index; orange does not")
+    return figure
+
+
+def repair_figure(names: list[str], rows: pd.DataFrame, on: Place = None) -> "Figure":
+    (figure, axes), rows = canvas(on, 1.3, rows=len(names)), rows[: len(names)]
+    places = name_rows(axes, names)
+    for when, shift, color in (("before", -0.12, GREY), ("after", 0.12, BLUE)):
+        reach = margin(rows[f"{when}_stderr"])
+        dots(axes, places + shift, rows[when], reach, color=color, label=when.capitalize())
+    axes.set_xlabel("With 95% margin")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return figure

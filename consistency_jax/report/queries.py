@@ -2,24 +2,29 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..common.drawing import BLUE, ORANGE, Place, canvas, name_rows
+import pandas as pd
+
 from ..common.grids import Best, Grid
-from ..common.margins import Z, estimated
-from ..common.views import Section
-from ..queries.comparison import NDCG, RECALL, QueryComparison
-from ..queries.methods import KINDS
+from ..common.margins import MEANING, Z, estimated
+from ..common.views import Section, View, view
+from ..queries.comparison import NDCG, RECALL, MeanRecall, QueryComparison
+from ..queries.methods import KINDS, QueryMethod
 from ..repair.choice import RepairResult
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from .plots import gains_figure, repair_figure
 
 _INDEX = {
     "nothing": "nothing must change",
     "query": "only the query changes, and your index stays as it is",
     "table": "the table must be replaced and indexed again",
 }
+_METHODS = (
+    "Recall@20 is the share of a set's unseen items among the 20 that its query finds. NDCG@20 "
+    "also rewards early places. A gain is over the plain mean, on the same sets; ↑ and ↓ mark one "
+    "that exceeds its margin."
+)
+_SIZES = "A set's size is its number of items."
 _UNMEASURED = "Items that come after this log were not measured."
 _RETRAINED = "The table is {} of these sets, so it was trained again without the held-out items."
 _ORIGINS = {
@@ -30,7 +35,52 @@ _ORIGINS = {
 }
 
 
-def verdict(found: QueryComparison) -> str:
+@view.register
+def _(found: QueryComparison) -> View:
+    chart = functools.partial(gains_figure, found.rows)
+    sections = [Section("Methods", _METHODS, _methods_table(found), [chart])]
+    if _has_figures(found):
+        sections.append(Section("By set size", _SIZES, _sizes_table(found)))
+    meanings = [
+        (name, KINDS[name].meaning, ", ".join(f"{n} {value:g}" for n, value in own.items()))
+        for name, own in found.settings.items()
+    ]
+    table = Grid(("Method", "Query", "Settings"), meanings, labels=3)
+    sections.append(
+        Section("What each method is", "Settings were chosen on held-out items.", table)
+    )
+    return View([_verdict(found)], sections, [*_remarks(found), MEANING], found.rows.copy)
+
+
+@view.register
+def _(found: QueryMethod) -> View:
+    settings = "".join(f"; {name} {value:g}" for name, value in found.settings.items())
+    return View([f"{found.name!r}, {KINDS[found.name].meaning}{settings}."])
+
+
+@view.register
+def _(found: MeanRecall) -> View:
+    if found.withheld:
+        return View([f"Recall@20 cannot be told, because {found.withheld}."])
+    return View([f"Recall@20 is {estimated(found.recall, found.stderr)} (a 95% margin)."])
+
+
+@view.register
+def _(found: RepairResult) -> View:
+    rows = [
+        (
+            row["figure"].capitalize() + ("" if pd.isna(row["k"]) else f" at k = {row['k']:g}"),
+            *(estimated(row[when], row[f"{when}_stderr"], ".4f") for when in ("before", "after")),
+            "" if pd.isna(row["floor"]) else f"{row['floor']:.4f}",
+        )
+        for row in found.figures[: -1 if found.withheld else None].to_dict("records")
+    ]
+    chart = functools.partial(repair_figure, [name for name, *_ in rows], found.figures)
+    section = Section(table=Grid(("Figure", "Before", "After", "Floor"), rows), charts=[chart])
+    return View(_repair_findings(found), [section], [MEANING], found.figures.copy)
+
+
+def _verdict(found: QueryComparison) -> str:
     name, index = found.method.name, _INDEX[found.method.changes]
     if name == "mean":
         return f"Keep the plain mean: no other method is clearly better, so {index}."
@@ -48,7 +98,7 @@ def verdict(found: QueryComparison) -> str:
     return f"{advice}: it {_effect(found, name)}; {index}."
 
 
-def remarks(found: QueryComparison) -> list[str]:
+def _remarks(found: QueryComparison) -> list[str]:
     lines, name = [] if found.is_tested else [_ORIGINS[found.origin]], found.best_query
     if _has_figures(found):
         lines.append(f"The figures are on {found.measured_on}, which took no part in the choice.")
@@ -63,7 +113,7 @@ def remarks(found: QueryComparison) -> list[str]:
     return lines
 
 
-def repair_findings(found: RepairResult) -> list[str]:
+def _repair_findings(found: RepairResult) -> list[str]:
     if found.origin == "unknown" and len(found.tried) == 1:
         return [
             f"The table stays as it is: no repair can be shown to keep its recall, because "
@@ -86,16 +136,18 @@ def repair_findings(found: RepairResult) -> list[str]:
     return [f"Repair: {found.recipe}; the best of {len(found.tried)}.", recall]
 
 
-def methods_table(found: QueryComparison) -> Grid:
+def _methods_table(found: QueryComparison) -> Grid:
     if not _has_figures(found):
         cells = found.rows.sort_values("rank")[["method", "changes", "rank"]].astype(str)
         return Grid(("Method", "Changes", "Rank by Recall@20"), cells.to_numpy().tolist(), labels=2)
+    # A withheld figure may be the best, so then none is marked.
+    best = found.rows[[RECALL, NDCG]].max(skipna=False)
     rows = [
         (
             row["method"],
             row["changes"],
-            *_cells(row, RECALL, "gain", found.rows[RECALL].max()),
-            *_cells(row, NDCG, "ndcg_gain", found.rows[NDCG].max()),
+            *_cells(row, RECALL, "gain", best[RECALL]),
+            *_cells(row, NDCG, "ndcg_gain", best[NDCG]),
         )
         for row in found.rows.to_dict("records")
     ]
@@ -103,9 +155,7 @@ def methods_table(found: QueryComparison) -> Grid:
     return Grid(header, rows, labels=2)
 
 
-def sizes_table(found: QueryComparison) -> Grid | None:
-    if not _has_figures(found):
-        return None
+def _sizes_table(found: QueryComparison) -> Grid:
     names = [n for n in dict.fromkeys([found.method.name, found.best_query]) if n != "mean"]
     rows = []
     for _, own in found.by_size.groupby("smallest"):
@@ -115,33 +165,6 @@ def sizes_table(found: QueryComparison) -> Grid | None:
         gains = (_cells(by_name[name], RECALL, "gain")[1] for name in names)
         rows.append((size, f"{mean['sets']:,}", f"{mean[RECALL]:.4f}", *gains))
     return Grid(("Set size", "Sets", "Recall@20 of mean", *(f"Gain of {n}" for n in names)), rows)
-
-
-def sections(found: QueryComparison) -> list[Section]:
-    meanings = [
-        (name, KINDS[name].meaning, ", ".join(f"{n} {value:g}" for n, value in own.items()))
-        for name, own in found.settings.items()
-    ]
-    sections = [
-        Section(
-            "Methods",
-            "Recall@20 is the share of a set's unseen items among the 20 that its query finds. "
-            "NDCG@20 also rewards early places. A gain is over the plain mean, on the same sets; "
-            "↑ and ↓ mark one that exceeds its margin.",
-            methods_table(found),
-            [functools.partial(gains_chart, found)],
-        ),
-        Section(
-            "What each method is",
-            "Settings were chosen on held-out items.",
-            table=Grid(("Method", "Query", "Settings"), meanings, labels=3),
-        ),
-    ]
-    if sizes := sizes_table(found):
-        sections.insert(
-            1, Section("By set size", "A set's size is its number of items.", table=sizes)
-        )
-    return sections
 
 
 def _has_figures(found: QueryComparison) -> bool:
@@ -170,14 +193,3 @@ def _cells(row: dict, figure: str, gain: str, best: float = math.inf) -> tuple[s
         change = f"{'↑' if row[gain] > 0 else '↓'} {change}"
     cell = Best if row[figure] == best else str
     return cell(f"{row[figure]:.4f}"), "" if row["method"] == "mean" else change
-
-
-def gains_chart(found: QueryComparison, on: Place = None) -> "Figure":
-    rows = found.rows[1:].dropna(subset="gain").sort_values("gain", ascending=False)
-    figure, axes = canvas(on, 1.2, rows=len(rows))
-    colors = [BLUE if own == "table" else ORANGE for own in rows["changes"]]
-    places = name_rows(axes, list(rows["method"]))
-    axes.barh(places, rows["gain"], xerr=Z * rows["gain_stderr"].fillna(0), color=colors)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set(xlabel="Gain in Recall@20, with 95% margin\nBlue needs a new index; orange does not")
-    return figure

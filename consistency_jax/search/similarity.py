@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from ..common.arrays import product
 from ..common.errors import InputError, unknown_name
 
 Similarity = Literal["dot", "cosine", "euclidean"]
@@ -19,12 +20,23 @@ Similarity = Literal["dot", "cosine", "euclidean"]
 # With the largest entry at 2^40, squares neither overflow nor, for a row 1e-30 times
 # smaller, underflow.
 _HEADROOM_BITS = 40
+# Keeps the extra Euclidean coordinate on the scale of the others.
+_LIFT = 2.0**_HEADROOM_BITS
 
 
 def check_table(table: Array) -> None:
     """Refuse anything that is not shaped (items, dimensions)."""
     if table.ndim != 2 or 0 in table.shape:
         raise InputError(f"A table must have shape (items, dimensions), not {table.shape}.")
+
+
+def checked_members(table: Array, sets: Array, weights: ArrayLike | None) -> tuple[Array, Array]:
+    """For padded sets: each member's weight, 1 unless given, and whether the table lacks it."""
+    check_table(table)
+    if sets.ndim == 0 or not jnp.issubdtype(sets.dtype, jnp.integer):
+        raise InputError(f"Sets must be rows of integers, not {sets.dtype} of shape {sets.shape}.")
+    weights = jnp.broadcast_to(jnp.asarray(True if weights is None else weights), sets.shape)
+    return weights, (weights != 0) & ((sets < 0) | (sets >= len(table)))
 
 
 def power_of_two_scale(largest: Array, bits: int = 0) -> Array:
@@ -52,11 +64,8 @@ def row_terms(rows: Array, similarity: Similarity) -> tuple[ArrayLike, ArrayLike
 
 def ranking_scores(queries: Float[Array, "q d"], rows: Array, similarity: Similarity) -> Array:
     """For shared rows (n, d), or each query's own (q, n, d). Equal own rows get equal scores."""
-    if rows.ndim == 2:
-        products = jnp.matmul(queries, rows.T, precision=lax.Precision.HIGHEST)
-    else:
-        # A matrix product rounds its last few rows differently, which would split equal rows.
-        products = jnp.sum(queries[:, None] * rows, -1)
+    # A matrix product rounds its last few rows differently, which would split equal own rows.
+    products = product(queries, rows.T) if rows.ndim == 2 else jnp.sum(queries[:, None] * rows, -1)
     if similarity == "dot":
         return products
     gain, cost = row_terms(rows, similarity)
@@ -127,7 +136,7 @@ class Geometry:
     def query(self, total: Float[Array, "q d"], count: Float[Array, " q"]) -> Array:
         """The query that ranks rows by similarity to `total / count`, a mean of placed rows."""
         if self.similarity == "euclidean":
-            return jnp.concatenate([total, count[:, None] * self._lift], -1)
+            return jnp.concatenate([total, count[:, None] * _LIFT], -1)
         return rescale_rows(total)
 
     def features(self, rows: Array) -> Array:
@@ -139,7 +148,7 @@ class Geometry:
         gain, cost = (jnp.expand_dims(term, -1) for term in row_terms(rows, self.similarity))
         if self.similarity == "cosine":
             return rows * gain
-        return jnp.concatenate([rows, -cost / self._lift], -1)
+        return jnp.concatenate([rows, -cost / _LIFT], -1)
 
     def scores(self, queries: Array, rows: Float[Array, "q n d"]) -> Float[Array, "q n"]:
         """Each query's score for its own stored rows. Equal rows get equal scores."""
@@ -150,16 +159,11 @@ class Geometry:
     def squared_distances(self, queries: Array, rows: Float[Array, "q n d"]) -> Array:
         """In the reverse order of Euclidean `scores`, which cancel for rows that nearly repeat."""
         total, count = queries[:, None, :-1], self.sizes_of(queries)[:, None]
-        return jnp.sum(((count * self.place(rows) - total) * self._lift**-0.75) ** 2, -1)
+        return jnp.sum(((count * self.place(rows) - total) * _LIFT**-0.75) ** 2, -1)
 
     def sizes_of(self, queries: Array) -> Float[Array, "q 1"]:
         """How many rows each Euclidean query is the mean of."""
-        return queries[:, -1:] / self._lift
-
-    @property
-    def _lift(self) -> float:
-        """Keeps the extra Euclidean coordinate on the scale of the others."""
-        return 2.0**_HEADROOM_BITS
+        return queries[:, -1:] / _LIFT
 
 
 @jax.jit

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..common.arrays import ceil_div, map_chunks, take_rows
+from ..common.arrays import ceil_div, map_chunks, product, take_rows
 from ..common.devices.sizes import sizes
 from .exclusions import Exclusions
 from .selection import largest
@@ -65,7 +65,7 @@ def block_maxima(
     """
     shape, width = (len(queries), len(features), -1), features.shape[-1]
     if not is_coarse:
-        scores = jnp.matmul(queries, features.reshape(-1, width).T, precision=lax.Precision.HIGHEST)
+        scores = product(queries, features.reshape(-1, width).T)
         return jnp.where(is_real, strike(scores, -jnp.inf).reshape(shape).max(-1), -jnp.inf)
     # A GPU writes all scores to memory and reads them back, which takes longer than the product.
     lengths, longest = _lengths(queries), _lengths(features).max(-1, keepdims=True)

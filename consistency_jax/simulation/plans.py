@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..common.errors import InputError, unknown_name
+from ..common.progress import RemarkedProgress
 from ..common.results import Result
 from ..distributions.builtin import NORMAL
 from ..distributions.distribution import Distribution
@@ -53,7 +54,7 @@ def plan(
     k: int | None = None,
     method: Literal["conditional", "formula"] = "conditional",
     tolerance: float = 0.002,
-    progress: Callable[[int, int, str], None] | None = None,
+    progress: RemarkedProgress | None = None,
 ) -> Plan:
     """Give two of `items`, `dim` and `k`, and get the third.
 

@@ -182,6 +182,16 @@ def test_a_sampler_that_rejects_draws_has_the_gradient_of_the_mean():
     assert function(4.0)[1][0] == pytest.approx(difference, rel=0.1)
 
 
+@pytest.mark.long_after_first
+@pytest.mark.parametrize("function", [cj.leave_out_loss, cj.soft_set_precision])
+def test_a_member_that_the_table_lacks_spoils_the_value_and_the_gradient(function):
+    run = jax.jit(jax.value_and_grad(lambda t, sets, where: function(t, sets, where=where).sum()))
+    for row in (-1, len(NORMAL)):
+        for is_member in (False, True):
+            value, slope = run(NORMAL, np.array([[1, 2, row]]), np.array([True, True, is_member]))
+            assert np.isnan(value) == np.isnan(slope).any() == is_member
+
+
 def test_the_straight_through_mask_has_the_soft_masks_gradient():
     found, soft = (
         summed(mask, 2)(NORMAL, 2.4) for mask in (cj.straight_through_mask, cj.soft_mask)

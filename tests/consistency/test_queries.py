@@ -2,6 +2,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -222,6 +223,16 @@ def test_the_sets_that_report_take_no_part_in_the_choice(monkeypatch):
     for held in (sets & (sets.cumsum(1) == n) for n in (1, 2, 3)):
         each.append(recalls((sets ^ held) @ table @ table.T, sets ^ held, held))
     assert rows["recall@20"]["mean"] == pytest.approx(np.mean(each), abs=2e-3)
+
+
+@pytest.mark.parametrize(("last", "bold"), [(0.1, 2), (np.nan, 0)])
+def test_no_figure_is_marked_as_the_best_while_one_is_withheld(last, bold):
+    rows = pd.DataFrame({"method": ["mean", "unit", "ridge"], "changes": "query"})
+    rows = rows.assign(**dict.fromkeys(comparison._FIGURES, (0.2, 0.3, last)))
+    by_size = rows.assign(smallest=2, largest=9, sets=300)
+    about = "mean", "svd", False, None, 1.0, "some sets", 0
+    found = cj.QueryComparison(cj.QueryMethod(), rows, by_size, {}, *about)
+    assert found.to_latex().count("textbf") == bold
 
 
 @given(st.lists(st.integers(0, 40), min_size=5, max_size=20), st.integers(0, 4), st.booleans())

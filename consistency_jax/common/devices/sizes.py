@@ -9,51 +9,35 @@ from .memory import host_bytes
 
 
 class Sizes(NamedTuple):
-    """A CPU wants pieces that fit its cache, and an accelerator pieces that fill it."""
+    """The defaults are for a CPU, whose pieces must fit its cache. An accelerator wants to fill."""
 
-    tile_rows: int
+    tile_rows: int = 4096
     """Rows in one matmul of a search."""
-    scan_queries: int
-    screen_rows: int
+    scan_queries: int = 512
+    screen_rows: int = 1024
     """Rows in one matmul of an audit, which may stop after any of them."""
-    screen_sets: int
-    rescored_rows: int
-    gathered_rows: int
+    screen_sets: int = 256
+    rescored_rows: int = 2**11
+    gathered_rows: int = 2**13
     """Rows that are gathered and scored in one step."""
-    longest_selection: int
+    longest_selection: int = 2**31
     """Of more scores than this, the largest are selected in stages."""
-    maxima: int
+    maxima: int = 2**25
     """Block maxima held at a time."""
-    sets_per_batch: int
-    conditional_trials: int
-    conditional_entries: int
-    piece_bytes: int
+    sets_per_batch: int = 2**15
+    conditional_trials: int = 256
+    conditional_entries: int = 2**21
+    piece_bytes: int = 2**26
     """Of a streamed table, per device."""
-    member_bytes: int
+    member_bytes: int = 2**28
     """Of the members' rows in one pass over a streamed table."""
-    screens_coarsely: bool
+    screens_coarsely: bool = False
     """Whether a search's first pass multiplies in bfloat16, and keeps a byte of each score."""
-    skips_work: bool
+    skips_work: bool = True
     """Whether loops test what they can skip. On a GPU each such test waits for the host."""
 
 
-_CPU = Sizes(
-    tile_rows=4096,
-    scan_queries=512,
-    screen_rows=1024,
-    screen_sets=256,
-    rescored_rows=2**11,
-    gathered_rows=2**13,
-    longest_selection=2**31,
-    maxima=2**25,
-    sets_per_batch=2**15,
-    conditional_trials=256,
-    conditional_entries=2**21,
-    piece_bytes=2**26,
-    member_bytes=2**28,
-    screens_coarsely=False,
-    skips_work=True,
-)
+_CPU = Sizes()
 _ACCELERATOR = Sizes(
     tile_rows=2**15,
     scan_queries=4096,
@@ -63,7 +47,6 @@ _ACCELERATOR = Sizes(
     gathered_rows=2**20,
     longest_selection=1024,
     maxima=2**29,
-    sets_per_batch=2**15,
     conditional_trials=2**14,
     conditional_entries=2**26,
     piece_bytes=2**30,
