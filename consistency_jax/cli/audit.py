@@ -96,7 +96,7 @@ def audit(
     ids = ids if ids or sets or diagnose else ROW_NUMBERS
     loaded = tables.read_table(table, column, ids, log.encoding)
     given = read_sets(sets, loaded, log, skip_unknown=skip_unknown) if sets else None
-    groups = item_file and read_row_groups(item_file, loaded, group_by, item_file_id, log)
+    groups = read_row_groups(item_file, loaded, group_by, item_file_id, log) if item_file else None
     key, rows = jax.random.key(seed), loaded.vectors
     with tables.attempt(f"audit {table}"):
         if given:

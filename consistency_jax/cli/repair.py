@@ -92,7 +92,7 @@ def repair(
         figures = {"rows": rows, "usefulness": usefulness, "tried": records(found.tried)}
         outcome = {"recipe": found.recipe, "helps": bool(found.repair.steps), "files": files}
         result |= {"similarity": similarity, "withheld": found.withheld}
-        result |= {"origin": found.origin, "recall_checked": given is not None}
+        result |= {"origin": found.origin, "recall_checked": found.origin not in (None, "unknown")}
         result["measured_on"] = found.measured_on
         show_json(result | outcome | figures | {"seed": seed, "seconds": found.seconds})
         return

@@ -231,7 +231,7 @@ def test_a_table_whose_recall_cannot_be_measured_is_repaired_only_on_request(tmp
     assert "--keep" in run(app, *flags, tmp_path / "same.npy").stdout
     np.testing.assert_array_equal(np.load(tmp_path / "same.npy"), np.float32(table))
     found = run_json(app, *flags, tmp_path / "new.npy", "--keep", 0.5)
-    assert (found["origin"], found["helps"]) == ("unknown", True)
+    assert (found["origin"], found["helps"], found["recall_checked"]) == ("unknown", True, False)
     assert set(found["usefulness"].values()) == {"recall@20", None}
     assert {row["usefulness"] for row in found["tried"]} == {None}
 
