@@ -11,7 +11,6 @@ from consistency_jax.common.errors import InputError
 from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import TypesetResult, acts_as
 
-from .data.interactions import item_counts
 from .evaluation.comparison import interval
 from .evaluation.protocol import Evaluation
 from .inclusion.targets import Targets
@@ -97,9 +96,7 @@ def _below_target(run: Run, targets: Targets) -> tuple[str, ...]:
         (g, share) for g, share in zip(found.groups, targets.shares, strict=True) if share == share
     ]
     if not aimed:
-        raise InputError(
-            f"With {item_counts(run.split.train).sum():,} pairs, every group is too small."
-        )
+        raise InputError(f"With {run.split.train.nnz:,} pairs, every group is too small.")
     return tuple(g.group for g, share in aimed if g.exposure < share) or (aimed[0][0].group,)
 
 

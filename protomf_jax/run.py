@@ -33,13 +33,13 @@ from .inclusion.offsets import Inclusion, solve_inclusion, with_offsets
 from .inclusion.targets import Targets
 from .models.baselines import Arrays, baseline_model
 from .models.encoding import ENCODERS
-from .models.fitted import FittedModel, PastValidation
+from .models.fitted import FittedModel, PastValidation, check_may_judge, has_read_validation
 from .models.towers import Encoding, Parameters
 from .provenance import versions
 from .serving.moments import AtMoment, timed
 from .serving.new_items import check_takes_features, new_items, with_feature_rows
 from .serving.towers import TowerModel
-from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors, has_read_validation
+from .serving.vectors import Whitened, all_vectors, encodings_of, fixed_vectors
 from .training.loop import History
 
 # Below any score, and far from an overflow.
@@ -198,19 +198,18 @@ class Run(PlottedResult):
 
     def model(self, part: str = "test") -> FittedModel:
         """As it is evaluated on `part`, and exported."""
-        return self.finished(self.timed_model(part), self.offsets_for(part))
+        return self.finished(self.timed_model(part), self.offsets_for(part), part)
 
-    def finished(self, model: Any, offsets: np.ndarray | None) -> FittedModel:
+    def finished(self, model: Any, offsets: np.ndarray | None, part: str = "test") -> FittedModel:
         """With offsets. After the consistency term, in the basis that whitens the items."""
         is_whitened = self.config is not None and self.config.consistency
-        return with_offsets(Whitened(model) if is_whitened else model, offsets)
+        return with_offsets(Whitened(model) if is_whitened else model, offsets, part)
 
     def timed_model(self, part: str = "test") -> FittedModel:
         """Before inclusion. If `part` lies in the future, at the end of the parts before it."""
         if part not in PARTS[1:]:
             raise unknown_name("part", part, PARTS[1:])
-        if part == "validation" and has_read_validation(self.given):
-            raise InputError(PastValidation.REFUSAL)
+        check_may_judge(part, self.given)
         return self._timed(part)
 
     def served_model(self, moment: float | None = None) -> FittedModel:
@@ -280,7 +279,7 @@ class Run(PlottedResult):
         held.eliminate_zeros()
         if not held.nnz:
             return None
-        model = with_offsets(self.model(part), np.where(is_new, 0, _OUT_OF_SIGHT))
+        model = with_offsets(self.model(part), np.where(is_new, 0, _OUT_OF_SIGHT), part)
         return rank_items(
             model, dataclasses.replace(self.split, **{part: held}), part=part, depth=depth
         )
@@ -316,7 +315,8 @@ class Run(PlottedResult):
         if isinstance(lists, Request):
             return solve_inclusion(lists, self._targets, self.aims.inclusion)[0]
         if lists not in self.inclusion.others:
-            self.inclusion.others[lists] = self.offsets_for(self._lists_of(lists))  # type: ignore[assignment]
+            asked = self._lists_of(lists), self._targets, self.aims.inclusion
+            self.inclusion.others[lists] = solve_inclusion(*asked)[0]
         return self.inclusion.others[lists]
 
     @functools.cached_property

@@ -171,7 +171,7 @@ def _warn_of_test_part(before: Split, now: Split) -> None:
 
 def _counts_before(run: Run, new: Run) -> np.ndarray:
     added = len(new.split.item_ids) - len(run.split.item_ids)
-    return np.pad(item_counts(run.split.as_trained().train), (0, added))
+    return np.pad(run.split.demand(), (0, added))
 
 
 def _titles(run: Run, later: Dataset, split: Split) -> tuple[str, ...] | None:

@@ -13,7 +13,7 @@ from consistency_jax.common.errors import InputError, unknown_name
 from consistency_jax.common.results import Result, acts_as
 
 from .fingerprints import fingerprint
-from .interactions import BY_DATE, Interactions, with_values
+from .interactions import Interactions, with_values
 from .order import BLOCK, stable_order
 from .strengths import weighted
 
@@ -71,10 +71,9 @@ class Split(Result):
         """For each entry of `known`: 0 for training, 1 for validation and 2 for test."""
         return (self.train.astype(np.int8) + 2 * self.validation + 3 * self.test).data - 1
 
-    def demand(self, part: str = "test") -> np.ndarray:
-        """Each item's users in training. Before a test by date, that takes in the window."""
-        has_window = self.kind == BY_DATE and part == "test"
-        return item_counts(self.train) + has_window * item_counts(self.validation)
+    def demand(self) -> np.ndarray:
+        """Each item's users among the pairs that the model has learnt from."""
+        return item_counts(self.train) + self.is_validation_trained * item_counts(self.validation)
 
     def weights_of(self, pairs: sparse.csr_array) -> sparse.csr_array:
         """A part or a history with each stored entry's weight in its place, or else with 1."""

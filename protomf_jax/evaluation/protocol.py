@@ -18,7 +18,7 @@ from consistency_jax.measure.estimate import mean_and_stderr
 from ..data.candidates import draw_candidates
 from ..data.groups import Groups, popularity_bands
 from ..data.splits import PARTS, Split
-from ..models.fitted import FittedModel, PastValidation, Tables
+from ..models.fitted import FittedModel, Tables, check_may_judge
 from .accuracy import Accuracy, SampledAccuracy
 from .fairness import GroupFigures, group_figures
 from .metric_names import (
@@ -121,8 +121,7 @@ def evaluate(
     progress: Progress | None = None,
 ) -> Evaluation:
     """`evaluate_model` for vectors whose inner product is the score."""
-    if part == "validation" and isinstance(user_vectors, PastValidation):
-        raise InputError(PastValidation.REFUSAL)
+    check_may_judge(part, user_vectors)
     users, items = np.asarray(user_vectors, np.float32), np.asarray(item_vectors, np.float32)
     _check_vectors(users, items, split)
     return evaluate_model(

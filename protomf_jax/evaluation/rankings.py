@@ -16,7 +16,7 @@ from consistency_jax.common.progress import Progress
 from consistency_jax.common.results import Result
 
 from ..data.splits import PARTS, Split
-from ..models.fitted import FittedModel
+from ..models.fitted import FittedModel, check_may_judge
 from .scoring import Batch, VectorBatch, scored_batches
 
 CUTOFF = 10
@@ -100,6 +100,7 @@ def rank_users(
     Calls for the same model and split that share `searches` walk the catalogue once for both
     parts, where users' vectors are the same in both.
     """
+    check_may_judge(part, model)
     histories, held_out = split.history(part)[users], getattr(split, part)[users]
     candidates = np.zeros((len(users), 0), np.int32) if candidates is None else candidates
     listed, counts, parts = min(depth, len(split.item_ids)), np.diff(held_out.indptr), []
@@ -137,7 +138,7 @@ def rank_users(
         parts += [pending.result()] if pending else []
     top_items, ranks, items, matched = map(np.concatenate, zip(*parts, strict=True))
     lists = users, top_items, ranks, items, counts
-    rankings = Rankings(*lists, split.demand(part), len(split.user_ids), depth)
+    rankings = Rankings(*lists, split.demand(), len(split.user_ids), depth)
     return Ranked(rankings, matched - 1, doubled)
 
 

@@ -7,7 +7,6 @@ from scipy import sparse
 from consistency_jax.common.progress import Progress
 
 from ..data.groups import Groups
-from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..evaluation.fairness import LEAST_HELD_OUT, per_user
 from ..evaluation.lists import Request
@@ -35,7 +34,7 @@ def inclusion_effects(
     before, after = (
         per_user(request.lists(added, progress)[1], 1, items) for added in (None, offsets)
     )
-    members, counts = with_ungrouped(groups.membership).astype(float), item_counts(split.train)
+    members, counts = with_ungrouped(groups.membership).astype(float), split.demand()
     judged = held_out @ members
     columns = {
         "group": [*groups.names, None][: members.shape[1]],

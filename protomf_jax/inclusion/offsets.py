@@ -47,6 +47,7 @@ class Inclusion(Result):
 class _OffsetScores(Result):
     model: Any
     offsets: np.ndarray
+    has_read_validation: bool
 
     def scores(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         return np.asarray(self.model.scores(users, histories)) + self.offsets
@@ -67,12 +68,12 @@ class _OffsetVectors(_OffsetScores):
         return np.column_stack([self.model.item_vectors(), self.offsets])
 
 
-def with_offsets(model: FittedModel, offsets: np.ndarray | None) -> FittedModel:
-    """The model whose scores are this one's plus each item's offset."""
+def with_offsets(model: FittedModel, offsets: np.ndarray | None, part: str = "test") -> FittedModel:
+    """The model whose scores are this one's plus each item's offset for `part`."""
     if offsets is None:
         return model
     kind = _OffsetVectors if isinstance(model, VectorModel) else _OffsetScores
-    return kind(model, offsets.astype(np.float32))
+    return kind(model, offsets.astype(np.float32), part != "validation")
 
 
 class _Aims(NamedTuple):

@@ -9,7 +9,6 @@ from scipy import sparse
 from consistency_jax.common.errors import InputError
 
 from ..data.groups import Groups, popularity_bands
-from ..data.interactions import item_counts
 from ..data.splits import Split
 from ..evaluation.metrics import CUTOFF
 from .shares import CATALOGUE, NAMED, given_floors, given_shares
@@ -43,7 +42,7 @@ class Targets:
         floors: str | None = None,
         ungrouped: str = "rest",
     ) -> "Targets":
-        counts, seen = item_counts(split.train), split.train + split.validation
+        counts, seen = split.demand(), split.train + split.validation
         if by == "groups" and groups is None:
             raise InputError("Inclusion by groups needs some: give `item_file` and `group_by`.")
         groups = popularity_bands(counts) if groups is None or by == "popularity" else groups

@@ -16,7 +16,6 @@ from ..models.fitted import VectorModel
 from ..names import EXPORTED, NEW_USERS, PROTOTYPES, VALIDATION_USERS
 from ..run import Run
 from ..serving.explanations import Explainer
-from ..serving.moments import AtMoment
 from ..serving.towers import TowerModel
 from ..serving.vectors import all_vectors, validation_vectors
 from .storage import load_run
@@ -32,9 +31,7 @@ def export_run(run: Run, folder: str | Path, *, overwrite: bool = False) -> None
     users, items = all_vectors(model, split)
     contents = users, items, *ids, functools.partial(_write_split, split)
     files: dict[str, Any] = dict(zip(EXPORTED, contents, strict=True))
-    if split.validation.nnz and (run.inclusion or isinstance(run.timed_model(), AtMoment)):
-        files[VALIDATION_USERS] = users[:0]  # The items' offsets or trend have seen that part.
-    elif (earlier := validation_vectors(model, split, users)) is not None:
+    if (earlier := validation_vectors(model, split, users)) is not None:
         files[VALIDATION_USERS] = earlier
     for name, arrays in {PROTOTYPES: _prototypes(run), NEW_USERS: _for_new_users(run)}.items():
         files |= {name: functools.partial(np.savez, **arrays)} if arrays else {}

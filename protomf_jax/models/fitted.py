@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from scipy import sparse
 
+from consistency_jax.common.errors import InputError
+
 
 @runtime_checkable
 class FittedModel(Protocol):
@@ -38,10 +40,23 @@ class VectorModel(FittedModel, Protocol):
 class PastValidation(np.ndarray):
     """Users' vectors that have read their validation items, and so must not be scored on them."""
 
-    REFUSAL = (
-        "These vectors have read the validation items, so that part cannot judge them. Take "
-        "evaluate('validation') or vectors('validation') of the run that they came from."
+    has_read_validation = True
+
+
+def has_read_validation(model: object) -> bool:
+    """Whether it says so, or the `model` that it wraps does."""
+    return model is not None and (
+        getattr(model, "has_read_validation", False)
+        or has_read_validation(getattr(model, "model", None))
     )
+
+
+def check_may_judge(part: str, model: object) -> None:
+    if part == "validation" and has_read_validation(model):
+        raise InputError(
+            "These scores have read the validation items, so that part cannot judge them. Ask "
+            "the run that they came from for evaluate, model or vectors with part='validation'."
+        )
 
 
 @dataclasses.dataclass(frozen=True)

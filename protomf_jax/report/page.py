@@ -65,7 +65,7 @@ def save_report(
 
 
 def _against_popularity(run: Run, test: Evaluation) -> str:
-    vectors = np.ones((len(run.split.user_ids), 1)), run.split.train.sum(0)[:, None]
+    vectors = np.ones((len(run.split.user_ids), 1)), run.split.demand()[:, None]
     popular = evaluate(*vectors, run.split, seed=run.split_seed)
     leads = test.by_user["full_hr@10"] - popular.by_user["full_hr@10"]
     lead, margin = interval(leads, trials=len(leads))

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from consistency_jax.common.arrays import item_counts
 from consistency_jax.common.errors import InputError
 from consistency_jax.common.results import PlottedResult
 
@@ -75,7 +74,7 @@ class Explainer:
             listeners = [commonest(row, groups.names) for row in pairs.toarray()]
         return self._described(range(len(terms.kinds)), None).assign(
             size=(terms.weights > 0).sum(0) if sparse.issparse(terms.weights) else None,
-            demand=typical @ item_counts(train),
+            demand=typical @ self._run.split.demand(),
             listeners=listeners,
         )
 

@@ -23,6 +23,7 @@ class AtMoment(InnerProduct):
 
     model: TowerModel
     forecast: Forecast
+    has_read_validation: bool = True
 
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         plain = self.model.user_vectors(users, histories)
@@ -77,7 +78,7 @@ def timed(model: FittedModel, split: Split, when: str | float | None) -> FittedM
     forecast = (
         forecast_for_part(split, when) if isinstance(when, str) else forecast_for_lists(split, when)
     )
-    return model if forecast is None else AtMoment(model, forecast)
+    return model if forecast is None else AtMoment(model, forecast, when != "validation")
 
 
 def _weights(histories: sparse.csr_array) -> sparse.csr_array:

@@ -39,7 +39,7 @@ _PEERS, _PEER_QUANTILE, _ITEMS_AT_ONCE = 32, 0.9, 2**12
 
 def new_items(features: ItemFeatures | None, split: Split) -> np.ndarray:
     """For each item, whether its row comes from its features alone."""
-    is_unheard = item_counts(split.as_trained().train) == 0
+    is_unheard = split.demand() == 0
     return is_unheard & (features is not None and features.is_described)
 
 

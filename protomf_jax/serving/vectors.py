@@ -14,7 +14,7 @@ from consistency_jax.repair.transforms import whitening
 
 from ..data.splits import Split
 from ..evaluation.scoring import first_unsound
-from ..models.fitted import FittedModel, PastValidation, VectorModel
+from ..models.fitted import FittedModel, VectorModel, has_read_validation
 from ..models.towers import Encoding
 
 # Enough rows to estimate a covariance of any usual width.
@@ -44,6 +44,11 @@ class FixedVectors(InnerProduct):
     no rows if that is unknown."""
     training_sizes: np.ndarray | None = None
     """With those, each user's count of training items, which tells the two histories apart."""
+
+    @property
+    def has_read_validation(self) -> bool:
+        return self.validation_users is not None and not len(self.validation_users)
+
     for_lists: "FixedVectors | None" = None
     """The vectors that have read all of each user's items."""
 
@@ -54,7 +59,7 @@ class FixedVectors(InnerProduct):
                 "If it was trained with your own `towers` or `mask`, pass them to load_run."
             )
         vectors = np.asarray(self.users.vectors)[users]
-        if self.validation_users is None or has_read_validation(self):
+        if self.validation_users is None or self.has_read_validation:
             return vectors
         is_earlier = np.diff(histories.indptr) == np.asarray(self.training_sizes)[users]
         return np.where(is_earlier[:, None], self.validation_users[users], vectors)
@@ -94,7 +99,7 @@ def fixed_vectors(
     users: np.ndarray, items: np.ndarray, split: Split, validation_users: np.ndarray | None = None
 ) -> FixedVectors:
     """Tables from anywhere, checked against the split whose ids their rows follow."""
-    is_past, items = isinstance(users, PastValidation), _checked(items, "item", split.item_ids)
+    is_past, items = has_read_validation(users), _checked(items, "item", split.item_ids)
     users = _checked(users, "user", split.user_ids, items.shape[1])
     if validation_users is not None and len(validation_users):
         validation_users = _checked(validation_users, "user", split.user_ids, items.shape[1])
@@ -102,11 +107,6 @@ def fixed_vectors(
         validation_users = users[:0]
     sides = Encoding.plain(users), Encoding.plain(items)  # type: ignore[arg-type]
     return FixedVectors(*sides, validation_users, np.diff(split.train.indptr))
-
-
-def has_read_validation(model: FittedModel | None) -> bool:
-    earlier = getattr(model, "validation_users", None)
-    return earlier is not None and not len(earlier)
 
 
 def all_vectors(
@@ -150,8 +150,7 @@ def validation_vectors(model: FittedModel, split: Split, served: np.ndarray) -> 
     """
     if not split.validation.nnz:
         return None
-    # A forecast has counted that part's events.
-    if split.is_validation_trained or has_read_validation(model) or hasattr(model, "forecast"):
+    if split.is_validation_trained or has_read_validation(model):
         return served[:0]
     earlier = all_vectors(model, split, "validation")[0]
     return None if np.array_equal(earlier, served) else earlier

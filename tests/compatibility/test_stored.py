@@ -57,6 +57,32 @@ def without_test_part(run):
     )
 
 
+def mean_rank_within_rounding(run, name):
+    """Candidates whose scores all but tie in float32 swap on another processor. These are the
+    figure's bounds, from float64 scores that move for and against its items by one rounding."""
+    users, items = (np.asarray(side, float) for side in run.vectors())
+    exact, members = users @ items.T, run.groups.membership.toarray()
+    under, over = (
+        members[:, np.isin(run.groups.names, pool)].any(1).astype(int)
+        for pool in (run.groups.under, run.groups.over)
+    )
+    rank_by_demand = np.argsort(np.argsort(run.split.demand(), kind="stable"))
+    favoured = {
+        "under_mean_rank": under,
+        "over_mean_rank": over,
+        "mean_rank_gap": under - over,
+        "long_tail_mean_rank": rank_by_demand < len(items) / 10,
+    }[name]
+    step = np.finfo(np.float32).eps * np.abs(exact) * favoured
+    # Centred scores lose nothing to float32.
+    centred = exact - np.median(exact, 1, keepdims=True)
+    options = {"groups": run.groups, "seed": run.split_seed}
+    return [
+        pm.evaluate(moved, np.eye(len(items)), run.split, **options).figures()[name]
+        for moved in (centred + step, centred - step)
+    ]
+
+
 @pytest.mark.long_after_first
 @pytest.mark.parametrize("folder", RUNS, ids=named)
 def test_a_run_serves_the_same_also_once_it_is_saved_again(folder, tmp_path):
@@ -75,9 +101,12 @@ def test_a_run_serves_the_same_also_once_it_is_saved_again(folder, tmp_path):
     for key, expected in EXPECTED[folder.parents[1].name][folder.name].items():
         if key == "figures":
             for name, value in expected.items():
-                # Rounding may swap two candidates whose scores all but tie.
-                swap = 1e-3 * ("mean_rank" in name)
-                assert served[key][name] == pytest.approx(value, 1e-5, swap, nan_ok=True), name
+                found = served[key][name]
+                if "mean_rank" in name and found != pytest.approx(value, 1e-5, nan_ok=True):
+                    least, most = mean_rank_within_rounding(again, name)
+                    assert least <= min(found, value) <= max(found, value) <= most, name
+                else:
+                    assert found == pytest.approx(value, 1e-5, nan_ok=True), name
         else:
             np.testing.assert_allclose(served[key], expected, 1e-3, 1e-3, err_msg=key)
 

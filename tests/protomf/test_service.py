@@ -222,3 +222,6 @@ def test_validation_is_judged_by_nothing_that_has_read_it(tmp_path):
     own, swapped = (dataclasses.replace(run, split=s).with_inclusion(1) for s in (run.split, other))
     np.testing.assert_array_equal(own.offsets_for("validation"), swapped.offsets_for("validation"))
     assert not np.array_equal(own.offsets, swapped.offsets)
+    for judge in (pm.evaluate_model, pm.rank_items):
+        with pytest.raises(InputError, match="have read the validation items"):
+            judge(own.model(), own.split, part="validation")

@@ -184,6 +184,7 @@ def test_a_refit_after_a_split_by_date_keeps_the_groups_and_roles_that_it_was_gi
     assert refitted(own.compared(under=["mine"])) == (("mine",), ("mine",), [1])
 
 
+@pytest.mark.filterwarnings("ignore:Inclusion misses")
 def test_demand_before_a_test_by_date_counts_the_window():
     data = pm.load_dataset(LOG, split=f"time:{date(60)},{date(80)}")
     run = pm.train(data, pm.TrainConfig(model="popularity"))
@@ -192,6 +193,10 @@ def test_demand_before_a_test_by_date_counts_the_window():
     groups = pm.Groups.from_labels(run.split.item_ids, {"season7": "new"})
     (new,) = pm.evaluate_model(run.model(), run.split, groups=groups).groups
     assert new.demand == pytest.approx(users["season7"] / users.sum())
+
+    groups = pm.Groups.from_labels(run.split.item_ids, {"a1": "one"})
+    (aimed,) = dataclasses.replace(run, groups=groups).with_inclusion(1).inclusion.rows[:1]
+    assert aimed["target"] == pytest.approx(users["a1"] / users.sum())
 
 
 def test_a_known_user_is_served_from_their_newest_item():
