@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from consistency_jax.common.arrays import item_counts
+from consistency_jax.common.errors import InputError
 
 from ..models.fitted import FittedModel, Tables, VectorModel
 from ..models.towers import host_unit_rows
@@ -23,6 +24,11 @@ def similarity_model(model: FittedModel, params: Any, histories: sparse.csr_arra
         model.item_vectors()[:, : -1 if has_bias(params) else None],
         item_counts(histories),
     )
+    if items.shape[1] >= len(items) and np.count_nonzero(items[:, : len(items)]) == len(items):
+        raise InputError(
+            "These item vectors are one-hot, as in the export of a model that only scores, so no "
+            "two are alike. Ask the saved run instead."
+        )
     items = host_unit_rows(items - items.mean(0))
     # Among many rare items, some lie near any query by chance.
     trust = np.float32(np.maximum(counts, 1) / (np.maximum(counts, 1) + _ENOUGH_USERS))[:, None]  # type: ignore[index]

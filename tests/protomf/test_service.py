@@ -207,6 +207,13 @@ def test_a_forgotten_user_is_in_no_file(settings, tmp_path):
     assert "None of the 1 ids in --forget-users" in refusal(app, *asked, tmp_path / "other")
 
 
+def test_one_hot_vectors_have_no_similar_items(tmp_path):
+    run = pm.train(DATA, pm.TrainConfig(**EASE))
+    pm.export_run(run, tmp_path)
+    with pytest.raises(InputError, match="one-hot"):
+        pm.Recommender.load(tmp_path).similar_items(run.split.item_ids[0])
+
+
 def test_validation_is_judged_by_nothing_that_has_read_it(tmp_path):
     run = pm.train(DATA, pm.TrainConfig(**EASE))
     pm.export_run(run, tmp_path)
