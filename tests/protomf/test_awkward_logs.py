@@ -218,6 +218,12 @@ def test_an_entity_is_no_separator():
     }
 
 
+def test_no_entity_of_html_ends_a_group():
+    names = ["Bj&oslash;rn", "A&ndash;B", "Gro&szlig;e"]
+    groups = load_dataset(PAIR, item_file={"item": [1, 2], "genres": ";".join(names)}).groups
+    assert groups.names == tuple(sorted(names))
+
+
 def test_an_item_file_adds_to_a_folders_titles(save):
     save("item_id:token\ttitle:token\n1\tHeat\n2\tUp\n", "x.item")
     folder = save("user_id:token\titem_id:token\n5\t1\n5\t2\n", "x.inter").parent

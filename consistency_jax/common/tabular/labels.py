@@ -1,8 +1,10 @@
 """The rows of an item, user or artist file: a key, and what is said of it."""
 
 import copy
+import itertools
 import re
 from collections.abc import Sequence
+from html.entities import html5
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,7 @@ GROUP = Role("group", "group_by", (("group", "groups"), ("genre", "genres", "cla
 TITLE = Role("title", "", _TITLES)
 ARTIST = Role("artist", "artist_column", (("artistname",), ("artist", "band"), ("name",)))
 _TEXTS = TITLE.meaning, ARTIST.meaning
-# Up to a `|` or `;`, but not the end of HTML's `&amp;`, `&#39;` or `&eacute;`.
-_NAME = r"(?:&(?:#\w+|amp|quot|apos|nbsp|[lg]t|\w(?:acute|grave|circ|uml|tilde|cedil));|[^|;])+"
+_ENTITY = re.compile(r"&(#\d+;|#[xX]\w+;|\w+;)")
 
 
 def read_labels(
@@ -111,6 +112,9 @@ def _lists(table: Table, key: int, column: int, are_groups: bool) -> dict[str, l
 
 
 def _split(field: str, separator: str | None) -> list[str]:
+    """By default at `|` and `;`, but not at the end of HTML's `&amp;`."""
     if separator:
         return [field] if separator == NO_SEPARATOR else field.split(separator)
-    return re.findall(_NAME, field)
+    ends = {m.end() for m in _ENTITY.finditer(field) if m[1][0] == "#" or m[1] in html5}
+    cuts = [0, *(m.end() for m in re.finditer("[|;]", field) if m.end() not in ends)]
+    return [field[a : b - 1] for a, b in itertools.pairwise([*cuts, len(field) + 1])]
