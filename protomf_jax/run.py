@@ -315,8 +315,7 @@ class Run(PlottedResult):
         if isinstance(lists, Request):
             return solve_inclusion(lists, self._targets, self.aims.inclusion)[0]
         if lists not in self.inclusion.others:
-            asked = self._lists_of(lists), self._targets, self.aims.inclusion
-            self.inclusion.others[lists] = solve_inclusion(*asked)[0]
+            self.inclusion.others[lists] = self.offsets_for(self._lists_of(lists))  # type: ignore[assignment]
         return self.inclusion.others[lists]
 
     @functools.cached_property

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.arrays import directions
 from consistency_jax.common.devices.programs import limit_programs
 from consistency_jax.common.errors import InputError, warn
 from consistency_jax.common.progress import RemarkedProgress
@@ -24,7 +25,7 @@ from .data.splits import Split, training_subset
 from .models.baselines import baseline_arrays
 from .models.baselines.ease import check_ease_fits
 from .models.sparse import SparseProtoMF, with_memberships
-from .models.towers import Parameters, host_unit_rows, map_items, widened
+from .models.towers import Parameters, map_items, widened
 from .provenance import versions
 from .run import Run, inclusion_targets
 from .serving.new_items import check_takes_features, with_modest_biases
@@ -233,7 +234,7 @@ def _among_neighbors(
         return params
     is_trained = before > 0
     is_rare = is_trained & (before <= np.median(before[is_trained]))
-    rows: Any = host_unit_rows(params.items) if params.history else np.asarray(params.items)
+    rows: Any = directions(params.items) if params.history else np.asarray(params.items)
     owners = pairs[:, np.flatnonzero(is_fresh)].T.tocsr()
     users = np.unique(owners.indices)
     theirs = _means(
@@ -242,7 +243,7 @@ def _among_neighbors(
     guesses = rows[is_rare].mean(0) + _means(owners[:, users], theirs)
     if params.history:
         # Only a row's direction counts, and a short row turns as quickly as in a first training.
-        guesses = host_unit_rows(guesses) * std * math.sqrt(rows.shape[1])
+        guesses = directions(guesses) * std * math.sqrt(rows.shape[1])
 
     def started(table: Any) -> np.ndarray:
         filled = np.array(table)

@@ -27,8 +27,9 @@ def product(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-def directions(rows: np.ndarray) -> np.ndarray:
+def directions(rows: Any) -> np.ndarray:
     """Rows of length 1 or 0, on the host and without a compilation."""
+    rows = np.asarray(rows)
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from .interactions import entry_rows
+from .order import THREADS
 
 NEGATIVES = 99
 # Pieces that stay in the cache. The slots divide the negatives evenly.
 _USERS_AT_ONCE, _SLOTS_AT_ONCE = 8192, 11
-# More would wait for the interpreter.
-_THREADS = 2
 # Up to here, listing all of a user's untouched items beats a binary search for each candidate.
 _LISTED_ITEMS = 1000
 
@@ -50,7 +49,7 @@ def draw_candidates(
         places = _distinct(np.ascontiguousarray(rows[own, 1:].T), free[own]).T
         rows[own, 1:] = np.where(places < 0, -1, _untouched(touched[users[own]], places))
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(place, range(0, len(users), _USERS_AT_ONCE)))
     return Candidates(users.astype(np.int32), rows)
 

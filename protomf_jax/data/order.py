@@ -4,6 +4,8 @@ import numpy as np
 
 BLOCK = 2**16
 """So many numbers stay in the cache while they are worked on."""
+THREADS = 2
+"""For NumPy's work on blocks. More would wait for the interpreter."""
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:

@@ -14,14 +14,12 @@ from consistency_jax.common.results import Result, acts_as
 
 from .fingerprints import fingerprint
 from .interactions import Interactions, with_values
-from .order import BLOCK, stable_order
+from .order import BLOCK, THREADS, stable_order
 from .strengths import weighted
 
 PARTS = ("train", "validation", "test")
 LEAVE_ONE_OUT, RANDOM_SHARE, GIVEN, WHOLE = "leave-one-out", "random share", "given", "none"
 _MIN_TO_HOLD_OUT = 3
-# More would wait for the interpreter.
-_THREADS = 2
 
 
 @acts_as(Result)
@@ -358,7 +356,7 @@ def ages_by(matrix: sparse.csr_array, *keys: np.ndarray) -> np.ndarray:
         order = order[np.repeat(rows, np.diff(starts))[order].argsort(kind="stable")]
         later[block][order] = ends - 1 - np.arange(starts[0], starts[-1])
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(fill, edges[:-1], edges[1:]))
     return later
 

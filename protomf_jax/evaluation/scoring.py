@@ -89,7 +89,7 @@ def scored_batches(
             rows = slice(start, start + most)
             vectors = model.user_vectors(own := users[rows], histories[rows])
             vectors = _shaped(vectors, (len(own), table.shape[1]), f"{name} gave user vectors")
-            check_sound(vectors, [split.user_ids[n] for n in own], f"{name}'s vector of user")
+            check_sound(vectors, split.user_ids, f"{name}'s vector of user", own)
             if not is_dense:
                 yield rows, VectorBatch(vectors, searched)
                 continue
@@ -119,14 +119,12 @@ def _distinct_rows(table: Any) -> tuple[np.ndarray, Any]:
     return (table, slice(None)) if len(distinct) == len(table) else (distinct, places.ravel())
 
 
-def first_unsound(vectors: np.ndarray) -> int | None:
-    """The first row that is not finite, or so long that a score could overflow."""
-    is_sound = np.einsum("nd,nd->n", vectors, vectors) < _LONGEST
-    return None if is_sound.all() else int(is_sound.argmin())
-
-
-def check_sound(vectors: np.ndarray, ids: Sequence[str], subject: str) -> None:
-    if (row := first_unsound(vectors)) is not None:
+def check_sound(
+    vectors: np.ndarray, ids: Sequence[str], subject: str, rows: np.ndarray | None = None
+) -> None:
+    """Refuse a vector that could overflow a score. `rows` are their places in `ids`, if not all."""
+    if not (is_sound := np.einsum("nd,nd->n", vectors, vectors) < _LONGEST).all():
+        row = is_sound.argmin() if rows is None else rows[is_sound.argmin()]
         raise InputError(f"{subject} {ids[row]!r} is not finite, or too long.")
 
 

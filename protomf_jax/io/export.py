@@ -71,12 +71,12 @@ def _write_split(split: Split, path: Path) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    pairs, coded = split.known(), pa.DictionaryArray.from_arrays
+    pairs, parts, coded = split.known(), split.parts(), pa.DictionaryArray.from_arrays
     columns = {
         "user": coded(entry_rows(pairs), pa.array(split.user_ids)),
         "item": coded(pairs.indices, pa.array(split.item_ids)),
-        "part": coded(split.parts(), pa.array(PARTS)),
+        "part": coded(parts, pa.array(PARTS)),
     }
-    table = pa.table(columns).take(np.argsort(split.parts(), kind="stable"))
+    table = pa.table(columns).take(np.argsort(parts, kind="stable"))
     # Without Arrow's own schema, every reader sees plain text.
     parquet.write_table(table, path, store_schema=False)

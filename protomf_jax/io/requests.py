@@ -7,7 +7,6 @@ import collections
 import itertools
 import math
 import numbers
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -101,14 +100,15 @@ def read_ids(ids: Any, argument: str) -> Ids | None:
         return None
     if not isinstance(ids, Path):
         return Ids([*map(str, as_list(ids))], f"`{argument}`")
-    from consistency_jax.common.tabular.files import check_file, lines_of
+    from consistency_jax.common.tabular.files import WrongEncoding, check_file, lines_of
 
     check_file(ids, "save its ids as text, one a line")
     try:
         lines = [line.strip() for line in lines_of(ids)]
-    except InputError as error:
+    except WrongEncoding as error:
         # No flag names the encoding of these files.
-        raise InputError(re.sub("Name its encoding.*", "Save it as UTF-8.", str(error))) from None
+        cause = error.__context__
+        raise InputError(f"{ids} is not UTF-8 text ({cause}). Save it as UTF-8.") from None
     return Ids([*filter(None, lines)], f"`{argument}` {ids}", lines)
 
 

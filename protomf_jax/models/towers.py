@@ -137,9 +137,3 @@ def inverse_lengths(rows: Array) -> Array:
 
 def unit_rows(rows: Array) -> Array:
     return rows * inverse_lengths(rows)
-
-
-def host_unit_rows(rows: Any) -> np.ndarray:
-    """In NumPy, which compiles nothing for a new shape."""
-    rows = np.asarray(rows)
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from consistency_jax.common.arrays import directions
+
 from ..data.groups import Groups
-from ..models.towers import host_unit_rows
 
 COLLIDING_COSINE = 0.9
 _COLUMNS = ("kind", "prototype", "share", "unused", "closest", "cosine", "collides", "serves")
@@ -20,8 +21,8 @@ def diagnose_prototypes(sides: list[tuple[str, Any, Any, Groups | None]]) -> pd.
 
 
 def _of_side(kind: str, prototypes: Any, nearness: Any, groups: Groups | None) -> list[tuple]:
-    directions = host_unit_rows(np.asarray(prototypes, float))
-    cosines = directions @ directions.T
+    units = directions(np.asarray(prototypes, float))
+    cosines = units @ units.T
     np.fill_diagonal(cosines, -1)
     nearest, rows = np.asarray(nearness.argmax(1)), []
     for number, row in enumerate(cosines):

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from consistency_jax.common.arrays import item_counts
+from consistency_jax.common.arrays import directions, item_counts
 from consistency_jax.common.errors import InputError
 
 from ..models.fitted import FittedModel, Tables, VectorModel
-from ..models.towers import host_unit_rows
 from .terms import has_bias
 
 # An item with this many users is as much signal as noise.
@@ -29,7 +28,7 @@ def similarity_model(model: FittedModel, params: Any, histories: sparse.csr_arra
             "These item vectors are one-hot, as in the export of a model that only scores, so no "
             "two are alike. Ask the saved run instead."
         )
-    items = host_unit_rows(items - items.mean(0))
+    items = directions(items - items.mean(0))
     # Among many rare items, some lie near any query by chance.
     trust = np.float32(np.maximum(counts, 1) / (np.maximum(counts, 1) + _ENOUGH_USERS))[:, None]  # type: ignore[index]
     return Tables(items, items * np.sqrt(trust))

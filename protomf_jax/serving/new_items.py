@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from consistency_jax.common.arrays import directions
 from consistency_jax.common.errors import InputError
 
 from ..data.features import ItemFeatures
@@ -20,7 +21,7 @@ from ..evaluation.metrics import CUTOFF
 from ..models.fitted import Tables
 from ..models.ridge import predicted
 from ..models.sparse import with_memberships
-from ..models.towers import Parameters, host_unit_rows, map_items
+from ..models.towers import Parameters, map_items
 from .towers import TowerModel
 
 _WITHOUT_ROWS = ("popularity", "trending", "knn", "ease")
@@ -82,7 +83,7 @@ def _with_pooled_rows(
     users, pairs = model.user_vectors(drawn, histories)[:, :-1], split.train[drawn]
     mean_user = np.average(users, 0, np.diff(pairs.indptr)).astype(np.float32)
 
-    rows = host_unit_rows(np.asarray(params.items)[taught])
+    rows = directions(np.asarray(params.items)[taught])
     log_counts = np.log(item_counts(split.train)[taught])
     targets = [rows, np.column_stack([np.asarray(pooling["gain"])[taught], log_counts])]
     if split.train_age is not None:
@@ -91,12 +92,9 @@ def _with_pooled_rows(
     guesses, gains, popularity, audiences = np.split(found, rows.shape[1] + np.arange(3), 1)
     if audiences.size:
         as_rows = np.linalg.lstsq(vectors[:, :-1], rows, rcond=1e-3)[0]
-        guesses = (1 - _AUDIENCE_SHARE) * host_unit_rows(
-            guesses
-        ) + _AUDIENCE_SHARE * host_unit_rows(audiences @ as_rows)
-    params = dataclasses.replace(
-        params, items=_with_rows(params.items, new, host_unit_rows(guesses))
-    )
+        by_audience = _AUDIENCE_SHARE * directions(audiences @ as_rows)
+        guesses = (1 - _AUDIENCE_SHARE) * directions(guesses) + by_audience
+    params = dataclasses.replace(params, items=_with_rows(params.items, new, directions(guesses)))
     params = with_memberships(params, new)
 
     table = np.array(dataclasses.replace(model, params=params).item_vectors())

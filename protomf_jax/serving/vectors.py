@@ -13,7 +13,7 @@ from consistency_jax.common.results import Result
 from consistency_jax.repair.transforms import whitening
 
 from ..data.splits import Split
-from ..evaluation.scoring import first_unsound
+from ..evaluation.scoring import check_sound
 from ..models.fitted import FittedModel, VectorModel, has_read_validation
 from ..models.towers import Encoding
 
@@ -44,13 +44,12 @@ class FixedVectors(InnerProduct):
     no rows if that is unknown."""
     training_sizes: np.ndarray | None = None
     """With those, each user's count of training items, which tells the two histories apart."""
+    for_lists: "FixedVectors | None" = None
+    """The vectors that have read all of each user's items."""
 
     @property
     def has_read_validation(self) -> bool:
         return self.validation_users is not None and not len(self.validation_users)
-
-    for_lists: "FixedVectors | None" = None
-    """The vectors that have read all of each user's items."""
 
     def user_vectors(self, users: np.ndarray | None, histories: sparse.csr_array) -> np.ndarray:
         if users is None:
@@ -170,6 +169,5 @@ def _checked(
         )
     if width not in (None, vectors.shape[1]):
         raise InputError(f"The users' vectors are {vectors.shape[1]} wide, the items' {width}.")
-    if (row := first_unsound(vectors)) is not None:
-        raise InputError(f"The vector of {kind} {ids[row]!r} is not finite, or too long.")
+    check_sound(vectors, ids, f"The vector of {kind}")
     return vectors

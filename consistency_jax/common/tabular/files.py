@@ -39,6 +39,10 @@ _CHUNK = 2**21
 _GROWTH_BETWEEN_CHECKS = 1.2
 
 
+class WrongEncoding(InputError):
+    """Its advice names `encoding`, which not every reader takes."""
+
+
 def format_suffix(path: Path) -> str:
     """`.csv` for `Log.CSV.gz`."""
     return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
@@ -77,7 +81,7 @@ def _opened(path: Path, encoding: str | None) -> Iterator[tuple[IO[bytes], IO[st
             ) as file:
                 yield raw, file
     except UnicodeError as error:
-        raise InputError(
+        raise WrongEncoding(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Name its encoding, such as "
             f"`encoding='{path.name}=cp1252'`, or `encoding='utf-16'` for all files."
         ) from None
